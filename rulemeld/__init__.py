@@ -1,0 +1,1 @@
+"""Federated learning of short, readable logic rules."""

@@ -1,0 +1,1 @@
+"""The one ClientApp and the gate that all outbound data passes."""

@@ -1,0 +1,1 @@
+"""Tables: reading them, summarising them and dealing them out to simulated sites."""

@@ -1,0 +1,1 @@
+"""Real sites: the lead's SuperLink and the sites' SuperNodes."""

@@ -1,0 +1,22 @@
+"""The errors that users see as one message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A file, flag or setting is wrong. The command line exits with 2."""
+
+
+class RunError(RuntimeError):
+    """A run could not finish. The command line exits with 1."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known name, or else lists the first few."""
+    names = list(known)
+    by_folded = {candidate.casefold(): candidate for candidate in names}
+    if nearest := get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    shown = ", ".join(map(repr, names[:15]))
+    return f"Choose from {shown}{', ...' if len(names) > 15 else '.'}"

@@ -1,0 +1,1 @@
+"""How rows become concepts, and how a site trains on them and proposes rules."""

@@ -1,0 +1,1 @@
+"""Conditions, rules, counts and metrics, on NumPy alone."""

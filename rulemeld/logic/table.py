@@ -1,0 +1,126 @@
+"""A table in memory: named columns of numbers, dates or text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.errors import InputError, suggest
+
+EPOCH = datetime(1970, 1, 1)
+
+
+def text_key(text: str) -> str:
+    """Return what two spellings of one category share: case and spacing do not count."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def name_key(name: str) -> str:
+    """Return what two spellings of one column name share."""
+    return re.sub(r"[ _]", "", text_key(name))
+
+
+def format_number(value: float) -> str:
+    """Print a number so that it reads back exactly, and a whole number without `.0`."""
+    value = float(value)
+    return str(int(value)) if value.is_integer() and abs(value) < 1e16 else repr(value)
+
+
+def format_date(days: float) -> str:
+    """Print days since 1970 in ISO form, with the time only where there is one."""
+    return (EPOCH + timedelta(seconds=round(days * 86400))).isoformat().removesuffix("T00:00:00")
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column.
+
+    Numbers and dates (days since 1970) are finite float64, with NaN for a missing cell. Text is
+    int32 positions in `names`, with -1 for a missing cell.
+    """
+
+    kind: Literal["number", "date", "text"]
+    values: NDArray[Any]
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of_numbers(cls, values: Sequence[float | None] | NDArray[Any]) -> "Column":
+        return cls("number", np.asarray(values, dtype=np.float64))
+
+    @classmethod
+    def of_text(cls, cells: Iterable[str | None]) -> "Column":
+        codes: dict[str, int] = {}
+        values = [-1 if cell is None else codes.setdefault(cell, len(codes)) for cell in cells]
+        return cls("text", np.array(values, dtype=np.int32), tuple(codes))
+
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        return self.values < 0 if self.kind == "text" else np.isnan(self.values)
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        return replace(self, values=self.values[rows])
+
+    def as_text(self) -> "Column":
+        """Return the column as text, in which `1` and `1.0` are one category."""
+        if self.kind == "text":
+            return self
+        present = ~self.missing
+        distinct, positions = np.unique(self.values[present], return_inverse=True)
+        codes = np.full(len(self.values), -1, dtype=np.int32)
+        codes[present] = positions
+        spell = format_date if self.kind == "date" else format_number
+        return Column("text", codes, tuple(map(spell, distinct)))
+
+    def cells(self) -> list[str | None]:
+        """Return every cell as text, or None where it is missing."""
+        text = self.as_text()
+        names = [*text.names, None]
+        return [names[code] for code in text.values.tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of equal length. `source` names them in messages; `notes` say what was guessed."""
+
+    source: str
+    columns: Mapping[str, Column]
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return next((len(column.values) for column in self.columns.values()), 0)
+
+    @cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.columns:
+            names.setdefault(name_key(name), []).append(name)
+        return names
+
+    def find(self, name: str) -> str | None:
+        """Return this table's spelling of a column name, if exactly one fits."""
+        if name in self.columns:
+            return name
+        matches = self._names_by_key.get(name_key(name), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def require(self, name: str, purpose: str = "column") -> str:
+        """Like `find`, but a column that is not there is an error."""
+        found = self.find(name)
+        if found is None:
+            raise InputError(
+                f"{self.source} has no {purpose} {name!r}. {suggest(name, self.columns)}"
+            )
+        return found
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        return replace(self, columns={n: column.take(rows) for n, column in self.columns.items()})
+
+    def without(self, names: Iterable[str]) -> Self:
+        gone = set(names)
+        return replace(self, columns={n: c for n, c in self.columns.items() if n not in gone})

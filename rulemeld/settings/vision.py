@@ -1,0 +1,7 @@
+"""Settings for sites that hold images."""
+
+from rulemeld.settings.base import Section
+
+
+class VisionSettings(Section):
+    """The `[vision]` section."""

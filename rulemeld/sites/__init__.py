@@ -1,0 +1,1 @@
+"""A site's rows and its answer to each question."""

@@ -1,0 +1,1 @@
+"""The server's algorithms. They see messages, never a site's rows."""

@@ -1,0 +1,1 @@
+"""Backbones, predicates and grounding."""
