@@ -1,0 +1,204 @@
+"""Where a table's header is, if it has one, and where its data start."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from rulemeld.data.reading.cells import Cell, name_places, spell
+from rulemeld.data.reading.dates import is_date
+from rulemeld.data.reading.missing import is_missing_number
+from rulemeld.data.reading.numbers import is_number, parse_number
+from rulemeld.logic.table import name_key
+from rulemeld.settings.reading import ReadingSettings
+
+SAMPLE_ROWS = 200
+_MOST_TITLE_ROWS = 60
+_MOST_COLUMNS_JUDGED = 200
+
+
+class Record(NamedTuple):
+    line: int
+    cells: Sequence[Cell]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`header` is empty where there is none. Data start on `first_line`."""
+
+    header: list[str]
+    width: int
+    first_line: int
+
+
+class _Votes(NamedTuple):
+    words_above_values: int
+    new_categories: int
+    known_categories: int
+    values: int
+
+
+class _Sample:
+    """The first rows that are not empty, and what each column usually holds."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        spelt = [(line, [spell(cell) for cell in cells]) for line, cells in records]
+        self.lines = [line for line, cells in spelt if any(cells)]
+        self.rows = [cells for _, cells in spelt if any(cells)]
+        self.is_value = cache(lambda text: is_number(text) or is_date(text))
+        self.tail = self.rows[len(self.rows) // 2 :]
+        lengths = Counter(map(len, self.tail))
+        self.width = max(lengths, key=lambda length: (lengths[length], length), default=0)
+        self.used = len({i for row in self.tail for i, cell in enumerate(row) if cell})
+
+    @cached_property
+    def columns(self) -> list[tuple[Counter[str], bool]]:
+        """For each column, its cells' counts and whether they are mostly numbers or dates."""
+        result = []
+        distinct_rows = list(dict.fromkeys(map(tuple, self.rows)))  # a header may be repeated
+        for i in range(min(self.width, _MOST_COLUMNS_JUDGED)):
+            cells = [row[i] for row in self.tail if i < len(row) and not is_missing_number(row[i])]
+            holds_values = sum(map(self.is_value, cells)) > len(cells) / 2
+            result.append((Counter(row[i] for row in distinct_rows if i < len(row)), holds_values))
+        return result
+
+    def votes(self, row: int) -> _Votes:
+        words = new = known = values = 0
+        for cell, (counts, holds_values) in zip(self.rows[row], self.columns, strict=False):
+            if is_missing_number(cell):
+                continue
+            if holds_values:
+                values += self.is_value(cell)
+                words += not self.is_value(cell)
+            elif counts[cell] > 1:
+                known += 1
+            elif len(counts) <= counts.total() / 2 + 1 and counts.total() > 3:
+                new += 1
+        return _Votes(words, new, known, values)
+
+    def is_narrow(self, row: int) -> bool:
+        filled = sum(map(bool, self.rows[row]))
+        if self.rows[row][0].startswith("#") and len(self.rows[row]) != self.width:
+            return True
+        return filled < self.used and filled <= max(2 if self.used > 2 else 1, self.used / 2)
+
+    def is_clearly_names(self, row: int) -> bool:
+        words, new, known, values = self.votes(row)
+        enough = max(1, sum(holds_values for _, holds_values in self.columns) / 3)
+        return values == 0 and (
+            (words >= enough and words + new > known) or (new > 2 and not known)
+        )
+
+    def may_be_names(self, row: int, expect_none: bool) -> bool:
+        words, new, known, values = self.votes(row)
+        if expect_none:
+            return words > known + values
+        if _counts_up(self.rows[row], has_names=words + new > known):
+            return True
+        return words + new >= known + values and (words > 0 or not known or new > 2 * known)
+
+    def follows_gap(self, row: int) -> bool:
+        return row > 0 and self.lines[row] > self.lines[row - 1] + 1
+
+
+def _counts_up(cells: list[str], has_names: bool) -> bool:
+    """Whether the numbers in a row are names, such as 0, 1, 2 or years."""
+    numbers = [parse_number(cell) for cell in cells if is_number(cell)]
+    steps = {after - before for before, after in pairwise(numbers)}
+    if has_names:
+        return bool(steps) and min(steps) > 0 and (len(numbers) > 3 or steps == {1})
+    return steps == {1} and (1900 <= numbers[0] <= 2100 or (numbers[0] == 0 and len(numbers) > 2))
+
+
+def find_layout(
+    records: Sequence[Record],
+    reading: ReadingSettings,
+    expected: Sequence[str],
+    unit: str,
+    notes: list[str],
+) -> Layout:
+    """Find the layout from a table's first records."""
+    sample = _Sample(records)
+    if not sample.rows:
+        return Layout([], 0, 1)
+    top = 1 if reading.skip_lines is not None else min(_MOST_TITLE_ROWS, len(sample.rows))
+    row = None if reading.header is False else _header_row(sample, top, reading.header, expected)
+    start = _first_data_row(sample, top) if row is None else row
+    if start:
+        place = name_places(sample.lines[:start], unit)
+        notes.append(f"left out {place} above the table; set --skip-lines if that is wrong")
+    if row is None:
+        width = max(sample.width, len(sample.rows[start]))
+        if reading.header is None and not _are_positions(expected):
+            notes.append("found no header, so the columns are c1, c2, ...; set --header if wrong")
+        return Layout([], width, sample.lines[start])
+    header = _complete_names(sample, row)
+    if row + 2 < len(sample.rows) and _holds_units(sample, row + 1):
+        row += 1
+        notes.append(f"left out {unit} {sample.lines[row]}, a second header such as units")
+    after = next((line for line, _ in records if line > sample.lines[row]), sample.lines[row] + 1)
+    return Layout(header, len(header), after)
+
+
+def _are_positions(names: Sequence[str]) -> bool:
+    return bool(names) and all(re.fullmatch(r"c\d+", name_key(name)) for name in names)
+
+
+def _header_row(
+    sample: _Sample, top: int, has_header: bool | None, expected: Sequence[str]
+) -> int | None:
+    keys = set(map(name_key, expected))
+    wide = [row for row in range(top) if not sample.is_narrow(row)] or [0]
+
+    def matches(row: int) -> int:
+        return len(keys.intersection(map(name_key, sample.rows[row]))) if keys else 0
+
+    named = max(wide, key=matches)
+    if matches(named) and (
+        named == wide[0] or matches(named) > 1 or sample.is_clearly_names(named)
+    ):
+        return named
+    row = wide[0]
+    for lower in wide[1:12]:
+        if lower + 1 < len(sample.rows) and _replaces(sample, lower, row):
+            row = lower
+    return row if has_header or sample.may_be_names(row, _are_positions(expected)) else None
+
+
+def _replaces(sample: _Sample, lower: int, upper: int) -> bool:
+    """Whether `lower` is the real header, below export details or the names of groups."""
+    if sample.rows[lower] == sample.rows[upper] or not sample.is_clearly_names(lower):
+        return False
+    gain = len(set(sample.rows[lower]) - {""}) - len(set(sample.rows[upper]) - {""})
+    if sample.follows_gap(lower):
+        return gain >= 0
+    return gain > 0 and (lower == upper + 1 or not sample.is_clearly_names(upper))
+
+
+def _first_data_row(sample: _Sample, top: int) -> int:
+    def is_title(row: int) -> bool:
+        cells = sample.rows[row]
+        alone = sum(map(bool, cells)) == 1 and sum(sample.votes(row)[2:]) == 0
+        return sample.is_narrow(row) and (alone or len(cells) < sample.width)
+
+    return next((row for row in range(top) if not is_title(row)), 0)
+
+
+def _holds_units(sample: _Sample, row: int) -> bool:
+    words, _, known, values = sample.votes(row)
+    bracketed = all(cell[0] in "([" for cell in sample.rows[row] if cell)
+    return not values and not known and (words > 1 or (words == 1 and bracketed))
+
+
+def _complete_names(sample: _Sample, row: int) -> list[str]:
+    names = [" ".join(name.split()) for name in sample.rows[row]]
+    if len(names) == sample.width - 1 and all(cells[-1] for cells in sample.tail):
+        return ["", *names]  # R leaves its row names without a heading
+    names += [""] * (sample.width - len(names))
+    if row and not sample.follows_gap(row) and sum(map(bool, sample.rows[row - 1])) > 1:
+        above = dict(enumerate(sample.rows[row - 1]))  # a heading merged over both rows
+        names = [name or above.get(i, "") for i, name in enumerate(names)]
+    return names

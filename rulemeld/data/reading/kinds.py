@@ -1,0 +1,176 @@
+"""Whether one column holds numbers, dates or text, and its values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.data.reading import dates, numbers
+from rulemeld.data.reading.cells import Cells, Mask
+from rulemeld.data.reading.missing import MAY_BE_A_CATEGORY, MISSING, is_missing_number
+from rulemeld.logic.table import Column, text_key
+from rulemeld.settings.reading import ColumnSettings, ReadingSettings
+
+_FEW_DISTINCT = 10
+_PROBE = 200
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What the rest of the file shows, and what its region suggests where it shows nothing."""
+
+    decimal: str | None
+    date_order: str | None
+    continental: bool
+
+
+@dataclass
+class Typed:
+    """`strays` marks the cells that could not be read, and are missing in `column`."""
+
+    column: Column
+    strays: Mask | None = None
+    guesses: list[str] = field(default_factory=list)
+
+
+def type_cells(
+    cells: Cells, reading: ReadingSettings, settings: ColumnSettings, habits: Habits
+) -> Typed:
+    """Give a column the type in its settings, or else the one that its cells suggest."""
+    codes = {text_key(code) for code in (*(reading.missing or ()), *settings.missing)}
+    usual = reading.missing is None
+    if codes:
+        cells = cells.blank(cells.where(lambda text: text_key(text) in codes))
+    gaps = np.array([usual and is_missing_number(text) for text in cells.spellings], dtype=bool)
+    if cells.holds_dates and cells.numbers is not None:
+        column = Column("date", cells.numbers)
+        return Typed(column.as_text() if settings.type == "category" else column)
+    typed = None
+    if settings.type not in ("category", "date"):
+        typed = _as_numbers(cells, gaps, reading, settings.type, habits)
+    if typed is None and settings.type in (None, "date"):
+        typed = _as_dates(cells, gaps, reading, settings.type, habits)
+    coded = [value for code in codes if not np.isnan(value := numbers.parse_number(code))]
+    if typed is None:
+        return _as_text(cells, usual, coded, settings.type)
+    if coded and typed.column.kind == "number":
+        values = typed.column.values
+        typed.column = Column("number", np.where(np.isin(values, coded), np.nan, values))
+    return typed
+
+
+def _probe(cells: Cells, test: Callable[[str], bool]) -> bool:
+    """Whether any of an even sample of the spellings passes, to spare parsing plain text."""
+    return any(map(test, cells.spellings[:: 1 + len(cells.spellings) // _PROBE]))
+
+
+def _as_numbers(
+    cells: Cells, gaps: Mask, reading: ReadingSettings, wanted: str | None, habits: Habits
+) -> Typed | None:
+    texts = cells.spellings
+    forced = wanted in ("number", "probability")
+    if not forced and cells.numbers is None and not _probe(cells, numbers.is_number):
+        is_empty = all(gap and text in MISSING for text, gap in zip(texts, gaps, strict=True))
+        return Typed(Column("number", np.full(len(cells.codes), np.nan))) if is_empty else None
+    shown = reading.decimal or numbers.decimal_mark(texts[:: 1 + len(texts) // 2000])
+    has_comma = any("," in text for text in texts)
+    mark = shown or habits.decimal or ("," if habits.continental and has_comma else ".")
+    parsed = np.array([numbers.parse_number(text, mark) for text in texts])
+    values, strays = _spread(cells, parsed, gaps, cells.numbers)
+    if not forced and (_are_codes(texts, values) or not _strays_are_few(cells, values, strays)):
+        return None
+    guesses = []
+    unsure = not shown and not habits.decimal and (has_comma or habits.continental)
+    if unsure and (example := next(filter(numbers.is_ambiguous, texts), None)):
+        value = numbers.parse_number(example, mark)
+        guesses.append(f"read {example!r} as {value:g}; set --decimal if that is wrong")
+    elif mark == "," and has_comma and not reading.decimal:
+        guesses.append("read numbers with a decimal comma")
+    if any(text.endswith("%") for text in texts[:_PROBE]):
+        guesses.append("read percentages as fractions, so that 5% is 0.05")
+    return Typed(Column("number", values), strays, guesses)
+
+
+def _are_codes(texts: list[str], values: NDArray[np.float64]) -> bool:
+    return any(map(numbers.is_code, texts)) and not (values % 1 > 0).any()
+
+
+def _as_dates(
+    cells: Cells, gaps: Mask, reading: ReadingSettings, wanted: str | None, habits: Habits
+) -> Typed | None:
+    texts = cells.spellings
+    if not wanted and not _probe(cells, dates.is_date):
+        return None
+    shown = reading.date_order or dates.date_order(texts) or habits.date_order
+    example = None if shown else next(filter(dates.depends_on_order, texts), None)
+    order = shown or ("dmy" if habits.continental or "/" not in (example or "") else "mdy")
+    parsed = np.array([dates.parse_date(text, order) for text in texts])
+    serials = None
+    if wanted:
+        serial = np.vectorize(dates.number_as_date, otypes=[float])
+        unread = np.flatnonzero(np.isnan(parsed))
+        parsed[unread] = serial([numbers.parse_number(texts[i]) for i in unread])
+        serials = None if cells.numbers is None else serial(cells.numbers)
+    values, strays = _spread(cells, parsed, gaps, serials)
+    if not wanted and not _strays_are_few(cells, values, strays):
+        return None
+    guess = f"read {example!r} with the {dates.ORDER_NAMES[order]}; set --date-order if wrong"
+    return Typed(Column("date", values), strays, [guess] if example else [])
+
+
+def _spread(
+    cells: Cells, parsed: NDArray[np.float64], gaps: Mask, native: NDArray[np.float64] | None
+) -> tuple[NDArray[np.float64], Mask]:
+    """Return each row's value, and whether the row holds something that gave none."""
+    if not cells.spellings and native is not None and not np.isinf(native).any():
+        return native, np.isnan(native) & cells.filled()
+    values = cells.spread(parsed, np.nan)
+    if native is not None:
+        values = np.where(np.isfinite(native), native, values)
+    return values, np.isnan(values) & cells.filled() & ~cells.spread(gaps, False)
+
+
+def _strays_are_few(cells: Cells, values: NDArray[np.float64], strays: Mask) -> bool:
+    """Tell measurements with a few remarks from categories such as 2, 3, 4 and `5+`."""
+    read = values[~np.isnan(values)]
+    words = cells.codes[strays & (cells.codes >= 0)]
+    if not len(words):
+        return len(read) > 0 or not cells.spellings
+    if len(np.unique(read)) > _FEW_DISTINCT:
+        return len(words) <= len(read) / 9 or len(np.unique(words)) <= 3
+    return len(words) <= max(1, len(read) / 100) and len(read) > len(words)
+
+
+def _as_text(cells: Cells, usual: bool, coded: list[float], wanted: str | None) -> Typed:
+    guesses = [
+        f"read {text!r} as missing; set --missing to keep it as a category"
+        for text in MAY_BE_A_CATEGORY
+        if usual and text in cells.spellings
+    ]
+    names: dict[str, int] = {}
+
+    def code(text: str) -> int:
+        is_gap = (usual and text in MISSING) or (coded and numbers.parse_number(text) in coded)
+        return -1 if is_gap else names.setdefault(text, len(names))
+
+    codes = cells.spread([code(text) for text in cells.spellings], np.int32(-1))
+    if cells.numbers is not None:
+        native = Column("number", cells.numbers).as_text()
+        recoded = np.array([*map(code, native.names), -1], np.int32)[native.values]
+        codes = np.where(cells.codes < 0, recoded, codes)
+    column = Column("text", codes, tuple(names))
+    if wanted is None:
+        guesses += _doubts(column)
+    return Typed(column, guesses=guesses)
+
+
+def _doubts(column: Column) -> list[str]:
+    """Say so where a column is text although most of its cells are numbers."""
+    sample = column.values[column.values >= 0]
+    sample = sample[:: 1 + len(sample) // _PROBE].tolist()
+    is_word = {code: not numbers.is_number(column.names[code]) for code in set(sample)}
+    words = [code for code in sample if is_word[code]]
+    if not words or len(words) >= len(sample) / 2:
+        return []
+    return [f"read numbers as categories, because of cells such as {column.names[words[0]]!r}"]
