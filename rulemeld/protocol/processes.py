@@ -9,6 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ NO_PHONING_HOME = {
     "RAY_USAGE_STATS_ENABLED": "0",
 }
 _PR_SET_PDEATHSIG = 1
+_LONGEST_START = 300
 
 Command = Sequence[str | Path]
 
@@ -104,11 +106,11 @@ def is_listening(port: int, host: str = "127.0.0.1") -> bool:
 
 
 def wait_for_port(
-    port: int, process: subprocess.Popen[bytes], log_file: Path, timeout: float = 300
+    port: int, process: subprocess.Popen[bytes], log_file: Path, host: str = "127.0.0.1"
 ) -> None:
-    """Return once the process listens on this loopback port; else quote the end of its log."""
-    deadline = time.monotonic() + timeout
-    while not is_listening(port):
+    """Return once the process listens on this port; else quote the end of its log."""
+    deadline = time.monotonic() + _LONGEST_START
+    while not is_listening(port, host):
         if process.poll() is not None or time.monotonic() > deadline:
             raise RunError(f"Nothing opened port {port}. {log_file} ends:\n{tail(log_file)}")
         time.sleep(0.1)
@@ -135,6 +137,12 @@ def write_home(home: Path, port: int, root_certificate: Path | None = None) -> N
         encoding="utf-8",
     )
     draft.replace(home / "config.toml")
+
+
+def read_address(home: Path) -> str:
+    """Return the address that `write_home` stored."""
+    config = tomllib.loads((home / "config.toml").read_text(encoding="utf-8"))
+    return config["superlink"][CONNECTION]["address"]
 
 
 def flwr(home: Path, *arguments: str | Path) -> dict[str, Any]:

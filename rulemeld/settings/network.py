@@ -6,6 +6,9 @@ from rulemeld.settings.base import Section
 
 
 class NetworkSettings(Section):
-    """The `[network]` section."""
+    """The `[network]` section. Times are seconds; docs/deployment.md explains each key."""
 
-    timeout: float = Field(default=3600, gt=0)
+    timeout: float = Field(default=3600, gt=0, le=1e7)
+    wait: float = Field(default=300, ge=0, le=1e7)
+    quorum: int | None = Field(default=None, ge=1)
+    secure_sums: bool | None = None

@@ -1,0 +1,60 @@
+"""What a study's lead tells every site: where the server is, and what data the study expects."""
+
+import ipaddress
+import re
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from rulemeld.deployment.tls import fingerprint
+from rulemeld.settings.base import Section
+
+_HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Return the host and the port of `host:port`, or raise ValueError."""
+    host, _, port = address.rpartition(":")
+    problem = ValueError("should be HOST:PORT, such as study.example.org:9443")
+    if not (port.isascii() and port.isdigit() and 0 < int(port) < 65_536):
+        raise problem
+    if _HOST_NAME.fullmatch(host):
+        return host, int(port)
+    try:
+        return str(ipaddress.IPv6Address(host[1:-1] if host[:1] + host[-1:] == "[]" else "")), int(
+            port
+        )
+    except ValueError:
+        raise problem from None
+
+
+class Terms(Section):
+    """What the study's own `study.toml` and its invitations share."""
+
+    format: Literal[1] = 1
+    address: str
+    classes: tuple[str, ...] = ()
+    columns: dict[str, Literal["number", "date", "text"]] = Field(default_factory=dict)
+
+    @field_validator("address")
+    @classmethod
+    def _check_address(cls, address: str) -> str:
+        split_address(address)
+        return address
+
+
+class Invitation(Terms):
+    """`invitation.toml`. It holds no secret."""
+
+    rulemeld: str
+    authority: str
+    settings: dict[str, Any]
+
+    @field_validator("authority")
+    @classmethod
+    def _check_certificate(cls, authority: str) -> str:
+        try:
+            fingerprint(authority)
+        except ValueError:
+            raise ValueError("should be a certificate in PEM format") from None
+        return authority

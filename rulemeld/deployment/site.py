@@ -1,0 +1,92 @@
+"""An operator's site folder: the key, the place of the data, the policy and the log."""
+
+import re
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Literal
+
+from rulemeld.deployment import files, keys
+from rulemeld.deployment.invitation import Invitation
+from rulemeld.errors import InputError
+from rulemeld.settings.base import Section
+from rulemeld.settings.policy import Policy
+
+
+class SiteFile(Section):
+    """`site.toml`. A relative `data` starts at the site's folder."""
+
+    format: Literal[1] = 1
+    name: str
+    data: str
+
+
+class Site:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        if not (self.folder / "site.toml").is_file():
+            raise InputError(f"{folder} is not a site folder. `rulemeld site create` makes one.")
+        stored = files.read(SiteFile, self.folder / "site.toml")
+        self.name = stored.name
+        self.data = self.folder / Path(stored.data).expanduser()
+        self.private_key = self.folder / "private.key"
+        self.public_key = self.folder / f"{self.name}.pub"
+        self.policy_file = self.folder / "policy.toml"
+        self.invitation_file = self.folder / "invitation.toml"
+        self.home = self.folder / "flower"
+        self.node_log = self.folder / "node.log"
+        self.invitation = files.read(Invitation, self.invitation_file)
+
+    @classmethod
+    def create(cls, folder: Path, invitation: Path, data: Path, name: str | None = None) -> "Site":
+        invited = files.read(Invitation, invitation)
+        if not data.exists():
+            raise InputError(f"{data} does not exist. Name this site's table or folder of images.")
+        name = re.sub(r"[^\w.-]+", "-", folder.resolve().name) if name is None else name
+        if not keys.is_site_name(name):
+            raise InputError(
+                f"{name!r} cannot name a site. Give --name up to 64 letters, digits, '.', '-', '_'."
+            )
+        private_key, public_key = keys.generate(name)
+        with files.new_folder(folder) as draft:
+            stored = SiteFile(name=name, data=str(data.absolute()))
+            files.write_toml(draft / "site.toml", stored.model_dump())
+            files.write_toml(draft / "invitation.toml", invited.model_dump())
+            files.write(draft / "policy.toml", _POLICY)
+            files.write(draft / "private.key", private_key, secret=True)
+            files.write(draft / f"{name}.pub", public_key.line)
+        return cls(folder)
+
+    @property
+    def policy(self) -> Policy:
+        return files.read(Policy, self.policy_file)
+
+    @property
+    def node_config(self) -> dict[str, str]:
+        """All that the ClientApp knows of its site."""
+        return {"name": self.name, "data": str(self.data), "folder": str(self.folder)}
+
+    def running(self) -> AbstractContextManager[None]:
+        return files.locked(self.home / "run.lock", f"{self.folder} is running already.")
+
+
+_POLICY = """\
+# This site's own limits. No server can loosen them. A change holds from the next message on.
+
+# The only columns that may be used, besides the label. Unset: all of them.
+# columns = ["age", "sex"]
+
+# The fewest rows behind a clause, tree leaf or category name that this site sends.
+min-rows = 5
+
+# The most conditions in a clause that this site counts rows for, or sends. Unset: no limit.
+# max-clause-length = 8
+
+# How many questions this site answers, over all runs and restarts. Unset: no limit.
+# max-questions = 500
+
+# Send counts and weights only inside a secure sum of three or more sites.
+require-secure-sums = false
+
+# Let the lead see, in rounded figures, how the final rules do at this site.
+site-evidence = true
+"""
