@@ -1,5 +1,6 @@
 """Tables as people save them: delimited text, workbooks, Parquet and DataFrames."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,7 +33,7 @@ def read_table(
     if isinstance(source, str | Path):
         try:
             raw = _read_file(File.at(source), reading, expected)
-        except (OSError, EOFError) as error:
+        except (OSError, EOFError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"{source} cannot be read: {reason}.") from None
     else:

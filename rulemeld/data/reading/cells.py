@@ -19,6 +19,7 @@ Mask = NDArray[np.bool_]
 _PADDING = re.compile(
     r"^[\s\x00\x1a\u200b\ufeff]+|(?<![\s\x00\x1a\u200b\ufeff])[\s\x00\x1a\u200b\ufeff]+$"
 )
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def spell(cell: Cell) -> str:
@@ -26,7 +27,7 @@ def spell(cell: Cell) -> str:
     if not isinstance(cell, str):
         return format_number(cell)
     text = cell.strip()
-    return text if text.isprintable() else _PADDING.sub("", text)
+    return text if text.isprintable() else _PADDING.sub("", _COLOUR.sub("", text))
 
 
 def as_cell(value: Any) -> Cell:

@@ -44,7 +44,11 @@ def _oddities(text: bytes, page: str) -> float:
         if character.isascii():
             continue
         if character.isalpha() and character not in "ˆƒªº":
-            count += character.isupper() and before.islower()
+            count += (
+                character.isupper()
+                and before.isalpha()
+                and (before + after).upper() != before + after
+            )
         else:
             inside = before.isalpha() and after.isalpha() and character not in "’–\u00a0"  # noqa: RUF001
             count += inside or character not in _SIGNS

@@ -20,6 +20,8 @@ def type_columns(
     unset = ColumnSettings()
     settings = {n: columns.get(n) or by_key.get(name_key(n), unset) for n in raw.columns}
     habits = _habits(raw)
+    if habits.decimal == "," and not reading.decimal:
+        raw.notes.append("numbers have a decimal comma")
     broken = np.isin(raw.lines, list(raw.too_long))
     _report_rows(raw, broken, "more cells than there are columns", reading)
     typed = {
@@ -50,29 +52,26 @@ def _shifted_rows(raw: RawTable, typed: Mapping[str, Typed], short: Mask) -> Mas
     shifted = np.zeros(len(raw.lines), dtype=bool)
     if raw.separator is None:
         return shifted
-    columns = list(raw.columns.values())
-    for position, result in enumerate(typed.values()):
+    columns, results = list(raw.columns.values()), list(typed.values())
+    for position, result in enumerate(results):
         if result.strays is None or not result.strays.any():
             continue
-        cells, later = columns[position], columns[position + 1 :]
         shifted |= result.strays & short
+        neighbours = [
+            (columns[i], set(results[i].column.names))
+            for i in (position - 1, position + 1)
+            if 0 <= i < len(columns)
+        ]
         for row in np.flatnonzero(result.strays & ~shifted)[:1000]:
-            parts = cells.at(row).split()
-            is_fused = len(parts) == 2 and all(map(is_number, parts))
-            leaves_gap = any(not other.at(row) for other in later)
-            shifted[row] = (is_fused and leaves_gap) or _belongs_nearby(columns, position, row)
+            stray = columns[position].at(row)
+            is_fused = len(stray.split()) == 2 and all(map(is_number, stray.split()))
+            leaves_gap = is_fused and any(not later.at(row) for later in columns[position + 1 :])
+            belongs_next_door = any(
+                stray in categories and (not cells.at(row) or is_number(cells.at(row)))
+                for cells, categories in neighbours
+            )
+            shifted[row] = leaves_gap or belongs_next_door
     return shifted
-
-
-def _belongs_nearby(columns: list[Cells], position: int, row: int) -> bool:
-    """Whether a stray word is a value of the next column, where this row has no such value."""
-    word = columns[position].at(row)
-    return any(
-        word in other.spellings[:100]
-        and (not other.at(row) or is_number(other.at(row)))
-        and not any(map(is_number, other.spellings[:1]))
-        for other in columns[max(position - 1, 0) : position] + columns[position + 1 : position + 2]
-    )
 
 
 def _report(raw: RawTable, problem: str, remedy: str, reading: ReadingSettings) -> None:

@@ -108,8 +108,8 @@ def _guess_separator(lines: list[str]) -> str:
     if scores[best] > 0:
         return best
     widths = [len(row) for row in _split(lines, " ")]
-    is_regular = len(widths) > 1 and widths.count(widths[-1]) >= 0.9 * len(widths)
-    return " " if is_regular and widths[-1] > 1 else ","
+    is_regular = len(widths) > 1 and widths[1:].count(widths[-1]) >= 0.9 * len(widths[1:])
+    return " " if is_regular and min(widths[0], widths[-1]) > 1 else ","
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:

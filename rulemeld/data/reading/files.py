@@ -1,18 +1,17 @@
 """The bytes of a file, which may be compressed or a pipe, and their text encoding."""
 
 import codecs
+import gzip
 import io
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from rulemeld.errors import InputError, suggest
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\xfd7zXZ\0": "lzma"}
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -41,10 +40,8 @@ class File:
             piped = path.read_bytes()
             return cls(str(source), lambda: io.BytesIO(piped))
         plain = cls(str(source), lambda: path.open("rb"))
-        for magic, module in _COMPRESSIONS.items():
-            if plain.start.startswith(magic):
-                unpack = import_module(module).open
-                return cls(str(source), lambda: unpack(path))  # noqa: B023
+        if plain.start.startswith(b"\x1f\x8b"):
+            return cls(str(source), lambda: cast(BinaryIO, gzip.open(path)))
         return plain
 
     @cached_property
@@ -86,7 +83,6 @@ def guess_encoding(file: File, notes: list[str]) -> str:
 
 def _first_block_outside_utf8(file: File) -> bytes | None:
     decoder = codecs.getincrementaldecoder("utf-8")()
-    block = b""
     try:
         for block in file.blocks():
             decoder.decode(block)

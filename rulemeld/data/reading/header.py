@@ -53,6 +53,20 @@ class _Sample:
         lengths = Counter(map(len, self.tail))
         self.width = max(lengths, key=lambda length: (lengths[length], length), default=0)
         self.used = len({i for row in self.tail for i, cell in enumerate(row) if cell})
+        if self._has_row_names():
+            self.rows[0].insert(0, "")
+
+    def _has_row_names(self) -> bool:
+        """R writes no heading above its row names, so that its header is one cell short."""
+        body = self.rows[1:]
+        return (
+            self.width > 2
+            and len(self.rows[0]) == self.width - 1
+            and not any(map(self.is_value, self.rows[0]))
+            and all(len(row) == self.width and row[-1] for row in body)
+            and len({row[0] for row in body}) == len(body)
+            and any(map(self.is_value, body[0]))
+        )
 
     @cached_property
     def columns(self) -> list[tuple[Counter[str], bool]]:
@@ -83,7 +97,8 @@ class _Sample:
         filled = sum(map(bool, self.rows[row]))
         if self.rows[row][0].startswith("#") and len(self.rows[row]) != self.width:
             return True
-        return filled < self.used and filled <= max(2 if self.used > 2 else 1, self.used / 2)
+        is_pair = self.used > 2 and not any(self.rows[row][2:])  # such as `Exported by, Ann`
+        return is_pair or filled <= self.used / 2
 
     def is_clearly_names(self, row: int) -> bool:
         words, new, known, values = self.votes(row)
@@ -153,24 +168,25 @@ def _header_row(
     keys = set(map(name_key, expected))
     wide = [row for row in range(top) if not sample.is_narrow(row)] or [0]
 
+    @cache
     def matches(row: int) -> int:
-        return len(keys.intersection(map(name_key, sample.rows[row]))) if keys else 0
+        return len(keys.intersection(map(name_key, _complete_names(sample, row)))) if keys else 0
 
-    named = max(wide, key=matches)
-    if matches(named) and (
-        named == wide[0] or matches(named) > 1 or sample.is_clearly_names(named)
-    ):
-        return named
-    row = wide[0]
-    for lower in wide[1:12]:
-        if lower + 1 < len(sample.rows) and _replaces(sample, lower, row):
+    row = max(wide, key=matches)
+    if matches(row) == 1 and row != wide[0] and not sample.is_clearly_names(row):
+        row = wide[0]  # a category that is spelt like a column
+    for lower in wide[wide.index(row) + 1 :][:12]:
+        if matches(lower) >= matches(row) and _replaces(sample, lower, row):
             row = lower
-    return row if has_header or sample.may_be_names(row, _are_positions(expected)) else None
+    if has_header or matches(row) or sample.may_be_names(row, _are_positions(expected)):
+        return row
+    return None
 
 
 def _replaces(sample: _Sample, lower: int, upper: int) -> bool:
     """Whether `lower` is the real header, below export details or the names of groups."""
-    if sample.rows[lower] == sample.rows[upper] or not sample.is_clearly_names(lower):
+    is_repeat = sample.rows[lower] == sample.rows[upper]
+    if is_repeat or lower + 1 == len(sample.rows) or not sample.is_clearly_names(lower):
         return False
     gain = len(set(sample.rows[lower]) - {""}) - len(set(sample.rows[upper]) - {""})
     if sample.follows_gap(lower):
@@ -190,15 +206,14 @@ def _first_data_row(sample: _Sample, top: int) -> int:
 def _holds_units(sample: _Sample, row: int) -> bool:
     words, _, known, values = sample.votes(row)
     bracketed = all(cell[0] in "([" for cell in sample.rows[row] if cell)
+    words += sample.rows[row].count("-")  # the unit of what has none
     return not values and not known and (words > 1 or (words == 1 and bracketed))
 
 
 def _complete_names(sample: _Sample, row: int) -> list[str]:
     names = [" ".join(name.split()) for name in sample.rows[row]]
-    if len(names) == sample.width - 1 and all(cells[-1] for cells in sample.tail):
-        return ["", *names]  # R leaves its row names without a heading
     names += [""] * (sample.width - len(names))
-    if row and not sample.follows_gap(row) and sum(map(bool, sample.rows[row - 1])) > 1:
+    if row and not sample.follows_gap(row) and any(sample.rows[row - 1][2:]):
         above = dict(enumerate(sample.rows[row - 1]))  # a heading merged over both rows
         names = [name or above.get(i, "") for i, name in enumerate(names)]
     return names

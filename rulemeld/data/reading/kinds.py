@@ -75,7 +75,7 @@ def _as_numbers(
         return Typed(Column("number", np.full(len(cells.codes), np.nan))) if is_empty else None
     shown = reading.decimal or numbers.decimal_mark(texts[:: 1 + len(texts) // 2000])
     has_comma = any("," in text for text in texts)
-    mark = shown or habits.decimal or ("," if habits.continental and has_comma else ".")
+    mark = shown or habits.decimal or (_continental_mark(texts) if habits.continental else ".")
     parsed = np.array([numbers.parse_number(text, mark) for text in texts])
     values, strays = _spread(cells, parsed, gaps, cells.numbers)
     if not forced and (_are_codes(texts, values) or not _strays_are_few(cells, values, strays)):
@@ -85,11 +85,22 @@ def _as_numbers(
     if unsure and (example := next(filter(numbers.is_ambiguous, texts), None)):
         value = numbers.parse_number(example, mark)
         guesses.append(f"read {example!r} as {value:g}; set --decimal if that is wrong")
-    elif mark == "," and has_comma and not reading.decimal:
+    elif mark == "," and "," not in (reading.decimal, habits.decimal):
         guesses.append("read numbers with a decimal comma")
     if any(text.endswith("%") for text in texts[:_PROBE]):
         guesses.append("read percentages as fractions, so that 5% is 0.05")
     return Typed(Column("number", values), strays, guesses)
+
+
+def _continental_mark(texts: list[str]) -> str:
+    """Choose between 1.787 and 1,787 where nothing else in the file settles it."""
+    marked = [text for text in texts if numbers.is_ambiguous(text)]
+    if not marked:
+        return "."
+    written = "," if "," in marked[0] else "."
+    # Beside 950 and 12, cells with exactly three digits after the mark are grouped thousands.
+    bare = [len(digits) for text in texts if (digits := text.lstrip("-")).isdecimal()]
+    return numbers.OTHER_MARK[written] if max(bare, default=0) == 3 else written
 
 
 def _are_codes(texts: list[str], values: NDArray[np.float64]) -> bool:
@@ -108,10 +119,10 @@ def _as_dates(
     parsed = np.array([dates.parse_date(text, order) for text in texts])
     serials = None
     if wanted:
-        serial = np.vectorize(dates.number_as_date, otypes=[float])
-        unread = np.flatnonzero(np.isnan(parsed))
-        parsed[unread] = serial([numbers.parse_number(texts[i]) for i in unread])
-        serials = None if cells.numbers is None else serial(cells.numbers)
+        for i in np.flatnonzero(np.isnan(parsed)):
+            parsed[i] = dates.number_as_date(numbers.parse_number(texts[i]))
+        if cells.numbers is not None:
+            serials = np.array([dates.number_as_date(value) for value in cells.numbers.tolist()])
     values, strays = _spread(cells, parsed, gaps, serials)
     if not wanted and not _strays_are_few(cells, values, strays):
         return None

@@ -27,8 +27,9 @@ class LargeText:
         self._raw, self._layout = raw, layout
         rows = [cells for line, cells in sample if line >= layout.first_line]
         columns = [{spell(row[i]) for row in rows if i < len(row)} for i in range(layout.width)]
-        self._marks = [_mark_of_measurements(texts, reading.decimal) for texts in columns]
-        raw.decimal = decimal_mark(text for texts in columns for text in list(texts)[:20])
+        raw.decimal = decimal_mark(text for texts in columns for text in sorted(texts)[::10])
+        usual = raw.decimal or (None if raw.separator == ";" else ".")
+        self._marks = [_mark_of_measurements(texts, reading.decimal, usual) for texts in columns]
 
     def read(self, file: File, encoding: str) -> list[Cells] | None:
         """Return the columns, or None where a row is ragged or its quotes need care."""
@@ -69,13 +70,14 @@ class LargeText:
         _add(collector, pa.array(cells, pa.string()), self._marks[position])
 
 
-def _mark_of_measurements(texts: set[str], decimal: str | None) -> str | None:
+def _mark_of_measurements(texts: set[str], given: str | None, usual: str | None) -> str | None:
     """Return the decimal mark of a column of many distinct numbers; None for any other."""
     numbers = [text for text in texts if is_number(text)]
     if len(numbers) < max(50, 0.9 * len(texts)) or any(map(is_code, numbers)):
         return None
-    is_whole = not any("." in text or "," in text for text in numbers)
-    return decimal or decimal_mark(numbers) or ("whole" if is_whole else None)
+    if not any("." in text or "," in text for text in numbers):
+        return "whole"
+    return given or decimal_mark(numbers) or usual
 
 
 def _add(collector: CellCollector, column: pa.Array, mark: str | None) -> pa.Array:
@@ -96,13 +98,32 @@ def _add(collector: CellCollector, column: pa.Array, mark: str | None) -> pa.Arr
 def _plain_numbers(column: pa.Array, mark: str) -> np.ndarray:
     """Convert the plain numbers, and leave NaN for codes and for everything else."""
     column = pc.ascii_trim_whitespace(column)
+    pointed = pc.replace_substring(column, ",", ".") if mark == "," else column
+    likely = _ends_in_a_digit(column, allow_zero_first=mark != "whole")
+    if mark == ",":
+        likely &= ~pc.match_substring(column, ".").to_numpy(zero_copy_only=False)
     try:
-        numbers = column.cast(pa.float64()) if mark == "." else None
-    except pa.ArrowInvalid:
-        numbers = None
-    if numbers is None:
-        pattern = "-?(?:0|[1-9][0-9]*)" if mark == "whole" else PLAIN.format(mark)
-        plain = pc.if_else(pc.match_substring_regex(column, f"^{pattern}$"), column, None)
-        numbers = (pc.replace_substring(plain, ",", ".") if mark == "," else plain).cast("float64")
+        numbers = _only(pointed, likely).cast(pa.int64() if mark == "whole" else pa.float64())
+    except pa.ArrowInvalid:  # the pattern is surer, and three times slower
+        pattern = "-?[0-9]+" if mark == "whole" else PLAIN.format(mark)
+        likely &= pc.match_substring_regex(column, f"^{pattern}$").to_numpy(zero_copy_only=False)
+        numbers = _only(pointed, likely).cast(pa.float64())
     values = numbers.to_numpy(zero_copy_only=False)
     return np.where(np.abs(values) < 2**53, values, np.nan)
+
+
+def _ends_in_a_digit(column: pa.Array, allow_zero_first: bool) -> np.ndarray:
+    _, offsets, text = column.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(column) + 1)
+    characters = np.append(np.frombuffer(text, np.uint8), np.uint8(0))
+    lengths, last = np.diff(edges), characters[edges[1:] - 1]
+    found = (lengths > 0) & (last >= ord("0")) & (last <= ord("9"))
+    if allow_zero_first:
+        return found
+    return found & ((lengths == 1) | (characters[edges[:-1]] != ord("0")))
+
+
+def _only(column: pa.Array, rows: np.ndarray) -> pa.Array:
+    """Return the strings with the other rows null, without copying them."""
+    valid = pa.py_buffer(np.packbits(rows, bitorder="little"))
+    return pa.Array.from_buffers(pa.string(), len(column), [valid, *column.buffers()[1:]])
