@@ -37,7 +37,7 @@ class ReadingSettings(Section):
             return None
         character = _SEPARATOR_NAMES.get(value.lower(), value)
         if len(character) != 1 or character in '"\r\n':
-            raise ValueError("give one character, or comma, semicolon, tab, space or pipe")
+            raise ValueError("must be one character, or comma, semicolon, tab, space or pipe")
         return character
 
     @field_validator("encoding")
@@ -48,7 +48,7 @@ class ReadingSettings(Section):
         try:
             "a".encode(value)  # unlike a look-up, this refuses codecs such as hex
         except LookupError:
-            raise ValueError("give an encoding such as utf-8, utf-16 or cp1252") from None
+            raise ValueError("must be an encoding such as utf-8, utf-16 or cp1252") from None
         return codecs.lookup(value).name
 
 

@@ -4,9 +4,11 @@ from rulemeld.data.reading import read_table
 from rulemeld.settings.reading import ColumnSettings, ReadingSettings
 
 
-def read(source, columns=None, expected=(), **reading):
+def read(source, columns=None, expected=(), features=(), **reading):
     columns = {name: ColumnSettings(**given) for name, given in (columns or {}).items()}
-    return read_table(source, ReadingSettings(**reading), columns, expected=expected)
+    return read_table(
+        source, ReadingSettings(**reading), columns, expected=expected, features=features
+    )
 
 
 def read_text(folder, content, **options):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from rulemeld.data.reading import delimited
 from rulemeld.errors import InputError
+from rulemeld.logic.vocabulary import Feature
 from tests.data.tables import cells_of, read_text
 
 
@@ -131,6 +132,22 @@ def test_settings_fix_the_type(tmp_path):
 )
 def test_dates(tmp_path, cells):
     assert read_column(tmp_path, cells)[:2] == ("date", ["2024-01-31", "2024-02-03"])
+
+
+def test_a_few_new_rows_are_read_as_the_model_knows_their_columns(tmp_path):
+    features = [
+        Feature("doors", "category", ("2", "4", "5+", "None")),
+        Feature("hour", "number"),
+        Feature("dose", "number"),
+        Feature("seen", "date"),
+    ]
+    text = "Doors,hour,dose,seen\n2,07,-,45306\n4,12,-,\n5+,x,-,\nNone,9,-,\n"
+    assert cells_of(read_text(tmp_path, text, features=features)) == {
+        "Doors": ["2", "4", "5+", "None"],
+        "hour": ["7", "12", None, "9"],
+        "dose": [None] * 4,
+        "seen": ["2024-01-15", None, None, None],
+    }
 
 
 def test_an_ambiguous_date_is_never_guessed_silently(tmp_path):

@@ -11,6 +11,7 @@ from rulemeld.data.reading.delimited import read_delimited
 from rulemeld.data.reading.files import File
 from rulemeld.errors import InputError
 from rulemeld.logic.table import Table
+from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.reading import ColumnSettings, ReadingSettings
 
 if TYPE_CHECKING:
@@ -25,11 +26,15 @@ def read_table(
     columns: Mapping[str, ColumnSettings],
     *,
     expected: Sequence[str] = (),
+    features: Sequence[Feature] = (),
 ) -> Table:
     """Read a table. Its notes say what was guessed, left out or could not be read.
 
     `expected` holds column names that the caller knows of, as a hint for finding the header.
+    `features` are a model's columns: they are read as the kinds that the model knows, since a few
+    new rows may not show that `01` is a number or that `5+` is a category.
     """
+    expected = [*expected, *(feature.name for feature in features)]
     if isinstance(source, str | Path):
         try:
             raw = _read_file(File.at(source), reading, expected)
@@ -42,7 +47,7 @@ def read_table(
         raw = read_frame(source)
     if not raw.columns or not len(raw.lines):
         raise InputError(f"{raw.source} has no rows of data.")
-    return type_columns(raw, reading, columns)
+    return type_columns(raw, reading, columns, features)
 
 
 def _read_file(file: File, reading: ReadingSettings, expected: Sequence[str]) -> RawTable:

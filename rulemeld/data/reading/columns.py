@@ -1,6 +1,7 @@
 """From a raw table to a typed one, with a word on every cell and row that could not be read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,22 +11,27 @@ from rulemeld.data.reading.kinds import Habits, Typed, type_cells
 from rulemeld.data.reading.numbers import decimal_mark, is_number
 from rulemeld.errors import InputError
 from rulemeld.logic.table import Column, Table, name_key
+from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.reading import ColumnSettings, ReadingSettings
+
+Found = TypeVar("Found")
 
 
 def type_columns(
-    raw: RawTable, reading: ReadingSettings, columns: Mapping[str, ColumnSettings]
+    raw: RawTable,
+    reading: ReadingSettings,
+    columns: Mapping[str, ColumnSettings],
+    features: Sequence[Feature],
 ) -> Table:
-    by_key = {name_key(name): settings for name, settings in columns.items()}
-    unset = ColumnSettings()
-    settings = {n: columns.get(n) or by_key.get(name_key(n), unset) for n in raw.columns}
+    settings = dict.fromkeys(raw.columns, ColumnSettings()) | _under_own_names(raw, columns)
+    known = _under_own_names(raw, {feature.name: feature for feature in features})
     habits = _habits(raw)
     if habits.decimal == "," and not reading.decimal:
         raw.notes.append("numbers have a decimal comma")
     broken = np.isin(raw.lines, list(raw.too_long))
     _report_rows(raw, broken, "more cells than there are columns", reading)
     typed = {
-        name: type_cells(cells.blank(broken), reading, settings[name], habits)
+        name: type_cells(cells.blank(broken), reading, settings[name], habits, known.get(name))
         for name, cells in raw.columns.items()
     }
     short = np.isin(raw.lines, list(raw.too_short))
@@ -39,6 +45,12 @@ def type_columns(
         _report_cells(raw, name, result, shifted, reading, settings[name])
     blanked = {name: _blank(result.column, shifted) for name, result in typed.items()}
     return Table(raw.source, blanked, tuple(raw.notes))
+
+
+def _under_own_names(raw: RawTable, by_name: Mapping[str, Found]) -> dict[str, Found]:
+    loose = {name_key(name): value for name, value in by_name.items() if name not in raw.columns}
+    found = {name: by_name.get(name, loose.get(name_key(name))) for name in raw.columns}
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def _habits(raw: RawTable) -> Habits:

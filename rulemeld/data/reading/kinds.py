@@ -10,6 +10,7 @@ from rulemeld.data.reading import dates, numbers
 from rulemeld.data.reading.cells import Cells, Mask
 from rulemeld.data.reading.missing import MAY_BE_A_CATEGORY, MISSING, is_missing_number
 from rulemeld.logic.table import Column, text_key
+from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.reading import ColumnSettings, ReadingSettings
 
 _FEW_DISTINCT = 10
@@ -35,9 +36,14 @@ class Typed:
 
 
 def type_cells(
-    cells: Cells, reading: ReadingSettings, settings: ColumnSettings, habits: Habits
+    cells: Cells,
+    reading: ReadingSettings,
+    settings: ColumnSettings,
+    habits: Habits,
+    known: Feature | None,
 ) -> Typed:
-    """Give a column the type in its settings, or else the one that its cells suggest."""
+    """Give a column the type in its settings or in a model, or else what its cells suggest."""
+    wanted = _wanted_type(cells, settings, known)
     codes = {text_key(code) for code in (*(reading.missing or ()), *settings.missing)}
     usual = reading.missing is None
     if codes:
@@ -45,19 +51,31 @@ def type_cells(
     gaps = np.array([usual and is_missing_number(text) for text in cells.spellings], dtype=bool)
     if cells.holds_dates and cells.numbers is not None:
         column = Column("date", cells.numbers)
-        return Typed(column.as_text() if settings.type == "category" else column)
+        return Typed(column.as_text() if wanted == "category" else column)
     typed = None
-    if settings.type not in ("category", "date"):
-        typed = _as_numbers(cells, gaps, reading, settings.type, habits)
-    if typed is None and settings.type in (None, "date"):
-        typed = _as_dates(cells, gaps, reading, settings.type, habits)
+    if wanted not in ("category", "date"):
+        typed = _as_numbers(cells, gaps, reading, wanted, habits)
+    if typed is None and wanted in (None, "date"):
+        typed = _as_dates(cells, gaps, reading, wanted, habits)
     coded = [value for code in codes if not np.isnan(value := numbers.parse_number(code))]
     if typed is None:
-        return _as_text(cells, usual, coded, settings.type)
+        categories = set(known.values) if known else set()
+        return _as_text(cells, MISSING - categories if usual else frozenset(), coded, wanted)
     if coded and typed.column.kind == "number":
         values = typed.column.values
         typed.column = Column("number", np.where(np.isin(values, coded), np.nan, values))
     return typed
+
+
+def _wanted_type(cells: Cells, settings: ColumnSettings, known: Feature | None) -> str | None:
+    if settings.type is not None or known is None:
+        return settings.type
+    if known.kind in ("category", "date"):
+        return known.kind
+    # Words alone may be spellings of yes and no, or else the wrong column: neither is a gap.
+    words = [text for text in cells.spellings if not is_missing_number(text)]
+    has_numbers = cells.numbers is not None or any(map(numbers.is_number, words))
+    return "number" if has_numbers or not words else None
 
 
 def _probe(cells: Cells, test: Callable[[str], bool]) -> bool:
@@ -153,16 +171,16 @@ def _strays_are_few(cells: Cells, values: NDArray[np.float64], strays: Mask) -> 
     return len(words) <= max(1, len(read) / 100) and len(read) > len(words)
 
 
-def _as_text(cells: Cells, usual: bool, coded: list[float], wanted: str | None) -> Typed:
+def _as_text(cells: Cells, gaps: frozenset[str], coded: list[float], wanted: str | None) -> Typed:
     guesses = [
         f"read {text!r} as missing; set --missing to keep it as a category"
         for text in MAY_BE_A_CATEGORY
-        if usual and text in cells.spellings
+        if text in gaps and text in cells.spellings
     ]
     names: dict[str, int] = {}
 
     def code(text: str) -> int:
-        is_gap = (usual and text in MISSING) or (coded and numbers.parse_number(text) in coded)
+        is_gap = text in gaps or (coded and numbers.parse_number(text) in coded)
         return -1 if is_gap else names.setdefault(text, len(names))
 
     codes = cells.spread([code(text) for text in cells.spellings], np.int32(-1))
