@@ -4,8 +4,10 @@ Nothing here imports torch until an image is met for the first time.
 """
 
 import json
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ from rulemeld.progress import advance
 from rulemeld.vision.cache import Shelf, content_key, file_stamp
 from rulemeld.vision.extra import require_vision
 
-_IMAGES_PER_WRITE = 128
+_SECONDS_PER_WRITE = 2  # an interrupted run loses no more work than this
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,42 +61,47 @@ def backbone_card(name: str) -> BackboneCard:
 
 def image_features(card: BackboneCard, paths: Sequence[str]) -> NDArray[np.float32]:
     """Return the final activations of each file, as (images, channels)."""
-    rows: dict[str, list[int]] = {}
-    for row, path in enumerate(paths):
-        rows.setdefault(content_key(path), []).append(row)
-    features = np.empty((len(paths), card.channels), np.float32)
-    shelf = Shelf(card.hash)
-    for key, value in shelf.get(list(rows)):
-        if len(value) == 4 * card.channels:
-            features[rows.pop(key)] = np.frombuffer(value, "<f4")
-    if rows:
-        _fill(features, rows, paths, card, shelf)
-    return features
+    return cached_vectors(card.hash, card.channels, paths, partial(_activations, card))
 
 
-def _fill(
-    features: NDArray[np.float32],
-    rows: dict[str, list[int]],
-    paths: Sequence[str],
-    card: BackboneCard,
-    shelf: Shelf,
-) -> None:
-    """Compute what the cache lacks, storing as it goes so that an interruption loses little."""
+def _activations(card: BackboneCard, paths: Sequence[str]) -> Iterator[NDArray[np.float32]]:
     from rulemeld.vision.backbones import load_backbone
     from rulemeld.vision.extraction import extract
 
     backbone = load_backbone(card.name)
     if backbone.hash != card.hash:
         raise InputError(f"{backbone.file} changed during the run. Start the run again.")
-    files = [paths[same[0]] for same in rows.values()]
-    fresh: dict[str, bytes] = {}
-    for done, (key, vector) in enumerate(zip(rows, extract(backbone, files), strict=True), 1):
+    for vector in extract(backbone.read, backbone.activations, paths, backbone.size):
         if not np.isfinite(vector).all():
             raise InputError(f"{backbone.file} gives activations that are not finite. Replace it.")
-        features[rows[key]] = vector
+        yield vector
+
+
+def cached_vectors(
+    model_hash: str,
+    width: int,
+    paths: Sequence[str],
+    compute: Callable[[Sequence[str]], Iterable[NDArray[np.float32]]],
+) -> NDArray[np.float32]:
+    """Return a model's output for each file, calling `compute` only for content that is new."""
+    rows: dict[str, list[int]] = {}
+    for row, path in enumerate(paths):
+        rows.setdefault(content_key(path), []).append(row)
+    vectors = np.empty((len(paths), width), np.float32)
+    shelf = Shelf(model_hash)
+    for key, value in shelf.get(list(rows)):
+        if len(value) == 4 * width:
+            vectors[rows.pop(key)] = np.frombuffer(value, "<f4")
+    if not rows:
+        return vectors
+    fresh: dict[str, bytes] = {}
+    stored_at = time.monotonic()
+    computed = compute([paths[same[0]] for same in rows.values()])
+    for done, (key, vector) in enumerate(zip(rows, computed, strict=True), 1):
+        vectors[rows[key]] = vector
         fresh[key] = vector.astype("<f4").tobytes()
-        if done % _IMAGES_PER_WRITE == 0 or done == len(files):
+        if done == len(rows) or time.monotonic() - stored_at > _SECONDS_PER_WRITE:
             shelf.put(fresh)
-            fresh = {}
-        if done % 16 == 0 or done == len(files):
-            advance("Reading images", done, len(files))
+            fresh, stored_at = {}, time.monotonic()
+            advance("Computing image features", done, len(rows))
+    return vectors
