@@ -1,0 +1,95 @@
+"""The default search: spend each forward pass on the box that promises most.
+
+Algorithm 1 learns only "pass" or "fail" from a forward pass. Here the activation itself is kept:
+one Gaussian process per test predicts it for every box, starting from the spatial map, with boxes
+that overlap expected to act alike. The next box is the one with the greatest expected saving in
+area. Predictions only choose what to try: a box is returned only if it passed both real tests.
+"""
+
+import numpy as np
+from scipy.special import ndtr
+
+from rulemeld.vision.grounding.boxes import Box
+from rulemeld.vision.grounding.experiment import Experiment
+from rulemeld.vision.grounding.lattice import PerBox, lattice
+from rulemeld.vision.grounding.paper_search import first_boxes
+
+MOST_PASSES = 22
+
+# These figures and those in `_forecasts` come from ResNet-18 on Imagenette's training photos.
+_LEAST_PROMISE = 0.001  # expected saving, as a share of the picture
+_BOLDNESS = 1.6  # above 1, a long shot at a large saving beats a safe small one
+_REACH = 0.8  # how much one box's result says about boxes that overlap it less
+
+
+class Forecast:
+    """A belief about the margin by which each box of the lattice would pass one test."""
+
+    def __init__(self, expected: PerBox, spread: float) -> None:
+        self._mean = expected
+        self._prior_variance = spread**2
+        self._variance = np.full_like(expected, self._prior_variance)
+        self._factors: list[PerBox] = []
+
+    def chances(self) -> PerBox:
+        return ndtr(self._mean / np.sqrt(self._variance.clip(1e-8)))
+
+    def learn(self, index: int, margin: float) -> None:
+        """Condition on one observation: a step of the Cholesky factorisation."""
+        covariance = self._prior_variance * np.exp((lattice().overlaps(index) - 1) / _REACH)
+        for factor in self._factors:
+            covariance -= factor * factor[index]
+        deviation = np.sqrt(covariance[index])
+        factor = covariance / deviation
+        self._mean = self._mean + factor * ((margin - self._mean[index]) / deviation)
+        self._variance = self._variance - factor**2
+        self._factors.append(factor)
+
+
+def fast_search(experiment: Experiment) -> Box | None:
+    """Return a small box that passes both tests, or None."""
+    boxes, (necessity, sufficiency) = lattice(), _forecasts(experiment)
+    margin, unit = experiment.predicate.margin, _unit(experiment)
+
+    def is_necessary(index: int, box: Box) -> bool:
+        passed = experiment.is_necessary(box)
+        necessity.learn(index, -margin(experiment.when_hidden[box]) / unit)
+        return passed
+
+    def is_sufficient(index: int, box: Box) -> bool:
+        passed = experiment.is_sufficient(box)
+        sufficiency.learn(index, margin(experiment.when_alone[box]) / unit)
+        return passed
+
+    best, saving = None, 1 - boxes.area
+    while experiment.passes < MOST_PASSES:
+        necessary, sufficient = necessity.chances(), sufficiency.chances()
+        chance = necessary * sufficient
+        index = int((chance * saving**_BOLDNESS).argmax())
+        if chance[index] * saving[index] < (_LEAST_PROMISE if best else 1e-9):
+            break
+        box, tests = boxes.box(index, experiment.size), [is_necessary, is_sufficient]
+        if sufficient[index] < necessary[index]:  # A failure spares the other test.
+            tests.reverse()
+        if all(test(index, box) for test in tests):
+            best, saving = box, np.minimum(saving, boxes.area[index] - boxes.area).clip(0)
+        saving[index] = 0
+    return best or next(filter(experiment.passes_tests, first_boxes(experiment)), None)
+
+
+def _unit(experiment: Experiment) -> float:
+    """Channels differ in scale, so margins are measured against the untouched activation."""
+    return max(abs(experiment.original), abs(experiment.predicate.threshold), 1e-6)
+
+
+def _forecasts(experiment: Experiment) -> tuple[Forecast, Forecast]:
+    """Hiding a box costs the heat in it. Alone, it suffers from being small, thin or cold."""
+    boxes, heat = lattice(), lattice().shares(experiment.heat)
+    to_spare = experiment.predicate.margin(experiment.original) / _unit(experiment)
+    lost_hidden = 0.6 * heat**2 + 0.3 * boxes.area
+    lost_alone = (
+        0.3 * np.log(boxes.aspect) ** 2
+        - 0.25 * np.log(boxes.area)
+        - 0.2 * np.log(heat / boxes.area + 0.05)
+    )
+    return Forecast(lost_hidden - to_spare, 0.2), Forecast(to_spare - lost_alone, 0.35)

@@ -1,0 +1,29 @@
+"""Boxes that a channel's spatial map suggests."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+from torch.nn.functional import interpolate
+
+from rulemeld.vision.grounding.boxes import Box, Size, box_around
+
+Heat = NDArray[np.float64]
+
+SEGMENT_LEVEL = 0.15  # of the greatest heat (the paper's section C.1)
+
+
+def heat_map(channel_map: torch.Tensor, size: Size) -> Heat:
+    """Spread the positive part of a coarse map over the picture's pixels."""
+    spread = interpolate(channel_map[None, None].float().cpu(), size, mode="bilinear")
+    return spread[0, 0].clamp(min=0).double().numpy()
+
+
+def segment_boxes(heat: Heat) -> list[Box]:
+    """Return the box round the largest hot segment, then the box round all of them."""
+    hot = heat > SEGMENT_LEVEL * heat.max()
+    if not hot.any():
+        return []
+    segments, _ = ndimage.label(hot)
+    largest = np.bincount(segments[hot]).argmax()
+    return [box_around(segments == largest), box_around(hot)]
