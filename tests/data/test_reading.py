@@ -41,6 +41,10 @@ SAVED_AS = {
     "two files joined": PLAIN.replace("\n55", f"\nSecond ward,,\n\ufeff{HEADER.upper()}\n55"),
     "footnote": PLAIN + "\nSource: the ward's records\n",
     "totals": PLAIN + "Total,,\n",
+    "each line one cell": '"' + PLAIN.rstrip().replace("\n", '"\n"') + '"',
+    "markdown": f"{HEADER}\n---,---,:-:\n{BODY}".replace(",", "|"),
+    "numpy": "# " + PLAIN,
+    "heading between rows": PLAIN.replace("\n55", "\nSecond ward\n55"),
     "code fence": f"```csv\n{PLAIN}```\n",
 }
 
@@ -118,6 +122,8 @@ def test_compressed_text(tmp_path):
         ('"x" "y"\n"r1" 5 "a"\n"r2" 3 "b"\n', ["c1", "x", "y"], 2),
         ("x,x,y\n1,5,a\n2,3,b\n", ["x", "x_2", "y"], 2),
         ("body,,,ill\nage,kg,cm,\n5,20,99,no\n6,22,98,no\n", ["age", "kg", "cm", "ill"], 2),
+        ("name,a,b\nAnn,<1,<2\nBo,2,3\nCy,4,4\n", ["name", "a", "b"], 3),
+        ("name,a,b\nAnn,-,-\nBo,2,3\nCy,4,4\n", ["name", "a", "b"], 3),
         ("63,Bern,yes\n", ["c1", "c2", "c3"], 1),
         ("age,city\n63,Bern\n", ["age", "city"], 1),
         ("state\nnot fire\nfire\nfire\n", ["state"], 3),
@@ -159,6 +165,11 @@ def test_a_shifted_row_is_named_and_keeps_its_place(tmp_path, row):
     assert table.notes[0].startswith("line 4: ")
     with pytest.raises(InputError, match="line 4: "):
         read_text(tmp_path, text, malformed="error")
+
+
+def test_unquoted_decimal_commas_are_refused(tmp_path):
+    with pytest.raises(InputError, match="lines 2, 3, 4: more cells"):
+        read_text(tmp_path, "kg,ill\n1,5,no\n1,25,yes\n2,5,no\n", expected=["ill"])
 
 
 def test_a_short_row_is_filled_and_named(tmp_path):

@@ -27,6 +27,8 @@ def spell(cell: Cell) -> str:
     if not isinstance(cell, str):
         return format_number(cell)
     text = cell.strip()
+    if text.startswith('="') and text.endswith('"'):  # how exports keep Excel off leading zeros
+        text = text[2:-1]
     return text if text.isprintable() else _PADDING.sub("", _COLOUR.sub("", text))
 
 

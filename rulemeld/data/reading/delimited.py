@@ -20,6 +20,7 @@ from rulemeld.settings.reading import ReadingSettings
 LARGE_BYTES = 4_000_000
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "pipes"}
 _ANY_SEPARATOR = re.compile('[\t;,|"]')
+_ONE_CELL = re.compile(r'"(?:[^"]|"")*+"')
 _DECLARATION = re.compile(r'"?sep=(.)"?[\t;,]*\s*', re.IGNORECASE)
 
 
@@ -46,6 +47,10 @@ def _read(
     if head and head[0].lstrip().lower().startswith(("<?xml", "<html", "<!doctype", '{"', "[{")):
         raise InputError(f"{file.name} holds HTML, XML or JSON. Save it as CSV, Excel or Parquet.")
     skipped += bool(declared)
+    is_wrapped = _is_wrapped(head)
+    if is_wrapped:
+        raw.notes.append("each line was saved as one quoted cell, and is split")
+        head = list(map(_unwrap, head))
     separator = reading.separator or (declared[1] if declared else _guess_separator(head))
     raw.separator = separator
     if separator != "," and not reading.separator and not declared:
@@ -53,7 +58,10 @@ def _read(
 
     def records() -> Iterator[Record]:
         with closing(_open_text(file, encoding)) as stream:
-            yield from _records(islice(stream, skipped, None), separator, skipped, file.name)
+            lines = islice(stream, skipped, None)
+            yield from _records(
+                map(_unwrap, lines) if is_wrapped else lines, separator, skipped, file.name
+            )
 
     sample = _first_records(records(), file.name)
     layout = find_layout(sample, reading, expected, raw.unit, raw.notes)
@@ -99,6 +107,19 @@ def _measure(file: File, width: int, first_line: int) -> int:
         lines += block.count(b"\n") or block.count(b"\r")
         check_size(file.name, lines - first_line + 1, width)
     return size
+
+
+def _is_wrapped(head: list[str]) -> bool:
+    """Whether a spreadsheet took each line for one cell, and saved it in quotes."""
+    lines = [line.rstrip() for line in head if line.strip()]
+    return len(lines) > 1 and all(
+        _ONE_CELL.fullmatch(line) and _ANY_SEPARATOR.search(line[1:-1].replace('"', ""))
+        for line in lines
+    )
+
+
+def _unwrap(line: str) -> str:
+    return line.rstrip().removeprefix('"').removesuffix('"').replace('""', '"') + "\n"
 
 
 def _guess_separator(lines: list[str]) -> str:

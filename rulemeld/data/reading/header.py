@@ -18,6 +18,7 @@ from rulemeld.settings.reading import ReadingSettings
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60
 _MOST_COLUMNS_JUDGED = 200
+_CENSORED = re.compile(r"[<>~≤≥]=? ?\d")
 
 
 class Record(NamedTuple):
@@ -53,7 +54,8 @@ class _Sample:
         lengths = Counter(map(len, self.tail))
         self.width = max(lengths, key=lambda length: (lengths[length], length), default=0)
         self.used = len({i for row in self.tail for i, cell in enumerate(row) if cell})
-        if self._has_row_names():
+        self.has_row_names = self._has_row_names()
+        if self.has_row_names:
             self.rows[0].insert(0, "")
 
     def _has_row_names(self) -> bool:
@@ -113,7 +115,7 @@ class _Sample:
             return words > known + values
         if _counts_up(self.rows[row], has_names=words + new > known):
             return True
-        return words + new >= known + values and (words > 0 or not known or new > 2 * known)
+        return words + new >= known + values and (words > 0 or not known or new > known)
 
     def follows_gap(self, row: int) -> bool:
         return row > 0 and self.lines[row] > self.lines[row - 1] + 1
@@ -151,6 +153,8 @@ def find_layout(
             notes.append("found no header, so the columns are c1, c2, ...; set --header if wrong")
         return Layout([], width, sample.lines[start])
     header = _complete_names(sample, row)
+    if sample.has_row_names and row == 0:
+        notes.append("the header is one name short, so the first column is taken for row names")
     if row + 2 < len(sample.rows) and _holds_units(sample, row + 1):
         row += 1
         notes.append(f"left out {unit} {sample.lines[row]}, a second header such as units")
@@ -173,6 +177,8 @@ def _header_row(
         return len(keys.intersection(map(name_key, _complete_names(sample, row)))) if keys else 0
 
     row = max(wide, key=matches)
+    if not matches(row) and wide[0] and matches(wide[0] - 1) and not sample.is_clearly_names(row):
+        return wide[0] - 1  # a header with fewer names than its rows have cells
     if matches(row) == 1 and row != wide[0] and not sample.is_clearly_names(row):
         row = wide[0]  # a category that is spelt like a column
     for lower in wide[wide.index(row) + 1 :][:12]:
@@ -204,15 +210,18 @@ def _first_data_row(sample: _Sample, top: int) -> int:
 
 
 def _holds_units(sample: _Sample, row: int) -> bool:
+    cells = [cell for cell in sample.rows[row] if cell]
+    if not any(cell.strip("-:") for cell in cells):  # no units, or a ruled line
+        return True
     words, _, known, values = sample.votes(row)
-    bracketed = all(cell[0] in "([" for cell in sample.rows[row] if cell)
-    words += sample.rows[row].count("-")  # the unit of what has none
-    return not values and not known and (words > 1 or (words == 1 and bracketed))
+    if values or known or any(_CENSORED.match(cell) for cell in cells):
+        return False
+    return words > 1 or (words == 1 and all(cell[0] in "([-" for cell in cells))
 
 
 def _complete_names(sample: _Sample, row: int) -> list[str]:
     names = [" ".join(name.split()) for name in sample.rows[row]]
-    names += [""] * (sample.width - len(names))
+    names[0] = names[0].removeprefix("# ")  # as NumPy writes a header
     if row and not sample.follows_gap(row) and any(sample.rows[row - 1][2:]):
         above = dict(enumerate(sample.rows[row - 1]))  # a heading merged over both rows
         names = [name or above.get(i, "") for i, name in enumerate(names)]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rulemeld.data.reading import dates, numbers
 from rulemeld.data.reading.cells import Cells, Mask
 from rulemeld.data.reading.missing import MAY_BE_A_CATEGORY, MISSING, is_missing_number
+from rulemeld.logic.spellings import is_yes_no, yes_no_key
 from rulemeld.logic.table import Column, text_key
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.reading import ColumnSettings, ReadingSettings
@@ -95,6 +96,11 @@ def _as_numbers(
     has_comma = any("," in text for text in texts)
     mark = shown or habits.decimal or (_continental_mark(texts) if habits.continental else ".")
     parsed = np.array([numbers.parse_number(text, mark) for text in texts])
+    if not reading.decimal:  # 12,5 among numbers with a point can mean only one thing
+        for i in np.flatnonzero(np.isnan(parsed)):
+            parsed[i] = numbers.parse_number(texts[i], numbers.OTHER_MARK[mark])
+    if cells.numbers is None and np.isin(parsed, (0, 1)).any():
+        _read_flags(texts, gaps, parsed)
     values, strays = _spread(cells, parsed, gaps, cells.numbers)
     if not forced and (_are_codes(texts, values) or not _strays_are_few(cells, values, strays)):
         return None
@@ -108,6 +114,13 @@ def _as_numbers(
     if any(text.endswith("%") for text in texts[:_PROBE]):
         guesses.append("read percentages as fractions, so that 5% is 0.05")
     return Typed(Column("number", values), strays, guesses)
+
+
+def _read_flags(texts: list[str], gaps: Mask, parsed: NDArray[np.float64]) -> None:
+    """Where only zeros and ones stand beside `yes` and `no`, read the words as numbers too."""
+    given = np.flatnonzero(~gaps)
+    if len(given) < 20 and is_yes_no(texts[i] for i in given):
+        parsed[given] = [yes_no_key(texts[i]) == "yes" for i in given]
 
 
 def _continental_mark(texts: list[str]) -> str:

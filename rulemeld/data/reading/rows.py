@@ -107,26 +107,24 @@ def _repeated_headers(columns: list[Cells], header: list[str], filled: np.ndarra
 
 
 def _titles(raw: RawTable, columns: list[Cells], filled: np.ndarray, headers: Mask) -> Mask:
-    """Find lone texts at the left that stand above a repeated header or below the table."""
-    titles = np.zeros(len(filled), dtype=bool)
+    """Find lone words at the left that cannot be a row with nothing but its first cell."""
     used = [cells for cells in columns if cells.filled().any()]
-    if len(used) < 2:
-        return titles
-    first, counts = used[0], used[0].counts()
-    holds_values = _holds_values(first)
+    if len(used) < 2 or not (filled == 1).any():
+        return np.zeros(len(filled), dtype=bool)
+    first = used[0]
+    lone = (filled == 1) & first.where(
+        lambda text: not (is_missing_number(text) or is_number(text) or is_date(text))
+    )
+    if _holds_values(first):
+        return lone
+    cut_short = np.isin(raw.lines, list(raw.too_short)) & first.spread(first.counts() == 1, False)
+    set_apart = np.zeros(len(filled), dtype=bool)
     for end in [*np.flatnonzero(headers), len(filled)]:
         start = end
-        while start and filled[start - 1] <= (first.codes[start - 1] >= 0):
+        while start and (lone[start - 1] or not filled[start - 1]):
             start -= 1
-        set_apart = end < len(filled)
-        for row in range(start, end):
-            text = first.at(row)
-            set_apart |= not text
-            if is_missing_number(text) or is_number(text) or is_date(text):
-                continue
-            cut_short = raw.lines[row] in raw.too_short and counts[first.codes[row]] == 1
-            titles[row] = set_apart or holds_values or cut_short
-    return titles
+        set_apart[start:end] = np.maximum.accumulate(filled[start:end] == 0) | (end < len(filled))
+    return lone & (cut_short | set_apart)
 
 
 def _holds_values(cells: Cells) -> bool:
