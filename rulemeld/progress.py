@@ -1,6 +1,9 @@
 """Progress and warnings travel as log records; the command line decides how they look."""
 
 import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger("rulemeld")
 
@@ -8,3 +11,35 @@ log = logging.getLogger("rulemeld")
 def advance(task: str, done: int, total: int) -> None:
     """Report that `done` of a task's `total` steps are finished."""
     log.info("%s: %d of %d", task, done, total, extra={"progress": (task, done, total)})
+
+
+@contextmanager
+def collect_warnings() -> Iterator[list[str]]:
+    """Keep this thread's warnings for the run's record, and let each be shown only once."""
+    collected: list[str] = []
+    thread = threading.get_ident()
+
+    def keep(record: logging.LogRecord) -> bool:
+        if record.levelno != logging.WARNING or record.thread != thread:
+            return True
+        is_new = record.getMessage() not in collected
+        if is_new:
+            collected.append(record.getMessage())
+        return is_new
+
+    log.addFilter(keep)
+    try:
+        yield collected
+    finally:
+        log.removeFilter(keep)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Show nothing of work that is only a step towards something else."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

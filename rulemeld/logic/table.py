@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from rulemeld.errors import InputError, suggest
 
 EPOCH = datetime(1970, 1, 1)
+_YEAR_1, _END_OF_YEAR_9999 = -62_135_596_800, 253_402_300_799  # in seconds from EPOCH
 
 
 def text_key(text: str) -> str:
     """Return what two spellings of one category share: case and spacing do not count."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def name_key(name: str) -> str:
@@ -34,7 +35,8 @@ def format_number(value: float) -> str:
 
 def format_date(days: float) -> str:
     """Print days since 1970 in ISO form, with the time only where there is one."""
-    return (EPOCH + timedelta(seconds=round(days * 86400))).isoformat().removesuffix("T00:00:00")
+    seconds = round(min(max(days * 86400, _YEAR_1), _END_OF_YEAR_9999))
+    return (EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("T00:00:00")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,3 @@
+from rulemeld.cli.main import main
+
+main()

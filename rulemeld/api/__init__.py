@@ -1,0 +1,1 @@
+"""What `import rulemeld` offers."""

@@ -1,0 +1,48 @@
+"""Simulate a federation from Python."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rulemeld.api.run import Run
+from rulemeld.data.dealing import name_sources
+from rulemeld.data.sources import Source
+from rulemeld.learners.registry import make_learner
+from rulemeld.settings.loading import load_settings
+from rulemeld.simulations import engines
+
+
+def simulate(
+    data: "Source | list[Source] | Mapping[str, Source] | None" = None,
+    *,
+    config: str | Path | None = None,
+    **settings: Any,
+) -> Run:
+    """Run a federation on this machine, and return the rules that it learns.
+
+    `data` is one table to spread over sites, or one table per site in a list or by site name. A
+    table is a path, a built-in name or a DataFrame. Other keyword arguments are the settings of
+    docs/settings.md, with `_` for `-`. `learner` may also be a subclass of `Learner`. The run is
+    saved only if `out` is given.
+    """
+    given = (
+        list(data.values())
+        if isinstance(data, Mapping)
+        else data
+        if isinstance(data, list | tuple)
+        else []
+        if data is None
+        else [data]
+    )
+    paths = [os.fspath(source) for source in given if isinstance(source, str | Path)]
+    learner = make_learner
+    if isinstance(settings.get("learner"), type):
+        learner = settings["learner"]
+        settings["learner"] = learner.__name__
+    test_data = None
+    if not isinstance(settings.get("test_data"), str | Path | None):
+        test_data = settings.pop("test_data")
+    resolved = load_settings(config, data=paths or None, **settings)
+    sources = dict(data) if isinstance(data, Mapping) else name_sources(given or resolved.data)
+    return Run(engines.simulate(sources, resolved, test_data, learner), learner)

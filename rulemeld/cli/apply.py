@@ -1,0 +1,86 @@
+"""`rulemeld show`, `predict` and `evaluate`: use a finished run."""
+
+import csv
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rulemeld.cli.reading_options import with_reading_options
+
+if TYPE_CHECKING:
+    from rulemeld.api.run import Run
+
+RunArgument = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
+DataArgument = Annotated[str, typer.Argument(help="A table, or images.", show_default=False)]
+SizeOption = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="N", help="Use the run's best rules of at most this size."),
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(show)
+    app.command()(with_reading_options(predict))
+    app.command()(with_reading_options(evaluate))
+
+
+def open_run(run: Path, max_literals: int | None = None) -> "Run":
+    from rulemeld.api.run import load
+
+    return load(run) if max_literals is None else load(run).at_size(max_literals)
+
+
+def show(run: RunArgument, max_literals: SizeOption = None) -> None:
+    """Print a run's rules and figures."""
+    from rulemeld.progress import log
+    from rulemeld.report.summary import list_curve
+
+    opened = open_run(run, max_literals)
+    print(opened)
+    if record := opened._whole:
+        if record.curve.points:
+            print(f"\n{list_curve(record)}")
+        for warning in record.history.warnings:
+            log.warning("%s", warning)
+
+
+def predict(
+    run: RunArgument,
+    data: DataArgument,
+    max_literals: SizeOption = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Write prediction,probability,rule as CSV, one line for each row."""
+    from rulemeld.report.spreadsheet import spreadsheet_safe
+
+    opened = open_run(run, max_literals)
+    labels, probabilities, reasons = opened._predict(data, reading)
+    classes = list(map(spreadsheet_safe, opened.classes))
+    safe = {reason: spreadsheet_safe(reason) for reason in set(reasons)}
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["prediction", "probability", "rule"])
+    writer.writerows(
+        (classes[label], f"{probability:.4g}", safe[reason])
+        for label, probability, reason in zip(
+            labels.tolist(), probabilities.tolist(), reasons, strict=True
+        )
+    )
+
+
+def evaluate(
+    run: RunArgument,
+    data: DataArgument,
+    max_literals: SizeOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Score a run's rules on labelled data."""
+    from rulemeld.report.summary import list_figures
+
+    figures = open_run(run, max_literals)._evaluate(data, reading)
+    print(json.dumps(figures.model_dump()) if as_json else list_figures(figures, "labelled"))

@@ -1,0 +1,74 @@
+"""Spell a table as the vocabulary does, so that rules apply to it."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.errors import InputError
+from rulemeld.logic.schema import names_in
+from rulemeld.logic.spellings import is_yes_no, key_for, yes_no_key
+from rulemeld.logic.table import Column, Table
+from rulemeld.logic.vocabulary import Feature
+
+_UNLISTED = "\0"  # stands for every category that the vocabulary does not list
+
+
+def conform(table: Table, features: Iterable[Feature]) -> Table:
+    """Return the features' columns under their agreed names, kinds and spellings."""
+    columns = {}
+    for feature in features:
+        column = table.columns[table.require(feature.name)]
+        if feature.kind == "category":
+            columns[feature.name] = recode(column, tuple(map(str, feature.values)))
+        else:
+            columns[feature.name] = _as_numbers(column, feature, table.source)
+    return Table(table.source, columns)
+
+
+def recode(column: Column, categories: Sequence[str]) -> Column:
+    """Return text whose codes are positions in `categories`; any other text comes after them."""
+    text = column.as_text()
+    key = key_for(categories)
+    positions = {key(name): position for position, name in enumerate(categories)}
+    codes = [positions.get(key(name), len(categories)) for name in text.names]
+    return Column("text", np.array([*codes, -1], np.int32)[text.values], (*categories, _UNLISTED))
+
+
+def class_positions(table: Table, label: str, classes: Sequence[str]) -> NDArray[np.int32]:
+    """Return each row's class, with -1 where the label is missing."""
+    column = table.columns[table.require(label, "label column")]
+    positions = recode(column, classes).values
+    if (unknown := positions == len(classes)).any():
+        raise InputError(
+            f"{table.source} has labels that the training rows do not have: "
+            f"{_listed(names_in(column.take(unknown)))}. The classes are {_listed(classes)}. "
+            "Spell them alike."
+        )
+    return positions
+
+
+def _as_numbers(column: Column, feature: Feature, source: str) -> Column:
+    wanted = "date" if feature.kind == "date" else "number"
+    if column.kind == wanted:
+        return column
+    if column.missing.all():
+        return Column.of_numbers(np.full(len(column.values), np.nan))
+    found = names_in(column)
+    if (
+        column.kind == "text"
+        and set(feature.values) <= {0.0, 1.0}
+        and feature.values
+        and is_yes_no(found)
+    ):
+        flags = [float(yes_no_key(name) == "yes") for name in column.names]
+        return Column.of_numbers(np.array([*flags, np.nan])[column.values])
+    odd_first = sorted(found, key=lambda name: name[:1].isdigit())
+    raise InputError(
+        f"In {source}, the column {feature.name!r} should hold {wanted}s, "
+        f"but has {_listed(odd_first)}."
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (", ..." if len(names) > 5 else "")

@@ -1,0 +1,164 @@
+"""Deal data out to simulated sites. For a seed, every strategy gets the same test rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from rulemeld.data import partitions
+from rulemeld.data.builtin import DEFAULT
+from rulemeld.data.conform import class_positions, recode
+from rulemeld.data.holdout import SiteData, class_codes, hold_out, label_rows, stratified_sample
+from rulemeld.data.sources import Source, is_built_in, load_table
+from rulemeld.errors import InputError
+from rulemeld.logic.randomness import generator
+from rulemeld.logic.schema import describe, names_in, reconcile
+from rulemeld.logic.spellings import category_key, distinct_names
+from rulemeld.logic.table import Table
+from rulemeld.progress import log
+from rulemeld.settings.run import Settings
+
+DEFAULT_SITES = 10
+MAX_SITES = 10_000
+
+
+@dataclass(frozen=True)
+class Deal:
+    """The sites' rows, and the validation table that the paper gives the server, if any."""
+
+    sites: tuple[SiteData, ...]
+    validation: SiteData | None = None
+
+
+def name_sources(sources: Sequence[Source]) -> dict[str, Source]:
+    """Name each source after its file, or after its folder too where files share a name."""
+    sources = sources or [DEFAULT]
+    if not all(isinstance(source, str | Path) for source in sources):
+        return dict(zip(site_names(len(sources)), sources, strict=True))
+    paths = [Path(str(source)).absolute() for source in sources]
+    for names in ([p.stem for p in paths], [f"{p.parent.name}/{p.name}" for p in paths], paths):
+        if len(set(names)) == len(paths):
+            return dict(zip(map(str, names), sources, strict=True))
+    raise InputError(f"{max(paths, key=paths.count)} is given twice.")
+
+
+def site_names(count: int) -> list[str]:
+    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
+
+
+def load_holdings(
+    sources: Mapping[str, Source], settings: Settings, test_data: "Source | None" = None
+) -> list[SiteData]:
+    """Read and check the data, and set the test rows aside."""
+    tables = {name: load_table(source, settings) for name, source in sorted(sources.items())}
+    for name in settings.drop:
+        if not any(table.find(name) for table in tables.values()):
+            next(iter(tables.values())).require(name, "column to drop named")
+    holdings = [label_rows(name, table, settings) for name, table in tables.items()]
+    if settings.label is None and not any(
+        isinstance(s, str) and is_built_in(s) for s in sources.values()
+    ):
+        log.info("Predicting the last column, %r. Choose another with --label.", holdings[0].label)
+    if settings.site_column is not None:
+        holdings = _split_by_column(holdings, settings.site_column)
+    schema = reconcile({site.name: describe(site.train, site.label) for site in holdings})
+    test_data = settings.test_data if test_data is None else test_data
+    if test_data is None:
+        # One table's split must not depend on what its file is called.
+        alone = len(holdings) == 1
+        return [
+            replace(hold_out(replace(site, name="") if alone else site, settings), name=site.name)
+            for site in holdings
+        ]
+    table = load_table(test_data, settings, [*holdings[0].train.columns])
+    test = label_rows("test", table, settings.model_copy(update={"label": schema.label})).train
+    class_positions(test, schema.label, schema.classes)
+    for name, _ in schema.columns:
+        test.require(name)
+    shares = partitions.iid(len(test), len(holdings), generator(settings.seed, "test data"))
+    return [
+        replace(site, test=test.take(rows)) for site, rows in zip(holdings, shares, strict=True)
+    ]
+
+
+def deal(holdings: Sequence[SiteData], settings: Settings, validation_fraction: float) -> Deal:
+    """Take the server's validation rows, spread a single table over the sites, and add noise."""
+    sites, validation = _take_validation(holdings, settings, validation_fraction)
+    if len(sites) == 1 and settings.site_column is None:
+        sites = _spread(sites[0], settings)
+    elif settings.sites not in (None, len(sites)) or settings.partition != "iid":
+        raise InputError(
+            f"The data already forms {len(sites)} sites, one for each file or each value of "
+            "--site-column. Leave out --sites and --partition."
+        )
+    noisy = generator(settings.seed, "noisy sites").permutation(len(sites))
+    for index in sorted(noisy[: round(settings.noisy_sites * len(sites))]):
+        log.info("Shuffling the labels at %s.", sites[index].name)
+        rng = generator(settings.seed, "noise", sites[index].name)
+        sites[index] = partitions.shuffle_labels(sites[index], settings.noise_level, rng)
+    return Deal(tuple(sites), validation)
+
+
+def pool_sites(sites: Sequence[SiteData], name: str) -> SiteData:
+    train = partitions.pool([site.train for site in sites], name)
+    test = partitions.pool([site.test for site in sites], name)
+    return SiteData(name, sites[0].label, train, test, sum(site.unlabelled for site in sites))
+
+
+def _split_by_column(holdings: Sequence[SiteData], site_column: str) -> list[SiteData]:
+    if len(holdings) > 1:
+        raise InputError("--site-column splits one table, but several were given.")
+    whole = holdings[0]
+    name = whole.train.require(site_column, "site column")
+    column = whole.train.columns[name]
+    if name == whole.label:
+        raise InputError(f"{name!r} cannot be both the label and the site column.")
+    if empty := int(column.missing.sum()):
+        raise InputError(f"In {whole.train.source}, {empty} row(s) have no site in {name!r}.")
+    names = distinct_names(names_in(column), category_key)
+    if len(names) > MAX_SITES:
+        raise InputError(f"The column {name!r} names more than {MAX_SITES:,} sites.")
+    groups = partitions.group_rows(recode(column, names).values, len(names))
+    train, test = whole.train.without([name]), whole.test.without([name])
+    sites = [
+        SiteData(site, whole.label, train.take(rows), test)
+        for site, rows in zip(names, groups, strict=True)
+    ]
+    return [replace(sites[0], unlabelled=whole.unlabelled), *sites[1:]]
+
+
+def _take_validation(
+    holdings: Sequence[SiteData], settings: Settings, fraction: float
+) -> tuple[list[SiteData], SiteData | None]:
+    if not fraction:
+        return list(holdings), None
+    sites = []
+    taken: list[Table] = []
+    for index, site in enumerate(holdings):
+        size = min(round(fraction * (len(site.train) + len(site.test))), len(site.train) // 2)
+        chosen = stratified_sample(site, size, generator(settings.seed, "validation", index))
+        sites.append(replace(site, train=site.train.take(~chosen)))
+        taken.append(site.train.take(chosen))
+    table = partitions.pool(taken, "the validation table")
+    server = SiteData("server", sites[0].label, table, table.take(np.arange(0)))
+    return sites, server if len(table) else None
+
+
+def _spread(whole: SiteData, settings: Settings) -> list[SiteData]:
+    rows = len(whole.train)
+    count = settings.sites or min(DEFAULT_SITES, rows)
+    if count > rows:
+        raise InputError(f"{rows} training rows cannot be spread over {count} sites.")
+    rng = generator(settings.seed, "partition")
+    alpha = settings.dirichlet_alpha
+    if alpha is None:
+        train = partitions.iid(rows, count, rng)
+    else:
+        train = partitions.dirichlet(class_codes(whole), count, alpha, rng)
+    test = partitions.iid(len(whole.test), count, rng)
+    sites = [
+        SiteData(name, whole.label, whole.train.take(train_rows), whole.test.take(test_rows))
+        for name, train_rows, test_rows in zip(site_names(count), train, test, strict=True)
+    ]
+    return [replace(sites[0], unlabelled=whole.unlabelled), *sites[1:]]

@@ -1,0 +1,83 @@
+"""One site's labelled rows, and those that it holds out."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.data.conform import recode
+from rulemeld.errors import InputError
+from rulemeld.logic.limits import MAX_CLASSES
+from rulemeld.logic.randomness import generator
+from rulemeld.logic.schema import names_in
+from rulemeld.logic.spellings import distinct_names, key_for
+from rulemeld.logic.table import Table
+from rulemeld.progress import log
+from rulemeld.settings.run import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class SiteData:
+    """`unlabelled` counts the rows that were left out for want of a label."""
+
+    name: str
+    label: str
+    train: Table
+    test: Table
+    unlabelled: int = 0
+
+
+def label_rows(name: str, table: Table, settings: Settings) -> SiteData:
+    """Find the label, drop the unwanted columns and the rows without a label."""
+    if not len(table):
+        raise InputError(f"{table.source} has no rows.")
+    label = table.require(settings.label or [*table.columns][-1], "label column")
+    table = table.without(
+        found for found in map(table.find, settings.drop) if found != label and found
+    )
+    column = table.columns[label]
+    missing = column.missing
+    if missing.all():
+        raise InputError(f"The label {label!r} is empty in every row of {table.source}.")
+    classes = len(names_in(column))
+    is_measurement = (
+        column.kind == "number" and classes > 20 and (column.values[~missing] % 1).any()
+    )
+    if classes > MAX_CLASSES or is_measurement:
+        raise InputError(
+            f"The label {label!r} takes {classes:,} values in {table.source}. Rules predict "
+            f"classes (at most {MAX_CLASSES:,}), not measurements: choose another with --label."
+        )
+    if missing.any():
+        log.warning("%s: left out %d row(s) with no label.", table.source, missing.sum())
+        table = table.take(~missing)
+    return SiteData(name, label, table, table.take(np.arange(0)), int(missing.sum()))
+
+
+def hold_out(site: SiteData, settings: Settings) -> SiteData:
+    """Move the test rows aside. The choice depends only on the seed and the site's name."""
+    rng = generator(settings.seed, "test", site.name)
+    chosen = stratified_sample(site, round(settings.test_fraction * len(site.train)), rng)
+    if not chosen.any():
+        return site
+    return replace(site, train=site.train.take(~chosen), test=site.train.take(chosen))
+
+
+def class_codes(site: SiteData) -> NDArray[np.int32]:
+    """Number the training rows' classes in a way that does not depend on their spelling."""
+    column = site.train.columns[site.label]
+    names = names_in(column)
+    return recode(column, distinct_names(names, key_for(names))).values
+
+
+def stratified_sample(site: SiteData, size: int, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Choose training rows in the classes' proportions, but never a class's last row."""
+    classes = class_codes(site)
+    shuffled = rng.permutation(len(classes))
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    evenly_spaced = (np.arange(size) + rng.random()) * len(classes) / max(size, 1)
+    chosen = np.zeros(len(classes), np.bool_)
+    chosen[by_class[evenly_spaced.astype(np.intp)]] = True
+    emptied = np.bincount(classes, weights=~chosen) == 0
+    chosen[np.unique(classes, return_index=True)[1][emptied]] = False
+    return chosen

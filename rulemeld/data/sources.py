@@ -1,0 +1,60 @@
+"""From a DATA argument to a table: a file, a folder of images, a built-in name or a DataFrame."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from rulemeld.data.builtin import BUILT_IN
+from rulemeld.data.reading import read_table
+from rulemeld.errors import InputError, suggest
+from rulemeld.logic.table import Table
+from rulemeld.logic.vocabulary import Feature
+from rulemeld.progress import log
+from rulemeld.settings.run import Settings
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Source: TypeAlias = "str | Path | DataFrame | Table"
+
+
+def load_table(
+    source: Source,
+    settings: Settings,
+    expected: Sequence[str] = (),
+    features: Sequence[Feature] = (),
+) -> Table:
+    """Read one source, and pass on what the reader had to guess.
+
+    `expected` column names and a model's `features` help it to guess.
+    """
+    table = _read(source, settings, expected or [n for n in [settings.label] if n], features)
+    for note in table.notes:
+        log.warning("%s: %s", table.source, note)
+    return table
+
+
+def is_built_in(source: str | Path) -> bool:
+    return str(source) in BUILT_IN and not Path(source).exists()
+
+
+def _read(
+    source: Source, settings: Settings, expected: Sequence[str], features: Sequence[Feature]
+) -> Table:
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | Path):
+        path = Path(source)
+        if is_built_in(source):
+            return BUILT_IN[str(source)]()
+        if not path.exists():
+            is_bare_name = str(source) == path.stem
+            hint = f" Nor is it a built-in data set. {suggest(path.name, BUILT_IN)}"
+            raise InputError(f"There is no file or folder {source}.{hint * is_bare_name}")
+        if path.is_dir():
+            from rulemeld.data.image_folders import read_image_folder
+
+            return read_image_folder(path)
+    return read_table(
+        source, settings.reading, settings.columns, expected=expected, features=features
+    )

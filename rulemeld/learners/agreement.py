@@ -1,0 +1,150 @@
+"""The server's side of agreeing on a vocabulary for tables, from summed counts."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.data import features
+from rulemeld.data.histograms import PUBLIC_GRID, Histogram, tally_length
+from rulemeld.data.sketches import SKETCH_LENGTH, Sketch
+from rulemeld.errors import InputError, suggest
+from rulemeld.logic.conditions import Condition
+from rulemeld.logic.schema import Heading, Schema, reconcile
+from rulemeld.logic.table import name_key
+from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.progress import log
+from rulemeld.protocol.columns import CountCategories, CountValues, Describe, NameCategories
+from rulemeld.protocol.federation import Federation
+from rulemeld.settings.reading import ColumnSettings
+from rulemeld.settings.run import Settings
+
+Grids = Mapping[str, NDArray[np.float64]]
+
+_FLAG_GRID = np.array([0.0, 1.0])
+_MAX_DIVISIONS = 4
+
+
+def agree_on_schema(federation: Federation) -> Schema:
+    """Learn which sites take part, and check that their columns and classes fit together."""
+    descriptions = federation.ask(Describe())
+    federation.site_rows = {site: answer.table.rows for site, answer in descriptions.items()}
+    federation.unlabelled = sum(answer.unlabelled for answer in descriptions.values())
+    return reconcile({site: answer.table for site, answer in descriptions.items()})
+
+
+def agree_on_table(federation: Federation) -> Vocabulary:
+    schema = agree_on_schema(federation)
+    given = _column_settings(schema, federation.settings)
+    histograms, sketches, spellings = _summarise(federation, schema.columns)
+    pairs = sum(rows * (rows - 1) // 2 for rows in federation.site_rows.values())
+    identifiers = [name for name, sketch in sketches.items() if sketch.is_identifier]
+    identifiers += [n for n, h in histograms.items() if features.is_numbered(n, h, pairs)]
+    for name in identifiers:
+        if name in sketches or given[name].type is None:
+            log.warning("Left out the column %r: it looks like an identifier or free text.", name)
+            histograms.pop(name, None)
+            sketches.pop(name, None)
+
+    spans = [histogram.span for histogram in histograms.values()]
+    all_probabilities = not sketches and all(low >= 0 and high <= 1 for low, high in spans)
+    search_cuts = features.search_cut_count(schema.rows, len(histograms))
+    kept: list[Feature] = []
+    concepts: list[Condition] = []
+    for heading in schema.columns:
+        own = given[heading.name]
+        if histogram := histograms.get(heading.name):
+            passes = own.type == "probability" or (all_probabilities and own == _untyped(own))
+            feature = features.numeric_feature(heading, histogram, own, search_cuts, passes)
+            cuts = feature.cuts
+            if own.cuts is None and len(cuts) > federation.settings.net.cuts:
+                cuts = histogram.cuts(federation.settings.net.cuts, with_tails=False)
+        elif sketch := sketches.get(heading.name):
+            feature = features.category_feature(heading, sketch, spellings[heading.name], own)
+            cuts = ()
+        else:
+            continue
+        if found := features.concepts_of(feature, cuts):
+            kept.append(feature)
+            concepts += found
+    if not kept:
+        raise InputError(f"Apart from the label {schema.label!r}, no column varies between rows.")
+    return Vocabulary(schema.label, schema.classes, tuple(kept), tuple(concepts))
+
+
+def _untyped(given: ColumnSettings) -> ColumnSettings:
+    return given.model_copy(update={"type": None, "cuts": None})
+
+
+def _column_settings(schema: Schema, settings: Settings) -> dict[str, ColumnSettings]:
+    by_key = {name_key(name): given for name, given in settings.columns.items()}
+    names = [schema.label, *(name for name, _ in schema.columns)]
+    known = set(map(name_key, [*names, *settings.drop, settings.site_column or ""]))
+    for name in settings.columns:
+        if name_key(name) not in known:
+            raise InputError(f"The settings name a column {name!r}. {suggest(name, names)}")
+    found = {}
+    for name, kind in schema.columns:
+        given = found[name] = settings.columns.get(name) or by_key.get(
+            name_key(name), ColumnSettings()
+        )
+        if given.type == "flag" and kind not in ("binary", "yes/no", "empty"):
+            raise InputError(f"The column {name!r} is set to be a flag, but is not just yes or no.")
+        if given.cuts is not None and kind in ("text", "yes/no"):
+            raise InputError(f"The column {name!r} is given cut points, but holds text.")
+    shown = [given.display_name or name for name, given in found.items()]
+    for name, given in found.items():
+        if given.display_name not in (None, name) and (
+            given.display_name in found or shown.count(given.display_name) > 1
+        ):
+            raise InputError(f"The display name {given.display_name!r} fits two columns.")
+    return found
+
+
+def _summarise(
+    federation: Federation, columns: Sequence[Heading]
+) -> tuple[dict[str, Histogram], dict[str, Sketch], dict[str, list[str]]]:
+    """Sum histograms and sketches; then, together, divide crowded cells and ask for names."""
+    texts = tuple(name for name, kind in columns if kind in ("text", "yes/no"))
+    grids: Grids = {
+        name: _FLAG_GRID if kind == "binary" else PUBLIC_GRID
+        for name, kind in columns
+        if kind in ("binary", "number", "date")
+    }
+    categories = CountCategories(columns=texts, length=SKETCH_LENGTH)
+    values, sketched = federation.total(_count_values(grids), categories)
+    histograms = _histograms(grids, values)
+    sketches = dict(zip(texts, map(Sketch, sketched), strict=True))
+    buckets = {
+        n: tuple(s.common_buckets.tolist()) for n, s in sketches.items() if not s.is_identifier
+    }
+    spellings: dict[str, list[str]] = {name: [] for name in buckets}
+    for division in range(_MAX_DIVISIONS):
+        tolerance = 0.1 if division else 0.004
+        grids = {
+            n: grid for n, h in histograms.items() if (grid := h.finer_grid(tolerance)) is not None
+        }
+        naming = [NameCategories(buckets=buckets)] if buckets and not division else []
+        if not grids and not naming:
+            break
+        answers = federation.exchange([_count_values(grids)] if grids else [], naming)
+        for total in answers.totals:
+            histograms |= _histograms(grids, total)
+        for answer in (answer for by_site in answers.each for answer in by_site.values()):
+            for name, found in answer.names.items():
+                spellings[name] += found
+    return histograms, sketches, spellings
+
+
+def _count_values(grids: Grids) -> CountValues:
+    own = {str(i): grid for i, grid in enumerate(grids.values()) if grid is not PUBLIC_GRID}
+    lengths = tuple(tally_length(len(grid)) for grid in grids.values())
+    return CountValues(columns=tuple(grids), lengths=lengths, arrays=own)
+
+
+def _histograms(grids: Grids, total: NDArray[np.int64]) -> dict[str, Histogram]:
+    parts = np.split(total, np.cumsum([tally_length(len(grid)) for grid in grids.values()]))
+    found = {
+        n: Histogram(grid, part) for (n, grid), part in zip(grids.items(), parts, strict=False)
+    }
+    return {name: histogram for name, histogram in found.items() if histogram.rows}

@@ -1,0 +1,69 @@
+"""LR-XFL's client: an entropy net on the vocabulary's concepts, and the rules that explain it."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+from rulemeld.learners import entropy_net
+from rulemeld.learners.base import Learner
+from rulemeld.learners.extraction import concept_signs, propose_rules
+from rulemeld.logic.dnf import Connector
+from rulemeld.logic.randomness import generator
+from rulemeld.logic.rows import Rows
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.training import Proposal
+from rulemeld.protocol.weights import Weights
+
+_RELEVANT = np.log(0.5)
+
+_thread_pools = cache(ThreadpoolController)
+
+
+class EntropyLearner(Learner):
+    """It computes on one thread: the matrices are small, and sums then come in a fixed order."""
+
+    def initial_weights(self, brief: Brief) -> Weights:
+        vocabulary = brief.agreed
+        shape = len(vocabulary.classes), self.settings.net.hidden, len(vocabulary.concepts)
+        return entropy_net.initial_weights(*shape, generator(self.settings.seed, "entropy net"))
+
+    def train(
+        self, rows: Rows, weights: Weights, brief: Brief, rng: np.random.Generator
+    ) -> Weights:
+        inputs = net_inputs(rows, brief.agreed)
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            return entropy_net.fit(weights, inputs, rows.labels, self.settings.net)
+
+    def classify(self, rows: Rows, weights: Weights, brief: Brief) -> NDArray[np.intp]:
+        inputs = net_inputs(rows, brief.agreed)
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            return entropy_net.logits(weights, inputs, self.settings.net.temperature).argmax(axis=1)
+
+    def explain(
+        self, rows: Rows, weights: Weights, brief: Brief, connector: Connector | None
+    ) -> list[Proposal]:
+        attention = entropy_net.log_attention(weights, self.settings.net.temperature)
+        ranking = np.argsort(attention, axis=1, kind="stable")
+        counts = np.count_nonzero(attention > _RELEVANT, axis=1)
+        relevant = [order[-count:].tolist() for order, count in zip(ranking, counts, strict=True)]
+        predicted = self.classify(rows, weights, brief)
+        return propose_rules(
+            rows, predicted, relevant, brief.agreed, self.settings.lr_xfl, connector
+        )
+
+
+def net_inputs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.float32]:
+    """By row and concept: 1 where it holds and else 0, or a probability as it is."""
+
+    def compute() -> NDArray[np.float32]:
+        inputs = (concept_signs(rows, vocabulary) > 0).astype(np.float32)
+        for position, concept in enumerate(vocabulary.concepts):
+            if concept.op == ">" and vocabulary.by_name[concept.column].kind == "probability":
+                values = rows.table.columns[concept.column].values
+                inputs[:, position] = np.nan_to_num(values).clip(0, 1)
+        return inputs
+
+    return rows.derive("net inputs", compute)

@@ -1,0 +1,230 @@
+"""Read printed rules back. The text is only ever matched against the vocabulary, never run.
+
+rule      = "if" formula "then" class | "otherwise" class
+formula   = product {"or" product}
+product   = factor {"and" factor}
+factor    = "(" formula ")" | "true" | condition
+condition = column ("is" ("missing" | "present") | operator value)
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import NamedTuple, cast
+
+from rulemeld.errors import InputError, suggest
+from rulemeld.logic.conditions import Condition, Op
+from rulemeld.logic.dnf import Clause, Dnf, tidy
+from rulemeld.logic.limits import MAX_CLAUSE_LENGTH, MAX_RULES
+from rulemeld.logic.printing import KEYWORDS
+from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.table import EPOCH, name_key, text_key
+from rulemeld.logic.vocabulary import Feature, Vocabulary
+
+_TOKEN = re.compile(
+    r"""\s*(?:(?P<quoted>"(?:[^"\\]|\\.)*")|(?P<symbol><=|>=|!=|==|[<>=()≤≥≠])"""
+    r"""|(?P<comment>\#.*)|(?P<word>[^\s"<>=!()≤≥≠]+)|(?P<stray>\S))""",
+    re.DOTALL,
+)
+_OPERATORS = {op: op for op in ("<", "<=", ">", ">=", "=", "!=")}
+_OPERATORS |= {"==": "=", "≤": "<=", "≥": ">=", "≠": "!="}
+_MAX_NESTING = 20
+_MAX_CLAUSES = 1000
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+
+
+def parse_formula(text: str, vocabulary: Vocabulary) -> Dnf:
+    """Read conditions joined by `and`, `or` and brackets."""
+    parser = _Parser(text, vocabulary)
+    formula = parser.formula()
+    parser.finish()
+    return formula
+
+
+def parse_rule(text: str, vocabulary: Vocabulary) -> tuple[Rule, ...]:
+    """Read `if ... then CLASS`. A formula with `or` gives several rules."""
+    parser = _Parser(text, vocabulary)
+    parser.expect("if")
+    formula = parser.formula()
+    parser.expect("then")
+    label = parser.outcome()
+    return tuple(Rule(clause, label) for clause in formula)
+
+
+def parse_rules(text: str, vocabulary: Vocabulary) -> RuleList:
+    """Read one rule per line and a final `otherwise`. `#` starts a comment."""
+    rules: list[Rule] = []
+    otherwise = None
+    for number, line in enumerate(text.splitlines(), start=1):
+        try:
+            parser = _Parser(line, vocabulary)
+            if parser.at_end:
+                continue
+            if otherwise is not None:
+                raise InputError("nothing may follow the `otherwise` line")
+            if parser.accept("otherwise"):
+                otherwise = parser.outcome()
+            else:
+                rules += parse_rule(line, vocabulary)
+            if len(rules) > MAX_RULES:
+                raise InputError(f"there are more than {MAX_RULES:,} rules")
+        except InputError as error:
+            raise InputError(f"line {number}: {error}") from None
+    if otherwise is None:
+        raise InputError("the rules must end with a line `otherwise CLASS`")
+    return RuleList(tuple(rules), otherwise)
+
+
+def find_feature(name: str, vocabulary: Vocabulary) -> Feature:
+    """Look a column up by its name or its display name."""
+    features = vocabulary.by_name | {
+        feature.display_name: feature for feature in vocabulary.features if feature.display_name
+    }
+    return features[_look_up(name, features, name_key, "column")]
+
+
+def find_class(name: str, vocabulary: Vocabulary) -> int:
+    return vocabulary.classes.index(_look_up(name, vocabulary.classes, text_key, "class"))
+
+
+def _look_up(name: str, known: Iterable[str], key: Callable[[str], str], what: str) -> str:
+    names = list(known)
+    matches = [name] if name in names else [other for other in names if key(other) == key(name)]
+    if len(matches) != 1:
+        raise InputError(f"there is no {what} {name!r}. {suggest(name, names)}")
+    return matches[0]
+
+
+def _read_value(text: str, feature: Feature) -> float | str:
+    if feature.kind == "category":
+        return _look_up(text, map(str, feature.values), text_key, f"{feature.name!r} category")
+    try:
+        if feature.kind == "date":
+            return int((datetime.fromisoformat(text) - EPOCH).total_seconds()) / 86400
+        if math.isfinite(number := float(text)):
+            return number
+    except (ValueError, TypeError):
+        pass
+    wanted = "a date such as 2024-01-31" if feature.kind == "date" else "a number"
+    raise InputError(f"{feature.name!r} must be compared with {wanted}, not {text!r}")
+
+
+def _tokens(text: str) -> list[_Token]:
+    tokens = []
+    for match in _TOKEN.finditer(text.rstrip()):
+        kind = str(match.lastgroup)
+        piece = match[kind]
+        if kind == "stray":
+            raise InputError("a quote is not closed" if piece == '"' else f"unexpected {piece!r}")
+        if kind == "quoted":
+            try:
+                piece = json.loads(piece, strict=False)
+            except ValueError:
+                raise InputError(f"write a backslash twice in {piece}") from None
+        elif kind == "word" and piece.lower() in KEYWORDS:
+            kind, piece = "symbol", piece.lower()
+        if kind != "comment":
+            tokens.append(_Token(kind, piece))
+    return tokens
+
+
+class _Parser:
+    def __init__(self, text: str, vocabulary: Vocabulary) -> None:
+        self._remaining = _tokens(text)[::-1]
+        self._vocabulary = vocabulary
+
+    @property
+    def at_end(self) -> bool:
+        return not self._remaining
+
+    def accept(self, symbol: str) -> bool:
+        found = self._remaining[-1:] == [_Token("symbol", symbol)]
+        if found:
+            self._remaining.pop()
+        return found
+
+    def expect(self, symbol: str) -> None:
+        if not self.accept(symbol):
+            raise self._expected(f"`{symbol}`")
+
+    def finish(self) -> None:
+        if not self.at_end:
+            raise self._expected("the end of the line")
+
+    def outcome(self) -> int:
+        name = self._name("a class")
+        self.finish()
+        return find_class(name, self._vocabulary)
+
+    def formula(self, depth: int = 0) -> Dnf:
+        clauses = self._product(depth)
+        while self.accept("or"):
+            clauses += self._product(depth)
+            _check_size(len(clauses))
+        return tuple(dict.fromkeys(clauses))
+
+    def _product(self, depth: int) -> list[Clause]:
+        clauses = list(self._factor(depth))
+        while self.accept("and"):
+            factor = self._factor(depth)
+            _check_size(len(clauses) * len(factor))
+            joined = (tidy(left + right) for left in clauses for right in factor)
+            clauses = [clause for clause in joined if clause is not None]
+            if not clauses:
+                raise InputError("these conditions contradict each other")
+            if max(map(len, clauses)) > MAX_CLAUSE_LENGTH:
+                raise InputError(f"a rule may have at most {MAX_CLAUSE_LENGTH} conditions")
+        return clauses
+
+    def _factor(self, depth: int) -> Dnf:
+        if self.accept("true"):
+            return ((),)
+        if not self.accept("("):
+            return ((self._condition(),),)
+        if depth >= _MAX_NESTING:
+            raise InputError(f"brackets may be nested at most {_MAX_NESTING} deep")
+        formula = self.formula(depth + 1)
+        self.expect(")")
+        return formula
+
+    def _condition(self) -> Condition:
+        feature = find_feature(self._name("a column"), self._vocabulary)
+        if self.accept("is"):
+            state = self._name("`missing` or `present`").lower()
+            if state not in ("missing", "present"):
+                raise InputError(f"expected `missing` or `present` after `is`, found {state!r}")
+            return Condition(feature.name, cast(Op, f"is {state}"))
+        op = next((op for written, op in _OPERATORS.items() if self.accept(written)), None)
+        if op is None:
+            raise self._expected("one of =, !=, <, <=, >, >= or `is`")
+        value = _read_value(self._name("a value"), feature)
+        condition = Condition(feature.name, cast(Op, op), value)
+        if not feature.fits(condition):
+            raise InputError(f"{feature.name!r} holds categories, so use = or != with it")
+        return condition
+
+    def _name(self, what: str) -> str:
+        """Take quoted text, or the plain words up to the next keyword or operator."""
+        if self._remaining and self._remaining[-1].kind == "quoted":
+            return self._remaining.pop().text
+        words = []
+        while self._remaining and self._remaining[-1].kind == "word":
+            words.append(self._remaining.pop().text)
+        if not words:
+            raise self._expected(f"{what} (in double quotes, unless it is a plain word)")
+        return " ".join(words)
+
+    def _expected(self, what: str) -> InputError:
+        found = repr(self._remaining[-1].text) if self._remaining else "the end of the line"
+        return InputError(f"expected {what}, found {found}")
+
+
+def _check_size(clauses: int) -> None:
+    if clauses > _MAX_CLAUSES:
+        raise InputError(f"this line multiplies out to more than {_MAX_CLAUSES:,} clauses")

@@ -1,0 +1,141 @@
+"""What kind of table a site holds, and whether the sites' tables fit together."""
+
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from rulemeld.errors import InputError, suggest
+from rulemeld.logic.limits import MAX_CLASSES
+from rulemeld.logic.spellings import category_key, distinct_names, is_yes_no, key_for
+from rulemeld.logic.table import Column, Table, name_key
+
+# "binary" holds only 0 and 1, "yes/no" only words for them, and "empty" nothing at all.
+ColumnKind = Literal["number", "binary", "date", "text", "yes/no", "empty"]
+_FAMILIES: tuple[tuple[ColumnKind, set[ColumnKind]], ...] = (
+    ("empty", set()),
+    ("binary", {"binary"}),
+    ("number", {"binary", "number"}),
+    ("date", {"date"}),
+    ("yes/no", {"binary", "yes/no"}),
+    ("text", {"yes/no", "text"}),
+)
+_PLURALS = {
+    "number": "numbers",
+    "binary": "numbers",
+    "date": "dates",
+    "yes/no": "text",
+    "text": "text",
+}
+
+
+class Heading(NamedTuple):
+    name: str
+    kind: ColumnKind
+
+
+@dataclass(frozen=True)
+class Schema:
+    """It holds no cell's value other than the names of the classes."""
+
+    rows: int
+    label: str
+    classes: tuple[str, ...]
+    columns: tuple[Heading, ...]
+
+
+def describe(table: Table, label: str) -> Schema:
+    columns = (Heading(n, _kind(column)) for n, column in table.columns.items() if n != label)
+    return Schema(len(table), label, names_in(table.columns[label]), tuple(columns))
+
+
+def names_in(column: Column) -> tuple[str, ...]:
+    """The categories that occur, sorted so that their order says nothing about the rows."""
+    text = column.as_text()
+    counts = np.bincount(text.values + 1, minlength=len(text.names) + 1)[1:]
+    return tuple(sorted(text.names[code] for code in np.flatnonzero(counts)))
+
+
+def reconcile(schemas: Mapping[str, Schema]) -> Schema:
+    """Return the schema that all sites share, or name the site and column that do not fit."""
+    first_site, first = next(iter(schemas.items()))
+    kinds = {site: _align(site, schema, first_site, first) for site, schema in schemas.items()}
+    columns = tuple(
+        Heading(name, _common_kind(name, {site: found[name] for site, found in kinds.items()}))
+        for name, _ in first.columns
+    )
+    rows = sum(schema.rows for schema in schemas.values())
+    return Schema(rows, first.label, _common_classes(first.label, schemas), columns)
+
+
+def _kind(column: Column) -> ColumnKind:
+    present = column.values[~column.missing]
+    if not len(present):
+        return "empty"
+    if column.kind == "number":
+        return "binary" if ((present == 0) | (present == 1)).all() else "number"
+    if column.kind == "text" and is_yes_no(names_in(column)):
+        return "yes/no"
+    return column.kind
+
+
+def _align(site: str, schema: Schema, first_site: str, first: Schema) -> dict[str, ColumnKind]:
+    """Return the site's kinds under the first site's column names."""
+    if name_key(schema.label) != name_key(first.label):
+        raise InputError(
+            f"The label is {first.label!r} at {first_site} but {schema.label!r} at {site}. "
+            "Name it with --label."
+        )
+    unclaimed = dict(schema.columns)
+    aligned = {name: unclaimed.pop(name) for name, _ in first.columns if name in unclaimed}
+    by_key = {name_key(name): name for name in unclaimed}
+    for name, _ in first.columns:
+        if name not in aligned:
+            if name_key(name) not in by_key:
+                hint = f" {suggest(name, unclaimed)}" if unclaimed else ""
+                raise InputError(_lacks(site, name, first_site) + hint)
+            aligned[name] = unclaimed.pop(by_key.pop(name_key(name)))
+    for name in unclaimed:
+        raise InputError(_lacks(first_site, name, site))
+    return aligned
+
+
+def _lacks(site: str, column: str, holder: str) -> str:
+    return (
+        f"{site} has no column {column!r}, which {holder} has. "
+        f"Add or rename it there, or leave it out everywhere with --drop {column!r}."
+    )
+
+
+def _common_kind(column: str, kinds: Mapping[str, ColumnKind]) -> ColumnKind:
+    holders = {kind: site for site, kind in kinds.items() if kind != "empty"}
+    for common, members in _FAMILIES:
+        if holders.keys() <= members:
+            return common
+    found = " but ".join(f"{_PLURALS[kind]} at {site}" for kind, site in holders.items())
+    raise InputError(
+        f"The column {column!r} holds {found}. Correct it, give its type in the settings' "
+        f"[columns] section, or leave it out with --drop {column!r}."
+    )
+
+
+def _common_classes(label: str, schemas: Mapping[str, Schema]) -> tuple[str, ...]:
+    holders = {name: site for site, schema in schemas.items() for name in schema.classes}
+    classes = distinct_names(holders, key_for(holders))
+    if len(classes) < 2:
+        raise InputError(
+            f"The label {label!r} has only one class, {classes[0]!r}. Rules need at least two."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"The label {label!r} has more than {MAX_CLASSES:,} classes.")
+    stems: dict[str, str] = {}
+    for name in classes:
+        other = stems.setdefault(category_key(name).rstrip(".,;" + string.whitespace), name)
+        if other != name:
+            raise InputError(
+                f"The label {label!r} is spelled {other!r} at {holders[other]} and {name!r} at "
+                f"{holders[name]}. Spell each class in one way."
+            )
+    return classes

@@ -1,0 +1,90 @@
+"""What all sites have agreed that rules may speak of."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from rulemeld.logic.conditions import LOWER_BOUNDS, UPPER_BOUNDS, Condition
+from rulemeld.logic.dnf import Complements
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column.
+
+    `values` lists the categories, or the values of a number that takes only a few; `has_others`
+    says that some were too rare to list. `cuts` are the cut points that a search may try. A
+    probability enters the net as it is.
+    """
+
+    name: str
+    kind: Literal["number", "date", "category", "probability"]
+    values: tuple[float, ...] | tuple[str, ...] = ()
+    cuts: tuple[float, ...] = ()
+    has_missing: bool = False
+    has_others: bool = False
+    display_name: str | None = None
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.values) == 2 and not self.has_others
+
+    def fits(self, condition: Condition) -> bool:
+        """Whether the condition's operator and value make sense for this column."""
+        if condition.op in ("is missing", "is present"):
+            return condition.value is None
+        if self.kind == "category":
+            is_bound = condition.op in LOWER_BOUNDS + UPPER_BOUNDS
+            return not is_bound and condition.value in self.values
+        return isinstance(condition.value, float | int)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The label's classes, the columns, and the concepts that form the net's input."""
+
+    label: str
+    classes: tuple[str, ...]
+    features: tuple[Feature, ...]
+    concepts: tuple[Condition, ...]
+
+    @cached_property
+    def by_name(self) -> dict[str, Feature]:
+        return {feature.name: feature for feature in self.features}
+
+    def negate(self, condition: Condition) -> Condition:
+        """Negate a condition, preferring `sex = 0` to `sex != 1` where there are two values."""
+        feature = self.by_name[condition.column]
+        if condition.op == "=" and feature.is_binary and condition.value in feature.values:
+            first, second = feature.values
+            return Condition(feature.name, "=", first if condition.value == second else second)
+        return condition.negated()
+
+    @cached_property
+    def negations(self) -> tuple[Condition, ...]:
+        return tuple(map(self.negate, self.concepts))
+
+    @cached_property
+    def literals(self) -> frozenset[Condition]:
+        """The concepts and their negations."""
+        return frozenset(self.concepts + self.negations)
+
+    @cached_property
+    def complements(self) -> Complements:
+        pairs = {
+            concept: negation
+            for concept, negation in zip(self.concepts, self.negations, strict=True)
+            if concept.op == "is missing" or not self.by_name[concept.column].has_missing
+        }
+        return pairs | {negation: concept for concept, negation in pairs.items()}
+
+    def allows(self, condition: Condition) -> bool:
+        """Whether a condition can be evaluated, which goes beyond the listed concepts."""
+        feature = self.by_name.get(condition.column)
+        return feature is not None and feature.fits(condition)
+
+    def only(self, columns: Collection[str]) -> "Vocabulary":
+        features = tuple(feature for feature in self.features if feature.name in columns)
+        concepts = tuple(concept for concept in self.concepts if concept.column in columns)
+        return Vocabulary(self.label, self.classes, features, concepts)

@@ -1,0 +1,63 @@
+"""The questions by which sites agree on a vocabulary."""
+
+from pydantic import Field
+
+from rulemeld.logic.limits import MAX_CATEGORIES
+from rulemeld.logic.schema import Schema
+from rulemeld.protocol.payloads import Brief, Payload, Question, Tally
+
+
+class Description(Payload):
+    table: Schema
+    unlabelled: int = Field(ge=0)
+
+
+class Describe(Question):
+    """Which columns and classes do your training rows have, and how many rows are there?"""
+
+    answer_type = Description
+
+    def check(self, answer: Description, brief: Brief) -> None:
+        if answer.table.rows < 1 or not answer.table.classes:
+            raise ValueError("it has no labelled rows")
+
+
+class CountValues(Tally):
+    """Histograms of numeric columns, one after the other.
+
+    `arrays` holds the edges under each column's position; the rest use the public grid.
+    """
+
+    columns: tuple[str, ...]
+    lengths: tuple[int, ...]
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return (sum(self.lengths),)
+
+
+class CountCategories(Tally):
+    """For each text column, rows counted by hashes of their category."""
+
+    columns: tuple[str, ...]
+    length: int
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return len(self.columns), self.length
+
+
+class CategoryNames(Payload):
+    names: dict[str, tuple[str, ...]]
+
+
+class NameCategories(Question):
+    """How do you spell the categories in these hash buckets?"""
+
+    answer_type = CategoryNames
+
+    buckets: dict[str, tuple[int, ...]]
+
+    def check(self, answer: CategoryNames, brief: Brief) -> None:
+        if answer.names.keys() != self.buckets.keys():
+            raise ValueError("it names the categories of other columns")
+        if any(len(names) > 10 * MAX_CATEGORIES for names in answer.names.values()):
+            raise ValueError("it names too many categories")

@@ -1,0 +1,99 @@
+"""The run folder. `model.json` is written last, so a folder that has one is complete."""
+
+import shutil
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from rulemeld.errors import InputError
+from rulemeld.logic.printing import format_rules
+from rulemeld.runs.files import read_stored, to_json, write_atomically
+from rulemeld.runs.model import Model
+from rulemeld.runs.record import Curve, History, Metrics, RunRecord
+from rulemeld.settings.run import Settings
+
+MODEL = "model.json"
+CHECKPOINT = "checkpoint"
+_WEIGHTS = "weights.safetensors"
+_WRITTEN = (
+    *(MODEL, "metrics.json", "history.json", "curve.json", "settings.json", "rules.txt", _WEIGHTS),
+    *("report.html", CHECKPOINT),
+)
+
+
+def fresh_name(parent: Path, name: str) -> Path:
+    """Return `parent/name`, numbered if that is taken."""
+    candidates = (parent / (name if n == 1 else f"{name}-{n}") for n in count(1))
+    return next(path for path in candidates if not path.exists())
+
+
+def check_free(folder: Path, *, overwrite: bool, resume: bool = False) -> None:
+    """Refuse, before any work is done, a folder that cannot take a run."""
+    blocker = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not blocker.is_dir():
+        raise InputError(f"{blocker} is a file, so {folder} cannot be a run folder.")
+    if overwrite or (resume and not (folder / MODEL).exists()):
+        return
+    if (folder / MODEL).exists() or (folder / "metrics.json").exists():
+        raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite.")
+    if (folder / CHECKPOINT).exists():
+        raise InputError(f"{folder} holds an unfinished run. Add --resume, or --overwrite.")
+    if taken := [name for name in _WRITTEN if (folder / name).exists()]:
+        raise InputError(f"{folder} already has a {taken[0]}. Choose another --out.")
+
+
+def save_run(record: RunRecord, folder: Path) -> None:
+    """Write the run, in place of any earlier one. Other files in the folder are left alone."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for stale in (MODEL, "report.html", _WEIGHTS):
+            (folder / stale).unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+    tensors = {f"net/{name}": array for name, array in record.weights.items()}
+    tensors |= {f"shared/{name}": array for name, array in record.arrays.items()}
+    if tensors:
+        write_atomically(
+            folder / _WEIGHTS, save({n: a.copy(order="C") for n, a in tensors.items()})
+        )
+    lines = format_rules(record.model.rule_list, record.model.vocabulary)
+    write_atomically(folder / "rules.txt", "\n".join(lines) + "\n")
+    for name in ("settings", "history", "curve", "metrics", "model"):
+        content = getattr(record, name).model_dump(mode="json", by_alias=True)
+        write_atomically(folder / f"{name}.json", to_json(content) + "\n")
+    shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
+
+
+def load_model(run: Path) -> Model:
+    """Read the model of a run folder, or a `model.json` on its own."""
+    if not run.exists():
+        raise InputError(f"There is no run folder {run}.")
+    if run.is_dir() and not (run / MODEL).exists():
+        raise InputError(f"{run} holds no finished run: it has no {MODEL}.")
+    return read_stored(run / MODEL if run.is_dir() else run, Model)
+
+
+def load_run(folder: Path) -> RunRecord:
+    model = load_model(folder)
+    tensors = _load_tensors(folder / _WEIGHTS)
+    return RunRecord(
+        model,
+        read_stored(folder / "metrics.json", Metrics),
+        read_stored(folder / "history.json", History),
+        read_stored(folder / "curve.json", Curve),
+        read_stored(folder / "settings.json", Settings),
+        weights={n.removeprefix("net/"): a for n, a in tensors.items() if n.startswith("net/")},
+        arrays={
+            n.removeprefix("shared/"): a for n, a in tensors.items() if n.startswith("shared/")
+        },
+    )
+
+
+def _load_tensors(path: Path) -> dict[str, Any]:
+    try:
+        return load(path.read_bytes()) if path.exists() else {}
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from None

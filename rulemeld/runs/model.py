@@ -1,0 +1,112 @@
+"""`model.json`: the vocabulary, and the rules with their evidence. It is enough to predict."""
+
+from typing import Annotated, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from rulemeld.logic.dnf import Clause
+from rulemeld.logic.limits import MAX_CLASSES, MAX_CLAUSE_LENGTH, MAX_RULES
+from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.settings.reading import ReadingSettings
+
+FORMAT_VERSION = 1
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Stored(BaseModel):
+    """Part of a file in the run folder."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class SiteEvidence(Stored):
+    """Both are None where the rule decides fewer rows than the run's `min-count`."""
+
+    support: int | None
+    precision: Share | None
+
+
+class Evidence(SiteEvidence):
+    """What the training rows that a rule decides say about it.
+
+    `probability` is the precision, smoothed by one imaginary row. `rivals` says how the rule's
+    errors are shared among the other classes.
+    """
+
+    interval: tuple[Share, Share] | None
+    probability: Share
+    rivals: dict[str, Share]
+    sites: dict[str, SiteEvidence]
+
+
+class StoredRule(Stored):
+    when: Clause = Field(max_length=MAX_CLAUSE_LENGTH)
+    then: str
+    evidence: Evidence
+
+
+class Model(Stored):
+    """The first of `rules` that matches a row decides it; if none does, `otherwise`.
+
+    With `class_formulas`, each class's rules joined by OR are its LR-XFL formula, which Eq. 6
+    scores. Without, Eq. 6 scores the list's decisions. `details` belongs to the learner.
+    `reading` and `missing_codes` keep those settings that change what a cell means.
+    """
+
+    format_version: int = FORMAT_VERSION
+    classes: tuple[str, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    majority: str
+    rules: tuple[StoredRule, ...] = Field(max_length=MAX_RULES)
+    otherwise: StoredRule
+    class_formulas: bool
+    learner: str
+    details: dict[str, JsonValue]
+    reading: ReadingSettings
+    missing_codes: dict[str, tuple[str, ...]]
+    vocabulary: Vocabulary
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        classes = set(self.classes)
+        if self.classes != self.vocabulary.classes or len(classes) < len(self.classes):
+            raise ValueError("the classes repeat, or are not those of the vocabulary")
+        for rule in self.lines:
+            if not {rule.then, self.majority, *rule.evidence.rivals} <= classes:
+                raise ValueError("a rule names an unknown class")
+        for clause in (self.vocabulary.concepts, *(rule.when for rule in self.lines)):
+            if unknown := [c for c in clause if not self.vocabulary.allows(c)]:
+                raise ValueError(f"the condition {list(unknown[0])} does not fit the vocabulary")
+        if self.otherwise.when:
+            raise ValueError("`otherwise` may have no condition")
+        return self
+
+    @property
+    def lines(self) -> tuple[StoredRule, ...]:
+        """The rules, with `otherwise` last."""
+        return (*self.rules, self.otherwise)
+
+    @property
+    def rule_list(self) -> RuleList:
+        position = {name: label for label, name in enumerate(self.classes)}
+        rules = tuple(Rule(rule.when, position[rule.then]) for rule in self.rules)
+        return RuleList(rules, position[self.otherwise.then])
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that the rules need."""
+        return tuple(dict.fromkeys(c.column for rule in self.rules for c in rule.when))
+
+    def class_probabilities(self) -> NDArray[np.float64]:
+        """Return a probability for each of `lines` and each class."""
+        table = np.zeros((len(self.lines), len(self.classes)))
+        for line, rule in zip(table, self.lines, strict=True):
+            own = self.classes.index(rule.then)
+            line[:] = [rule.evidence.rivals.get(name, 0) + 1e-3 for name in self.classes]
+            line[own] = 0
+            line *= (1 - rule.evidence.probability) / line.sum()
+            line[own] = rule.evidence.probability
+        return table

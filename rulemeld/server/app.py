@@ -1,0 +1,71 @@
+"""The one ServerApp. It takes its settings from Flower's run config."""
+
+import time
+from pathlib import Path
+
+from flwr.app import Context, Message, RecordDict
+from flwr.serverapp import Grid, ServerApp
+
+from rulemeld.data.dealing import Deal, load_holdings, name_sources
+from rulemeld.errors import InputError, RunError
+from rulemeld.learners.base import Learner
+from rulemeld.learners.registry import make_learner
+from rulemeld.progress import collect_warnings
+from rulemeld.report.summary import summarise
+from rulemeld.runs.folder import check_free
+from rulemeld.server.log_lines import printed_log
+from rulemeld.server.running import default_folder, run_strategy
+from rulemeld.settings.loading import from_run_config
+from rulemeld.settings.run import Settings
+from rulemeld.sites.simulated import deal_for_strategy
+from rulemeld.strategies.registry import strategy_type
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    with printed_log():
+        settings = from_run_config(context.run_config)
+        out = Path(settings.out or default_folder(settings)).absolute()
+        check_free(out, overwrite=settings.overwrite, resume=settings.resume)
+        settings = settings.model_copy(update={"out": str(out)})
+        strategy_type(settings.strategy).check(settings)
+        learner = make_learner(settings)
+        with collect_warnings() as warnings:
+            nodes = _count_simulated_nodes(grid, settings)
+            dealt = _deal(settings, learner, nodes) if nodes else None
+        if dealt is None and settings.sites is None:
+            raise InputError("Say how many real sites to wait for, with --run-config sites=N.")
+        record = run_strategy(grid, settings, learner, dealt, warnings)
+        print(summarise(record), flush=True)
+        print(f"Saved the run in {out}", flush=True)
+
+
+def _count_simulated_nodes(grid: Grid, settings: Settings) -> int:
+    """Ask the first node that connects. Real nodes answer 0."""
+    deadline = time.monotonic() + settings.network.timeout
+    while not (nodes := list(grid.get_node_ids())):
+        if time.monotonic() > deadline:
+            raise RunError("No site connected.")
+        time.sleep(0.2)
+    question = Message(RecordDict(), nodes[0], "query.headcount")
+    for reply in grid.send_and_receive([question], timeout=settings.network.timeout):
+        if reply.has_content():
+            return int(str(reply.content["headcount"]["nodes"]))
+    return 0
+
+
+def _deal(settings: Settings, learner: Learner, nodes: int) -> Deal:
+    """Deal as the simulated nodes will. A single table is spread over however many there are."""
+    holdings = load_holdings(name_sources(settings.data), settings)
+    pools_rows = strategy_type(settings.strategy).pools_rows
+    if len(holdings) == 1 and settings.sites is None and not pools_rows:
+        settings = settings.model_copy(update={"sites": nodes})
+    dealt = deal_for_strategy(holdings, learner, settings)
+    if len(dealt.sites) != nodes:
+        raise InputError(
+            f"This run has {len(dealt.sites)} site(s), but Flower simulates {nodes} nodes. "
+            f'Add --federation-config "num-supernodes={len(dealt.sites)}".'
+        )
+    return dealt

@@ -1,0 +1,103 @@
+"""Settings from a TOML file, flags or Flower's run config, with errors that name the key."""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from glob import glob
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from rulemeld.errors import InputError, suggest
+from rulemeld.settings.run import Settings
+
+Model = TypeVar("Model", bound=BaseModel)
+
+# In these sections the keys are the user's own column or class names.
+_NAMED_BY_USER = ("columns", "costs")
+
+
+def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
+    """Read the file `config`, if any, and lay the overrides that are not None over it."""
+    given = {key: value for key, value in overrides.items() if value is not None}
+    stored = {} if config is None else read_toml(config)
+    return validate(Settings, _merge(_hyphenate(stored), _hyphenate(given)))
+
+
+def override(settings: Settings, **overrides: Any) -> Settings:
+    """Return a checked copy with some settings changed."""
+    return validate(Settings, _merge(settings.model_dump(by_alias=True), _hyphenate(overrides)))
+
+
+def from_run_config(run_config: Mapping[str, Any]) -> Settings:
+    """Read Flower's run config, which holds only scalars: an empty text means "not set"."""
+    given = {key: value for key, value in run_config.items() if value != ""}
+    if "drop" in given:
+        given["drop"] = str(given["drop"]).split(",")
+    if "data" in given:
+        patterns = str(given["data"]).split(",")
+        given["data"] = [path for p in patterns for path in sorted(glob(p)) or [p]]  # noqa: PTH207
+    return load_settings(given.pop("config", None), **given)
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    """Read a settings file. A run's own `settings.json` serves too."""
+    try:
+        raw = Path(path).read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return dict(json.loads(text)) if Path(path).suffix == ".json" else tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is not a valid settings file: {error}.") from None
+
+
+def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
+    """Build settings, or raise one message about the first key that is wrong."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            raise InputError(
+                f"There is no setting {key!r}. {suggest(key, _keys(model, problem['loc']))}"
+            ) from None
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        if not key:
+            raise InputError(f"The settings do not fit together: {reason}.") from None
+        raise InputError(f"The setting {key!r} {reason}, but is {problem['input']!r}.") from None
+
+
+def _keys(model: type[BaseModel], place: tuple[int | str, ...], prefix: str = "") -> list[str]:
+    """Every key, dotted, so that one written in the wrong section is found as well."""
+    keys = []
+    for name, field in model.model_fields.items():
+        key = prefix + (field.alias or name)
+        keys.append(key)
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and issubclass(inner, BaseModel):
+                own_name = f"{place[1]}." if name in _NAMED_BY_USER and len(place) > 2 else ""
+                keys += _keys(inner, place, f"{key}.{own_name}")
+    return keys
+
+
+def _hyphenate(values: Mapping[str, Any]) -> dict[str, Any]:
+    spelled = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping) and key not in _NAMED_BY_USER:
+            value = _hyphenate(value)
+        spelled[key.replace("_", "-")] = os.fspath(value) if isinstance(value, Path) else value
+    return spelled
+
+
+def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = _merge(merged[key], value) if nested else value
+    return merged

@@ -1,0 +1,59 @@
+"""Run a simulation on either engine: the same apps, in this process or on Flower's runtime."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from flwr.app import Context
+
+from rulemeld.clients.app import make_client_app
+from rulemeld.data.dealing import Deal, load_holdings
+from rulemeld.data.holdout import SiteData
+from rulemeld.data.sources import Source
+from rulemeld.errors import InputError
+from rulemeld.learners.registry import LearnerFactory, make_learner
+from rulemeld.progress import collect_warnings
+from rulemeld.runs.folder import check_free
+from rulemeld.runs.record import RunRecord
+from rulemeld.server.running import run_strategy
+from rulemeld.settings.run import Settings
+from rulemeld.simulations.local_grid import LocalGrid
+from rulemeld.sites.simulated import deal_for_strategy
+from rulemeld.strategies.registry import strategy_type
+
+
+def simulate(
+    sources: Mapping[str, Source],
+    settings: Settings,
+    test_data: "Source | None" = None,
+    learner: LearnerFactory = make_learner,
+) -> RunRecord:
+    """Check everything that can be checked at once, and then run."""
+    strategy_type(settings.strategy).check(settings)
+    if settings.out is not None:
+        check_free(Path(settings.out), overwrite=settings.overwrite, resume=settings.resume)
+    with collect_warnings() as warnings:
+        dealt = deal_for_strategy(
+            load_holdings(sources, settings, test_data), learner(settings), settings
+        )
+        if settings.engine == "local":
+            return run_locally(dealt, settings, warnings, learner)
+        in_memory = not all(isinstance(source, str | Path) for source in sources.values())
+        if in_memory or test_data is not None or learner is not make_learner:
+            raise InputError(
+                "The flower engine runs in other processes, so it needs data in files and a "
+                "learner given by name. Use the local engine for this run."
+            )
+        from rulemeld.simulations.flower_runtime import run_on_flower
+
+        return run_on_flower(settings, len(dealt.sites))
+
+
+def run_locally(
+    dealt: Deal, settings: Settings, warnings: list[str], learner: LearnerFactory = make_learner
+) -> RunRecord:
+    def own_share(context: Context, *_: object) -> SiteData:
+        return dealt.sites[int(context.node_config["partition-id"])]
+
+    nodes = [{"partition-id": index, "name": site.name} for index, site in enumerate(dealt.sites)]
+    grid = LocalGrid(make_client_app(learner, own_share), nodes)  # type: ignore[arg-type]
+    return run_strategy(grid, settings, learner(settings), dealt, warnings)

@@ -1,0 +1,28 @@
+"""Who holds which rows in a simulation. Every engine and process works this out alike."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rulemeld.data.dealing import Deal, deal, pool_sites
+from rulemeld.data.holdout import SiteData
+from rulemeld.errors import InputError
+from rulemeld.learners.base import Learner
+from rulemeld.settings.run import Settings
+from rulemeld.strategies.registry import strategy_type
+
+PAPER_VALIDATION_FRACTION = 0.1
+
+
+def deal_for_strategy(holdings: Sequence[SiteData], learner: Learner, settings: Settings) -> Deal:
+    strategy = strategy_type(settings.strategy)
+    fraction = settings.validation_fraction
+    if fraction and not learner.reads_tables:
+        raise InputError("Images stay at the sites, so validation-fraction must be 0.")
+    if not strategy.uses_server_table or not learner.reads_tables:
+        fraction = 0
+    elif fraction is None:
+        fraction = PAPER_VALIDATION_FRACTION if settings.test_fraction else 0
+    dealt = deal(holdings, settings, fraction)
+    if strategy.pools_rows:
+        return replace(dealt, sites=(pool_sites(dealt.sites, "pooled"),))
+    return dealt

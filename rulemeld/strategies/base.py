@@ -1,0 +1,214 @@
+"""What all strategies share: the course of a run, as a Flower `Strategy`."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import ClassVar, Protocol
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+from pydantic import JsonValue
+
+from rulemeld.errors import InputError
+from rulemeld.logic.constraints import Constraints
+from rulemeld.logic.metrics import Counts
+from rulemeld.logic.rules import RuleList
+from rulemeld.progress import advance, collect_warnings, log
+from rulemeld.protocol.federation import Federation, Scorer
+from rulemeld.protocol.payloads import Brief, Counted, Question
+from rulemeld.protocol.scoring import CountModel
+from rulemeld.protocol.weights import Weights
+from rulemeld.runs.record import Round, RunRecord
+from rulemeld.settings.run import Settings
+from rulemeld.strategies.assessment import Learned, assess
+
+
+class ServerLearner(Protocol):
+    """The half of a learner that runs at the server."""
+
+    reads_tables: ClassVar[bool]
+
+    def agree(self, federation: Federation) -> Brief: ...
+    def initial_weights(self, brief: Brief) -> Weights: ...
+    def has_model(self, weights: Weights) -> bool: ...
+    def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]: ...
+
+
+@dataclass(repr=False, kw_only=True)
+class RuleResult(Result):
+    """Flower's result, and the finished run."""
+
+    record: RunRecord
+
+
+class RuleStrategy(Strategy):
+    """A strategy says what to ask in a round, what to make of the answers, and how to finish.
+
+    `settings.sites` is the number of nodes to wait for. `server_table` returns a scorer on the
+    server's own validation rows, once the brief is agreed; without it, the sites score.
+    """
+
+    name: ClassVar[str]
+    default_rounds: ClassVar[int] = 10
+    least_rounds: ClassVar[int] = 1
+    uses_server_table: ClassVar[bool] = True
+    pools_rows: ClassVar[bool] = False
+    controls_size: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        settings: Settings,
+        learner: ServerLearner,
+        server_table: Callable[[Brief], Scorer] | None = None,
+    ) -> None:
+        self.settings = settings
+        self.learner = learner
+        self.server_table = server_table
+
+    @abstractmethod
+    def question(self, number: int, weights: Weights) -> Question:
+        """Return what every site is asked in this round."""
+
+    @abstractmethod
+    def combine(self, number: int, question: Question, answers: dict) -> tuple[Weights, Round]:
+        """Turn the sites' answers, by site name, into new weights and the round's record."""
+
+    @abstractmethod
+    def finish(self, weights: Weights) -> Learned:
+        """Return the rules once the rounds are over."""
+
+    def begin(self) -> Weights:
+        """Forget any earlier run, and return the weights for the first round."""
+        return self.learner.initial_weights(self.federation.brief)
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        """Refuse settings that this strategy would not heed."""
+        if settings.rounds is not None and settings.rounds < cls.least_rounds:
+            raise InputError(f"{cls.name} needs at least {cls.least_rounds} round.")
+        sizing = settings.max_literals or settings.costs or settings.objective != "macro-f1"
+        if sizing and not cls.controls_size:
+            raise InputError(f"max-literals, objective and costs apply to meld, not to {cls.name}.")
+        if settings.costs and settings.objective != "macro-f1":
+            raise InputError("Give either an objective or costs, not both.")
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord | None = None,
+        num_rounds: int | None = None,
+        timeout: float | None = None,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> RuleResult:
+        """Run everything. Arguments that are left out come from the settings and the learner."""
+        rounds = next(
+            n for n in (num_rounds, self.settings.rounds, self.default_rounds) if n is not None
+        )
+        network = self.settings.network.model_copy(update={"timeout": timeout} if timeout else {})
+        settings = self.settings.model_copy(
+            update={"rounds": rounds, "network": network, "strategy": self.name}
+        )
+        self.check(settings)
+        self.summary()
+        flower = Result()
+        with collect_warnings() as warnings:
+            self._connect(grid, settings)
+            initial = to_arrays(self.begin())
+            flower.arrays = (initial_arrays or initial) if rounds else ArrayRecord()
+            for number in range(1, self.round_limit(rounds) + 1):
+                self._play_round(number, flower, train_config, evaluate_config)
+                if evaluate_fn and (measured := evaluate_fn(number, flower.arrays)) is not None:
+                    flower.evaluate_metrics_serverapp[number] = measured
+                advance("Rounds", number, self.round_limit(rounds))
+                if self._has_reached_target():
+                    log.info("Reached the target accuracy in round %d.", number)
+                    break
+            learned = replace(self.finish(to_weights(flower.arrays)), rounds=tuple(self.rounds))
+            record = assess(self.federation, self.learner, learned, warnings)
+        return RuleResult(**vars(flower), record=record)
+
+    def round_limit(self, rounds: int) -> int:
+        return rounds
+
+    def summary(self) -> None:
+        log.debug("Strategy %s with the %s learner.", self.name, self.settings.learner)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._question = self.question(server_round, to_weights(arrays))
+        return self._compose(self._question, config)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord, MetricRecord]:
+        answers = self.federation.read(replies, self._question)
+        weights, played = self.combine(server_round, self._question, answers)
+        self.rounds.append(played)
+        return to_arrays(weights), MetricRecord({"sites": len(answers)})
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """The sites score the model only if a target needs it and the server has no table."""
+        if self.server_table or not arrays or self.settings.lr_xfl.target_accuracy is None:
+            return []
+        self._question = CountModel(arrays=to_weights(arrays))
+        return self._compose(self._question, config)
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
+        answers: Iterable[Counted] = self.federation.read(replies, self._question).values()
+        counts = sum(answer.arrays["counts"].astype("int64") for answer in answers)
+        return MetricRecord({"accuracy": self._note_accuracy(counts)})
+
+    def _connect(self, grid: Grid, settings: Settings) -> None:
+        self.rounds: list[Round] = []
+        self.federation = Federation(grid, settings, 1 if self.pools_rows else settings.sites or 1)
+        self.federation.share(self.learner.agree(self.federation))
+        self.vocabulary = self.federation.brief.agreed
+        self.constraints = Constraints()
+        self.scorer: Scorer = (
+            self.server_table(self.federation.brief) if self.server_table else self.federation
+        )
+
+    def _compose(self, question: Question, config: ConfigRecord) -> list[Message]:
+        messages = self.federation.compose([question])
+        for message in messages if config else ():
+            message.content["config"] = config  # for mods that users add to the ClientApp
+        return messages
+
+    def _play_round(
+        self, number: int, flower: Result, train: ConfigRecord | None, evaluate: ConfigRecord | None
+    ) -> None:
+        grid, deliver = self.federation.grid, self.federation.deliver
+        messages = self.configure_train(number, flower.arrays, train or ConfigRecord(), grid)
+        flower.arrays, measured = self.aggregate_train(number, deliver(messages))
+        flower.train_metrics_clientapp[number] = measured
+        if messages := self.configure_evaluate(
+            number, flower.arrays, evaluate or ConfigRecord(), grid
+        ):
+            flower.evaluate_metrics_clientapp[number] = self.aggregate_evaluate(
+                number, deliver(messages)
+            )
+        elif self.server_table and flower.arrays:
+            self._note_accuracy(self.scorer.total(CountModel(arrays=to_weights(flower.arrays)))[0])
+
+    def _note_accuracy(self, counts: Counts) -> float:
+        accuracy = float(counts[:, 1].sum() / counts[:, 0].sum())
+        self.rounds[-1] = self.rounds[-1].model_copy(update={"validation_accuracy": accuracy})
+        return accuracy
+
+    def _has_reached_target(self) -> bool:
+        target, reached = self.settings.lr_xfl.target_accuracy, self.rounds[-1].validation_accuracy
+        return target is not None and reached is not None and reached >= target
+
+
+def to_arrays(weights: Weights) -> ArrayRecord:
+    return ArrayRecord({name: Array(array) for name, array in weights.items()})
+
+
+def to_weights(arrays: ArrayRecord) -> Weights:
+    return {name: array.numpy() for name, array in arrays.items()}

@@ -1,0 +1,132 @@
+"""What LR-XFL and FedAvg-Logic share: rounds that give weights and one formula per class."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rulemeld.logic.beam import Join
+from rulemeld.logic.dnf import Connector, Dnf
+from rulemeld.logic.printing import format_clause
+from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.progress import log
+from rulemeld.protocol.scoring import CountJoins, CountMatches
+from rulemeld.protocol.training import Update
+from rulemeld.protocol.weights import Weights
+from rulemeld.runs.record import ClassChoice, Round
+from rulemeld.strategies.assessment import Learned
+from rulemeld.strategies.base import RuleStrategy
+
+
+class Offers(NamedTuple):
+    """One class's proposed formulas with the sites that sent each, and the sites' ballots."""
+
+    senders: dict[Dnf, list[str]]
+    ballots: list[Connector]
+
+
+class Decision(NamedTuple):
+    """One class's global formula, and the proposals that it was joined from."""
+
+    formula: Dnf
+    parts: Join
+    score: float | None = None
+
+
+class ClassRuleStrategy(RuleStrategy):
+    @abstractmethod
+    def decide(self, offers: Mapping[int, Offers]) -> dict[int, Decision]:
+        """Return the global formula of each class that gets one."""
+
+    @abstractmethod
+    def shares(self, sites: list[str], credited: list[str]) -> dict[str, int]:
+        """Weigh the sites. `credited` names a site once for each of its selected rules."""
+
+    def begin(self) -> Weights:
+        self.proposed: list[Rule] = []
+        self._latest: tuple[dict[int, Dnf], Weights] | None = None
+        return super().begin()
+
+    def combine(
+        self, number: int, question: Any, answers: dict[str, Update]
+    ) -> tuple[Weights, Round]:
+        offers = self._gather(answers)
+        decisions = self.decide(offers)
+        credited = [
+            site
+            for label, decision in decisions.items()
+            for formula in decision.parts.formulas
+            for site in offers[label].senders[formula]
+        ]
+        shares = self.shares(list(answers), credited)
+        by_row_count = not any(shares.values())
+        if by_row_count:
+            shares = {site: update.rows for site, update in answers.items()}
+        weights = self.federation.average(question, answers, shares)
+        if decisions:
+            self._latest = {label: d.formula for label, d in decisions.items()}, weights
+        failed = tuple(site for site, update in answers.items() if not update.passed_gate)
+        total = sum(shares.values())
+        return weights, Round(
+            number=number,
+            weights={site: share / total for site, share in shares.items()},
+            by_row_count=by_row_count,
+            failed_gate=failed,
+            classes={
+                self.vocabulary.classes[label]: self._describe(offers[label], decision)
+                for label, decision in decisions.items()
+            },
+        )
+
+    def finish(self, weights: Weights) -> Learned:
+        """Use the last round that had rules, together with the model of that round."""
+        if shut_out := [r.number for r in self.rounds if len(r.failed_gate) == len(r.weights)]:
+            log.warning(
+                "Every site failed the accuracy gate in %d of %d rounds, so those rounds have no "
+                "rules and average by row count. The sites' models did little better than "
+                "guessing, or missed lr-xfl.gate-accuracy, or each site holds one class.",
+                len(shut_out),
+                len(self.rounds),
+            )
+        formulas, weights = self._latest or ({}, weights)
+        rules = [Rule(clause, label) for label, formula in formulas.items() for clause in formula]
+        return Learned(self._as_classifier(rules), weights, class_formulas=True)
+
+    def _gather(self, answers: Mapping[str, Update]) -> dict[int, Offers]:
+        offers: dict[int, Offers] = {}
+        for site, update in answers.items():
+            for proposal in update.proposals if update.passed_gate else ():
+                rules = [Rule(clause, proposal.label) for clause in proposal.formula]
+                rules = list(filter(self.constraints.allows, rules))
+                self.proposed += rules
+                if formula := tuple(rule.clause for rule in rules):
+                    offer = offers.setdefault(proposal.label, Offers({}, []))
+                    offer.senders.setdefault(formula, []).append(site)
+                    offer.ballots.append(proposal.connector)
+        return dict(sorted(offers.items()))
+
+    def _describe(self, offers: Offers, decision: Decision) -> ClassChoice:
+        selected = {}
+        for formula in decision.parts.formulas:
+            clauses = [format_clause(clause, self.vocabulary) for clause in formula]
+            text = clauses[0] if len(clauses) == 1 else " or ".join(f"({c})" for c in clauses)
+            selected[text] = tuple(offers.senders[formula])
+        return ClassChoice(
+            votes={"and": offers.ballots.count("and"), "or": offers.ballots.count("or")},
+            connector=decision.parts.connector,
+            selected=selected,
+            score=decision.score,
+        )
+
+    def _as_classifier(self, rules: list[Rule]) -> RuleList:
+        """Put the most precise clauses first, and give the other rows their commonest class."""
+        rules = list(filter(self.constraints.allows, rules))
+        singles = [Join(rule.label, "or", ((rule.clause,),)) for rule in rules]
+        (counts,) = self.scorer.total(CountJoins.of(singles))
+        precision = (counts[:, 0] + 0.5) / (counts.sum(axis=1) + 1)
+        ordered = [rules[position] for position in np.argsort(-precision, kind="stable")]
+        ordered = list(dict.fromkeys([*self.constraints.pinned, *ordered]))
+        (matches,) = self.scorer.total(CountMatches(ordered=tuple(r.clause for r in ordered)))
+        commonest = np.lexsort((-matches.sum(axis=0), -matches[-1]))[0]
+        return RuleList(tuple(ordered), int(commonest))

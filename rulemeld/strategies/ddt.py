@@ -1,0 +1,49 @@
+"""The distributed decision tree, a baseline of LR-XFL.
+
+Each site grows a tree on its own rows and sends it as rules. The most accurate one is the model.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rulemeld.logic.metrics import accuracy
+from rulemeld.logic.rules import RuleList
+from rulemeld.protocol.scoring import CountMatches
+from rulemeld.protocol.training import GrowTree, Tree
+from rulemeld.protocol.weights import Weights
+from rulemeld.runs.record import Round
+from rulemeld.strategies.assessment import Learned
+from rulemeld.strategies.base import RuleStrategy
+
+
+class Ddt(RuleStrategy):
+    name = "ddt"
+    default_rounds = 1
+
+    def begin(self) -> Weights:
+        return {}
+
+    def round_limit(self, rounds: int) -> int:
+        return 1  # trees do not improve from round to round
+
+    def question(self, number: int, weights: Weights) -> GrowTree:
+        return GrowTree()
+
+    def combine(
+        self, number: int, question: Any, answers: dict[str, Tree]
+    ) -> tuple[Weights, Round]:
+        trees = [self._constrain(answer.rules) for answer in answers.values()]
+        matches = self.scorer.total(*(CountMatches(ordered=tree.clauses) for tree in trees))
+        scores = [accuracy(tree.confusion(m)) for tree, m in zip(trees, matches, strict=True)]
+        best = int(np.lexsort(([tree.literals for tree in trees], np.negative(scores)))[0])
+        self._tree = trees[best]
+        weights = {site: float(position == best) for position, site in enumerate(answers)}
+        return {}, Round(number=number, weights=weights, validation_accuracy=scores[best])
+
+    def finish(self, weights: Weights) -> Learned:
+        return Learned(self._tree, {}, rules_are_model=True)
+
+    def _constrain(self, tree: RuleList) -> RuleList:
+        allowed = filter(self.constraints.allows, tree.rules)
+        return tree._replace(rules=tuple(dict.fromkeys((*self.constraints.pinned, *allowed))))
