@@ -48,9 +48,9 @@ class VisionSettings(Section):
     lambda_use: float = Field(default=5e-3, ge=0)
     keep: Literal["better", "trained"] = "better"
 
-    concept_rounds: int = Field(default=10, ge=1, le=10_000)
+    concept_rounds: int = Field(default=5, ge=1, le=10_000)
     concept_epochs: int = Field(default=1, ge=1, le=1000)
-    concept_rate: float = Field(default=0.005, gt=0, le=1)
+    concept_rate: float = Field(default=0.003, gt=0, le=1)
     concept_width: int = Field(default=16, ge=4, le=128, multiple_of=4)
     concept_size: int | None = Field(default=None, ge=8, le=512)
 

@@ -1,0 +1,183 @@
+"""A folder of images as a table: `image` holds the paths, and `class` the subfolders' names.
+
+A `concepts.csv` in the folder adds one column of 0 and 1 for each concept that it labels.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from rulemeld.data.reading import read_table
+from rulemeld.errors import InputError
+from rulemeld.logic.spellings import is_yes_no, yes_no_key
+from rulemeld.logic.table import Column, Table, name_key
+from rulemeld.settings.reading import ReadingSettings
+from rulemeld.vision.cache import cache_folder
+from rulemeld.vision.extra import require_vision
+from rulemeld.vision.screening import unreadable
+
+IMAGE, CLASS = "image", "class"
+CONCEPTS_FILE = "concepts.csv"
+MAX_FILES = 2_000_000
+
+_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|webp|tiff?|bmp|gif|p[bgpn]m|hei[cf]|avif|jp2|dcm)$", re.I)
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0\0\0\0", re.S
+)
+_SPLITS = {"train", "training", "test", "val", "valid", "validation"}
+_CLUTTER = (".", "__MACOSX", "@eaDir")
+
+
+def read_image_folder(folder: str | Path) -> Table:
+    """List a folder's readable images in the order of their paths. The notes name the others."""
+    root = Path(folder).absolute()
+    paths = [str(path) for path in _files(root) if _is_meant_as_image(path)]
+    if not paths:
+        raise InputError(f"{folder} holds no images. Put each class's images in a subfolder.")
+    require_vision()
+    problems = unreadable(paths)
+    if len(problems) == len(paths):
+        raise InputError(f"No image in {folder} can be read. {problems[paths[0]]}")
+    notes = [f"skipped an image. {problem}" for problem in problems.values()]
+    paths = [path for path in paths if path not in problems]
+    inside = [PurePosixPath(Path(path).relative_to(root).as_posix()) for path in paths]
+    columns = {IMAGE: Column.of_text(paths)}
+    if (root / CONCEPTS_FILE).is_file():
+        columns |= _concepts(root / CONCEPTS_FILE, inside, notes)
+    classes = Column.of_text(path.parts[0] if len(path.parts) > 1 else None for path in inside)
+    if classes.names:
+        columns[CLASS] = classes
+    if len(classes.names) > 1 and _SPLITS.issuperset(name.lower() for name in classes.names):
+        notes.append(f"its classes are {classes.names}. Did you mean one of those folders?")
+    return Table(str(folder), columns, tuple(notes))
+
+
+def holds_images(table: Table) -> bool:
+    """Whether a table came from a folder of images."""
+    column = table.columns.get(IMAGE)
+    if column is None or column.kind != "text" or not column.names:
+        return False
+    return next(iter(table.columns)) == IMAGE and Path(column.names[0]).is_absolute()
+
+
+def image_paths(table: Table) -> list[str]:
+    if not holds_images(table):
+        raise InputError(f"{table.source} is a table, but this needs a folder of images.")
+    column = table.columns[IMAGE]
+    return [column.names[code] for code in column.values.tolist()]
+
+
+def digits_parity() -> Table:
+    """scikit-learn's 8 x 8 digits as a folder of `even` and `odd` images, with digit concepts."""
+    require_vision()
+    folder = cache_folder() / "digits-parity-v1"
+    if not (folder / CONCEPTS_FILE).exists():
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        write_digit_folder(folder, digits.images * 255 / 16, digits.target)
+    table = read_image_folder(folder)
+    return Table("digits-parity", table.columns, table.notes)
+
+
+def write_digit_folder(folder: Path, images: np.ndarray, digits: np.ndarray) -> None:
+    """Lay out grey images of digits for LR-XFL's task: image, digit, parity."""
+    from PIL import Image
+
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder.parent) as scratch:
+            draft = Path(scratch, "digits")
+            lines = [",".join([IMAGE, *(f"digit_{digit}" for digit in range(10))])]
+            for number, (image, digit) in enumerate(zip(images, digits, strict=True)):
+                name = f"{('even', 'odd')[digit % 2]}/{number:05}.png"
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(image.round().astype(np.uint8)).save(draft / name)
+                lines.append(",".join([name, *(str(int(d == digit)) for d in range(10))]))
+            (draft / CONCEPTS_FILE).write_text("\n".join(lines) + "\n", encoding="utf-8")
+            draft.rename(folder)
+    except OSError as error:
+        if not (folder / CONCEPTS_FILE).exists():  # else another process was quicker
+            raise InputError(
+                f"{folder} cannot be written: {error.strerror}. Remove it, or set RULEMELD_CACHE "
+                "to a writable folder."
+            ) from None
+
+
+def _files(root: Path) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
+
+    found: list[Path] = []
+    entered = {root.resolve()}
+    for parent, folders, files in os.walk(root, onerror=refuse, followlinks=True):
+        wanted = sorted(name for name in folders if not name.startswith(_CLUTTER))
+        folders.clear()
+        for name in wanted:
+            if (real := Path(parent, name).resolve()) not in entered:  # links may form a loop
+                entered.add(real)
+                folders.append(name)
+        found += [Path(parent, name) for name in files if not name.startswith(".")]
+        if len(found) > MAX_FILES:
+            raise InputError(
+                f"{root} holds more than {MAX_FILES:,} files. Choose a smaller folder."
+            )
+    return sorted(found)
+
+
+def _is_meant_as_image(path: Path) -> bool:
+    """By suffix or by its first bytes. Other files are strays, and are ignored in silence."""
+    if not path.is_file():
+        return path.is_symlink() and not path.exists() and bool(_SUFFIX.search(path.name))
+    if _SUFFIX.search(path.name):
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_SIGNATURE.match(file.read(12)))
+    return False
+
+
+def _concepts(file: Path, images: Sequence[PurePosixPath], notes: list[str]) -> dict[str, Column]:
+    table = read_table(file, ReadingSettings(), {}, expected=[IMAGE])
+    key = table.require(IMAGE, "column of file names")
+    rows = _rows_for(images, table.columns[key].cells(), file)
+    if (rows < 0).all():
+        raise InputError(f"{file} names none of the folder's images. Write them as {images[0]}.")
+    if (unlisted := np.flatnonzero(rows < 0)).size:
+        notes.append(f"{file.name} lacks {len(unlisted)} image(s), such as {images[unlisted[0]]}.")
+    return {
+        name: Column.of_numbers(np.append(_flags(column, name, file), np.nan)[rows])
+        for name, column in table.columns.items()
+        if name != key and name_key(name) != CLASS
+    }
+
+
+def _rows_for(
+    images: Sequence[PurePosixPath], listed: Sequence[str | None], file: Path
+) -> np.ndarray:
+    """Match each image by its path inside the folder, or else by its bare name; -1 if neither."""
+    rows: dict[PurePosixPath, int] = {}
+    for row, name in enumerate(listed):
+        if name and rows.setdefault(PurePosixPath(name.replace("\\", "/")), row) != row:
+            raise InputError(f"{file} lists {name} twice. Give each image one row, by its path.")
+    found = np.array([rows.get(i, rows.get(PurePosixPath(i.name), -1)) for i in images])
+    if (shared := np.flatnonzero(np.bincount(found + 1)[1:] > 1)).size:
+        raise InputError(
+            f"In {file}, {listed[shared[0]]} fits several images. Put its subfolder before it."
+        )
+    return found
+
+
+def _flags(column: Column, name: str, file: Path) -> np.ndarray:
+    text = column.as_text()
+    if not is_yes_no(text.names):
+        odd = next((cell for cell in text.names if not is_yes_no([cell])), text.names[0])
+        raise InputError(
+            f"In {file}, the concept {name!r} holds {odd!r}. Write 1 or 0 (or yes or no), "
+            "with one column for each concept."
+        )
+    return np.array([*(yes_no_key(cell) == "yes" for cell in text.names), np.nan])[text.values]

@@ -1,0 +1,201 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rulemeld.settings.vision import VisionSettings
+from rulemeld.vision.counting import ONE, sum_by_class
+from rulemeld.vision.distillation import Student, count_gradients, count_windows, soft_top
+from rulemeld.vision.head import Head, count_head_gradient, fit_head
+from rulemeld.vision.predicates import Predicates
+from rulemeld.vision.profiles import (
+    RankScore,
+    class_patterns,
+    count_scores,
+    satisfies,
+    score_figures,
+)
+from rulemeld.vision.seeds import balanced_seeds, quantile_seeds
+from rulemeld.vision.statistics import Grid, Histogram, Moments, count_activations, count_moments
+from rulemeld.vision.threshold_training import train_thresholds, warm_start
+
+RNG = np.random.default_rng(0)
+LABELS = RNG.integers(3, size=900)
+CENTRES = RNG.normal(size=(3, 12))
+FEATURES = (CENTRES[LABELS] + RNG.normal(size=(900, 12))).astype(np.float32)
+HEAD = Head(CENTRES - CENTRES.mean(axis=0), np.zeros(3))
+MOMENTS = Moments.of(count_moments(FEATURES, LABELS, 3))
+GRID = Grid.of(MOMENTS)
+TOP = HEAD.top_contributors(FEATURES, LABELS, 3)
+COUNTS = count_activations(GRID, FEATURES, TOP)
+HISTOGRAM = Histogram(GRID, COUNTS[0])
+
+
+def above_one(count):
+    return Predicates(np.arange(count), np.ones(count, int), np.ones(count))
+
+
+def test_sums_over_sites_of_one_class_each_equal_the_pooled_counts():
+    sites = [label == LABELS for label in range(3)]
+    moments = sum(count_moments(FEATURES[s], LABELS[s], 3) for s in sites)
+    assert (moments == count_moments(FEATURES, LABELS, 3)).all()
+    assert (sum(count_activations(GRID, FEATURES[s], TOP[s]) for s in sites) == COUNTS).all()
+    np.testing.assert_allclose(MOMENTS.deviation, FEATURES.std(axis=0), rtol=1e-5)
+
+
+def test_seeds_are_the_quantile_of_each_branch_over_its_influential_images():
+    seeds = quantile_seeds(GRID, COUNTS[1:], 0.8)
+    ranks = (-FEATURES * HEAD.weight[LABELS]).argsort(axis=1).argsort(axis=1) + 1
+    checked = set()
+    for channel, sign, threshold in zip(seeds.channels, seeds.signs, seeds.thresholds, strict=True):
+        strengths = sign * FEATURES[ranks[:, channel] <= 3, channel]
+        if len(strengths := strengths[strengths > 0]) >= 100:
+            assert sign * threshold == pytest.approx(np.quantile(strengths, 0.8), rel=0.03)
+            checked.add(sign)
+    assert checked == {1, -1}
+
+
+def test_balanced_seeds_spend_the_budget_and_relus_get_no_negative_branch():
+    features = np.maximum(FEATURES, 0)
+    moments = Moments.of(count_moments(features, LABELS, 3))
+    grid = Grid.of(moments)
+    histogram = Histogram(grid, count_activations(grid, features, TOP)[0])
+    seeds = balanced_seeds(HEAD, moments, histogram, per_class=2, budget=2)
+    assert set(seeds.signs) == {1}
+    assert seeds.active(features).sum(axis=1).mean() == pytest.approx(2, abs=0.1)
+    tighter = seeds.within(1, histogram)
+    assert tighter.active(features).sum(axis=1).mean() == pytest.approx(1, abs=0.05)
+
+
+def test_the_federated_head_is_scikit_learns_logistic_regression():
+    from sklearn.linear_model import LogisticRegression
+
+    def summed(head):
+        return sum(
+            count_head_gradient(head, FEATURES[c == LABELS], LABELS[c == LABELS]) for c in range(3)
+        )
+
+    scale = np.sqrt(FEATURES.var(axis=0).sum())
+    oracle = LogisticRegression(C=100, tol=1e-8, max_iter=1000).fit(FEATURES / scale, LABELS)
+    head = fit_head(MOMENTS, summed, steps=200)
+    np.testing.assert_allclose(head.weight, oracle.coef_ / scale, atol=0.05)
+
+
+def test_softsort_nears_the_hard_windows_as_it_cools():
+    pushes = np.array([[0.2, 3.0, -1.0, 1.0]])
+    hard = [[0, 0, 1], [1, 1, 1], [0, 0, 0], [0, 1, 1]]
+    np.testing.assert_allclose(soft_top(pushes, 3, 0.01)[0], hard, atol=1e-9)
+    assert soft_top(np.array([[1.0, 0.0]]), 1, 1)[0, 0, 0] == pytest.approx(1 / (1 + np.exp(-1)))
+
+
+def test_a_window_needs_both_the_rank_and_the_threshold():
+    head = Head(np.array([[1.0, 1, 10], [0, 0, 0]]), np.zeros(2))
+    counts = count_windows(above_one(3), head, np.array([[3, 2, 0.5]]), np.array([0]), 3)
+    assert counts[0].tolist() == [[0, 1, 1], [0, 0, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("temperature", [None, 0.5])
+def test_gradients_match_autograd(temperature):
+    torch = pytest.importorskip("torch", reason="the vision extra is not installed")
+    rng = np.random.default_rng(1)
+    predicates = Predicates(np.array([0, 3, 3, 7]), np.array([1, 1, -1, -1]), rng.normal(size=4))
+    weight = rng.normal(size=(3, 4, 3 if temperature else 1))
+    student = Student(predicates, *rng.uniform(0.5, 2, (2, 4)), weight, rng.normal(size=3))
+
+    z = torch.tensor(FEATURES, dtype=torch.float64)
+    units, signs = torch.tensor(student.units), torch.tensor(predicates.signs)
+    start = predicates.thresholds * predicates.signs / student.units
+    tight, sharp, w, b = (
+        torch.tensor(x, requires_grad=True)
+        for x in (start, student.sharpness, weight, student.bias)
+    )
+    logits = z @ torch.tensor(HEAD.weight).T
+    p = torch.sigmoid(sharp * (z[:, predicates.channels] * signs / units - tight) + 1e-6)[..., None]
+    if temperature:
+        u = z * torch.tensor(HEAD.weight)[logits.argmax(1)]
+        sort = (-(u.sort(descending=True)[0][..., None] - u[:, None]).abs() / temperature).softmax(
+            2
+        )
+        p = (
+            p
+            * torch.stack([sort[:, :k].sum(1) for k in (1, 2, 3)], 2).clamp(max=1)[:, [0, 3, 3, 7]]
+        )
+    ours = (torch.einsum("njk,cjk->nc", p, w) + b).log_softmax(1)
+    teach = torch.nn.functional.kl_div(ours, logits.softmax(1), reduction="sum")
+    by_teach = torch.autograd.grad(teach, [tight, sharp, w, b], retain_graph=True)
+    by_use = torch.autograd.grad(p.norm(dim=2).sum(), [tight, sharp])
+    expected = torch.cat([x.flatten() for x in (*by_teach[:2], *by_use, *by_teach[2:], teach)])
+
+    total = count_gradients(student, HEAD, FEATURES, temperature) / ONE
+    np.testing.assert_allclose(total, [*expected.tolist(), 900], atol=1e-5)
+
+
+def train(seeds, settings, budget=np.inf, validation=FEATURES):
+    appearances = sum_by_class(seeds.active(FEATURES), LABELS, 3)[:, :, None]
+    start = warm_start(seeds, appearances, MOMENTS.images, HISTOGRAM, settings.gate_width)
+    asked = []
+
+    def ask(student, batch):
+        asked.append(batch)
+        rows = FEATURES[batch.index :: batch.count]
+        return tuple(count_gradients(student, HEAD, part, None) for part in (rows, validation))
+
+    return train_thresholds(start, ask, HISTOGRAM, budget, settings), asked
+
+
+def fidelity(predicates):
+    score = RankScore.of(predicates, sum_by_class(predicates.active(FEATURES), LABELS, 3))
+    return score_figures(count_scores(score, FEATURES, LABELS, HEAD.predict(FEATURES)))["fidelity"]
+
+
+def test_training_repairs_bad_thresholds_within_the_budget_unless_they_are_held():
+    good = balanced_seeds(HEAD, MOMENTS, HISTOGRAM, per_class=3, budget=3)
+    bad = replace(good, thresholds=good.thresholds + 2 * good.signs)
+    trained = train(bad, VisionSettings(epochs=40), budget=2.5)[0].student.predicates
+    assert fidelity(bad) < 0.4 and fidelity(trained) > 0.85
+    assert trained.active(FEATURES).sum(axis=1).mean() < 2.55
+    held = train(bad, VisionSettings(epochs=40, lambda_threshold=100))[0].student.predicates
+    np.testing.assert_allclose(held.thresholds, bad.thresholds, atol=0.1)
+
+
+def test_the_schedule_takes_batches_and_stops_when_validation_gets_worse():
+    seeds = balanced_seeds(HEAD, MOMENTS, HISTOGRAM, per_class=3, budget=3)
+    _, asked = train(seeds, VisionSettings(epochs=1, batch_size=512))
+    assert asked == [(0, 0, 2), (0, 1, 2), (1, 0, 2)]
+    trained, _ = train(seeds, VisionSettings(epochs=30, patience=2, lambda_use=50))
+    assert len(trained.divergences) == np.argmin(trained.divergences) + 3 < 30
+
+
+def test_profiles_share_tied_ranks_and_give_the_worst_to_what_a_class_never_showed():
+    score = RankScore.of(above_one(5), np.array([[9, 4, 4, 0, 0], [0, 0, 2, 7, 0]]))
+    assert score.ranks.tolist() == [[1, 2.5, 2.5, 4], [4, 4, 2, 1]]
+    features = np.array([[1, 0, 1, 0, 0], [0, 0, 1, 0, 0], [0, 0, 0, 0, 1.0]])
+    active = score.predicates.active(features)
+    assert score.scores(active)[:2].tolist() == [[1.75, 3], [2.5, 2]]
+    assert score.predict(active).tolist() == [0, 1, -1]
+    total = count_scores(score, features, np.array([0, 0, 0]), np.array([0, 1, 0]))
+    assert score_figures(total) == {
+        "images": 3,
+        "predicates": 4,
+        "valid_predicates": 2,
+        "predicates_per_image": 1,
+        "coverage": 2 / 3,
+        "fidelity": 2 / 3,
+        "accuracy": 1 / 3,
+        "fidelity_covered": 1,
+        "top_1_covered": 0.5,
+        "top_5_covered": 1,
+    }
+
+
+def test_the_dnf_holds_exactly_the_patterns_of_a_class():
+    seen = np.array([[1, 0], [1, 0], [1, 1], [1, 0]], bool)
+    clauses = class_patterns(seen, np.array([0, 0, 0, 1]))
+    assert clauses[1].tolist() == [0, 0, 1]
+    new = np.array([[1, 1], [1, 1], [0, 1]], bool)
+    assert satisfies(clauses, new, np.array([0, 1, 0])).tolist() == [True, False, False]
+
+
+def test_the_paper_preset_yields_to_keys_that_are_given():
+    settings = VisionSettings.model_validate({"preset": "paper", "seed-quantile": 0.2})
+    assert (settings.seed_quantile, settings.batch_size, settings.rank_windows) == (0.2, 512, 3)
