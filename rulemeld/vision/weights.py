@@ -97,8 +97,8 @@ def _timm_model(name: str, file: Path | None) -> Loaded:
     except RuntimeError:
         known = timm.list_pretrained(f"{name.split('.')[0]}.*")
         raise InputError(f"There are no weights {name!r}. {suggest(name, known)}") from None
-    file = file or _from_hub(name, config.hf_hub_id, config.hf_hub_filename or "model.safetensors")
-    model = _build(lambda: timm.create_model(name), _read(file), name, file)
+    file = file or from_hub(name, config.hf_hub_id, config.hf_hub_filename or "model.safetensors")
+    model = _build(lambda: timm.create_model(name), read_weights(file), name, file)
     data = timm.data.resolve_model_data_config(model)
     size, crop, interpolation = data["input_size"][-1], data["crop_pct"], data["interpolation"]
     return Loaded(model, Preparation(size, crop, interpolation, data["mean"], data["std"]), file)
@@ -110,8 +110,10 @@ def _torchvision_model(name: str, file: Path | None) -> Loaded:
     if architecture not in known:
         raise InputError(f"torchvision has no {architecture!r}. {suggest(architecture, known)}")
     weights = torchvision.models.get_model_weights(architecture).DEFAULT
-    file = file or _from_url(name, weights.url)
-    model = _build(lambda: torchvision.models.get_model(architecture), _read(file), name, file)
+    file = file or from_url(name, weights.url)
+    model = _build(
+        lambda: torchvision.models.get_model(architecture), read_weights(file), name, file
+    )
     steps = weights.transforms()
     size, resized = steps.crop_size[0], steps.resize_size[0]
     mean, std = tuple(steps.mean), tuple(steps.std)
@@ -121,11 +123,11 @@ def _torchvision_model(name: str, file: Path | None) -> Loaded:
 
 
 def _google_vit(match: re.Match[str], file: Path | None) -> Loaded:
-    file = file or _from_hub(match[0], match[0], "model.safetensors")
+    file = file or from_hub(match[0], match[0], "model.safetensors")
     architecture = "vit_{}_patch{}_{}".format(*match.groups())
     model = _build(
         lambda: timm.create_model(architecture, norm_layer=lambda n, **_: nn.LayerNorm(n, 1e-12)),
-        _rename_vit(_read(file)),
+        _rename_vit(read_weights(file)),
         match[0],
         file,
     )
@@ -179,7 +181,7 @@ def _build(
     return model.eval().requires_grad_(False)
 
 
-def _read(file: Path) -> dict[str, Tensor]:
+def read_weights(file: Path) -> dict[str, Tensor]:
     try:
         if file.suffix == ".safetensors":
             return load_file(file)
@@ -193,7 +195,7 @@ def _read(file: Path) -> dict[str, Tensor]:
         ) from None
 
 
-def _from_hub(name: str, repository: str | None, filename: str) -> Path:
+def from_hub(name: str, repository: str | None, filename: str, flag: str = "--backbone") -> Path:
     if not repository:
         raise InputError(f"timm has no pretrained weights for {name}. Give a file: {name}@FILE")
     if isinstance(cached := try_to_load_from_cache(repository, filename), str):
@@ -201,23 +203,25 @@ def _from_hub(name: str, repository: str | None, filename: str) -> Path:
     try:
         return Path(hf_hub_download(repository, filename))
     except Exception as error:
-        raise _not_downloaded(name, f"{filename} of Hugging Face's {repository}", error) from None
+        raise _not_downloaded(
+            name, f"{filename} of Hugging Face's {repository}", error, flag
+        ) from None
 
 
-def _from_url(name: str, url: str) -> Path:
+def from_url(name: str, url: str, flag: str = "--backbone") -> Path:
     file = Path(torch.hub.get_dir(), "checkpoints", url.rsplit("/", 1)[-1])
     if not file.exists():
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(url, str(file), file.stem.rsplit("-")[-1], False)
         except Exception as error:
-            raise _not_downloaded(name, url, error) from None
+            raise _not_downloaded(name, url, error, flag) from None
     return file
 
 
-def _not_downloaded(name: str, place: str, error: Exception) -> InputError:
+def _not_downloaded(name: str, place: str, error: Exception, flag: str) -> InputError:
     return InputError(
         f"The weights of {name} are not on this machine, and the download failed "
         f"({type(error).__name__}). Fetch {place} where there is a network, "
-        f"and use --backbone {name}@FILE."
+        f"and use {flag} {name}@FILE."
     )
