@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from rulemeld.data.image_folders import digits_parity
 from rulemeld.logic.table import Column, Table
 
 DEFAULT = "breast-cancer"
@@ -39,4 +40,5 @@ BUILT_IN: dict[str, Callable[[], Table]] = {
     "wine": partial(_bundled, "wine", "cultivar"),
     "digits": partial(_bundled, "digits", "digit"),
     "even-odd": _even_odd,
+    "digits-parity": digits_parity,
 }

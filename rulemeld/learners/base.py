@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from rulemeld.data.conform import conform
 from rulemeld.data.holdout import SiteData
+from rulemeld.data.image_folders import holds_images
 from rulemeld.learners.agreement import agree_on_table
 from rulemeld.logic.dnf import Connector
 from rulemeld.logic.printing import format_clause
@@ -52,6 +53,8 @@ class Learner(ABC):
 
     # Images, and whatever is computed from a single image, never go to the server.
     reads_tables: ClassVar[bool] = True
+    # Set where further rounds would only repeat the last, to lower the strategies' defaults.
+    useful_rounds: ClassVar[int | None] = None
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -98,15 +101,19 @@ class Learner(ABC):
 
     def predict(self, model: Model, table: Table, brief: Brief) -> Predictions:
         """Apply a finished model. A table needs only the columns that the rules name."""
-        if self.reads_tables:
+        if self.reads_tables and not holds_images(table):
             encoded = conform(table, (model.vocabulary.by_name[name] for name in model.columns))
         else:
             encoded = self.encode(table, brief)
-        rule_list = model.rule_list
-        deciding = Rows(encoded, np.zeros(len(table), np.intp)).first_match(rule_list.clauses)
-        reasons = [*(format_clause(c, model.vocabulary) for c in rule_list.clauses), "otherwise"]
-        return Predictions(
-            rule_list.outcomes[deciding],
-            np.array([line.evidence.probability for line in model.lines])[deciding],
-            [reasons[position] for position in deciding.tolist()],
-        )
+        return apply_rules(model, encoded, len(table))
+
+
+def apply_rules(model: Model, encoded: Table, rows: int) -> Predictions:
+    rule_list = model.rule_list
+    deciding = Rows(encoded, np.zeros(rows, np.intp)).first_match(rule_list.clauses)
+    reasons = [*(format_clause(c, model.vocabulary) for c in rule_list.clauses), "otherwise"]
+    return Predictions(
+        rule_list.outcomes[deciding],
+        np.array([line.evidence.probability for line in model.lines])[deciding],
+        [reasons[position] for position in deciding.tolist()],
+    )

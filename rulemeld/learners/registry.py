@@ -11,6 +11,7 @@ LearnerFactory = Callable[[Settings], Learner]
 
 LEARNERS = {
     "entropy": "rulemeld.learners.entropy:EntropyLearner",
+    "visionlogic": "rulemeld.learners.visionlogic.learner:VisionLogicLearner",
 }
 
 

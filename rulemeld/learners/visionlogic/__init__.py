@@ -1,0 +1,1 @@
+"""VisionLogic across sites: predicates on the channels of a shared, frozen backbone."""

@@ -1,0 +1,154 @@
+"""The `visionlogic` learner: agree on a backbone, a head and predicates; then find rules on them."""
+
+import hashlib
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
+
+from rulemeld.learners.agreement import agree_on_schema
+from rulemeld.learners.base import Handlers, Learner, Predictions, apply_rules
+from rulemeld.learners.visionlogic.answers import new_handlers
+from rulemeld.learners.visionlogic.heads import pretrained_head, train_head
+from rulemeld.learners.visionlogic.images import activations, channel_columns
+from rulemeld.learners.visionlogic.proposals import short_formula
+from rulemeld.learners.visionlogic.vocabulary import learn_rank_score
+from rulemeld.logic.dnf import Connector
+from rulemeld.logic.printing import format_clause
+from rulemeld.logic.rows import Rows
+from rulemeld.logic.rules import RuleList
+from rulemeld.logic.table import Column, Table
+from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.protocol.federation import Federation
+from rulemeld.protocol.images import CountRankScore, CountRivals
+from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.training import Proposal
+from rulemeld.protocol.weights import Weights
+from rulemeld.runs.model import Model
+from rulemeld.vision.features import backbone_card
+from rulemeld.vision.profiles import score_figures
+from rulemeld.vision.stored import BackboneTerms, as_arrays, pick, read_head, read_rank_score
+
+DEFAULT_BACKBONE = "resnet18"
+
+_NETWORK = "network's class"  # a column beside the channels, which no rule may name
+
+
+class VisionLogicLearner(Learner):
+    """Its model is the frozen network, so a round trains nothing and only proposes rules."""
+
+    reads_tables = False
+    useful_rounds = 1
+
+    def agree(self, federation: Federation) -> Brief:
+        card = backbone_card(self.settings.backbone or DEFAULT_BACKBONE)
+        schema = agree_on_schema(federation)
+        terms = BackboneTerms(
+            backbone=card.name,
+            backbone_hash=card.hash,
+            channels=card.channels,
+            classes=schema.classes,
+        )
+        brief = Brief(settings=federation.brief.settings, details=terms.model_dump(mode="json"))
+        federation.share(brief)
+        pretrained = pretrained_head(card, schema.classes, self.settings.vision.head)
+        head = pretrained or train_head(federation)
+        federation.share(brief.model_copy(update={"arrays": as_arrays(head)}))
+        score, figures = learn_rank_score(federation, head)
+        conditions = score.predicates.conditions
+        names = dict.fromkeys(condition.column for condition in conditions)
+        features = tuple(Feature(name, "number") for name in names)
+        return Brief(
+            settings=brief.settings,
+            vocabulary=Vocabulary(schema.label, schema.classes, features, conditions),
+            details=brief.details
+            | {"head": "pretrained" if pretrained else "trained", "thresholds": figures},
+            arrays=as_arrays(head) | as_arrays(score),
+        )
+
+    def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]:
+        brief = federation.brief
+        tested, ((_, by_rules), (predicted, by_score)) = federation.total(
+            CountRankScore(part="test", arrays=as_arrays(read_rank_score(brief.arrays))),
+            CountRivals(rules=rules),
+        )
+        # The rules were fitted on the validation images too, so a tie goes to the rank score.
+        is_better = by_score.sum() >= by_rules.sum() and not self.settings.edits
+        outcome = {"rank_score_beats": _fingerprint(rules) if is_better else None}
+        precision = {"precision": (by_score + 1) / (predicted + 2)}
+        update = {"details": brief.details | outcome, "arrays": brief.arrays | precision}
+        federation.share(brief.model_copy(update=update))
+        images = int(predicted.sum())
+        return {
+            "backbone": brief.details["backbone"],
+            "head": brief.details["head"],
+            "predict_with": "rank score" if is_better else "rules",
+            "rank_score": {
+                **score_figures(tested[:-1]),
+                "exact_dnf_coverage": float(tested[-1] / tested[0]) if tested[0] else None,
+            },
+            "validation": {
+                "images": images,
+                "rank_score_accuracy": float(by_score.sum() / images) if images else None,
+                "rules_accuracy": float(by_rules.sum() / images) if images else None,
+            },
+            "thresholds": brief.details["thresholds"],
+        }
+
+    def initial_weights(self, brief: Brief) -> Weights:
+        return {"nothing": np.zeros(0, np.float32)}
+
+    def has_model(self, weights: Weights) -> bool:
+        return True
+
+    def handlers(self) -> Handlers:
+        return new_handlers()
+
+    def encode(self, table: Table, brief: Brief) -> Table:
+        head, score = read_head(brief.arrays), read_rank_score(brief.arrays)
+        features = activations(table, brief)
+        columns = channel_columns(features, score.predicates.channels)
+        return Table(table.source, columns | {_NETWORK: Column.of_numbers(head.predict(features))})
+
+    def train(
+        self, rows: Rows, weights: Weights, brief: Brief, rng: np.random.Generator
+    ) -> Weights:
+        return weights
+
+    def classify(self, rows: Rows, weights: Weights, brief: Brief) -> NDArray[np.intp]:
+        return rows.table.columns[_NETWORK].values.astype(np.intp)
+
+    def explain(
+        self, rows: Rows, weights: Weights, brief: Brief, connector: Connector | None
+    ) -> list[Proposal]:
+        ranks, kind = read_rank_score(brief.arrays).ranks, self.settings.lr_xfl.score
+        correct = rows.labels[self.classify(rows, weights, brief) == rows.labels]
+        return [
+            Proposal(label=label, formula=formula, connector=connector or "or")
+            for label in np.unique(correct).tolist()
+            if (formula := short_formula(rows, label, brief.agreed.concepts, ranks[label], kind))
+        ]
+
+    def predict(self, model: Model, table: Table, brief: Brief) -> Predictions:
+        """Use the rank score only where it beat these very rules: edited ones must take effect."""
+        encoded = self.encode(table, brief)
+        labels, probabilities, by_rules = apply_rules(model, encoded, len(table))
+        if model.details.get("rank_score_beats") != _fingerprint(model.rule_list):
+            return Predictions(labels, probabilities, by_rules)
+        score, reasons = read_rank_score(brief.arrays), list(by_rules)
+        (precision,) = pick(brief.arrays, "precision")
+        conditions = score.predicates.conditions
+        active = np.column_stack([c.holds(encoded.columns[c.column]) for c in conditions])
+        texts = [format_clause((condition,), model.vocabulary) for condition in conditions]
+        for row, label in enumerate(score.predict(active).tolist()):
+            if label >= 0:
+                true = sorted(np.flatnonzero(active[row]), key=score.ranks[label].__getitem__)
+                labels[row], probabilities[row] = label, precision[label]
+                reasons[row] = "rank score: " + "; ".join(texts[position] for position in true)
+        return Predictions(labels, probabilities, reasons)
+
+
+def _fingerprint(rules: RuleList) -> str:
+    return hashlib.sha256(
+        CountRivals(rules=rules).model_dump_json(include={"rules"}).encode()
+    ).hexdigest()[:16]

@@ -1,0 +1,122 @@
+"""The questions put to sites that hold images. Every answer is a sum over images."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from rulemeld.logic.rules import RuleList
+from rulemeld.protocol.payloads import Brief, Tally
+from rulemeld.vision.profiles import SCORE_COUNTS
+from rulemeld.vision.statistics import BINS
+from rulemeld.vision.stored import BackboneTerms, read_student
+
+
+class CountMoments(Tally):
+    """Sums of activations by class, and of their squares."""
+
+    signed: ClassVar[bool] = True
+
+    only_correct: bool
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        terms = BackboneTerms.of(brief.details)
+        return len(terms.classes) + 1, terms.channels + 1
+
+
+class CountHeadGradient(Tally):
+    """The gradient and loss of the head in `arrays`."""
+
+    signed: ClassVar[bool] = True
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return (sum(array.size for array in self.arrays.values()) + 1,)
+
+
+class CountActivations(Tally):
+    """Histograms of every channel, on the grid in `arrays`."""
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return 3, BackboneTerms.of(brief.details).channels, BINS
+
+
+class CountPredicates(Tally):
+    """How often each predicate in `arrays` appears in each class, within each rank window."""
+
+    windows: int = Field(default=0, ge=0, le=10)
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        classes = len(BackboneTerms.of(brief.details).classes)
+        return classes, len(self.arrays["channels"]), max(self.windows, 1)
+
+
+class CountGateGradients(Tally):
+    """Eq. 5's gradients for the student in `arrays`, on one batch of an epoch."""
+
+    signed: ClassVar[bool] = True
+
+    epoch: int = Field(ge=0)
+    index: int = Field(ge=0)
+    count: int = Field(ge=1)
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return (read_student(self.arrays).gradient_size,)
+
+
+class CountDivergence(Tally):
+    """The KL divergence of the student in `arrays` on validation images, and their number."""
+
+    signed: ClassVar[bool] = True
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return (2,)
+
+
+class CountRankScore(Tally):
+    """D.1's counts for the rank score in `arrays`, then the images that satisfy the site's DNF."""
+
+    part: Literal["validation", "test"]
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return (len(SCORE_COUNTS) + len(self.arrays["channels"]) + 1,)
+
+
+class CountRivals(Tally):
+    """On validation images, by predicted class: how many there are and how many are right, for
+    `rules` and then for the rank score, which leaves to the rules what it does not cover."""
+
+    rules: RuleList
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return 2, 2, len(brief.agreed.classes)
+
+
+class CountImageSizes(Tally):
+    """The sum of log2 of the shorter side over a sample of images, and the sample's size."""
+
+    signed: ClassVar[bool] = True
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return (2,)
+
+
+class TrainConcepts(Tally):
+    """Train the concept extractor in `arrays`. The answer is its weights, its loss and a one,
+    each in fixed point and multiplied by the site's number of images."""
+
+    signed: ClassVar[bool] = True
+
+    concepts: tuple[str, ...]
+    side: int = Field(ge=8, le=512)
+    round: int
+    rate: float = Field(gt=0)
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return (sum(array.size for array in self.arrays.values()) + 2,)
+
+
+class CountConcepts(Tally):
+    """On test images, by concept: those labelled, those labelled true, and those the extractor
+    has right."""
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return 3, len(brief.agreed.features)
