@@ -1,6 +1,10 @@
 """Which spellings mean the same category, within a file and between sites."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from rulemeld.logic.table import format_number, text_key
 
@@ -9,8 +13,8 @@ NO = frozenset({"no", "n", "false", "f", "0", "nein", "non", "falsch", "faux"})
 
 
 def category_key(name: str) -> str:
-    """Case and spacing do not count, and `1.0` is `1`. Leading zeros do count: they mark a code."""
-    key = text_key(name)
+    """Case, spacing and a full stop do not count, and `1.0` is `1`. Leading zeros mark a code."""
+    key = text_key(name).rstrip(".")
     whole, point, fraction = key.partition(".")
     if point and whole.removeprefix("-").isdecimal() and not fraction.strip("0"):
         return whole
@@ -49,6 +53,14 @@ def as_number(name: str) -> float | None:
         return float(name) if format_number(float(name)) == name != "nan" else None
     except ValueError:
         return None
+
+
+def as_labels(classes: Sequence[str]) -> NDArray[Any]:
+    """Return the classes as Python users gave them: as numbers where all of them are."""
+    numbers = [number for number in map(as_number, classes) if number is not None]
+    if len(numbers) < len(classes):
+        return np.array(classes, dtype=object)
+    return np.array(numbers, dtype=int if all(map(float.is_integer, numbers)) else float)
 
 
 def _natural_order(key: str) -> tuple[bool, float, str]:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from rulemeld.data.reading import dates, numbers
 from rulemeld.data.reading.cells import Cells, Mask
 from rulemeld.data.reading.missing import MAY_BE_A_CATEGORY, MISSING, is_missing_number
-from rulemeld.logic.spellings import is_yes_no, yes_no_key
-from rulemeld.logic.table import Column, text_key
+from rulemeld.logic.spellings import category_key, is_yes_no, yes_no_key
+from rulemeld.logic.table import Column
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.reading import ColumnSettings, ReadingSettings
 
@@ -45,10 +45,10 @@ def type_cells(
 ) -> Typed:
     """Give a column the type in its settings or in a model, or else what its cells suggest."""
     wanted = _wanted_type(cells, settings, known)
-    codes = {text_key(code) for code in (*(reading.missing or ()), *settings.missing)}
+    codes = {category_key(code) for code in (*(reading.missing or ()), *settings.missing)}
     usual = reading.missing is None
     if codes:
-        cells = cells.blank(cells.where(lambda text: text_key(text) in codes))
+        cells = cells.blank(cells.where(lambda text: category_key(text) in codes))
     gaps = np.array([usual and is_missing_number(text) for text in cells.spellings], dtype=bool)
     if cells.holds_dates and cells.numbers is not None:
         column = Column("date", cells.numbers)
