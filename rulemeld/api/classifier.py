@@ -1,0 +1,157 @@
+"""Rules as a scikit-learn classifier."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from rulemeld.api.run import Run, load
+from rulemeld.api.simulation import simulate
+from rulemeld.data.conform import conform, recode
+from rulemeld.data.dealing import DEFAULT_SITES
+from rulemeld.data.sources import load_table
+from rulemeld.errors import InputError
+from rulemeld.logic.rows import Rows
+from rulemeld.logic.spellings import as_labels
+from rulemeld.logic.table import Column, Table
+from rulemeld.report.exports.rule_table import rule_table
+from rulemeld.settings.loading import load_settings
+
+_FEWEST_ROWS_PER_SITE = 20
+
+
+class RuleClassifier(ClassifierMixin, BaseEstimator):
+    """Learn a rule list through a simulated federation, or load a run's with `load`.
+
+    The parameters are settings of docs/settings.md, and `settings` holds any others. `sites`
+    is 10 unless that leaves a site with fewer than 20 rows. Every row is trained on.
+
+    A fitted classifier has `classes_`, `rules_` (a DataFrame with one row for each rule) and
+    `run_` (the `Run`, which can be saved or exported).
+    """
+
+    def __init__(
+        self,
+        *,
+        strategy: str | None = None,
+        sites: int | None = None,
+        max_literals: int | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.strategy = strategy
+        self.sites = sites
+        self.max_literals = max_literals
+        self.random_state = random_state
+        self.settings = settings
+
+    @classmethod
+    def load(cls, run: str | Path | Run) -> Self:
+        """Return a classifier that is fitted already, from a run on tables."""
+        opened = run if isinstance(run, Run) else load(run)
+        if not opened._learner.reads_tables:
+            raise InputError("These rules are about images. Use rulemeld.load(RUN).predict.")
+        classifier = cls()
+        classifier.classes_ = np.sort(as_labels(opened.classes))
+        classifier.feature_names_in_ = np.array([*opened._model.vocabulary.by_name], dtype=object)
+        classifier.n_features_in_ = len(classifier.feature_names_in_)
+        return classifier._adopt(opened)
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Learn the rules. `groups` names each row's site; without it, rows are dealt at random."""
+        label = y.name if isinstance(y, pd.Series) and isinstance(y.name, str) else "label"
+        validate_data(self, X, y, skip_check_array=True)
+        frame = self._frame(X, reset=True)
+        targets = column_or_1d(y, warn=True)
+        check_classification_targets(targets)
+        check_consistent_length(frame, targets, groups)
+        self.classes_, positions = np.unique(targets, return_inverse=True)
+        settings = self._settings(len(frame), is_grouped=groups is not None)
+        given = {key: value for key, value in settings.items() if key != "learner"}
+        table = load_table(frame, load_settings(**given))
+        while table.find(label):
+            label += "'"
+        labels = Column("text", positions.astype(np.int32), self._class_names())
+        whole = Table("X", {**table.columns, label: labels})
+        sites = whole if groups is None else _split(whole, groups)
+        return self._adopt(simulate(sites, **settings | {"label": label}))
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Return the class of the first rule that matches each row."""
+        deciding = self.apply(X)
+        return self.classes_[self._outcomes[deciding]]
+
+    def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Return the smoothed shares of `classes_` among the training rows of each row's rule."""
+        deciding = self.apply(X)
+        return self._probabilities[deciding]
+
+    def apply(self, X: ArrayLike) -> NDArray[np.intp]:
+        """Return the position in `rules_` of the rule that decides each row."""
+        check_is_fitted(self, "run_")
+        model = self.run_._model
+        table = self.run_._read(self._frame(X, reset=False), {})
+        encoded = conform(table, (model.vocabulary.by_name[name] for name in model.columns))
+        return Rows(encoded, np.zeros(len(table), np.intp)).first_match(model.rule_list.clauses)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
+        """Named columns are matched by name, as in a file. Others are matched by position."""
+        is_frame = isinstance(X, pd.DataFrame)
+        if is_frame and hasattr(self, "feature_names_in_") and all(isinstance(n, str) for n in X):
+            return X
+        array = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan")
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(array.shape[1])])
+        return pd.DataFrame(array, columns=names)
+
+    def _settings(self, rows: int, *, is_grouped: bool) -> dict[str, Any]:
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        sites = None if is_grouped else max(1, min(DEFAULT_SITES, rows // _FEWEST_ROWS_PER_SITE))
+        own = {"strategy": self.strategy, "sites": self.sites, "max_literals": self.max_literals}
+        defaults = {"sites": sites, "test_fraction": 0, "seed": int(seed)}
+        others = {key.replace("-", "_"): value for key, value in (self.settings or {}).items()}
+        return defaults | others | {key: value for key, value in own.items() if value is not None}
+
+    def _class_names(self) -> tuple[str, ...]:
+        is_numeric = self.classes_.dtype.kind == "f"
+        names = Column.of_numbers(self.classes_).as_text().names if is_numeric else self.classes_
+        return tuple(map(str, names))
+
+    def _adopt(self, run: Run) -> Self:
+        """Keep the run, and its outcomes in the order of `classes_`."""
+        model = run._model
+        in_run = recode(Column.of_text(self._class_names()), model.classes).values
+        _, in_classes = np.unique(in_run, return_index=True)
+        self._outcomes = in_classes[model.rule_list.outcomes]
+        self._probabilities = np.zeros((len(model.lines), len(self.classes_)))
+        self._probabilities[:, in_classes] = model.class_probabilities()
+        headings, rows = rule_table(model)
+        self.rules_ = pd.DataFrame(rows, columns=headings).drop(columns="order")
+        self.rules_["prediction"] = self.classes_[self._outcomes]
+        self.run_ = run
+        return self
+
+
+def _split(table: Table, groups: ArrayLike) -> dict[str, Table]:
+    codes, names = pd.factorize(column_or_1d(groups))
+    if (codes < 0).any():
+        raise InputError("`groups` must name a site for every row.")
+    return {str(name): table.take(codes == code) for code, name in enumerate(names)}
