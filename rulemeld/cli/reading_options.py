@@ -7,8 +7,23 @@ from typing import Annotated, Any
 
 import typer
 
+
+def _option(kind: Any, metavar: str, description: str) -> Any:
+    return Annotated[
+        kind | None, typer.Option(metavar=metavar, help=description, show_default=False)
+    ]
+
+
 _OPTIONS = {
-    "header": Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")],
+    "separator": _option(str, "CHAR", "Between columns: a character, tab or space."),
+    "encoding": _option(str, "NAME", "Such as utf-8 or cp1252."),
+    "sheet": _option(str, "NAME", "A workbook's sheet, by name or number."),
+    "header": _option(bool, "", "Whether the first row names the columns."),
+    "skip_lines": _option(int, "N", "Lines above the table."),
+    "decimal": _option(str, "MARK", "A point or a comma."),
+    "date_order": _option(str, "ORDER", "dmy, mdy or ymd."),
+    "missing": _option(list[str], "TEXT", "Means missing, instead of NA, ? ...; repeatable."),
+    "malformed": _option(str, "HOW", "warn or error, on a cell or row that cannot be read."),
 }
 
 

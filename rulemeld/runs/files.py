@@ -43,10 +43,14 @@ def read_stored(path: Path, kind: type[Content]) -> Content:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} is larger than {_MAX_BYTES >> 20} MiB.")
-        content = json.loads(path.read_bytes())
+        stored = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+    try:
+        content = json.loads(stored.decode("utf-8-sig"))
+        if b"\\ud" in stored.lower():  # JSON can spell half a character, which cannot be printed
+            json.dumps(content, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}.") from None
     version = content.get("format_version") if isinstance(content, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:

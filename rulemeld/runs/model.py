@@ -26,7 +26,7 @@ class Stored(BaseModel):
 class SiteEvidence(Stored):
     """Both are None where the rule decides fewer rows than the run's `min-count`."""
 
-    support: int | None
+    support: Annotated[int, Field(ge=0)] | None
     precision: Share | None
 
 
@@ -41,6 +41,12 @@ class Evidence(SiteEvidence):
     probability: Share
     rivals: dict[str, Share]
     sites: dict[str, SiteEvidence]
+
+    @model_validator(mode="after")
+    def _check_support(self) -> Self:
+        if self.support is None and self.precision is not None:
+            raise ValueError("a precision needs its support")
+        return self
 
 
 class StoredRule(Stored):
@@ -57,7 +63,7 @@ class Model(Stored):
     `reading` and `missing_codes` keep those settings that change what a cell means.
     """
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = Field(default=FORMAT_VERSION, ge=1)
     classes: tuple[str, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     majority: str
     rules: tuple[StoredRule, ...] = Field(max_length=MAX_RULES)
@@ -74,6 +80,8 @@ class Model(Stored):
         classes = set(self.classes)
         if self.classes != self.vocabulary.classes or len(classes) < len(self.classes):
             raise ValueError("the classes repeat, or are not those of the vocabulary")
+        if len(self.vocabulary.by_name) < len(self.vocabulary.features):
+            raise ValueError("a column is listed twice")
         for rule in self.lines:
             if not {rule.then, self.majority, *rule.evidence.rivals} <= classes:
                 raise ValueError("a rule names an unknown class")
