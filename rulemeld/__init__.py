@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rulemeld.strategies.ddt import Ddt
     from rulemeld.strategies.fedavg_logic import FedAvgLogic
     from rulemeld.strategies.lr_xfl import LrXfl
+    from rulemeld.strategies.meld.strategy import Meld
 
 # Each name is imported when first used, so that the command line starts quickly.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "InputError": "errors",
     "Learner": "learners.base",
     "LrXfl": "strategies.lr_xfl",
+    "Meld": "strategies.meld.strategy",
     "Run": "api.run",
     "RunError": "errors",
     "load": "api.run",
@@ -41,6 +43,7 @@ __all__ = [
     "InputError",
     "Learner",
     "LrXfl",
+    "Meld",
     "Run",
     "RunError",
     "load",

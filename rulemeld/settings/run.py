@@ -33,7 +33,7 @@ class Settings(Section):
     noisy_sites: float = Field(default=0, ge=0, le=1)
     noise_level: float = Field(default=1, ge=0, le=1)
 
-    strategy: str = "lr-xfl"
+    strategy: str = "meld"
     learner: str = "entropy"
     backbone: str | None = None
     rounds: int | None = Field(default=None, ge=0, le=10_000)

@@ -6,9 +6,14 @@ from rulemeld.learners.base import Handlers, Learner
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rows import Rows
 from rulemeld.protocol.payloads import Brief, Counted, Part, Payload, Question, Tally
-from rulemeld.sites import columns, scoring, training
+from rulemeld.sites import columns, scoring, searching, training
 
-_HANDLERS: Handlers = {**columns.HANDLERS, **training.HANDLERS, **scoring.HANDLERS}
+_HANDLERS: Handlers = {
+    **columns.HANDLERS,
+    **training.HANDLERS,
+    **scoring.HANDLERS,
+    **searching.HANDLERS,
+}
 
 
 class Site:

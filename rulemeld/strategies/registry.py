@@ -5,9 +5,10 @@ from rulemeld.strategies.base import RuleStrategy
 from rulemeld.strategies.ddt import Ddt
 from rulemeld.strategies.fedavg_logic import Centralised, FedAvgLogic
 from rulemeld.strategies.lr_xfl import LrXfl
+from rulemeld.strategies.meld.strategy import Meld
 
 STRATEGIES: dict[str, type[RuleStrategy]] = {
-    strategy.name: strategy for strategy in (LrXfl, FedAvgLogic, Ddt, Centralised)
+    strategy.name: strategy for strategy in (Meld, LrXfl, FedAvgLogic, Ddt, Centralised)
 }
 
 

@@ -1,0 +1,77 @@
+"""The tallies of meld's search. They count training rows, as (own class, other classes)."""
+
+from typing import NamedTuple
+
+from pydantic import Field, field_validator
+
+from rulemeld.logic.bins import bins_of
+from rulemeld.logic.dnf import Clause, Dnf
+from rulemeld.logic.folds import FOLDS, SAMPLE_BUCKETS
+from rulemeld.logic.rules import Rule
+from rulemeld.protocol.payloads import Brief, Tally
+
+MAX_PATTERN_CLAUSES = 16
+
+
+class Group(NamedTuple):
+    """Clauses for one class, on the rows that `covered` leaves, outside the fold `left_out`."""
+
+    label: int
+    left_out: int | None
+    covered: Dnf
+    clauses: tuple[Clause, ...] = ()
+
+
+class SearchTally(Tally):
+    """Rows that a `pinned` rule decides are no longer open to other clauses.
+
+    `sample`, if given, keeps of each class the rows in that many of the hash buckets.
+    """
+
+    groups: tuple[Group, ...]
+    pinned: tuple[Rule, ...] = ()
+    sample: tuple[int, ...] = ()
+
+
+class CountBins(SearchTally):
+    """For each clause, the histogram of the rows that match it.
+
+    It gives the counts of the clause with any one condition added.
+    """
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return sum(len(group.clauses) for group in self.groups), 2, bins_of(brief.agreed).size
+
+
+class CountPatterns(SearchTally):
+    """For each group, the open rows by which of its clauses match, in 2 ** clauses lines.
+
+    Two more lines count the rows that the class has already, and those pinned to other classes.
+    """
+
+    @field_validator("groups")
+    @classmethod
+    def _check_size(cls, groups: tuple[Group, ...]) -> tuple[Group, ...]:
+        if any(len(group.clauses) > MAX_PATTERN_CLAUSES for group in groups):
+            raise ValueError("a group has too many clauses")
+        return groups
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return sum(2 ** len(group.clauses) + 2 for group in self.groups), 2
+
+
+class CountBuckets(Tally):
+    """Rows by class and hash bucket, from which the server sizes a sample."""
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return len(brief.agreed.classes), SAMPLE_BUCKETS
+
+
+class CountHeldOut(Tally):
+    """The rows of one fold by (first clause that matches, class)."""
+
+    ordered: tuple[Clause, ...]
+    fold: int = Field(ge=0, lt=FOLDS)
+
+    def shape(self, brief: Brief) -> tuple[int, ...]:
+        return len(self.ordered) + 1, len(brief.agreed.classes)

@@ -1,0 +1,151 @@
+"""A site's tallies for meld's search."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.learners.base import BriefedSite, Handlers
+from rulemeld.logic import folds
+from rulemeld.logic.bins import Bins, bins_of
+from rulemeld.logic.metrics import cross_count
+from rulemeld.logic.rows import Rows, pack, unpack
+from rulemeld.protocol.payloads import Counted
+from rulemeld.protocol.searching import (
+    CountBins,
+    CountBuckets,
+    CountHeldOut,
+    CountPatterns,
+    Group,
+    SearchTally,
+)
+from rulemeld.sites.scoring import match_counts
+
+_CELLS_PER_PASS = 2**17  # small enough to stay in the processor's cache
+
+
+class _SearchRows:
+    """The rows that a search sees, with their folds and bins."""
+
+    def __init__(self, rows: Rows, fold_of_row: NDArray[np.uint8], bins: Bins) -> None:
+        self.rows = rows
+        self.bins = bins
+        self._outside = [pack(fold_of_row != fold) for fold in range(folds.FOLDS)]
+
+    @cached_property
+    def located(self) -> NDArray[np.integer]:
+        return self.bins.locate(self.rows.table)
+
+    def divide(self, question: SearchTally) -> Iterator[tuple[Group, int, int, int]]:
+        """Yield each group with its open rows, those its class has, and those pinned elsewhere."""
+        rows, pinned = self.rows, 0
+        pinned_to: dict[int, int] = {}
+        for rule in question.pinned:
+            decided = rows.matching(rule.clause) & ~pinned
+            pinned_to[rule.label] = pinned_to.get(rule.label, 0) | decided
+            pinned |= decided
+        for group in question.groups:
+            seen = rows.everything if group.left_out is None else self._outside[group.left_out]
+            lost = seen & (pinned ^ pinned_to.get(group.label, 0))
+            won = (seen ^ lost) & (pinned | rows.matching_any(group.covered))
+            yield group, seen ^ lost ^ won, won, lost
+
+
+def _draw(site: BriefedSite) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    rows = site.rows("train")
+    return rows.derive("folds", lambda: folds.draw(rows, site.brief.settings.seed))
+
+
+def _search_rows(site: BriefedSite, sample: tuple[int, ...]) -> _SearchRows:
+    rows = site.rows("train")
+
+    def compute() -> _SearchRows:
+        fold, bucket = _draw(site)
+        if not sample:
+            return _SearchRows(rows, fold, bins_of(site.brief.agreed))
+        kept = np.flatnonzero(bucket < np.array(sample)[rows.labels])
+        return _SearchRows(rows.take(kept), fold[kept], bins_of(site.brief.agreed))
+
+    return rows.derive(("search", sample), compute)
+
+
+def _count_bins(site: BriefedSite, question: CountBins) -> Counted:
+    search = _search_rows(site, question.sample)
+    rows = search.rows
+    row_sets = []
+    for group, still_open, _, _ in search.divide(question):
+        for clause in group.clauses:
+            matching = rows.matching(clause) & still_open
+            own = matching & rows.of_class[group.label]
+            row_sets += [own, matching ^ own]
+    histograms = _histograms(row_sets, search.located, search.bins.size)
+    return Counted(arrays={"counts": histograms.reshape(-1, 2, search.bins.size)})
+
+
+def _histograms(
+    row_sets: Sequence[int], located: NDArray[np.integer], bins: int
+) -> NDArray[np.integer]:
+    """Count the bins of each set of rows. Many small sets share one pass."""
+    rows, columns = located.shape
+    narrow = np.uint8 if rows < 2**8 else np.uint16 if rows < 2**16 else np.int32
+    histograms = np.zeros((len(row_sets), bins), narrow)
+    line_of = {bits: line for line, bits in enumerate(row_sets) if bits}
+    distinct = list(line_of)
+    work = np.cumsum([bits.bit_count() * columns + bins + rows for bits in distinct])
+    starts = np.flatnonzero(np.diff(work // _CELLS_PER_PASS, prepend=-1)).tolist()
+    for start, stop in zip(starts, [*starts[1:], len(distinct)], strict=False):
+        batch = distinct[start:stop]
+        which, members = np.divmod(np.flatnonzero(unpack(batch, rows)), rows)
+        cells = located.take(members, axis=0).astype(np.intp)
+        if len(batch) > 1:
+            cells += (which * (bins + 1))[:, np.newaxis]
+        counted = np.bincount(cells.ravel(), minlength=len(batch) * (bins + 1))
+        histograms[[line_of[bits] for bits in batch]] = counted.reshape(len(batch), -1)[:, :bins]
+    return histograms[[line_of.get(bits, line) for line, bits in enumerate(row_sets)]]
+
+
+def _count_patterns(site: BriefedSite, question: CountPatterns) -> Counted:
+    search = _search_rows(site, question.sample)
+    rows = search.rows
+    counts = np.zeros(question.shape(site.brief), np.int32)
+    start = 0
+    for group, still_open, won, lost in search.divide(question):
+        members, patterns = rows.of_class[group.label], 2 ** len(group.clauses)
+        closed = [(patterns, won), (patterns + 1, lost)]
+        if group.clauses:
+            truth = unpack([still_open, *map(rows.matching, group.clauses)], rows.size)
+            pattern = np.zeros(rows.size, np.uint16)
+            for digit, matches in enumerate(truth[1:]):
+                pattern |= matches * np.uint16(1 << digit)
+            is_other = rows.labels[truth[0]] != group.label
+            counts[start : start + patterns] = cross_count(
+                pattern[truth[0]], is_other, (patterns, 2)
+            )
+        else:
+            closed.append((0, still_open))
+        for line, bits in closed:
+            counts[start + line] = (bits & members).bit_count(), (bits & ~members).bit_count()
+        start += patterns + 2
+    return Counted.of(counts)
+
+
+def _count_buckets(site: BriefedSite, question: CountBuckets) -> Counted:
+    rows = site.rows("train")
+    return Counted.of(
+        cross_count(rows.labels, _draw(site)[1], (rows.classes, folds.SAMPLE_BUCKETS))
+    )
+
+
+def _count_held_out(site: BriefedSite, question: CountHeldOut) -> Counted:
+    rows = site.rows("train")
+    held = rows.derive(("fold", question.fold), lambda: rows.take(_draw(site)[0] == question.fold))
+    return Counted.of(match_counts(held, question.ordered))
+
+
+HANDLERS: Handlers = {
+    CountBins: _count_bins,
+    CountPatterns: _count_patterns,
+    CountBuckets: _count_buckets,
+    CountHeldOut: _count_held_out,
+}

@@ -1,0 +1,1 @@
+"""meld: a search for short rules that needs only the sites' summed counts."""

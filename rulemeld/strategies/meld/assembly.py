@@ -1,0 +1,83 @@
+"""From each class's front to one list of rules, at a given price per literal."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rulemeld.logic.dnf import count_literals
+from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.strategies.meld.front import Front, Scored
+
+
+def assemble(
+    fronts: Sequence[Front], pinned: tuple[Rule, ...], price: float, most_literals: float = np.inf
+) -> RuleList:
+    """Return the pinned rules, followed by the best that fit into the rest of `most_literals`."""
+    room = max(most_literals - count_literals(rule.clause for rule in pinned), 0)
+    found = (
+        _two_classes(fronts, price, room)
+        if len(fronts) == 2
+        else _many_classes(fronts, price, room)
+    )
+    return found._replace(rules=(*pinned, *found.rules))
+
+
+def _two_classes(fronts: Sequence[Front], price: float, room: float) -> RuleList:
+    """One class gets the rules, and the other is `otherwise`."""
+    picks = [front.best(price, room) for front in fronts]
+    worth = [round(pick.merit - price * pick.literals, 6) for pick in picks]
+    # In a tie, describe the rarer class: it is usually the one of interest.
+    label = max((1, 0), key=lambda c: (worth[c], -fronts[c].objective.members))
+    return RuleList(tuple(Rule(clause, label) for clause in picks[label].formula), 1 - label)
+
+
+def _many_classes(fronts: Sequence[Front], price: float, room: float) -> RuleList:
+    """The most precise classes go first. Over the limit, the least useful literals go."""
+    picks = [front.best(price, room) for front in fronts]
+    otherwise = _choose_otherwise(fronts, picks, price)
+    kept = {label: pick for label, pick in enumerate(picks) if label != otherwise and pick.literals}
+
+    def next_smaller(label: int) -> tuple[float, Scored]:
+        pick, front = kept[label], fronts[label]
+        smaller = front.best(price, pick.literals - 1)
+        lost = front.objective.score(pick.hits, pick.false_alarms) - front.objective.score(
+            smaller.hits, smaller.false_alarms
+        )
+        return lost / (pick.literals - smaller.literals), smaller
+
+    excess = sum(pick.literals for pick in kept.values()) - room
+    options = {label: next_smaller(label) for label in kept} if excess > 0 else {}
+    while excess > 0:
+        label = min(options, key=lambda c: options[c][0])
+        _, smaller = options.pop(label)
+        excess -= kept[label].literals - smaller.literals
+        kept[label] = smaller
+        if smaller.literals:
+            options[label] = next_smaller(label)
+    order = sorted(
+        kept, key=lambda c: -(kept[c].hits + 0.5) / (kept[c].hits + kept[c].false_alarms + 1)
+    )
+    return RuleList(tuple(Rule(clause, c) for c in order for clause in kept[c].formula), otherwise)
+
+
+def _choose_otherwise(fronts: Sequence[Front], picks: Sequence[Scored], price: float) -> int:
+    """The class that gains most by taking all rows without a rule, and needing none itself."""
+    misses = [
+        front.objective.members - pick.hits for front, pick in zip(fronts, picks, strict=True)
+    ]
+    # A false alarm takes a row that some other class missed.
+    uncovered = max(1 - sum(pick.false_alarms for pick in picks) / max(sum(misses), 1), 0)
+
+    def gain(label: int) -> float:
+        pick, objective = picks[label], fronts[label].objective
+        own, others = uncovered * misses[label], uncovered * (sum(misses) - misses[label])
+        before = objective.score(pick.hits, pick.false_alarms)
+        after = objective.score(pick.hits + own, pick.false_alarms + others)
+        weight = (
+            1
+            if objective.false_alarm_cost is None
+            else objective.members / sum(f.objective.members for f in fronts) * len(fronts)
+        )
+        return weight * (after - before) + price * pick.literals * 0.3 / objective.rows**0.5
+
+    return max(range(len(fronts)), key=gain)

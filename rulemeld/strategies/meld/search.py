@@ -1,0 +1,112 @@
+"""The class searches in lockstep, so that all classes and folds share each exchange.
+
+One set of searches sees all training rows and gives the rules. The others each leave out a fold,
+on which their rules are later scored to choose the size.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.logic.constraints import Constraints
+from rulemeld.logic.folds import FOLDS, SAMPLE_BUCKETS
+from rulemeld.logic.metrics import Counts
+from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.protocol.payloads import Tally
+from rulemeld.protocol.searching import CountBins, CountPatterns
+from rulemeld.strategies.meld.assembly import assemble
+from rulemeld.strategies.meld.class_search import ClassSearch, Scope
+from rulemeld.strategies.meld.objective import ClassObjective, Objective
+
+
+class Search:
+    """`sample` keeps so many hash buckets of each class; `class_rows` are the classes' sizes."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        objective: Objective,
+        constraints: Constraints,
+        seeds: Sequence[Rule],
+        folds: int,
+        class_rows: Counts,
+        sample: tuple[int, ...],
+    ) -> None:
+        self.folds = range(min(folds, FOLDS))
+        self._objective = objective
+        self._pinned = constraints.pinned
+        self._class_rows = class_rows
+        self._sample = sample
+        self._views: dict[int | None, list[ClassSearch]] = {
+            # Seeds were learned from all rows, and would flatter a fold's held-out score a little.
+            left_out: [
+                ClassSearch(label, left_out, scope, [r.clause for r in seeds if r.label == label])
+                for label in range(len(class_rows))
+            ]
+            for left_out in (None, *self.folds)
+        }
+        self._searches = [search for view in self._views.values() for search in view]
+
+    def ask(self, price: float, without: tuple[str, ...]) -> list[Tally]:
+        self._requests = [search.ask(price) for search in self._searches]
+        shared: dict[str, Any] = {
+            "pinned": self._pinned,
+            "sample": self._sample,
+            "without": without,
+        }
+        histograms = tuple(group for asked in self._requests for group in asked.histograms)
+        patterns = tuple(group for asked in self._requests for group in asked.patterns)
+        # The groups are the server's own, and checking them all again would take long.
+        return [
+            CountBins.model_construct(groups=histograms, **shared),
+            CountPatterns.model_construct(groups=patterns, **shared),
+        ]
+
+    def learn(self, histograms: Counts, patterns: Counts) -> None:
+        first_histogram = first_pattern = 0
+        for search, asked in zip(self._searches, self._requests, strict=True):
+            scale = self._scale(search.label)
+            lines = sum(len(group.clauses) for group in asked.histograms)
+            own = histograms[first_histogram : (first_histogram := first_histogram + lines)]
+            tables = [
+                patterns[first_pattern : (first_pattern := first_pattern + 2 ** len(g.clauses) + 2)]
+                * scale
+                for g in asked.patterns
+            ]
+            search.learn(own * scale[:, np.newaxis], tables, self._class_objective)
+
+    def start_over(self) -> None:
+        for search in self._searches:
+            search.start_over()
+
+    def forget_scores(self) -> None:
+        for search in self._searches:
+            search.front = None
+
+    def first_histograms(self, histograms: Counts) -> Counts:
+        """From the first exchange's sums, each class's histograms of all rows."""
+        lines = [sum(len(group.clauses) for group in asked.histograms) for asked in self._requests]
+        return histograms[np.cumsum([0, *lines])[: len(self._class_rows)]]
+
+    def rules(self, price: float, most_literals: float, left_out: int | None = None) -> RuleList:
+        fronts = [search.front for search in self._views[left_out] if search.front]
+        return assemble(fronts, self._pinned, price, most_literals)
+
+    def _scale(self, label: int) -> NDArray[np.float64]:
+        """What one sampled row of the class, and of the others, stands for."""
+        if not self._sample:
+            return np.ones(2)
+        seen = self._class_rows * np.array(self._sample) / SAMPLE_BUCKETS
+        others = (self._class_rows.sum() - self._class_rows[label]) / (seen.sum() - seen[label])
+        return np.array([SAMPLE_BUCKETS / self._sample[label], others])
+
+    def _class_objective(self, label: int, rows: NDArray[Any]) -> ClassObjective:
+        costs, cost = self._objective.costs, None
+        if costs is not None:
+            others = np.arange(len(costs)) != label
+            cost = float(
+                np.average(costs[others], weights=self._class_rows[others] + 1e-9) / costs[label]
+            )
+        return ClassObjective(float(rows[0]), float(rows[1]), len(self._class_rows) == 2, cost)

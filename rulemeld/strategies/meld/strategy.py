@@ -1,0 +1,148 @@
+"""meld: LR-XFL rounds, if any, and then a search that asks the sites only for counts that add.
+
+The price of a literal falls from exchange to exchange, so the search passes through short rules
+on its way to long ones, and keeps the best of each size.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rulemeld.errors import InputError
+from rulemeld.logic.bins import bins_of
+from rulemeld.logic.dnf import count_literals
+from rulemeld.logic.folds import FOLDS, SAMPLE_BUCKETS
+from rulemeld.logic.metrics import Counts
+from rulemeld.progress import advance, log
+from rulemeld.protocol.payloads import Tally
+from rulemeld.protocol.scoring import TryRules
+from rulemeld.protocol.searching import CountBuckets
+from rulemeld.protocol.weights import Weights
+from rulemeld.strategies.assessment import Learned
+from rulemeld.strategies.lr_xfl import LrXfl
+from rulemeld.strategies.meld import pruning
+from rulemeld.strategies.meld.bad_sites import find_bad_sites
+from rulemeld.strategies.meld.class_search import Scope
+from rulemeld.strategies.meld.leaks import warn_of_leaks
+from rulemeld.strategies.meld.objective import Objective
+from rulemeld.strategies.meld.search import Search
+from rulemeld.strategies.meld.sizing import PRICES, choose_size
+
+_SITE_CHECKS = (3, 7, 12)
+_SAMPLED_ROWS = 100_000
+
+
+class Meld(LrXfl):
+    name = "meld"
+    default_rounds = 0
+    least_rounds = 0
+    uses_server_table = False
+    controls_size = True
+
+    def begin(self) -> Weights:
+        self._objective = Objective.of(self.settings, self.vocabulary)
+        self._most_literals = self.settings.max_literals or np.inf
+        self._set_aside: tuple[str, ...] = ()
+        if (
+            pinned := count_literals(r.clause for r in self.constraints.pinned)
+        ) > self._most_literals:
+            raise InputError(f"The pinned rules alone have {pinned} literals, above max-literals.")
+        return super().begin()
+
+    def finish(self, weights: Weights) -> Learned:
+        search = self._plan()
+        has_many_classes = len(self.vocabulary.classes) > 2
+        self._run(search, self.settings.meld.steps - pruning.EXCHANGES * has_many_classes)
+        rules, _, curve = choose_size(search, self._objective, self._most_literals, self._total)
+        if has_many_classes:
+            shorter = pruning.prune(list(curve), self._objective, self.constraints, self._total)
+            rules = shorter[rules]
+            by_size = {shorter[r].literals: (shorter[r], score) for r, score in curve.items()}
+            by_size[rules.literals] = rules, by_size[rules.literals][1]
+            curve = dict(by_size[size] for size in sorted(by_size))
+        for site in self._set_aside:
+            log.warning(
+                "The labels at %s disagree with the other sites', so it was given no weight.", site
+            )
+        return Learned(rules, weights, curve=curve, set_aside=self._set_aside)
+
+    def _plan(self) -> Search:
+        """Fit the search's breadth to the table's shape, never to how it is spread over sites."""
+        bins, classes = bins_of(self.vocabulary), len(self.vocabulary.classes)
+        rows = sum(self.federation.site_rows.values())
+        (buckets,) = self.federation.total(CountBuckets())
+        widths, variations, table = (
+            ((6, 6, 4, 2, 1), 24, 13)
+            if classes <= 4
+            else ((3, 3, 2, 1), 12, 10)
+            if classes <= 20
+            else ((2, 2, 1, 1), 8, 8)
+        )
+        room = self._most_literals - count_literals(r.clause for r in self.constraints.pinned)
+        scope = Scope(
+            bins,
+            self.constraints.allows,
+            self.settings.meld.max_rule_length,
+            room,
+            widths,
+            variations,
+            table,
+        )
+        seeds = list(dict.fromkeys([*self.constraints.offered, *reversed(self.proposed)]))
+        folds = int(np.clip(24_000 // (rows * classes), 1, FOLDS))
+        return Search(
+            scope,
+            self._objective,
+            self.constraints,
+            seeds,
+            folds,
+            buckets.sum(axis=1),
+            _sample(buckets),
+        )
+
+    def _run(self, search: Search, steps: int) -> None:
+        prices, answering = _prices(steps), None
+        for step in range(steps):
+            checks = []
+            if self.settings.meld.down_weight and step in _SITE_CHECKS and step < steps - 2:
+                checks = [TryRules(lists=(search.rules(PRICES[len(PRICES) // 2], np.inf),))]
+            answers = self.federation.exchange(search.ask(prices[step], self._set_aside), checks)
+            if answering not in (None, answers.sites):
+                search.forget_scores()
+            answering = answers.sites
+            search.learn(*answers.totals)
+            if step == 0 and self.learner.reads_tables:
+                warn_of_leaks(search.first_histograms(answers.totals[0]), bins_of(self.vocabulary))
+            for by_site in answers.each:
+                bad = find_bad_sites({site: answer.results[0] for site, answer in by_site.items()})
+                if bad != self._set_aside:
+                    self._set_aside = bad
+                    search.start_over()
+                    prices[step + 1 :] = _prices(steps - step - 1)
+            advance("Searching", step + 1, steps)
+
+    def _total(self, tallies: Sequence[Tally]) -> list[Counts]:
+        return self.federation.total(
+            *(t.model_copy(update={"without": self._set_aside}) for t in tallies)
+        )
+
+
+def _prices(steps: int) -> list[float]:
+    """Down from dear to cheap, and then back up, to polish the middle of the curve."""
+    down = steps * 2 // 3
+    return [
+        *np.geomspace(PRICES[1], PRICES[-1], down),
+        *np.geomspace(PRICES[-3], PRICES[2], steps - down),
+    ]
+
+
+def _sample(buckets: Counts) -> tuple[int, ...]:
+    """Of a large class, keep only so many hash buckets."""
+    rows = buckets.sum(axis=1)
+    most = max(_SAMPLED_ROWS // len(rows), 2000)
+    # Equal rows share a bucket. Where the buckets are uneven, a sample would miss whole kinds.
+    is_even = buckets.var(axis=1) <= 3 * buckets.mean(axis=1)
+    kept = np.where(
+        is_even, np.ceil(SAMPLE_BUCKETS * most / np.maximum(rows, most)), SAMPLE_BUCKETS
+    )
+    return tuple(kept.astype(int).tolist()) if (kept < SAMPLE_BUCKETS).any() else ()
