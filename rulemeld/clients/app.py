@@ -1,18 +1,21 @@
 """The one ClientApp, for the in-process Grid, `flwr run` and real nodes alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
+import numpy as np
 from flwr.app import Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
+from rulemeld.clients import limits
 from rulemeld.clients.gate import Gate
-from rulemeld.clients.holdings import open_data, site_name
+from rulemeld.clients.holdings import is_real, open_data, open_own_data, site_name
 from rulemeld.data.holdout import SiteData
-from rulemeld.errors import InputError
 from rulemeld.learners.base import Learner
 from rulemeld.learners.registry import LearnerFactory, make_learner
-from rulemeld.protocol import codec
-from rulemeld.protocol.payloads import Brief, Payload, Question
+from rulemeld.protocol import codec, secure_sums
+from rulemeld.protocol.averaging import SumWeights
+from rulemeld.protocol.payloads import Brief, Question, Tally
+from rulemeld.settings.policy import Policy
 from rulemeld.sites.site import Site
 
 OpenData = Callable[[Context, Brief, Learner], SiteData]
@@ -21,7 +24,10 @@ OpenData = Callable[[Context, Brief, Learner], SiteData]
 def make_client_app(
     learner: LearnerFactory = make_learner, data: OpenData = open_data
 ) -> ClientApp:
-    """Return a ClientApp. `learner` makes the learner from the run's settings."""
+    """Return a ClientApp. `learner` makes the learner from the run's settings.
+
+    `data` gives the rows of a node whose config names no data of its own.
+    """
     client = _Client(learner, data)
     client_app = ClientApp()
     client_app.train()(client.reply)
@@ -30,47 +36,87 @@ def make_client_app(
     return client_app
 
 
+def refuse(message: Message, context: Context, reason: str) -> Message:
+    """Reply, through the gate, that the site will not look at a message."""
+    gate = Gate(message, context)
+    problem = gate.problem(limits.Refusal(reason))
+    return gate.release(codec.encode_reply(site_name(context), "", [problem]), step=None)
+
+
 class _Client:
     """It remembers the last brief and the sites opened under it, but needs neither."""
 
     def __init__(self, learner: LearnerFactory, data: OpenData) -> None:
         self._make_learner = learner
         self._open_data = data
-        self._digest: str | None = None
-        self._sites: dict[tuple[int, int], Site] = {}
+        self._opened_for: Hashable = None
+        self._sites: dict[tuple[int, Policy | None], Site] = {}
 
     def reply(self, message: Message, context: Context) -> Message:
-        name, digest = site_name(context), ""
-        gate = Gate(context)
-        answers: list[Payload]
+        gate, step = Gate(message, context), secure_sums.stage_of(message)
         try:
-            sealed = codec.read_brief(message.content)
-            site = self._site(sealed, context)
-            name, digest = site.data.name, sealed.digest
-            questions = codec.read_payloads(message.content, site.question_types)
-            answers = [gate.answer(site, q) for q in questions if isinstance(q, Question)]
-        except (InputError, codec.MalformedError) as error:
-            answers = [gate.problem(error)]
-        return Message(codec.encode_reply(name, digest, answers), reply_to=message)
+            gate.load_policy()
+            respond = self._answer if step is None else self._contribute
+            content = respond(message, context, gate)
+        except Exception as error:  # Flower would send the server whatever text it has
+            problem = gate.problem(error)
+            content = codec.encode_reply(self._name(context, gate), "", [problem], gate.insists)
+        return gate.release(content, step)
 
-    def _site(self, sealed: codec.SealedBrief, context: Context) -> Site:
-        if sealed.digest != self._digest:
+    def _answer(self, message: Message, context: Context, gate: Gate) -> RecordDict:
+        sealed = codec.read_brief(message.content)
+        site = self._site(sealed, context, gate.policy)
+        answers = gate.answer(site, _questions(message, site))
+        return codec.encode_reply(site.data.name, sealed.digest, answers, gate.insists)
+
+    def _contribute(self, message: Message, context: Context, gate: Gate) -> RecordDict:
+        def vector() -> tuple[secure_sums.Vector, bool]:
+            site = self._site(codec.read_brief(message.content), context, gate.policy)
+            tallies = _questions(message, site)
+            counts = [answer.arrays["counts"] for answer in gate.answer_masked(site, tallies)]
+            is_wide = any(isinstance(tally, Tally) and tally.signed for tally in tallies)
+            return np.concatenate(counts, axis=None, dtype=np.int64), is_wide
+
+        is_first = secure_sums.is_first_step(message)
+        content = secure_sums.contribute(message, context, vector).content
+        if is_first:
+            content.update(codec.encode_reply(self._name(context, gate), "", [], gate.insists))
+        return content
+
+    def _name(self, context: Context, gate: Gate) -> str:
+        if site := self._sites.get((context.node_id, gate.policy)):
+            return site.data.name
+        return site_name(context)
+
+    def _site(self, sealed: codec.SealedBrief, context: Context, policy: Policy | None) -> Site:
+        if self._opened_for != (context.run_id, sealed.digest):
+            self._opened_for, self._sites = None, {}
             self._brief = sealed.open()
             self._learner = self._make_learner(self._brief.settings)
-            self._digest, self._sites = sealed.digest, {}
-        node = context.run_id, context.node_id
+            self._opened_for = context.run_id, sealed.digest
+        node = context.node_id, policy
         if node not in self._sites:
-            data = self._open_data(context, self._brief, self._learner)
-            self._sites[node] = Site(data, self._brief, self._learner)
+            self._sites[node] = self._open(context, policy)
         return self._sites[node]
+
+    def _open(self, context: Context, policy: Policy | None) -> Site:
+        if policy is None:
+            data = self._open_data(context, self._brief, self._learner)
+            return Site(data, self._brief, self._learner)
+        brief = limits.tighten(self._brief, policy)
+        return Site(open_own_data(context, brief, self._learner, policy), brief, self._learner)
+
+
+def _questions(message: Message, site: Site) -> list[Question]:
+    known = {**site.question_types, SumWeights.__name__: SumWeights}
+    return [q for q in codec.read_payloads(message.content, known) if isinstance(q, Question)]
 
 
 def _count_simulated_nodes(message: Message, context: Context) -> Message:
     """Flower tells simulated nodes how many they are, but not the ServerApp."""
-    nodes = (
-        0 if "data" in context.node_config else int(context.node_config.get("num-partitions", 0))
-    )
-    return Message(RecordDict({"headcount": MetricRecord({"nodes": nodes})}), reply_to=message)
+    nodes = 0 if is_real(context) else int(context.node_config.get("num-partitions", 0))
+    content = RecordDict({"headcount": MetricRecord({"nodes": nodes})})
+    return Gate(message, context).release(content, step=None)
 
 
 app = make_client_app()

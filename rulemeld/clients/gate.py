@@ -1,22 +1,159 @@
-"""Everything that leaves a site passes here."""
+"""Everything that leaves a site passes here.
 
-from flwr.app import Context
+A simulated site has no policy and keeps no ledger: its rows are the user's own.
+"""
 
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from flwr.app import Context, Message, RecordDict
+
+from rulemeld.clients import limits
+from rulemeld.clients.holdings import is_real, read_policy
+from rulemeld.clients.ledger import Ledger
+from rulemeld.clients.limits import Refusal
 from rulemeld.errors import InputError
-from rulemeld.protocol.codec import VersionError
-from rulemeld.protocol.payloads import Payload, Problem, Question
+from rulemeld.progress import log
+from rulemeld.protocol import codec, secure_sums
+from rulemeld.protocol.averaging import SumWeights
+from rulemeld.protocol.payloads import Counted, Payload, Problem, Question, Tally
+from rulemeld.protocol.scoring import TryRules
+from rulemeld.protocol.training import GrowTree, Update
+from rulemeld.protocol.weights import to_fixed
+from rulemeld.settings.policy import Policy
 from rulemeld.sites.site import Site
+
+_ledger_in = cache(Ledger)
+_WITHHELD = "The details stay there; its operator sees them with `rulemeld site log`."
 
 
 class Gate:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    """The gate for one message."""
 
-    def answer(self, site: Site, question: Question) -> Payload:
-        return site.answer(question)
+    def __init__(self, message: Message, context: Context) -> None:
+        self._message = message
+        self._context = context
+        self._is_real = is_real(context)
+        folder = context.node_config.get("folder")
+        self._ledger = _ledger_in(Path(str(folder))) if folder else None
+        self._given: list[tuple[str, Payload]] = []
+        self._note: str | None = None
+        self.policy: Policy | None = None
+
+    def load_policy(self) -> None:
+        """Read it for every message, so that a change holds at once."""
+        self.policy = read_policy(self._context) if self._is_real else None
+
+    @property
+    def insists(self) -> bool:
+        return self.policy is not None and self.policy.require_secure_sums
+
+    def answer(self, site: Site, questions: Sequence[Question]) -> list[Payload]:
+        """Answer in the open. What the policy refuses gets a Problem in its place."""
+        self._check_budget(len(questions))
+        self._given = [(type(q).__name__, self._in_the_open(site, q)) for q in questions]
+        return [answer for _, answer in self._given]
+
+    def answer_masked(self, site: Site, tallies: Sequence[Question]) -> list[Payload]:
+        """Give the counts for a secure sum, which takes all of its tallies or none."""
+        self._check_budget(len(tallies))
+        for tally in tallies:
+            if not isinstance(tally, Tally):
+                raise codec.MalformedError("only tallies can be summed")
+            if self.insists and self._singles_out(site.data.name, tally):
+                raise Refusal("its policy allows no sum to which it alone contributes")
+        self._given = [(type(t).__name__, self._within_limits(site, t)) for t in tallies]
+        return [answer for _, answer in self._given]
 
     def problem(self, error: Exception) -> Problem:
-        if isinstance(error, InputError):
-            return Problem(cause="input", reason=str(error)[:2000])
-        cause = "version" if isinstance(error, VersionError) else "failure"
-        return Problem(cause=cause, reason=str(error)[:2000])
+        """Put one Problem in place of the whole reply."""
+        problem = self._explain(error)
+        self._given = [("message", problem)]
+        return problem
+
+    def release(self, content: RecordDict, step: str | None) -> Message:
+        """Record the reply, and only then let it go."""
+        if self._ledger is not None:
+            self._ledger.record(
+                self._given,
+                run=str(self._context.run_id),
+                step=step,
+                bytes_in=_size(self._message.content),
+                bytes_out=_size(content),
+                note=self._note,
+            )
+        return Message(content, reply_to=self._message)
+
+    def _in_the_open(self, site: Site, question: Question) -> Payload:
+        try:
+            answer = self._within_limits(site, question)
+            if isinstance(answer, Update) and codec.read_field(
+                self._message.content, "secure", bool
+            ):
+                answer = answer.model_copy(update={"arrays": {}})
+            if answer.arrays and self.insists:
+                raise Refusal("its policy sends counts and weights only in secure sums")
+        except Refusal as refusal:
+            return self._explain(refusal)
+        return answer
+
+    def _within_limits(self, site: Site, question: Question) -> Payload:
+        if self.policy is None:
+            return _respond(site, question)
+        policy = self.policy
+        if isinstance(question, TryRules) and not policy.site_evidence:
+            raise Refusal("its policy gives no evidence of its own")
+        if isinstance(question, GrowTree):
+            question = question.model_copy(update={"min_leaf": policy.min_rows})
+        limits.check_question(question, site, policy)
+        return limits.trim(_respond(site, question), site, policy)
+
+    def _check_budget(self, questions: int) -> None:
+        if self.policy is None or self.policy.max_questions is None or self._ledger is None:
+            return
+        if self._ledger.questions_answered() + questions > self.policy.max_questions:
+            raise Refusal(f"its budget of {self.policy.max_questions} questions is used up")
+
+    def _singles_out(self, name: str, tally: Tally) -> bool:
+        if isinstance(tally, SumWeights):
+            return [site for site, share in tally.shares.items() if share] == [name]
+        others = secure_sums.sites_in_sum(self._context) - 1
+        return name not in tally.without and len(set(tally.without)) >= others
+
+    def _explain(self, error: Exception) -> Problem:
+        """An error's own text may quote a cell, so a real site sends only text made for sending."""
+        if isinstance(error, Refusal):
+            return Problem(cause="policy", reason=str(error)[:2000])
+        if isinstance(error, secure_sums.KeysLost):
+            return Problem(cause="interrupted", reason="it restarted during a secure sum")
+        if isinstance(error, codec.VersionError):
+            return Problem(cause="version", reason=f"it cannot read the server: {error}"[:2000])
+        if isinstance(error, codec.MalformedError | secure_sums.UnsafeSum):
+            return Problem(cause="failure", reason=str(error)[:2000])
+        is_input = isinstance(error, InputError)
+        text = str(error) if is_input else f"its client failed: {type(error).__name__}: {error}"
+        if self._is_real:
+            self._note = text
+            log.error("Could not answer: %s", text, exc_info=None if is_input else error)
+            what = "its data or its setup does not fit the run" if is_input else "its client failed"
+            text = f"{what} ({type(error).__name__}). {_WITHHELD}"
+        else:
+            log.debug("A client failed.", exc_info=error)
+        return Problem(cause="input" if is_input else "failure", reason=text[:2000])
+
+
+def _respond(site: Site, question: Question) -> Payload:
+    if not isinstance(question, SumWeights):
+        return site.answer(question)
+    share = question.shares.get(site.data.name, 0)
+    if not share:
+        return Counted.zeros(question.shape(site.brief))
+    training = codec.parse(
+        site.question_types[question.training_kind], question.training, question.arrays
+    )
+    return Counted.of(share * to_fixed(site.answer(training).arrays))
+
+
+def _size(content: RecordDict) -> int:
+    return sum(record.count_bytes() for record in content.values())

@@ -1,4 +1,4 @@
-"""Reading, writing and locking the small files of a study's or a site's folder."""
+"""Writing and locking the small files of a study's or a site's folder."""
 
 import fcntl
 import os
@@ -12,15 +12,6 @@ from typing import Any
 import tomli_w
 
 from rulemeld.errors import InputError
-from rulemeld.settings.loading import Model, read_toml, validate
-
-
-def read(model: type[Model], path: Path) -> Model:
-    values = read_toml(path)
-    try:
-        return validate(model, values)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def write(path: Path, text: str, secret: bool = False) -> None:

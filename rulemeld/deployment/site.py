@@ -9,7 +9,7 @@ from rulemeld.deployment import files, keys
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.errors import InputError
 from rulemeld.settings.base import Section
-from rulemeld.settings.policy import Policy
+from rulemeld.settings.policy import POLICY_FILE, Policy, read_file
 
 
 class SiteFile(Section):
@@ -25,20 +25,20 @@ class Site:
         self.folder = folder.resolve()
         if not (self.folder / "site.toml").is_file():
             raise InputError(f"{folder} is not a site folder. `rulemeld site create` makes one.")
-        stored = files.read(SiteFile, self.folder / "site.toml")
+        stored = read_file(SiteFile, self.folder / "site.toml")
         self.name = stored.name
         self.data = self.folder / Path(stored.data).expanduser()
         self.private_key = self.folder / "private.key"
         self.public_key = self.folder / f"{self.name}.pub"
-        self.policy_file = self.folder / "policy.toml"
+        self.policy_file = self.folder / POLICY_FILE
         self.invitation_file = self.folder / "invitation.toml"
         self.home = self.folder / "flower"
         self.node_log = self.folder / "node.log"
-        self.invitation = files.read(Invitation, self.invitation_file)
+        self.invitation = read_file(Invitation, self.invitation_file)
 
     @classmethod
     def create(cls, folder: Path, invitation: Path, data: Path, name: str | None = None) -> "Site":
-        invited = files.read(Invitation, invitation)
+        invited = read_file(Invitation, invitation)
         if not data.exists():
             raise InputError(f"{data} does not exist. Name this site's table or folder of images.")
         name = re.sub(r"[^\w.-]+", "-", folder.resolve().name) if name is None else name
@@ -51,14 +51,14 @@ class Site:
             stored = SiteFile(name=name, data=str(data.absolute()))
             files.write_toml(draft / "site.toml", stored.model_dump())
             files.write_toml(draft / "invitation.toml", invited.model_dump())
-            files.write(draft / "policy.toml", _POLICY)
+            files.write(draft / POLICY_FILE, _POLICY)
             files.write(draft / "private.key", private_key, secret=True)
             files.write(draft / f"{name}.pub", public_key.line)
         return cls(folder)
 
     @property
     def policy(self) -> Policy:
-        return files.read(Policy, self.policy_file)
+        return read_file(Policy, self.policy_file)
 
     @property
     def node_config(self) -> dict[str, str]:

@@ -12,6 +12,7 @@ from rulemeld.deployment import bundle, files, keys, tls
 from rulemeld.deployment.invitation import Invitation, Terms, split_address
 from rulemeld.errors import InputError, suggest
 from rulemeld.settings.loading import validate
+from rulemeld.settings.policy import read_file
 from rulemeld.settings.run import Settings
 
 # These split one machine's data over made-up sites, or say where that machine keeps it.
@@ -43,7 +44,7 @@ class Study:
         self.link_log = self.folder / "server.log"
         if not self.terms_file.is_file():
             raise InputError(f"{folder} is not a study folder. `rulemeld study create` makes one.")
-        self.terms = files.read(StudyTerms, self.terms_file)
+        self.terms = read_file(StudyTerms, self.terms_file)
 
     @classmethod
     def create(
@@ -76,7 +77,7 @@ class Study:
 
     @property
     def settings(self) -> Settings:
-        settings = files.read(Settings, self.settings_file)
+        settings = read_file(Settings, self.settings_file)
         _refuse_simulation_keys(settings, str(self.settings_file))
         return settings
 

@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from rulemeld.protocol.payloads import PROTOCOL_VERSION, Brief, Payload
 
 HEADER = "rulemeld"
 _BLOBS = "rulemeld.arrays"
+
+Fields = Mapping[str, str | bytes | bool]
 
 
 class MalformedError(ValueError):
@@ -35,21 +39,34 @@ class SealedBrief:
 
     @classmethod
     def of(cls, brief: Brief) -> "SealedBrief":
-        text, blob = brief.model_dump_json(by_alias=True).encode(), _to_blob(brief.arrays)
+        text, blob = brief.model_dump_json(by_alias=True).encode(), to_blob(brief.arrays)
         return cls(text, blob, _digest(text, blob))
 
     def open(self) -> Brief:
         if self.digest != _digest(self.text, self.blob):
             raise MalformedError("the brief does not match its hash")
-        return _parse(Brief, self.text, _from_blob(self.blob))
+        return parse(Brief, self.text, from_blob(self.blob))
 
 
-def encode_request(brief: SealedBrief, questions: Sequence[Payload]) -> RecordDict:
-    return _encode(questions, {"digest": brief.digest, "brief": brief.text}, {"brief": brief.blob})
+def encode_request(
+    brief: SealedBrief, questions: Sequence[Payload], secure: bool = False
+) -> RecordDict:
+    """`secure` says that the run sums securely, so that weights must not come back in the open."""
+    fields: Fields = {"digest": brief.digest, "brief": brief.text, "secure": secure}
+    return _encode(questions, fields, {"brief": brief.blob})
 
 
-def encode_reply(site: str, digest: str, answers: Sequence[Payload]) -> RecordDict:
-    return _encode(answers, {"digest": digest, "site": site}, {})
+def encode_reply(
+    site: str, digest: str, answers: Sequence[Payload], insists: bool = False
+) -> RecordDict:
+    """`insists` says that the site's policy requires secure sums."""
+    return _encode(answers, {"digest": digest, "site": site, "insists": insists}, {})
+
+
+def fingerprint(request: RecordDict) -> str:
+    """Return a hash that two requests share only if they ask the same under the same brief."""
+    asked = [request[HEADER][name] for name in ("digest", "secure", "kinds", "bodies")]
+    return _digest(repr(asked).encode(), _read_blob(request, "payloads"))
 
 
 def read_brief(content: RecordDict) -> SealedBrief:
@@ -64,16 +81,22 @@ def read_payloads(content: RecordDict, types: Mapping[str, type[Payload]]) -> li
     kinds, bodies = read_field(content, "kinds", list), read_field(content, "bodies", list)
     if len(kinds) != len(bodies):
         raise MalformedError("its parts are incomplete")
-    arrays: dict[str, dict[str, Any]] = {}
-    for key, array in _from_blob(_read_blob(content, "payloads")).items():
-        position, _, name = key.partition("/")
-        arrays.setdefault(position, {})[name] = array
+    arrays = group_arrays(from_blob(_read_blob(content, "payloads")))
     payloads = []
     for index, (kind, body) in enumerate(zip(kinds, bodies, strict=True)):
         if kind not in types:
             raise MalformedError(f"it holds an unexpected {str(kind)[:40]!r}")
-        payloads.append(_parse(types[kind], body, arrays.get(str(index), {})))
+        payloads.append(parse(types[kind], body, arrays.get(str(index), {})))
     return payloads
+
+
+def group_arrays(arrays: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Turn keys of the form `owner/name` into one dictionary for each owner."""
+    grouped: dict[str, dict[str, Any]] = {}
+    for key in sorted(arrays):
+        owner, _, name = key.partition("/")
+        grouped.setdefault(owner, {})[name] = arrays[key]
+    return grouped
 
 
 def read_field(content: RecordDict, name: str, expected: type) -> Any:
@@ -85,19 +108,24 @@ def read_field(content: RecordDict, name: str, expected: type) -> Any:
 
 
 def check_version(content: RecordDict) -> None:
-    if (version := read_field(content, "protocol", int)) != PROTOCOL_VERSION:
+    if (protocol := read_field(content, "protocol", int)) != PROTOCOL_VERSION:
+        theirs = str(content[HEADER].get("release", "?"))[:40]
         raise VersionError(
-            f"the sender speaks protocol version {version} and the receiver {PROTOCOL_VERSION}: "
-            "install the same release of rulemeld on both"
+            f"its rulemeld {theirs} speaks protocol version {protocol}, and the receiver's "
+            f"{release()} speaks version {PROTOCOL_VERSION}: install the same release on both"
         )
 
 
-def _encode(
-    payloads: Sequence[Payload], fields: Mapping[str, str | bytes], blobs: Mapping[str, bytes]
-) -> RecordDict:
+@cache
+def release() -> str:
+    return version("rulemeld")
+
+
+def _encode(payloads: Sequence[Payload], fields: Fields, blobs: Mapping[str, bytes]) -> RecordDict:
     header = ConfigRecord(
         {
             "protocol": PROTOCOL_VERSION,
+            "release": release(),
             "kinds": [type(payload).__name__ for payload in payloads],
             "bodies": [payload.model_dump_json().encode() for payload in payloads],
             **fields,
@@ -109,12 +137,13 @@ def _encode(
         for name, array in payload.arrays.items()
     }
     record = ArrayRecord()
-    for name, blob in {**blobs, "payloads": _to_blob(arrays)}.items():
-        record[name] = Array("uint8", (len(blob),), "safetensors", blob)
-    return RecordDict({HEADER: header, _BLOBS: record})
+    for name, blob in {**blobs, "payloads": to_blob(arrays)}.items():
+        if blob:  # each record and array costs a real node several requests
+            record[name] = Array("uint8", (len(blob),), "safetensors", blob)
+    return RecordDict({HEADER: header, _BLOBS: record} if record else {HEADER: header})
 
 
-def _parse(kind: type[Payload], body: bytes, arrays: dict[str, Any]) -> Any:
+def parse(kind: type[Payload], body: str | bytes, arrays: dict[str, Any]) -> Any:
     try:
         payload = kind.model_validate_json(body)
     except ValidationError as error:
@@ -128,18 +157,18 @@ def _parse(kind: type[Payload], body: bytes, arrays: dict[str, Any]) -> Any:
 
 def _read_blob(content: RecordDict, name: str) -> bytes:
     record = content.get(_BLOBS)
-    if not isinstance(record, ArrayRecord) or name not in record:
-        raise MalformedError("its arrays are missing")
-    return record[name].data
+    return record[name].data if isinstance(record, ArrayRecord) and name in record else b""
 
 
-def _to_blob(arrays: Mapping[str, Any]) -> bytes:
+def to_blob(arrays: Mapping[str, Any]) -> bytes:
+    if not arrays:
+        return b""
     return save({name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
-def _from_blob(blob: bytes) -> dict[str, Any]:
+def from_blob(blob: bytes) -> dict[str, Any]:
     try:
-        return load(blob)
+        return load(blob) if blob else {}
     except (SafetensorError, KeyError, ValueError, TypeError):
         raise MalformedError("its arrays cannot be read") from None
 

@@ -1,23 +1,29 @@
 """The server's side of a conversation with the sites, over any Flower Grid."""
 
-import time
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from flwr.app import Message
+from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from rulemeld.errors import InputError, RunError
 from rulemeld.logic.metrics import Counts
 from rulemeld.progress import log
 from rulemeld.protocol import codec
-from rulemeld.protocol.payloads import Brief, Payload, Problem, Question, Tally
+from rulemeld.protocol.answers import Answers, Request
+from rulemeld.protocol.attendance import Attendance, SiteLeft
+from rulemeld.protocol.averaging import SumWeights
+from rulemeld.protocol.columns import Describe
+from rulemeld.protocol.courier import Courier
+from rulemeld.protocol.exchanging import Exchange
+from rulemeld.protocol.journal import Journal
+from rulemeld.protocol.payloads import Brief, Counted, Question, Tally
 from rulemeld.protocol.training import Train, Update
 from rulemeld.protocol.weights import Weights, from_fixed, to_fixed
+from rulemeld.settings.network import NetworkSettings
 from rulemeld.settings.run import Settings
+
+Result = TypeVar("Result")
 
 
 class Scorer(Protocol):
@@ -26,17 +32,11 @@ class Scorer(Protocol):
     def total(self, *tallies: Tally) -> list[Counts]: ...
 
 
-@dataclass(frozen=True)
-class Answers:
-    """`totals` are sums over `sites`. `each` holds one {site: answer} per unsummed question."""
-
-    sites: tuple[str, ...]
-    totals: list[Counts]
-    each: list[dict[str, Any]]
-
-
 class Federation:
-    """Asks questions, checks the replies, and sets aside by name a site whose reply is unusable."""
+    """Asks questions, checks the replies, and sets aside by name a site whose reply is unusable.
+
+    Every finished exchange goes into the checkpoint, from which a resumed run takes it again.
+    """
 
     def __init__(self, grid: Grid, settings: Settings, expected_sites: int) -> None:
         self.grid = grid
@@ -44,9 +44,15 @@ class Federation:
         self.exchanges = 0
         self.site_rows: dict[str, int] = {}
         self.unlabelled = 0
-        self._names: dict[int, str] = {}
-        self._expected_sites = expected_sites
-        self.share(Brief(settings=settings.for_sites()))
+        self._courier = Courier(grid, settings.network)
+        self._attendance = Attendance(self._courier, settings.network, expected_sites)
+        self._journal = Journal(settings)
+        self._insisting: set[str] = set()
+        self._composed = Request()
+        self._delivered: Answers | None = None
+        # Sites need not know how long the server waits, and a resumed run may change that.
+        travelling = settings.for_sites().model_copy(update={"network": NetworkSettings()})
+        self.share(Brief(settings=travelling))
 
     def share(self, brief: Brief) -> None:
         """Send this brief with every question from now on."""
@@ -59,26 +65,35 @@ class Federation:
 
     def ask(self, question: Question) -> dict[str, Any]:
         """Return each site's own answer, in the order of the sites' names."""
-        return self.read(self.deliver(self.compose([question])), question)
+        return self._settle(Request(each=[question])).each[0]
 
     def exchange(self, summed: Sequence[Tally] = (), each: Sequence[Question] = ()) -> Answers:
-        """Ask for sums, and for answers by site that a site may decline, in one round trip."""
-        questions = [*summed, *each]
-        answers = self._decode(self.deliver(self.compose(questions)), questions, len(summed))
-        totals = [np.zeros(tally.shape(self.brief), np.int64) for tally in summed]
-        for given in answers.values():
-            for total, answer in zip(totals, given, strict=False):
-                total += answer.arrays["counts"]
-        by_question = [
-            {site: given[i] for site, given in answers.items() if not isinstance(given[i], Problem)}
-            for i in range(len(summed), len(questions))
-        ]
-        return Answers(tuple(answers), totals, by_question)
+        """Ask for sums, and for answers by site that a site may decline, in one exchange."""
+        return self._settle(Request(summed, each, may_decline=True))
+
+    def together(self, work: Callable[[], Result]) -> Result:
+        """Do work whose exchanges are compared with each other, over one set of sites.
+
+        If a site drops out, the work starts again without it, so it must be safe to repeat.
+        A site that is back joins in when the next such work starts.
+        """
+        if self._attendance.is_bound:
+            return work()
+        brief = self.brief
+        with self._attendance.bound():
+            while True:
+                try:
+                    return work()
+                except SiteLeft:
+                    log.info("Starting this step again, so that it compares like with like.")
+                    self.share(brief)
 
     def average(
         self, question: Train, updates: Mapping[str, Update], shares: Mapping[str, int]
     ) -> Weights:
         """Average the weights that the sites trained for `question`, in whole-number shares."""
+        if self._attendance.sums_securely:
+            return self._average_securely(question, shares)
         total = np.zeros_like(to_fixed(question.arrays))
         for site, share in shares.items():
             if share:
@@ -86,91 +101,100 @@ class Federation:
         return from_fixed(total, sum(shares.values()), question.arrays)
 
     def compose(self, questions: Sequence[Question]) -> list[Message]:
-        """Return one message with all the questions for each site."""
-        content = codec.encode_request(self._sealed, questions)
-        kind = "train" if isinstance(questions[0], Train) else "query"
-        return [
-            Message(content, node, kind, group_id=str(self.exchanges)) for node in self._nodes()
-        ]
+        """Return one message with all the questions for each site, for `deliver` to send."""
+        summed = [question for question in questions if isinstance(question, Tally)]
+        self._composed = Request(summed, [q for q in questions if not isinstance(q, Tally)])
+        self._delivered = None
+        self._attendance.invited()
+        content = self._encode(self._composed)
+        return [self._address(content, node, self._composed) for node in self._courier.names]
 
     def deliver(self, messages: Iterable[Message]) -> list[Message]:
-        """Make one round trip."""
-        sent = list(messages)  # a generator crashes a deployed ServerApp
-        self.exchanges += 1
-        replies = list(self.grid.send_and_receive(sent, timeout=self.settings.network.timeout))
-        answered = {reply.metadata.src_node_id for reply in replies}
-        for node in (message.metadata.dst_node_id for message in sent):
-            if node not in answered:
-                log.warning("%s did not answer in time.", self._name(node))
-        return replies
+        """Carry out the exchange that was composed last. `read` gives its answers."""
+        by_node = {message.metadata.dst_node_id: message for message in messages}
+        self._delivered = self._settle(self._composed, by_node)
+        return []
 
     def read(self, replies: Iterable[Message], question: Question) -> dict[str, Any]:
-        """Return the usable answers to one question, in the order of the sites' names."""
-        return {site: given[0] for site, given in self._decode(replies, [question], 1).items()}
+        """Return the usable answers to one question, in the order of the sites' names.
 
-    def _nodes(self) -> list[int]:
-        """The connected nodes. Before the first exchange, wait until all are there."""
-        deadline = time.monotonic() + self.settings.network.timeout
-        while len(nodes := sorted(self.grid.get_node_ids())) < self._expected_sites:
-            if self.exchanges:
-                break
-            if time.monotonic() > deadline:
-                raise RunError(f"Only {len(nodes)} of {self._expected_sites} sites connected.")
-            time.sleep(0.2)
-        return nodes
+        `replies` matter only to a caller who sent the messages without `deliver`.
+        """
+        answers, self._delivered = self._delivered, None
+        if answers is None:
+            by_node = {reply.metadata.src_node_id: reply for reply in replies}
+            outcomes: Any = {n: r for n, r in by_node.items() if n in self._courier.names}
+            answers = self._exchange(Request(each=[question])).read(outcomes)
+            self._attendance.require_quorum(answers, self.brief)
+            self._attendance.note(answers)
+        if answers.totals:
+            return {"all sites": Counted.of(answers.totals[0])}
+        return answers.each[0]
 
-    def _name(self, node: int) -> str:
-        return self._names.get(node, f"node {node}")
-
-    def _decode(
-        self, replies: Iterable[Message], questions: Sequence[Question], required: int
-    ) -> dict[str, list[Payload]]:
-        """A site counts only if it answered the first `required` questions."""
-        usable: list[tuple[str, list[Payload]]] = []
-        problems: dict[str, Problem] = {}
-        for reply in replies:
-            try:
-                answers = self._open(reply, questions)
-                problem = next((a for a in answers[:required] if isinstance(a, Problem)), None)
-            except ValueError as error:
-                problem = Problem(cause="failure", reason=str(error)[:2000])
-            site = self._name(reply.metadata.src_node_id)
-            if problem is None:
-                usable.append((site, answers))
-            else:
-                problems[site] = problem
-        for site, count in Counter(site for site, _ in usable).items():
-            if count > 1:
-                raise InputError(f"{count} sites call themselves {site!r}. Give each its own name.")
-        self._report(dict(sorted(problems.items())), anyone_answered=bool(usable))
-        return dict(sorted(usable, key=lambda entry: entry[0]))
-
-    def _open(self, reply: Message, questions: Sequence[Question]) -> list[Payload]:
-        if reply.has_error():
-            raise ValueError(f"its client failed: {reply.error.reason}")
-        self._names[reply.metadata.src_node_id] = codec.read_field(reply.content, "site", str)
-        types = {kind.__name__: kind for kind in (Problem, *(q.answer_type for q in questions))}
-        answers = codec.read_payloads(reply.content, types)
-        if len(answers) == 1 and isinstance(answers[0], Problem):
-            return answers * len(questions)
-        if codec.read_field(reply.content, "digest", str) != self._sealed.digest:
-            raise ValueError("it answered for another vocabulary")
-        if len(answers) != len(questions):
-            raise ValueError("it answered other questions")
-        for question, answer in zip(questions, answers, strict=True):
-            if not isinstance(answer, question.answer_type | Problem):
-                raise ValueError("it answered other questions")
-            if not isinstance(answer, Problem):
-                question.check(answer, self.brief)
+    def _settle(self, request: Request, messages: Mapping[int, Message] | None = None) -> Answers:
+        content = self._encode(request)
+        fingerprint = codec.fingerprint(content)
+        answers = self._journal.replay(fingerprint, request)
+        if answers is None:
+            answers = self._carry_out(request, content, messages)
+            self._journal.record(fingerprint, answers)
+        elif self._journal.position == 1 and isinstance(request.questions[0], Describe):
+            self._check_unchanged(answers, self._carry_out(request, content, messages))
+        self.exchanges += answers.round_trips
+        self._insisting.update(answers.insisting)
+        self._attendance.note(answers)
+        self._welcome_newcomers(answers, request)
         return answers
 
-    def _report(self, problems: Mapping[str, Problem], *, anyone_answered: bool) -> None:
-        """Bad input stops a run that is just starting; later, only a lack of any answer does."""
-        for site, problem in problems.items():
-            if problem.cause == "input" and (self.brief.vocabulary is None or not anyone_answered):
-                raise InputError(f"At {site}: {problem.reason}")
-        if not anyone_answered:
-            first = next((f" {site}: {problem.reason}" for site, problem in problems.items()), "")
-            raise RunError(f"No site gave a usable answer.{first}")
-        for site, problem in problems.items():
-            log.warning("Set aside a reply from %s: %s.", site, problem.reason.rstrip("."))
+    def _carry_out(
+        self, request: Request, content: RecordDict, messages: Mapping[int, Message] | None
+    ) -> Answers:
+        nodes = self._attendance.invited()
+        if messages is None:
+            messages = {node: self._address(content, node, request) for node in nodes}
+        messages = {node: messages[node] for node in nodes if node in messages}
+        answers = self._exchange(request).carry_out(messages, self._attendance.needed)
+        answers = self._attendance.with_the_unasked(answers)
+        self._attendance.require_quorum(answers, self.brief)
+        return answers
+
+    def _check_unchanged(self, before: Answers, now: Answers) -> None:
+        for site, description in now.each[0].items():
+            if before.each[0].get(site, description) != description:
+                raise self._journal.mismatch(f"other data at {site}")
+
+    def _welcome_newcomers(self, answers: Answers, request: Request) -> None:
+        """Learn the size of a site that was away while the vocabulary was agreed."""
+        is_agreed = self.brief.vocabulary is not None and self.site_rows
+        is_welcoming = any(isinstance(question, Describe) for question in request.each)
+        if is_agreed and not is_welcoming and not self.site_rows.keys() >= set(answers.sites):
+            for site, description in self._settle(Request(each=[Describe()])).each[0].items():
+                if site not in self.site_rows:
+                    self.site_rows[site] = description.table.rows
+                    self.unlabelled += description.unlabelled
+
+    def _average_securely(self, question: Train, shares: Mapping[str, int]) -> Weights:
+        credited = [site for site, share in shares.items() if share]
+        if len(credited) == 1 and credited[0] in self._insisting:
+            log.warning(
+                "%s alone earned weight in a round, and its policy lets no sum show its own "
+                "weights. In that round each site's share was raised by one.",
+                credited[0],
+            )
+            shares = {site: share + 1 for site, share in shares.items()}
+        answers = self.exchange([SumWeights.of(question, dict(shares))])
+        divisor = sum(shares.get(site, 0) for site in answers.sites)
+        if not divisor:  # everyone with a share has just left
+            return dict(question.arrays)
+        return from_fixed(answers.totals[0], divisor, question.arrays)
+
+    def _exchange(self, request: Request) -> Exchange:
+        secure = self._attendance.sums_securely
+        return Exchange(self._courier, request, self.brief, self._sealed, secure)
+
+    def _encode(self, request: Request) -> RecordDict:
+        return codec.encode_request(self._sealed, request.questions, self._attendance.sums_securely)
+
+    def _address(self, content: RecordDict, node: int, request: Request) -> Message:
+        kind = "train" if any(isinstance(q, Train) for q in request.each) else "query"
+        return Message(content, node, kind, group_id=str(self.exchanges))

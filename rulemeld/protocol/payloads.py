@@ -63,6 +63,10 @@ class Question(Payload):
 
     answer_type: ClassVar[type[Payload]]
 
+    def longest_clause(self) -> int:
+        """The most conditions in a clause whose rows the answer counts. A policy may cap this."""
+        return max(map(len, self.clauses()), default=0)
+
     def check(self, answer: Any, brief: Brief) -> None:
         """Raise ValueError if a well-typed answer still cannot be used."""
 
@@ -88,7 +92,8 @@ class Counted(Payload):
 class Tally(Question):
     """A question answered by integers that add up over sites, in a shape that it fixes.
 
-    Sites named in `without` answer with zeros. Only a `signed` tally may go below zero.
+    Sites named in `without` answer with zeros. Only a `signed` tally may go below zero, or
+    above 2**30 at one site; in a secure sum it takes twice the room.
     """
 
     answer_type = Counted
@@ -110,7 +115,10 @@ class Tally(Question):
 
 
 class Problem(Payload):
-    """Stands in for an answer that a site could not or would not give."""
+    """Stands in for an answer that a site could not or would not give.
 
-    cause: Literal["input", "policy", "version", "failure"]
+    "interrupted" means that the site restarted meanwhile, so asking again may help.
+    """
+
+    cause: Literal["input", "policy", "version", "failure", "interrupted", "absent"]
     reason: str = Field(max_length=2000)

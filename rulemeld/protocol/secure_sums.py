@@ -17,7 +17,12 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.client.mod import secaggplus_mod
 from flwr.common import Code, FitIns, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
-from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, Key, Stage
+from flwr.common.secure_aggregation.secaggplus_constants import (
+    RECORD_KEY_CONFIGS,
+    RECORD_KEY_STATE,
+    Key,
+    Stage,
+)
 from flwr.compat.common.recorddict_compat import fitres_to_recorddict
 from flwr.server import LegacyContext
 from flwr.server.strategy import FedAvg
@@ -40,6 +45,10 @@ Vector = NDArray[np.int64]
 
 class UnsafeSum(ValueError):
     """A site will not take part in the sum as it was set up. The text holds no data."""
+
+
+class KeysLost(Exception):
+    """The node has restarted since the sum began."""
 
 
 def add_securely(
@@ -86,6 +95,15 @@ def stage_of(message: Message) -> str | None:
     return None if configs is None else str(configs.get(Key.STAGE))
 
 
+def is_first_step(message: Message) -> bool:
+    return stage_of(message) == Stage.SETUP
+
+
+def sites_in_sum(context: Context) -> int:
+    """At a site: how many sites the server says the current sum has."""
+    return int(cast(int, context.state[RECORD_KEY_STATE]["sample_num"]))
+
+
 def contribute(
     message: Message, context: Context, answer: Callable[[], tuple[Vector, bool]]
 ) -> Message:
@@ -94,6 +112,8 @@ def contribute(
     `answer` gives the site's vector, and whether the question lets entries exceed 30 bits.
     """
     _check_terms(message)
+    if not is_first_step(message) and RECORD_KEY_STATE not in context.state:
+        raise KeysLost
 
     def unmasked(message: Message, context: Context) -> Message:
         parameters = ndarrays_to_parameters(_limbs(*answer()))

@@ -13,10 +13,10 @@ from rulemeld.logic.printing import format_rules
 from rulemeld.runs.files import read_stored, to_json, write_atomically
 from rulemeld.runs.model import Model
 from rulemeld.runs.record import Curve, History, Metrics, RunRecord
+from rulemeld.settings.network import CHECKPOINT
 from rulemeld.settings.run import Settings
 
 MODEL = "model.json"
-CHECKPOINT = "checkpoint"
 _WEIGHTS = "weights.safetensors"
 _WRITTEN = (
     *(MODEL, "metrics.json", "history.json", "curve.json", "settings.json", "rules.txt", _WEIGHTS),
@@ -35,12 +35,15 @@ def check_free(folder: Path, *, overwrite: bool, resume: bool = False) -> None:
     blocker = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not blocker.is_dir():
         raise InputError(f"{blocker} is a file, so {folder} cannot be a run folder.")
-    if overwrite or (resume and not (folder / MODEL).exists()):
+    is_unfinished = (folder / CHECKPOINT).exists()
+    if overwrite or (resume and is_unfinished):
         return
+    if is_unfinished:
+        raise InputError(f"{folder} holds an unfinished run. Add --resume, or --overwrite.")
+    if resume and (folder / MODEL).exists():
+        raise InputError(f"The run in {folder} is finished, so there is nothing to resume.")
     if (folder / MODEL).exists() or (folder / "metrics.json").exists():
         raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite.")
-    if (folder / CHECKPOINT).exists():
-        raise InputError(f"{folder} holds an unfinished run. Add --resume, or --overwrite.")
     if taken := [name for name in _WRITTEN if (folder / name).exists()]:
         raise InputError(f"{folder} already has a {taken[0]}. Choose another --out.")
 

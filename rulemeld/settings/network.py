@@ -4,6 +4,8 @@ from pydantic import Field
 
 from rulemeld.settings.base import Section
 
+CHECKPOINT = "checkpoint"  # in the run folder, while the run is unfinished
+
 
 class NetworkSettings(Section):
     """The `[network]` section. Times are seconds; docs/deployment.md explains each key."""

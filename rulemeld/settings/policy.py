@@ -1,8 +1,14 @@
 """The limits that a site sets for itself. They never travel, so no server can change them."""
 
+from pathlib import Path
+
 from pydantic import Field
 
+from rulemeld.errors import InputError
 from rulemeld.settings.base import Section
+from rulemeld.settings.loading import Model, read_toml, validate
+
+POLICY_FILE = "policy.toml"
 
 
 class Policy(Section):
@@ -14,3 +20,12 @@ class Policy(Section):
     max_questions: int | None = Field(default=None, ge=0)
     require_secure_sums: bool = False
     site_evidence: bool = True
+
+
+def read_file(model: type[Model], path: Path) -> Model:
+    """Read a policy, or another small TOML file, with errors that name the file."""
+    values = read_toml(path)
+    try:
+        return validate(model, values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

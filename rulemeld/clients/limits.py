@@ -1,0 +1,146 @@
+"""What a policy takes out of a site's data, its questions and its answers."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from rulemeld.data.conform import recode
+from rulemeld.data.holdout import SiteData
+from rulemeld.logic.dnf import Clause
+from rulemeld.logic.rows import Rows
+from rulemeld.logic.spellings import distinct_names, key_for
+from rulemeld.logic.table import Column, Table, name_key
+from rulemeld.progress import log
+from rulemeld.protocol.columns import CategoryNames, Description
+from rulemeld.protocol.payloads import Brief, Payload, Question
+from rulemeld.protocol.scoring import CountJoins
+from rulemeld.protocol.training import Tree, Update
+from rulemeld.settings.policy import Policy
+from rulemeld.sites.site import Site
+
+
+class Refusal(Exception):
+    """The policy forbids this. The text goes to the server, so it holds nothing from the data."""
+
+
+def tighten(brief: Brief, policy: Policy) -> Brief:
+    """Let the site work to the stricter of the study's settings and its own."""
+    settings, ddt = brief.settings, brief.settings.ddt
+    depth = min(ddt.max_depth, policy.max_clause_length or ddt.max_depth)
+    stricter = {
+        "min_count": max(settings.min_count, policy.min_rows),
+        "ddt": ddt.model_copy(update={"max_depth": depth}),
+    }
+    return brief.model_copy(update={"settings": settings.model_copy(update=stricter)})
+
+
+def check_columns(names: Iterable[str], policy: Policy) -> None:
+    if policy.columns is not None:
+        allowed = set(map(name_key, policy.columns))
+        for name in names:
+            if name_key(name) not in allowed:
+                raise Refusal(f"its policy does not allow the column {name!r}")
+
+
+def allowed_columns(table: Table, policy: Policy) -> Table:
+    if policy.columns is None:
+        return table
+    allowed = set(map(name_key, policy.columns))
+    return table.without(name for name in table.columns if name_key(name) not in allowed)
+
+
+def without_unnamed_classes(data: SiteData, classes: Collection[str], policy: Policy) -> SiteData:
+    """Leave out the rows of a class that is too rare here to be named, and that no one else has."""
+    key = key_for(classes)
+    known = set(map(key, [*classes, *common_names(data.train.columns[data.label], policy)]))
+
+    def kept(table: Table) -> Table:
+        text = table.columns[data.label].as_text()
+        is_known = np.array([key(name) in known for name in text.names], np.bool_)[text.values]
+        if is_known.all():
+            return table
+        log.warning("Left out %d row(s) whose class is rarer than min-rows.", (~is_known).sum())
+        return table.take(is_known)
+
+    return replace(data, train=kept(data.train), test=kept(data.test))
+
+
+def common_names(column: Column, policy: Policy) -> tuple[str, ...]:
+    """The spellings that may be sent: one for each category with enough rows, and common ones."""
+    text = column.as_text()
+    counts = np.bincount(text.values + 1, minlength=len(text.names) + 1)[1:]
+    names = [name for name, count in zip(text.names, counts, strict=True) if count]
+    categories = distinct_names(names, key_for(names))
+    codes = recode(Column.of_text(text.names), categories).values
+    totals = np.bincount(codes, weights=counts, minlength=len(categories) + 1)
+    is_common = (totals[codes] >= policy.min_rows) & (counts > 0)
+    return tuple(name for name, common in zip(text.names, is_common, strict=True) if common)
+
+
+def check_question(question: Question, site: Site, policy: Policy) -> None:
+    if site.learner.reads_tables:
+        named = [*getattr(question, "columns", ()), *getattr(question, "buckets", ())]
+        named += (condition.column for clause in question.clauses() for condition in clause)
+        check_columns((name for name in named if isinstance(name, str)), policy)
+    limit = policy.max_clause_length
+    if limit is not None and (length := _longest_clause(question)) > limit:
+        raise Refusal(f"its policy allows {limit} condition(s) in a clause, not {length}")
+
+
+def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
+    """Take out the names and clauses that rest on too few rows, and clauses that are too long."""
+    columns = site.data.train.columns
+    if isinstance(answer, Description):
+        common = set(common_names(columns[site.data.label], policy))
+        if not (classes := tuple(name for name in answer.table.classes if name in common)):
+            raise Refusal(f"no class has the {policy.min_rows} rows that its policy asks for")
+        return answer.model_copy(update={"table": replace(answer.table, classes=classes)})
+    if isinstance(answer, CategoryNames):
+        names = {}
+        for name, found in answer.names.items():
+            common = set(common_names(columns[site.data.train.require(name)], policy))
+            names[name] = tuple(filter(common.__contains__, found))
+        return CategoryNames(names=names)
+    if isinstance(answer, Update):
+        return _trim_proposals(answer, site.rows("train"), policy)
+    if isinstance(answer, Tree):
+        return _trim_leaves(answer, site.rows("train"), policy)
+    if not all(_may_leave(clause, site.rows("train"), policy) for clause in answer.clauses()):
+        raise Refusal("the answer holds a clause that its policy keeps back")
+    return answer
+
+
+def _trim_proposals(update: Update, rows: Rows, policy: Policy) -> Update:
+    proposals = []
+    for proposal in update.proposals:
+        if formula := tuple(c for c in proposal.formula if _may_leave(c, rows, policy)):
+            proposals.append(proposal.model_copy(update={"formula": formula}))
+    return update.model_copy(update={"proposals": tuple(proposals)})
+
+
+def _trim_leaves(tree: Tree, rows: Rows, policy: Policy) -> Tree:
+    leaves = tree.rules.rules
+    sizes = np.bincount(rows.first_match(tree.rules.clauses), minlength=len(leaves))
+    kept = tuple(
+        leaf
+        for leaf, size in zip(leaves, sizes, strict=False)
+        if size >= policy.min_rows and _may_leave(leaf.clause, rows, policy)
+    )
+    return Tree(rules=tree.rules._replace(rules=kept))
+
+
+def _may_leave(clause: Clause, rows: Rows, policy: Policy) -> bool:
+    is_short = policy.max_clause_length is None or len(clause) <= policy.max_clause_length
+    return is_short and rows.matching(clause).bit_count() >= policy.min_rows
+
+
+def _longest_clause(question: Question) -> int:
+    """Formulas that are joined by AND make clauses longer than any of their own."""
+    longest = question.longest_clause()
+    if isinstance(question, CountJoins):
+        for _, connector, members in question.joins:
+            if connector == "and":
+                parts = (max(map(len, question.formulas[member]), default=0) for member in members)
+                longest = max(longest, sum(parts))
+    return longest

@@ -1,0 +1,43 @@
+"""What one exchange asks, and what came of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rulemeld.logic.metrics import Counts
+from rulemeld.protocol.payloads import Problem, Question, Tally
+
+
+@dataclass(frozen=True)
+class Request:
+    """Tallies to sum, and questions that each site answers for itself.
+
+    A site counts only if it answers every tally, and the rest too unless it `may_decline` them.
+    """
+
+    summed: Sequence[Tally] = ()
+    each: Sequence[Question] = ()
+    may_decline: bool = False
+
+    @property
+    def questions(self) -> list[Question]:
+        return [*self.summed, *self.each]
+
+    @property
+    def required(self) -> int:
+        return len(self.summed) if self.may_decline else len(self.questions)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """`totals` are sums over `sites`. `each` holds one {site: answer} per unsummed question.
+
+    `problems` say why other sites are missing, and `insisting` sites require secure sums.
+    """
+
+    sites: tuple[str, ...]
+    totals: list[Counts]
+    each: list[dict[str, Any]]
+    problems: dict[str, Problem] = field(default_factory=dict)
+    insisting: tuple[str, ...] = ()
+    round_trips: int = 1

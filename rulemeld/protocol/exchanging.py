@@ -1,0 +1,203 @@
+"""Put a request to the nodes, in the open or as a secure sum, and check what comes back."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+from flwr.app import Message, RecordDict
+
+from rulemeld.errors import InputError, RunError
+from rulemeld.logic.metrics import Counts
+from rulemeld.progress import log
+from rulemeld.protocol import codec, secure_sums
+from rulemeld.protocol.answers import Answers, Request
+from rulemeld.protocol.courier import MAX_ATTEMPTS, Courier, Outcomes
+from rulemeld.protocol.payloads import Brief, Counted, Payload, Problem, Question
+from rulemeld.protocol.training import Update
+
+Problems = dict[int, Problem]
+
+
+class _BrokenOff(Exception):
+    def __init__(self, problems: Problems) -> None:
+        self.problems = problems
+
+
+class Exchange:
+    """One request under one brief."""
+
+    def __init__(
+        self,
+        courier: Courier,
+        request: Request,
+        brief: Brief,
+        sealed: codec.SealedBrief,
+        secure: bool,
+    ) -> None:
+        self._courier = courier
+        self._request = request
+        self._brief = brief
+        self._sealed = sealed
+        self._secure = secure
+        self._insisting: set[str] = set()
+        self._round_trips = 0
+
+    def carry_out(self, messages: Mapping[int, Message], fewest: int) -> Answers:
+        """`fewest` is the number of sites below which a sum is of no use."""
+        if self._secure and self._request.summed:
+            return self._sum_securely(sorted(messages), fewest)
+        return self.read(self._send(messages))
+
+    def read(self, outcomes: Outcomes) -> Answers:
+        """Check replies that are in the open, and add up their tallies."""
+        request = self._request
+        opened = {node: self._open(node, outcome) for node, outcome in outcomes.items()}
+        problems = {node: given for node, given in opened.items() if isinstance(given, Problem)}
+        usable = {node: given for node, given in opened.items() if not isinstance(given, Problem)}
+        by_site = {site: usable[node] for site, node in self._by_name(list(usable)).items()}
+        totals = [np.zeros(tally.shape(self._brief), np.int64) for tally in request.summed]
+        for given in by_site.values():
+            for total, answer in zip(totals, given, strict=False):
+                total += answer.arrays["counts"]
+        each = [
+            {site: given[i] for site, given in by_site.items() if not isinstance(given[i], Problem)}
+            for i in range(len(totals), len(request.questions))
+        ]
+        return self._answers(list(usable), totals, each, problems)
+
+    def _sum_securely(self, nodes: list[int], fewest: int) -> Answers:
+        problems: Problems = {}
+        interruptions: Counter[int] = Counter()
+        while len(nodes) >= fewest:
+            try:
+                totals = self._add(nodes)
+            except _BrokenOff as broken:
+                interruptions.update(broken.problems.keys())
+                for node, problem in broken.problems.items():
+                    if problem.cause != "interrupted" or interruptions[node] >= MAX_ATTEMPTS:
+                        problems[node] = problem
+                nodes = [node for node in nodes if node not in problems]
+            else:
+                return self._answers(nodes, totals, self._ask_each(nodes), problems)
+        return self._answers(nodes, [], [], problems)
+
+    def _add(self, nodes: list[int]) -> list[Counts]:
+        tallies = self._request.summed
+        question = codec.encode_request(self._sealed, tallies, secure=True)
+        shapes = [tally.shape(self._brief) for tally in tallies]
+        try:
+            flat = secure_sums.add_securely(nodes, question, self._take_step)
+            parts = np.split(flat, np.cumsum([prod(shape) for shape in shapes])[:-1])
+            totals = [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+            for tally, total in zip(tallies, totals, strict=True):
+                tally.check(Counted(arrays={"counts": total}), self._brief)
+        except (ValueError, KeyError, IndexError, TypeError) as error:
+            raise RunError(f"A secure sum went wrong, at an unknown site: {error}.") from None
+        return totals
+
+    def _take_step(self, messages: list[Message]) -> list[Message]:
+        """Only the first step can be repeated for one node: the others build on its keys."""
+        by_node = {message.metadata.dst_node_id: message for message in messages}
+        outcomes = self._send(by_node, may_repeat=secure_sums.is_first_step(messages[0]))
+        found = {node: self._objection(node, outcome) for node, outcome in outcomes.items()}
+        if problems := {node: problem for node, problem in found.items() if problem}:
+            raise _BrokenOff(problems)
+        return [outcome for outcome in outcomes.values() if isinstance(outcome, Message)]
+
+    def _ask_each(self, nodes: list[int]) -> list[dict[str, Payload]]:
+        if not self._request.each:
+            return []
+        request = replace(self._request, summed=())
+        content = codec.encode_request(self._sealed, request.each, secure=True)
+        outcomes = self._send({node: Message(content, node, "query") for node in nodes})
+        part = Exchange(self._courier, request, self._brief, self._sealed, secure=True)
+        return part.read(outcomes).each
+
+    def _send(self, messages: Mapping[int, Message], may_repeat: bool = True) -> Outcomes:
+        self._round_trips += 1
+        return self._courier.send(messages, may_repeat)
+
+    def _objection(self, node: int, outcome: Message | Problem) -> Problem | None:
+        """Return the problem that stands for a node's whole reply, if there is one."""
+        if isinstance(outcome, Problem):
+            return outcome
+        if outcome.has_error():
+            return _failure(f"its client failed: {outcome.error.reason}")
+        if codec.HEADER not in outcome.content:
+            return None if secure_sums.stage_of(outcome) else _failure("it is not rulemeld's")
+        try:
+            self._note_sender(node, outcome.content)
+            if codec.read_field(outcome.content, "kinds", list) != [Problem.__name__]:
+                return None
+            (problem,) = codec.read_payloads(outcome.content, {Problem.__name__: Problem})
+        except ValueError as error:
+            return _failure(error)
+        return problem if isinstance(problem, Problem) else None
+
+    def _note_sender(self, node: int, content: RecordDict) -> None:
+        name = codec.read_field(content, "site", str) or self._courier.names[node]
+        if (admitted := self._courier.admitted.get(node, name)) != name:
+            raise ValueError(f"it was admitted as {admitted!r}, but calls itself {name[:80]!r}")
+        self._courier.names[node] = name
+        codec.check_version(content)
+        if (release := codec.read_field(content, "release", str)) != codec.release():
+            log.warning("%s runs rulemeld %.40s, the server %s.", name, release, codec.release())
+        if codec.read_field(content, "insists", bool):
+            self._insisting.add(name)
+
+    def _open(self, node: int, outcome: Message | Problem) -> list[Payload] | Problem:
+        problem = self._objection(node, outcome)
+        if isinstance(outcome, Problem):
+            return outcome
+        if problem:
+            is_declined = problem.cause == "policy" and not self._request.required
+            return [problem] * len(self._request.questions) if is_declined else problem
+        try:
+            answers = self._checked(outcome.content)
+        except ValueError as error:
+            return _failure(error)
+        required = answers[: self._request.required]
+        return next((answer for answer in required if isinstance(answer, Problem)), answers)
+
+    def _checked(self, content: RecordDict) -> list[Payload]:
+        questions = self._request.questions
+        types = {kind.__name__: kind for kind in (Problem, *(q.answer_type for q in questions))}
+        answers = codec.read_payloads(content, types)
+        if codec.read_field(content, "digest", str) != self._sealed.digest:
+            raise ValueError("it answered for another vocabulary")
+        if len(answers) != len(questions):
+            raise ValueError("it answered other questions")
+        for question, answer in zip(questions, answers, strict=True):
+            if not isinstance(answer, Problem):
+                self._check(question, answer)
+        return answers
+
+    def _check(self, question: Question, answer: Payload) -> None:
+        if not isinstance(answer, question.answer_type):
+            raise ValueError("it answered other questions")
+        if self._secure and isinstance(answer, Update):  # its weights stayed behind
+            answer = answer.model_copy(update={"arrays": question.arrays})
+        question.check(answer, self._brief)
+
+    def _by_name(self, nodes: list[int]) -> dict[str, int]:
+        names = [self._courier.names[node] for node in nodes]
+        for site, count in Counter(names).items():
+            if count > 1:
+                raise InputError(f"{count} sites call themselves {site!r}. Give each its own name.")
+        return dict(sorted(zip(names, nodes, strict=True)))
+
+    def _answers(
+        self, nodes: list[int], totals: list[Counts], each: list[dict], problems: Problems
+    ) -> Answers:
+        sites = tuple(self._by_name(nodes))
+        named = {self._courier.names[node]: problem for node, problem in problems.items()}
+        missing = {site: named[site] for site in sorted(named) if site not in sites}
+        insisting = tuple(sorted(self._insisting))
+        return Answers(sites, totals, each, missing, insisting, self._round_trips)
+
+
+def _failure(reason: object) -> Problem:
+    cause = "version" if isinstance(reason, codec.VersionError) else "failure"
+    return Problem(cause=cause, reason=str(reason)[:2000])
