@@ -1,21 +1,23 @@
 """A finished run, as Python users hold it."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from rulemeld.data.conform import class_positions
 from rulemeld.data.holdout import label_rows
+from rulemeld.data.image_folders import holds_images, image_paths
 from rulemeld.data.sources import Source, load_table
 from rulemeld.errors import InputError
 from rulemeld.learners.base import Learner, Predictions
+from rulemeld.learners.entropy import EntropyLearner
 from rulemeld.learners.registry import LEARNERS, LearnerFactory, make_learner
 from rulemeld.logic.printing import format_rules
-from rulemeld.logic.spellings import as_number
+from rulemeld.logic.spellings import as_labels
 from rulemeld.logic.table import Table
 from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.weights import Weights
 from rulemeld.report.summary import list_rules, summarise
 from rulemeld.runs import folder
 from rulemeld.runs.model import Model
@@ -27,6 +29,7 @@ from rulemeld.sites.site import Site
 from rulemeld.strategies.measurement import Measurement
 
 if TYPE_CHECKING:
+    from flwr.serverapp import Grid
     from pandas import DataFrame
 
 
@@ -67,26 +70,71 @@ class Run:
     def predict(self, data: Source, **reading: Any) -> "DataFrame":
         """Return `prediction`, `probability` and `rule` for each row, in the rows' order.
 
-        Keyword arguments are settings of the `[reading]` section.
+        Images also get their path, as `image`. Keyword arguments are settings of the
+        `[reading]` section.
         """
         from pandas import DataFrame
 
-        labels, probabilities, reasons = self._predict(data, reading)
-        numbers = [as_number(name) for name in self.classes]
-        classes = np.array(self.classes, object)
-        if None not in numbers:
-            classes = np.array([int(n) if n and n.is_integer() else n or 0 for n in numbers])
-        columns = {"prediction": classes[labels], "probability": probabilities, "rule": reasons}
+        (labels, probabilities, reasons), images = self._predict(data, reading)
+        predictions = as_labels(self.classes)[labels]
+        columns = {"prediction": predictions, "probability": probabilities, "rule": reasons}
+        columns |= {"image": images} if images else {}
         return DataFrame(columns, index=data.index if isinstance(data, DataFrame) else None)
 
     def evaluate(self, data: Source, **reading: Any) -> dict[str, Any]:
         """Return the figures of `metrics["test"]` for other labelled data."""
         return self._evaluate(data, reading).model_dump(mode="json")
 
-    def save(self, out: str | Path, *, overwrite: bool = False) -> None:
-        """Write the run folder."""
+    def export(self, to: str, *, table: str | None = None) -> str:
+        """Return the rules as `sql` (a query on `table`), `csv` or `latex`."""
+        from rulemeld.report import exports
+
+        return exports.export(self._model, to, table)
+
+    def to_sympy(self) -> dict[str, Any]:
+        """Return for each class a SymPy expression that is true where it is predicted."""
+        from rulemeld.report.exports.symbolic import to_sympy
+
+        return to_sympy(self._model.rule_list, self._model.vocabulary)
+
+    def review(
+        self,
+        edits: str | Path | Sequence[str],
+        *,
+        data: "Source | Sequence[Source] | Mapping[str, Source] | None" = None,
+        test_data: "Source | None" = None,
+        grid: "Grid | None" = None,
+    ) -> "Run":
+        """Score an expert's edits at the sites, and return the next version.
+
+        `edits` is a file, or a list of its lines. A simulated run finds its files again; if they
+        have moved, or were DataFrames, give `data` and `test_data` as they were given to
+        `simulate`. In a ServerApp, give its `grid`. The comparison is `history["reviews"][-1]`.
+        """
+        from rulemeld.data.dealing import name_sources
+        from rulemeld.data.edits_file import read_edits
+        from rulemeld.server.reviewing import Draft, review
+        from rulemeld.simulations.review import review_simulated
+
+        record = self._record
+        draft = Draft.of(record, read_edits(edits))
+        learner = self._factory(draft.settings)
+        if grid is not None:
+            reviewed = review(grid, draft, learner, record.metrics.sites)
+        elif data is None and not record.history.checksums:
+            raise InputError("This run was made at real sites, so a review needs their `grid`.")
+        else:
+            if data is not None and not isinstance(data, Mapping):
+                data = name_sources(data if isinstance(data, list | tuple) else [data])
+            reviewed = review_simulated(draft, learner, data, test_data)
+        return Run(reviewed, self._make_learner)
+
+    def save(self, out: str | Path, *, overwrite: bool = False, report: bool = True) -> None:
+        """Write the run folder. `report` says whether it gets a `report.html`."""
+        from rulemeld.server.running import save
+
         folder.check_free(Path(out), overwrite=overwrite)
-        folder.save_run(self._record, Path(out))
+        save(self._record, Path(out), report=report)
 
     @property
     def _record(self) -> RunRecord:
@@ -106,13 +154,12 @@ class Run:
 
     @cached_property
     def _learner(self) -> Learner:
-        if self._lacks_learner:  # rules on a table apply without the learner that found them
-            return make_learner(Settings())
-        return self._make_learner(self._brief.settings)
+        return self._factory(self._brief.settings)
 
     @property
-    def _lacks_learner(self) -> bool:
-        return self._make_learner is make_learner and self._model.learner not in LEARNERS
+    def _factory(self) -> LearnerFactory:
+        is_unknown = self._make_learner is make_learner and self._model.learner not in LEARNERS
+        return _RulesOnly if is_unknown else self._make_learner
 
     def _read(self, data: Source, reading: dict[str, Any]) -> Table:
         """Read cells as they were read in training."""
@@ -123,21 +170,26 @@ class Run:
         settings = override(Settings(reading=model.reading, columns=columns), reading=reading)
         return load_table(data, settings, [model.vocabulary.label], model.vocabulary.features)
 
-    def _predict(self, data: Source, reading: dict[str, Any]) -> Predictions:
-        return self._learner.predict(self._model, self._read(data, reading), self._brief)
+    def _predict(self, data: Source, reading: dict[str, Any]) -> tuple[Predictions, list[str]]:
+        """Also return the paths of images, since damaged ones are skipped."""
+        table = self._read(data, reading)
+        images = image_paths(table) if holds_images(table) else []
+        return self._learner.predict(self._model, table, self._brief), images
 
     def _evaluate(self, data: Source, reading: dict[str, Any]) -> Figures:
         model, brief, learner = self._model, self._brief, self._learner
         rows = label_rows("", self._read(data, reading), Settings(label=model.vocabulary.label))
         class_positions(rows.train, rows.label, model.classes)
         weights = self._whole.weights if self._whole else {}
-        has_model = learner.has_model(weights) and not self._lacks_learner
+        has_model = learner.has_model(weights)
         if learner.reads_tables and not (
             has_model and all(map(rows.train.find, model.vocabulary.by_name))
         ):
             # Only the net needs the columns that the rules do not name.
             has_model = False
             brief = brief.model_copy(update={"vocabulary": model.vocabulary.only(model.columns)})
+        if has_model and learner.reads_tables:
+            _check_shapes(weights, learner.initial_weights(brief))
         measurement = Measurement(
             model.rule_list,
             len(model.classes),
@@ -147,6 +199,18 @@ class Run:
         )
         totals = Site(rows, brief, learner).total(*measurement.tallies())
         return measurement.read(iter(totals), model.classes.index(model.majority))[1]
+
+
+class _RulesOnly(EntropyLearner):
+    """Stands in for a learner that is not at hand: rules on a table apply without it."""
+
+    def has_model(self, weights: Weights) -> bool:
+        return False
+
+
+def _check_shapes(found: Weights, expected: Weights) -> None:
+    if {n: a.shape for n, a in found.items()} != {n: a.shape for n, a in expected.items()}:
+        raise InputError("weights.safetensors does not fit model.json: they are of different runs.")
 
 
 def load(run: str | Path) -> Run:

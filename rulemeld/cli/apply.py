@@ -54,21 +54,22 @@ def predict(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Write prediction,probability,rule as CSV, one line for each row."""
+    """Write prediction,probability,rule as CSV, one line for each row or image."""
     from rulemeld.report.spreadsheet import spreadsheet_safe
 
     opened = open_run(run, max_literals)
-    labels, probabilities, reasons = opened._predict(data, reading)
+    (labels, probabilities, reasons), images = opened._predict(data, reading)
     classes = list(map(spreadsheet_safe, opened.classes))
     safe = {reason: spreadsheet_safe(reason) for reason in set(reasons)}
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["prediction", "probability", "rule"])
-    writer.writerows(
-        (classes[label], f"{probability:.4g}", safe[reason])
-        for label, probability, reason in zip(
-            labels.tolist(), probabilities.tolist(), reasons, strict=True
-        )
-    )
+    columns = {
+        "prediction": map(classes.__getitem__, labels.tolist()),
+        "probability": map("{:.4g}".format, probabilities.tolist()),
+        "rule": map(safe.__getitem__, reasons),
+    }
+    columns |= {"image": map(spreadsheet_safe, images)} if images else {}
+    writer.writerow(columns)
+    writer.writerows(zip(*columns.values(), strict=True))
 
 
 def evaluate(

@@ -13,7 +13,7 @@ from rulemeld.progress import log
 if TYPE_CHECKING:
     from rulemeld.settings.run import Settings
 
-_MOST_RULES_SHOWN = 40
+MOST_RULES_SHOWN = 40
 
 
 def register(app: typer.Typer) -> None:
@@ -24,7 +24,7 @@ def register(app: typer.Typer) -> None:
     app.command("compare", help="Run every strategy, and each site alone, on one split.")(command)
 
 
-def _option(metavar: str, description: str, *names: str) -> Any:
+def option(metavar: str, description: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=description, show_default=False)
 
 
@@ -37,42 +37,40 @@ def _command(
             show_default=False,
         ),
     ] = None,
-    label: Annotated[str | None, _option("COL", "The column to predict (the last).")] = None,
-    drop: Annotated[list[str] | None, _option("COL", "A column to leave out; repeatable.")] = None,
-    out: Annotated[str | None, _option("RUN", "The run folder (a new one in runs/).")] = None,
+    label: Annotated[str | None, option("COL", "The column to predict (the last).")] = None,
+    drop: Annotated[list[str] | None, option("COL", "A column to leave out; repeatable.")] = None,
+    out: Annotated[str | None, option("RUN", "The run folder (a new one in runs/).")] = None,
     strategy: Annotated[
-        str | None, _option("NAME", "meld, lr-xfl, fedavg-logic, ddt or centralised.")
+        str | None, option("NAME", "meld, lr-xfl, fedavg-logic, ddt or centralised.")
     ] = None,
-    max_literals: Annotated[int | None, _option("N", "Most conditions in all rules.")] = None,
-    objective: Annotated[str | None, _option("NAME", "macro-f1 or accuracy.")] = None,
+    max_literals: Annotated[int | None, option("N", "Most conditions in all rules.")] = None,
+    objective: Annotated[str | None, option("NAME", "macro-f1 or accuracy.")] = None,
     cost: Annotated[
-        list[str] | None, _option("CLASS=COST", "Cost of missing a row of a class.")
+        list[str] | None, option("CLASS=COST", "Cost of missing a row of a class.")
     ] = None,
-    edits: Annotated[str | None, _option("FILE", "An expert's edits to respect.")] = None,
-    sites: Annotated[int | None, _option("N", "Sites to spread one table over (10).")] = None,
-    site_column: Annotated[str | None, _option("COL", "One site per value of this column.")] = None,
-    partition: Annotated[str | None, _option("HOW", "iid or dirichlet:ALPHA.")] = None,
+    edits: Annotated[str | None, option("FILE", "An expert's edits to respect.")] = None,
+    sites: Annotated[int | None, option("N", "Sites to spread one table over (10).")] = None,
+    site_column: Annotated[str | None, option("COL", "One site per value of this column.")] = None,
+    partition: Annotated[str | None, option("HOW", "iid or dirichlet:ALPHA.")] = None,
     noisy_sites: Annotated[
-        float | None, _option("SHARE", "Sites whose labels are shuffled.")
+        float | None, option("SHARE", "Sites whose labels are shuffled.")
     ] = None,
-    test_fraction: Annotated[float | None, _option("SHARE", "Rows kept for testing (0.2).")] = None,
-    test_data: Annotated[str | None, _option("DATA", "Test on this instead.")] = None,
-    learner: Annotated[str | None, _option("NAME", "entropy or visionlogic.")] = None,
-    backbone: Annotated[
-        str | None, _option("NAME", "The image model, or its weights file.")
-    ] = None,
-    rounds: Annotated[int | None, _option("N", "Rounds of training the net.")] = None,
-    seed: Annotated[int | None, _option("N", "The source of all randomness (0).")] = None,
-    engine: Annotated[str | None, _option("NAME", "local or flower.")] = None,
-    config: Annotated[Path | None, _option("FILE", "A TOML file of settings.")] = None,
+    test_fraction: Annotated[float | None, option("SHARE", "Rows kept for testing (0.2).")] = None,
+    test_data: Annotated[str | None, option("DATA", "Test on this instead.")] = None,
+    learner: Annotated[str | None, option("NAME", "entropy or visionlogic.")] = None,
+    backbone: Annotated[str | None, option("NAME", "The image model, or its weights file.")] = None,
+    rounds: Annotated[int | None, option("N", "Rounds of training the net.")] = None,
+    seed: Annotated[int | None, option("N", "The source of all randomness (0).")] = None,
+    engine: Annotated[str | None, option("NAME", "local or flower.")] = None,
+    config: Annotated[Path | None, option("FILE", "A TOML file of settings.")] = None,
     assignments: Annotated[
-        list[str] | None, _option("KEY=VALUE", "Any setting, such as net.epochs=50.", "--set")
+        list[str] | None, option("KEY=VALUE", "Any setting, such as net.epochs=50.", "--set")
     ] = None,
     overwrite: Annotated[
-        bool | None, _option("", "Replace the run in --out.", "--overwrite")
+        bool | None, option("", "Replace the run in --out.", "--overwrite")
     ] = None,
-    resume: Annotated[bool | None, _option("", "Continue the run in --out.", "--resume")] = None,
-    no_report: Annotated[bool, _option("", "Do not write report.html.", "--no-report")] = False,
+    resume: Annotated[bool | None, option("", "Continue the run in --out.", "--resume")] = None,
+    no_report: Annotated[bool, option("", "Do not write report.html.", "--no-report")] = False,
     *,
     reading: dict[str, Any],
 ) -> None:
@@ -93,23 +91,35 @@ def _command(
 
 def _simulate(settings: "Settings") -> None:
     from rulemeld.data.dealing import name_sources
+    from rulemeld.report.page import write_page
     from rulemeld.report.summary import summarise
     from rulemeld.server.running import default_folder
     from rulemeld.simulations.engines import simulate
 
     out = Path(settings.out or default_folder(settings))
-    record = simulate(name_sources(settings.data), settings.model_copy(update={"out": str(out)}))
-    print(summarise(record, _MOST_RULES_SHOWN), flush=True)
+    unreported = settings.model_copy(update={"out": str(out), "report": False})
+    record = simulate(name_sources(settings.data), unreported)
+    print(summarise(record, MOST_RULES_SHOWN), flush=True)
     log.info("Saved the run in %s", out)
+    if settings.report:  # only now, so that the rules are not kept waiting
+        log.info("Open %s in a browser for the full report.", write_page(record, out))
 
 
 def _compare(settings: "Settings") -> None:
     from rulemeld.data.dealing import name_sources
+    from rulemeld.report.page import PAGE, write_page
     from rulemeld.report.summary import format_table
     from rulemeld.simulations.comparison import compare
 
     headings = ["", "accuracy", "macro-F1", "literals", "model", "Eq. 6", "fidelity", "exchanges"]
-    print(format_table(headings, compare(name_sources(settings.data), settings)))
+    records = compare(name_sources(settings.data), settings)
+    entries = records[settings.strategy].history.comparison
+    print(format_table(headings, [list(dict(entry).values()) for entry in entries]), flush=True)
+    if settings.out is not None and settings.report:
+        for name, record in records.items():
+            write_page(record, Path(settings.out, name))
+        page = Path(settings.out, settings.strategy, PAGE)
+        log.info("Open %s in a browser for the full report.", page)
 
 
 def _split(text: str, flag: str, form: str, *, last: bool = False) -> tuple[str, str]:

@@ -1,9 +1,10 @@
 """Everything that a finished run consists of."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from difflib import SequenceMatcher
+from typing import Any, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, ValidationError
 
 from rulemeld.errors import InputError
 from rulemeld.logic.dnf import Connector
@@ -73,14 +74,76 @@ class Round(Stored):
     validation_accuracy: float | None = None
 
 
+class Score(Stored):
+    """One rule list on the rows that a review scored, in all and by site."""
+
+    literals: int
+    overall: SiteFigures
+    sites: dict[str, SiteFigures]
+
+    @classmethod
+    def of(cls, literals: int, figures: Figures, sites: dict[str, SiteFigures]) -> "Score":
+        overall = SiteFigures(**figures.model_dump(include=set(SiteFigures.model_fields)))
+        return cls(literals=literals, overall=overall, sites=sites)
+
+
+class Review(Stored):
+    """One step from a version to the next. `edits` are the lines as the expert wrote them."""
+
+    date: str
+    edits: tuple[str, ...]
+    rules_before: tuple[str, ...]
+    rules_after: tuple[str, ...]
+    part: Literal["test", "training"]
+    before: Score
+    after: Score
+
+    @property
+    def changes(self) -> list[tuple[str, str]]:
+        """The lines that went (`-`) and came (`+`). A rule that moved does both."""
+        old, new = self.rules_before, self.rules_after
+        steps = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+        return [
+            change
+            for kind, i, j, k, m in steps
+            if kind != "equal"
+            for change in (*(("-", line) for line in old[i:j]), *(("+", n) for n in new[k:m]))
+        ]
+
+
+class Entry(Stored):
+    """One line of a comparison."""
+
+    name: str
+    accuracy: float | None
+    macro_f1: float | None
+    literals: int | None = None
+    model_accuracy: float | None = None
+    rule_accuracy: float | None = None
+    rule_fidelity: float | None = None
+    exchanges: int | None = None
+
+
 class History(Stored):
-    """`history.json`. `set_aside` names the sites whose labels disagreed with the others'."""
+    """`history.json`. `set_aside` names the sites whose labels disagreed with the others'.
+
+    `checksums` are those of simulated sites' rows, and empty for real sites. `edits` are the
+    expert's standing edits, written out in full. `comparison` is filled by `compare`.
+    """
 
     format_version: int = FORMAT_VERSION
     site_rows: dict[str, int]
     rounds: tuple[Round, ...]
     set_aside: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    checksums: dict[str, str] = Field(default_factory=dict)
+    edits: tuple[str, ...] = ()
+    reviews: tuple[Review, ...] = ()
+    comparison: tuple[Entry, ...] = ()
+
+    @property
+    def version(self) -> int:
+        return len(self.reviews) + 1
 
 
 class CurvePoint(Stored):
@@ -118,8 +181,23 @@ class RunRecord:
         """Return the run with the largest rules on its curve that have at most this size."""
         fitting = [point for point in self.curve.points if point.literals <= max_literals]
         if not fitting:
-            raise InputError("This run has no score-against-size curve: only `meld` keeps one.")
+            raise InputError(self._lack_of_size(max_literals))
         point = fitting[-1]
-        model = self.model.model_copy(update={"rules": point.rules, "otherwise": point.otherwise})
+        try:
+            lines = {"rules": point.rules, "otherwise": point.otherwise}
+            model = Model.model_validate(dict(self.model) | lines)
+        except ValidationError as error:
+            raise InputError(f"curve.json is damaged: {error.errors()[0]['msg']}.") from None
         figures = {key: getattr(point, key) for key in ("literals", "test", "train", "site_tests")}
         return replace(self, model=model, metrics=self.metrics.model_copy(update=figures))
+
+    def with_history(self, **update: object) -> "RunRecord":
+        return replace(self, history=self.history.model_copy(update=update))
+
+    def _lack_of_size(self, max_literals: int) -> str:
+        if self.curve.points:
+            smallest = self.curve.points[0].literals
+            return f"This run's smallest rules have {smallest} literals, not {max_literals}."
+        if self.history.reviews:
+            return "A reviewed version has no score-against-size curve. Use the first version."
+        return "This run has no score-against-size curve: only `meld` keeps one."

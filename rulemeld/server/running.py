@@ -7,13 +7,20 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from rulemeld.data.builtin import DEFAULT
+from rulemeld.data.checksums import checksums
 from rulemeld.data.dealing import Deal
+from rulemeld.data.sources import is_built_in
 from rulemeld.learners.base import Learner
+from rulemeld.report.page import write_page
 from rulemeld.runs import folder
+from rulemeld.runs.files import write_atomically
 from rulemeld.runs.record import RunRecord
 from rulemeld.settings.run import Settings
 from rulemeld.sites.site import Site
 from rulemeld.strategies.registry import strategy_type
+
+EDITS = "standing-edits.txt"
+_EDITS_HEADING = "# The expert's standing edits, written out. A new run takes them with --edits."
 
 
 def run_strategy(
@@ -28,11 +35,31 @@ def run_strategy(
         settings = settings.model_copy(update={"sites": len(dealt.sites)})
     table = partial(Site, dealt.validation, learner=learner) if dealt and dealt.validation else None
     record = strategy(settings, learner, table).start(grid).record
-    all_warnings = tuple(dict.fromkeys([*warnings, *record.history.warnings]))
-    record = replace(record, history=record.history.model_copy(update={"warnings": all_warnings}))
+    record = replace(record, settings=for_keeping(record.settings)).with_history(
+        warnings=tuple(dict.fromkeys([*warnings, *record.history.warnings])),
+        checksums=checksums(dealt.sites, record.model.vocabulary) if dealt else {},
+    )
     if settings.out is not None:
-        folder.save_run(record, Path(settings.out))
+        save(record, Path(settings.out), report=settings.report)
     return record
+
+
+def save(record: RunRecord, out: Path, *, report: bool) -> None:
+    settings = record.settings.model_copy(update={"out": _absolute(str(out))})
+    folder.save_run(replace(record, settings=settings), out)
+    _save_edits(record.history.edits, out / EDITS)
+    if report:
+        write_page(record, out)
+
+
+def for_keeping(settings: Settings) -> Settings:
+    """Paths that hold from any working directory, and none of the switches of one command."""
+    switches = {
+        key: Settings.model_fields[key].default for key in ("overwrite", "resume", "report")
+    }
+    paths = {key: _absolute(getattr(settings, key)) for key in ("test_data", "edits")}
+    data = tuple(map(_absolute, settings.data))
+    return settings.model_copy(update={**switches, **paths, "data": data})
 
 
 def default_folder(settings: Settings) -> Path:
@@ -40,3 +67,17 @@ def default_folder(settings: Settings) -> Path:
     paths = [Path(source).absolute() for source in settings.data or [DEFAULT]]
     name = paths[0].stem if len(paths) == 1 else paths[0].parent.name
     return folder.fresh_name(Path("runs"), f"{name}-{settings.strategy}")
+
+
+def _absolute(source: str | None) -> str | None:
+    return source if source is None or is_built_in(source) else str(Path(source).absolute())
+
+
+def _save_edits(edits: tuple[str, ...], path: Path) -> None:
+    """A file of that name that the expert wrote is left alone."""
+    if path.exists() and not path.read_bytes().startswith(_EDITS_HEADING.encode()):
+        return
+    if edits:
+        write_atomically(path, "\n".join([_EDITS_HEADING, *edits, ""]))
+    else:
+        path.unlink(missing_ok=True)

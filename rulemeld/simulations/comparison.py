@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,27 +18,19 @@ from rulemeld.logic.table import Column, Table
 from rulemeld.progress import advance, collect_warnings, log, muted
 from rulemeld.protocol.payloads import Brief
 from rulemeld.runs.folder import check_free
-from rulemeld.runs.record import RunRecord
+from rulemeld.runs.record import Entry, RunRecord
+from rulemeld.server.running import save
+from rulemeld.settings.loading import override
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import run_locally, simulate
 from rulemeld.strategies.registry import STRATEGIES, strategy_type
 
 
-class Entry(NamedTuple):
-    """One line of a comparison."""
+def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunRecord]:
+    """Return each strategy's run, with the whole comparison in its history.
 
-    name: str
-    accuracy: float | None
-    macro_f1: float | None
-    literals: int | None = None
-    model_accuracy: float | None = None
-    rule_accuracy: float | None = None
-    rule_fidelity: float | None = None
-    exchanges: int | None = None
-
-
-def compare(sources: Mapping[str, Source], settings: Settings) -> list[Entry]:
-    """With `settings.out`, each strategy's run is kept in a folder of its name under it."""
+    With `settings.out`, each is kept in a folder of its name under it, as yet without its page.
+    """
     if not settings.test_fraction and settings.test_data is None:
         raise InputError("A comparison needs test rows: give --test-data, or a --test-fraction.")
     strategy_type(settings.strategy)
@@ -53,18 +44,29 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> list[Entry]:
             advance("Strategies", done, len(each))
             records[name] = simulate(sources, own)
         advance("Strategies", len(each), len(each))
-        with muted():
-            sites = deal(load_holdings(sources, settings), settings, 0).sites
     chosen = records[settings.strategy]
+    unbanned = settings.model_copy(update={"drop": chosen.settings.drop})
+    with muted():
+        sites = deal(load_holdings(sources, unbanned), settings, 0).sites
     test = chosen.metrics.test
-    alone = list(_sites_alone(sites, each[settings.strategy], chosen.model.classes))
+    own = each[settings.strategy].model_copy(update={"drop": unbanned.drop})
+    alone = list(_sites_alone(sites, own, chosen.model.classes))
     means = np.mean([(entry.accuracy, entry.macro_f1) for entry in alone], axis=0).tolist()
-    return [
+    entries = (
         *(_entry(name, record) for name, record in records.items()),
         *alone,
-        Entry("mean of the sites alone", *means),
-        Entry("majority class", test.majority_accuracy, test.majority_macro_f1, 0),
-    ]
+        Entry(name="mean of the sites alone", accuracy=means[0], macro_f1=means[1]),
+        Entry(
+            name="majority class",
+            accuracy=test.majority_accuracy,
+            macro_f1=test.majority_macro_f1,
+            literals=0,
+        ),
+    )
+    records = {name: record.with_history(comparison=entries) for name, record in records.items()}
+    for name, record in records.items() if settings.out is not None else ():
+        save(record, Path(str(settings.out), name), report=False)
+    return records
 
 
 def _settings_for(name: str, settings: Settings) -> Settings:
@@ -73,6 +75,7 @@ def _settings_for(name: str, settings: Settings) -> Settings:
     update: dict[str, object] = {
         "strategy": name,
         "out": settings.out and str(Path(settings.out, name)),
+        "report": False,
     }
     if not strategy.controls_size:
         update |= {"max_literals": None, "costs": {}, "objective": "macro-f1"}
@@ -82,9 +85,9 @@ def _settings_for(name: str, settings: Settings) -> Settings:
 
 
 def _entry(name: str, record: RunRecord) -> Entry:
-    run, test = record.metrics, record.metrics.test
-    paper = test.model_accuracy, test.rule_accuracy, test.rule_fidelity
-    return Entry(name, test.accuracy, test.macro_f1, run.literals, *paper, run.exchanges)
+    run = record.metrics
+    figures = run.test.model_dump(include=set(Entry.model_fields))
+    return Entry(name=name, literals=run.literals, exchanges=run.exchanges, **figures)
 
 
 def _sites_alone(
@@ -93,7 +96,8 @@ def _sites_alone(
     """Train on one site's rows with the chosen strategy, and test on everybody's test rows."""
     everyone = pool_sites(sites, "the test rows")
     truth = class_positions(everyone.test, everyone.label, classes)
-    alone = settings.model_copy(update={"out": None, "engine": "local", "resume": False})
+    # An expert's rules may name categories that one site has never seen.
+    alone = override(settings, out=None, engine="local", resume=False, edits=None)
     for done, site in enumerate(sites, start=1):
         try:
             with muted():
@@ -107,7 +111,10 @@ def _sites_alone(
         confusion = metrics.cross_count(truth, predicted, (len(classes), len(classes)))
         advance("Sites alone", done, len(sites))
         yield Entry(
-            f"{site.name} alone", metrics.accuracy(confusion), metrics.macro_f1(confusion), literals
+            name=f"{site.name} alone",
+            accuracy=metrics.accuracy(confusion),
+            macro_f1=metrics.macro_f1(confusion),
+            literals=literals,
         )
 
 

@@ -10,8 +10,9 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 from pydantic import JsonValue
 
+from rulemeld.data.edits_file import read_edits
 from rulemeld.errors import InputError
-from rulemeld.logic.constraints import Constraints
+from rulemeld.logic.editing import format_constraints
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
 from rulemeld.progress import advance, collect_warnings, log
@@ -22,12 +23,14 @@ from rulemeld.protocol.weights import Weights
 from rulemeld.runs.record import Round, RunRecord
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.assessment import Learned, assess
+from rulemeld.strategies.expert import EditedFederation, warn_of_declined
 
 
 class ServerLearner(Protocol):
     """The half of a learner that runs at the server."""
 
     reads_tables: ClassVar[bool]
+    useful_rounds: ClassVar[int | None]
 
     def agree(self, federation: Federation) -> Brief: ...
     def initial_weights(self, brief: Brief) -> Weights: ...
@@ -92,6 +95,8 @@ class RuleStrategy(Strategy):
             raise InputError(f"max-literals, objective and costs apply to meld, not to {cls.name}.")
         if settings.costs and settings.objective != "macro-f1":
             raise InputError("Give either an objective or costs, not both.")
+        if settings.edits is not None:
+            read_edits(settings.edits)
 
     def start(
         self,
@@ -104,9 +109,8 @@ class RuleStrategy(Strategy):
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> RuleResult:
         """Run everything. Arguments that are left out come from the settings and the learner."""
-        rounds = next(
-            n for n in (num_rounds, self.settings.rounds, self.default_rounds) if n is not None
-        )
+        usual = min(self.default_rounds, self.learner.useful_rounds or self.default_rounds)
+        rounds = next(n for n in (num_rounds, self.settings.rounds, usual) if n is not None)
         network = self.settings.network.model_copy(update={"timeout": timeout} if timeout else {})
         settings = self.settings.model_copy(
             update={"rounds": rounds, "network": network, "strategy": self.name}
@@ -127,8 +131,10 @@ class RuleStrategy(Strategy):
                     log.info("Reached the target accuracy in round %d.", number)
                     break
             learned = replace(self.finish(to_weights(flower.arrays)), rounds=tuple(self.rounds))
+            warn_of_declined(learned.rules, self.constraints, self.vocabulary)
             record = assess(self.federation, self.learner, learned, warnings)
-        return RuleResult(**vars(flower), record=record)
+        edits = format_constraints(self.constraints, self.vocabulary)
+        return RuleResult(**vars(flower), record=record.with_history(edits=edits))
 
     def round_limit(self, rounds: int) -> int:
         return rounds
@@ -166,10 +172,13 @@ class RuleStrategy(Strategy):
 
     def _connect(self, grid: Grid, settings: Settings) -> None:
         self.rounds: list[Round] = []
-        self.federation = Federation(grid, settings, 1 if self.pools_rows else settings.sites or 1)
+        sites = 1 if self.pools_rows else settings.sites or 1
+        self.federation = EditedFederation(grid, settings, sites)
+        if settings.edits is not None:
+            self.federation.heed(read_edits(settings.edits), self.learner.reads_tables)
         self.federation.share(self.learner.agree(self.federation))
         self.vocabulary = self.federation.brief.agreed
-        self.constraints = Constraints()
+        self.constraints = self.federation.constraints()
         self.scorer: Scorer = (
             self.server_table(self.federation.brief) if self.server_table else self.federation
         )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rulemeld.logic.beam import Join
+from rulemeld.logic.constraints import distinct
 from rulemeld.logic.dnf import Connector, Dnf
 from rulemeld.logic.printing import format_clause
 from rulemeld.logic.rules import Rule, RuleList
@@ -17,6 +18,7 @@ from rulemeld.protocol.weights import Weights
 from rulemeld.runs.record import ClassChoice, Round
 from rulemeld.strategies.assessment import Learned
 from rulemeld.strategies.base import RuleStrategy
+from rulemeld.strategies.expert import admit_offered
 
 
 class Offers(NamedTuple):
@@ -91,7 +93,8 @@ class ClassRuleStrategy(RuleStrategy):
             )
         formulas, weights = self._latest or ({}, weights)
         rules = [Rule(clause, label) for label, formula in formulas.items() for clause in formula]
-        return Learned(self._as_classifier(rules), weights, class_formulas=True)
+        found = admit_offered(self._as_classifier(rules), self.constraints, self.scorer)
+        return Learned(found, weights, class_formulas=True)
 
     def _gather(self, answers: Mapping[str, Update]) -> dict[int, Offers]:
         offers: dict[int, Offers] = {}
@@ -126,7 +129,7 @@ class ClassRuleStrategy(RuleStrategy):
         (counts,) = self.scorer.total(CountJoins.of(singles))
         precision = (counts[:, 0] + 0.5) / (counts.sum(axis=1) + 1)
         ordered = [rules[position] for position in np.argsort(-precision, kind="stable")]
-        ordered = list(dict.fromkeys([*self.constraints.pinned, *ordered]))
+        ordered = list(distinct([*self.constraints.pinned, *ordered]))
         (matches,) = self.scorer.total(CountMatches(ordered=tuple(r.clause for r in ordered)))
         commonest = np.lexsort((-matches.sum(axis=0), -matches[-1]))[0]
         return RuleList(tuple(ordered), int(commonest))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from rulemeld.logic.metrics import accuracy
-from rulemeld.logic.rules import RuleList
 from rulemeld.protocol.scoring import CountMatches
 from rulemeld.protocol.training import GrowTree, Tree
 from rulemeld.protocol.weights import Weights
 from rulemeld.runs.record import Round
 from rulemeld.strategies.assessment import Learned
 from rulemeld.strategies.base import RuleStrategy
+from rulemeld.strategies.expert import admit_offered, pin_and_ban
 
 
 class Ddt(RuleStrategy):
@@ -33,7 +33,7 @@ class Ddt(RuleStrategy):
     def combine(
         self, number: int, question: Any, answers: dict[str, Tree]
     ) -> tuple[Weights, Round]:
-        trees = [self._constrain(answer.rules) for answer in answers.values()]
+        trees = [pin_and_ban(answer.rules, self.constraints) for answer in answers.values()]
         matches = self.scorer.total(*(CountMatches(ordered=tree.clauses) for tree in trees))
         scores = [accuracy(tree.confusion(m)) for tree, m in zip(trees, matches, strict=True)]
         best = int(np.lexsort(([tree.literals for tree in trees], np.negative(scores)))[0])
@@ -42,8 +42,5 @@ class Ddt(RuleStrategy):
         return {}, Round(number=number, weights=weights, validation_accuracy=scores[best])
 
     def finish(self, weights: Weights) -> Learned:
-        return Learned(self._tree, {}, rules_are_model=True)
-
-    def _constrain(self, tree: RuleList) -> RuleList:
-        allowed = filter(self.constraints.allows, tree.rules)
-        return tree._replace(rules=tuple(dict.fromkeys((*self.constraints.pinned, *allowed))))
+        rules = admit_offered(self._tree, self.constraints, self.scorer)
+        return Learned(rules, {}, rules_are_model=True)

@@ -1,0 +1,42 @@
+"""Open an edits file, in whichever encoding an editor saved it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rulemeld.data.reading.files import File, guess_encoding
+from rulemeld.errors import InputError
+from rulemeld.logic.edits import Edits
+
+_MAX_BYTES = 2**20
+_LONGEST_LINE = 20_000
+_DOCUMENTS = (b"{\\rtf", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF")
+
+
+def read_edits(source: str | Path | Sequence[str]) -> Edits:
+    """`source` is a file, or the lines of one."""
+    if not isinstance(source, str | Path):
+        return Edits.of("\n".join(source), "the edits")
+    path = Path(source).expanduser()
+    if path.is_dir():
+        raise InputError(f"{source} is a folder. Name the text file that holds the edits.")
+    try:
+        text = _decode(File.at(source))
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}.") from None
+    if max(map(len, text.splitlines()), default=0) > _LONGEST_LINE:
+        raise InputError(f"{source} has a line of more than {_LONGEST_LINE:,} characters.")
+    return Edits.of(text, str(source))
+
+
+def _decode(file: File) -> str:
+    with file.open() as stream:
+        content = stream.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise InputError(f"{file.name} is larger than {_MAX_BYTES >> 20} MiB: too large for edits.")
+    advice = InputError(f"{file.name} is not plain text. Save it as a .txt file in UTF-8.")
+    if content.startswith(_DOCUMENTS):
+        raise advice
+    try:
+        return content.decode(guess_encoding(file, [])).removeprefix("\ufeff")
+    except (InputError, UnicodeDecodeError):
+        raise advice from None

@@ -1,0 +1,223 @@
+"""Read an expert's edits, one to a line. RULE is written as it is printed, or as `rule 3`.
+
+    pin RULE                    ban RULE                    ban column NAME
+    add RULE                    rewrite RULE as RULE        otherwise CLASS
+
+A file is read in two steps, because banned columns must be known before there is a vocabulary.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rulemeld.errors import InputError, suggest
+from rulemeld.logic.constraints import ANY_CLASS, normal, uses
+from rulemeld.logic.limits import MAX_RULES
+from rulemeld.logic.parsing import find_class, find_feature, parse_formula, parse_rule
+from rulemeld.logic.rules import Rule
+from rulemeld.logic.table import name_key
+from rulemeld.logic.vocabulary import Vocabulary
+
+MAX_EDITS = 2_000
+VERBS = ("pin", "ban", "add", "rewrite", "otherwise")
+
+_QUOTED = r'"(?:[^"\\]|\\.)*+"'
+# Word processors curl the quotes that people type.
+_PIECE = re.compile(rf'{_QUOTED}|[“„](?P<curled>[^"“”„]*+)[”“]|(?P<comment>(?<![^\s")])#.*)')
+_START = re.compile(r"(?P<verb>[^\s:]*):?\s*(?P<rest>.*)", re.DOTALL)
+_COLUMN = re.compile(r"column\b:?\s*(?P<name>.*)", re.IGNORECASE | re.DOTALL)
+_NUMBER = re.compile(r"(?:rule\s*)?(?P<number>[0-9]{1,9})", re.IGNORECASE)
+_AS = re.compile(r"\s(?:as|to|->)\s+(?=if\b)", re.IGNORECASE)
+
+
+class Line(NamedTuple):
+    """`verb` is one of `VERBS`, or `ban column`. `rest` has no comment."""
+
+    number: int
+    verb: str
+    rest: str
+    written: str
+
+
+class Edit(NamedTuple):
+    """`rules` are those that the line names, and `replacement` those of a rewrite."""
+
+    line: Line
+    rules: tuple[Rule, ...] = ()
+    replacement: tuple[Rule, ...] = ()
+    column: str = ""
+    label: int = 0
+    by_number: bool = False
+
+    @property
+    def wanted(self) -> tuple[Rule, ...]:
+        return self.rules if self.line.verb in ("pin", "add") else self.replacement
+
+    @property
+    def unwanted(self) -> tuple[Rule, ...]:
+        return self.rules if self.line.verb in ("ban", "rewrite") else ()
+
+
+@dataclass(frozen=True)
+class Edits:
+    """The lines of one file, before their names are looked up."""
+
+    source: str
+    lines: tuple[Line, ...] = ()
+
+    @classmethod
+    def of(cls, text: str, source: str) -> "Edits":
+        lines = []
+        for number, written in enumerate(re.split(r"\r\n?|\n", text), start=1):
+            if bare := _PIECE.sub(_plain, written).strip():
+                with _at(source, number):
+                    lines.append(Line(number, *_split_verb(bare), written.strip()))
+            if len(lines) > MAX_EDITS:
+                raise InputError(f"{source} has more than {MAX_EDITS:,} edits.")
+        return cls(source, tuple(lines))
+
+    @property
+    def column_bans(self) -> tuple[Line, ...]:
+        return tuple(line for line in self.lines if line.verb == "ban column")
+
+    def error(self, line: Line, problem: str) -> InputError:
+        return _placed(self.source, line.number, problem)
+
+    def resolve(
+        self,
+        vocabulary: Vocabulary,
+        current: Sequence[Rule] | None = None,
+        hidden: Collection[str] = (),
+    ) -> list[Edit]:
+        """`current` are the rules under review. `hidden` columns have left the vocabulary."""
+        edits, size = [], 0
+        for line in self.lines:
+            with _at(self.source, line.number):
+                edits.append(_resolve(line, vocabulary, current, hidden))
+                size += len(edits[-1].rules) + len(edits[-1].replacement)
+                if size > MAX_RULES:
+                    raise InputError(f"the edits multiply out to more than {MAX_RULES:,} rules")
+        self._refuse_conflicts(edits)
+        return edits
+
+    def _refuse_conflicts(self, edits: Sequence[Edit]) -> None:
+        columns = {edit.column: edit.line for edit in edits if edit.column}
+        unwanted: dict[Rule, Line] = {}
+        for edit in edits:
+            for rule in map(normal, edit.unwanted):
+                first = unwanted.setdefault(rule, edit.line)
+                if first != edit.line and "rewrite" in (first.verb, edit.line.verb):
+                    raise self.error(edit.line, f"line {first.number} changes this rule too")
+        for edit in edits:
+            for rule in map(normal, edit.wanted):
+                clashes = [line for name, line in columns.items() if uses(rule, [name])]
+                for line in (*clashes, unwanted.get(rule, edit.line)):
+                    if line != edit.line:
+                        problem = f"line {line.number} forbids this rule. Remove one of the two"
+                        raise self.error(edit.line, problem)
+
+
+def _plain(piece: re.Match[str]) -> str:
+    if piece["curled"] is not None:
+        return json.dumps(piece["curled"], ensure_ascii=False)
+    return "" if piece["comment"] else piece[0]
+
+
+def _split_verb(text: str) -> tuple[str, str]:
+    start = _START.fullmatch(text)
+    assert start
+    verb, rest = start["verb"].lower(), start["rest"]
+    if verb == "if":
+        raise InputError("say what to do with this rule: put `pin`, `add` or `ban` before it")
+    if verb not in VERBS:
+        raise InputError(f"there is no edit {start['verb'][:40]!r}. {suggest(verb, VERBS)}")
+    if verb == "ban" and (column := _COLUMN.fullmatch(rest)):
+        return "ban column", _unquote(column["name"], "a column")
+    return verb, _unquote(rest, "a class") if verb == "otherwise" else rest
+
+
+def _unquote(text: str, what: str) -> str:
+    try:
+        name = json.loads(text, strict=False) if text.startswith('"') else text
+    except ValueError:
+        raise InputError(f"expected {what}, as one name in double quotes") from None
+    if not name:
+        raise InputError(f"expected {what}, found the end of the line")
+    return name
+
+
+def _resolve(
+    line: Line, vocabulary: Vocabulary, current: Sequence[Rule] | None, hidden: Collection[str]
+) -> Edit:
+    gone = {name_key(name): name for name in hidden}
+    if line.verb == "ban column":
+        known = gone.get(name_key(line.rest))
+        return Edit(line, column=known or find_feature(line.rest, vocabulary).name)
+    if line.verb == "otherwise":
+        if current is None:
+            raise InputError("a new run chooses its own `otherwise`. Change it in a review")
+        return Edit(line, label=find_class(line.rest, vocabulary))
+    try:
+        return _resolve_rules(line, vocabulary, current)
+    except InputError as error:
+        unknown = re.search(r"no column (['\"])(.*?)\1\.", str(error))
+        if not unknown or name_key(unknown[2]) not in gone:
+            raise
+        if line.verb == "ban":
+            return Edit(line)
+        raise InputError(f"the column {unknown[2]!r} is banned or dropped in this run") from None
+
+
+def _resolve_rules(line: Line, vocabulary: Vocabulary, current: Sequence[Rule] | None) -> Edit:
+    text, replacement = line.rest, tuple[Rule, ...]()
+    if line.verb == "rewrite":
+        joint = _AS.search(_masked(text))
+        if joint is None:
+            raise InputError("expected `rewrite RULE as if ... then ...`")
+        text, replacement = text[: joint.start()].strip(), _parse(text[joint.end() :], vocabulary)
+    if number := _NUMBER.fullmatch(text):
+        return Edit(line, (_numbered(int(number["number"]), current),), replacement, by_number=True)
+    if not re.match(r"if\b", text, re.IGNORECASE):
+        column = ", or `column` and a column's name" * (line.verb == "ban")
+        raise InputError(f"expected `if ... then ...`, or `rule` and a rule's number{column}")
+    if line.verb == "ban" and not re.search(r"\bthen\b", _masked(text), re.IGNORECASE):
+        return Edit(line, tuple(Rule(c, ANY_CLASS) for c in parse_formula(text[2:], vocabulary)))
+    return Edit(line, _parse(text, vocabulary), replacement)
+
+
+def _parse(text: str, vocabulary: Vocabulary) -> tuple[Rule, ...]:
+    rules = parse_rule(text, vocabulary)
+    if not all(rule.clause for rule in rules):
+        raise InputError("this rule holds for every row. Write `otherwise CLASS` for that")
+    return rules
+
+
+def _numbered(number: int, current: Sequence[Rule] | None) -> Rule:
+    if current is None:
+        raise InputError(
+            "a new run has no numbered rules yet. Write the rule out, or give the "
+            "standing-edits.txt that a review saves"
+        )
+    if not 1 <= number <= len(current):
+        raise InputError(f"there is no rule {number}: the run has {len(current)}")
+    return current[number - 1]
+
+
+def _masked(text: str) -> str:
+    """Blank out quoted names, so that words inside them are not taken for keywords."""
+    return re.sub(_QUOTED, lambda quoted: "_" * len(quoted[0]), text)
+
+
+@contextmanager
+def _at(source: str, number: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise _placed(source, number, str(error)) from None
+
+
+def _placed(source: str, number: int, problem: str) -> InputError:
+    return InputError(f"{source}, line {number}: {problem}{'.' * (problem[-1] not in '.?')}")

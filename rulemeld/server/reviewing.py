@@ -1,0 +1,220 @@
+"""Score an expert's edits at the sites, on any Grid, and make the run's next version."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from flwr.serverapp import Grid
+
+from rulemeld.data.edits_file import read_edits
+from rulemeld.errors import InputError
+from rulemeld.learners.base import Learner
+from rulemeld.learners.registry import make_learner
+from rulemeld.logic import editing
+from rulemeld.logic.constraints import Constraints, normal
+from rulemeld.logic.edits import Edits
+from rulemeld.logic.printing import format_clause, format_rules
+from rulemeld.logic.rules import RuleList
+from rulemeld.progress import collect_warnings, log
+from rulemeld.protocol.columns import Describe
+from rulemeld.protocol.federation import Federation
+from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.scoring import TryRules
+from rulemeld.runs import folder
+from rulemeld.runs.record import Curve, CurvePoint, Review, RunRecord, Score, SiteFigures
+from rulemeld.server.running import for_keeping, save
+from rulemeld.settings.run import Settings
+from rulemeld.strategies.assessment import Learned, assess
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A run's rules after edits, not yet scored."""
+
+    parent: RunRecord
+    edits: Edits
+    rules: RuleList
+    constraints: Constraints
+
+    @classmethod
+    def of(cls, parent: RunRecord, file: Edits) -> "Draft":
+        """Whatever is wrong with the edits is found here, before any site is asked."""
+        if not file.lines:
+            raise InputError(f"{file.source} holds no edits. Write one, such as `ban rule 2`.")
+        before, vocabulary = parent.model.rule_list, parent.model.vocabulary
+        earlier = editing.read_constraints(parent.history.edits, vocabulary)
+        hidden = {*parent.settings.drop, *earlier.banned_columns} - vocabulary.by_name.keys()
+        edits = file.resolve(vocabulary, before.rules, hidden)
+        editing.check_targets(file, edits, before.rules, vocabulary)
+        after = editing.apply_edits(before, edits)
+        return cls(parent, file, after, editing.constrain(edits, earlier))
+
+    @property
+    def settings(self) -> Settings:
+        """Those of the run. They name the edits, so that a learner knows of an expert's hand."""
+        return self.parent.settings.model_copy(update={"edits": self.edits.source, "out": None})
+
+
+def review(grid: Grid, draft: Draft, learner: Learner, sites: int) -> RunRecord:
+    """Score the old rules and the new on the same rows. `sites` is how many to wait for."""
+    parent, before = draft.parent, draft.parent.model.rule_list
+    with collect_warnings() as warnings:
+        federation = _connect(grid, draft, sites)
+        learned = Learned(
+            draft.rules,
+            parent.weights,
+            parent.model.class_formulas,
+            curve=dict.fromkeys([before, draft.rules]),
+            set_aside=parent.history.set_aside,
+        )
+        scored = assess(federation, learner, learned, ())
+        points = scored.curve.points[0], scored.curve.points[-1]
+        scores = _scores(federation, (before, draft.rules), points)
+        _warn(draft, scored)
+    return _next_version(draft, scored, scores, warnings)
+
+
+def serve_review(grid: Grid, run_config: Mapping[str, Any]) -> None:
+    """In the ServerApp: review the run that the key `review` names, at real sites."""
+    given = {key: value for key, value in run_config.items() if value != ""}
+    if "edits" not in given or "out" not in given:
+        raise InputError("A review needs `edits` and `out` in the run config, beside `review`.")
+    run, out = Path(given["review"]), Path(given["out"])
+    parent = folder.load_run(run)
+    if parent.history.checksums:
+        raise InputError(f"{run} was simulated. Review it with `rulemeld review`.")
+    if "max-literals" in given:
+        parent = parent.at_size(int(given["max-literals"]))
+    check_destination(run, out, overwrite=bool(given.get("overwrite")))
+    draft = Draft.of(parent, read_edits(given["edits"]))
+    sites = int(given.get("sites", parent.metrics.sites))
+    record = review(grid, draft, make_learner(draft.settings), sites)
+    save(record, out, report=bool(given.get("report", True)))
+
+
+def check_destination(run: Path, out: Path, *, overwrite: bool) -> None:
+    if out.resolve() == run.resolve():
+        raise InputError(f"A review leaves {run} as it is. Give the new version another --out.")
+    folder.check_free(out, overwrite=overwrite)
+
+
+def next_folder(run: Path, parent: RunRecord) -> Path:
+    """`heart` is followed by `heart-v2`, and that by `heart-v3`."""
+    run = run.resolve() if run.name in ("", "..") else run
+    version = parent.history.version
+    name = run.name.removesuffix(f"-v{version}") if version > 1 else run.name
+    return folder.fresh_name(run.parent, f"{name}-v{version + 1}")
+
+
+def _connect(grid: Grid, draft: Draft, sites: int) -> Federation:
+    parent, settings, model = draft.parent, draft.settings, draft.parent.model
+    federation = Federation(grid, settings, sites)
+    descriptions = federation.ask(Describe())
+    federation.site_rows = {site: answer.table.rows for site, answer in descriptions.items()}
+    federation.unlabelled = sum(answer.unlabelled for answer in descriptions.values())
+    for site, rows in parent.history.site_rows.items():
+        now = federation.site_rows.get(site)
+        if now is None:
+            log.warning("%s took part in the run, but not in this review.", site)
+        elif now != rows:
+            log.warning(
+                "The data at %s has changed since the run, from %d training rows to %d. "
+                "Some of its test rows may now be rows that the rules were learned from.",
+                *(site, rows, now),
+            )
+    federation.share(
+        Brief(
+            settings=settings.for_sites(),
+            vocabulary=model.vocabulary,
+            details=model.details,
+            arrays=parent.arrays,
+        )
+    )
+    return federation
+
+
+def _scores(
+    federation: Federation, lists: tuple[RuleList, ...], points: Sequence[CurvePoint]
+) -> list[Score]:
+    """Without test rows, one more exchange gives each site's figures on its training rows."""
+    if points[0].test.rows:
+        return [Score.of(point.literals, point.test, point.site_tests) for point in points]
+    (answers,) = federation.exchange(each=[TryRules(lists=lists)]).each
+    wanted = set(SiteFigures.model_fields)
+    return [
+        Score.of(
+            point.literals,
+            point.train,
+            {
+                site: SiteFigures(**answer.results[index].model_dump(include=wanted))
+                for site, answer in answers.items()
+            },
+        )
+        for index, point in enumerate(points)
+    ]
+
+
+def _warn(draft: Draft, scored: RunRecord) -> None:
+    model, least = scored.model, scored.settings.min_count
+    old = set(map(normal, draft.parent.model.rule_list.rules))
+    for rule, stored in zip(draft.rules.rules, model.rules, strict=True):
+        if normal(rule) not in old and stored.evidence.support is None:
+            log.warning(
+                "The new rule `%s` decides fewer than %d training rows: it seldom applies, or "
+                "the rules above it take its rows. Pin it to try it first.",
+                *(format_clause(rule.clause, model.vocabulary), least),
+            )
+    known = [name for name in draft.constraints.banned_columns if name in model.vocabulary.by_name]
+    if known and any(array.size for array in draft.parent.weights.values()):
+        log.warning(
+            "The net was trained before %s was banned, and still reads it. "
+            "A new run with --edits hides it from the net.",
+            ", ".join(map(repr, known)),
+        )
+
+
+def _next_version(
+    draft: Draft, scored: RunRecord, scores: list[Score], warnings: list[str]
+) -> RunRecord:
+    parent, vocabulary = draft.parent, draft.parent.model.vocabulary
+    before, after = (format_rules(r, vocabulary) for r in (parent.model.rule_list, draft.rules))
+    entry = Review(
+        date=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        edits=tuple(line.written for line in draft.edits.lines),
+        rules_before=tuple(before),
+        rules_after=tuple(after),
+        part="test" if scored.metrics.test.rows else "training",
+        before=scores[0],
+        after=scores[1],
+    )
+    earlier = [text for text in parent.history.warnings if not _is_outdated(text, before, after)]
+    history = parent.history.model_copy(
+        update={
+            "site_rows": scored.history.site_rows,
+            "warnings": tuple(dict.fromkeys([*earlier, *warnings])),
+            "edits": editing.format_constraints(draft.constraints, vocabulary),
+            "reviews": (*parent.history.reviews, entry),
+        }
+    )
+    course = {
+        "exchanges": parent.metrics.exchanges + scored.metrics.exchanges,
+        "learner": scored.metrics.learner or parent.metrics.learner,
+    }
+    return replace(
+        scored,
+        settings=for_keeping(parent.settings),
+        metrics=scored.metrics.model_copy(update=course),
+        history=history,
+        curve=Curve(),  # the rules of other sizes know nothing of the edits
+    )
+
+
+def _is_outdated(warning: str, before: list[str], after: list[str]) -> bool:
+    """Whether a warning quotes conditions that the edits have removed."""
+    return any(
+        any(quoted in line for line in before) and not any(quoted in line for line in after)
+        for quoted in re.findall("`(.+?)`", warning)
+    )

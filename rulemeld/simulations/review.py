@@ -1,0 +1,103 @@
+"""Bring a simulated run's sites back, to review its rules."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from flwr.app import Context
+
+from rulemeld.clients.app import make_client_app
+from rulemeld.data.checksums import checksums
+from rulemeld.data.dealing import Deal, load_holdings, name_sources
+from rulemeld.data.holdout import SiteData
+from rulemeld.data.sources import Source, is_built_in
+from rulemeld.errors import InputError
+from rulemeld.learners.base import Learner
+from rulemeld.progress import log, muted
+from rulemeld.runs.record import RunRecord
+from rulemeld.server.reviewing import Draft, review
+from rulemeld.settings.run import Settings
+from rulemeld.simulations.local_grid import LocalGrid
+from rulemeld.sites.simulated import deal_for_strategy
+
+_ADVICE = "with --data and --test-data (in Python, `data=` and `test_data=`)"
+
+
+def review_simulated(
+    draft: Draft,
+    learner: Learner,
+    sources: Mapping[str, Source] | None = None,
+    test_data: "Source | None" = None,
+) -> RunRecord:
+    """Without `sources`, the data must be where and as the run found it."""
+    parent = draft.parent
+    settings = parent.settings
+    is_given = sources is not None or test_data is not None
+    _check_present(settings, data=sources is None, test_data=test_data is None)
+    try:
+        with muted():
+            holdings = load_holdings(sources or name_sources(settings.data), settings, test_data)
+            dealt = deal_for_strategy(holdings, learner, settings)
+    except InputError as error:
+        if is_given:
+            raise
+        problem = f"The run's data has changed. {error}" if settings.data else _changed(parent, [])
+        raise InputError(problem) from None
+    found = checksums(dealt.sites, parent.model.vocabulary)
+    history = parent.history
+    if found != history.checksums:
+        if not is_given:
+            differing = [site for site in found if found[site] != history.checksums.get(site)]
+            raise InputError(_changed(parent, differing))
+        warning = (
+            "This is not the data that the run was made from. Some of its test rows may be rows "
+            "that the rules were learned from."
+        )
+        log.warning(warning)
+        history = history.model_copy(
+            update={"checksums": found, "warnings": (*history.warnings, warning)}
+        )
+    parent = replace(parent, history=history, settings=_placed(settings, sources, test_data))
+    return review(_grid(dealt, learner), replace(draft, parent=parent), learner, len(dealt.sites))
+
+
+def _check_present(settings: Settings, *, data: bool, test_data: bool) -> None:
+    for source in (*(settings.data if data else ()), settings.test_data if test_data else None):
+        if source is not None and not is_built_in(source) and not Path(source).exists():
+            raise InputError(
+                f"The run was made from {source}, which is no longer there. "
+                f"Put it back, or say where the data is now {_ADVICE}."
+            )
+
+
+def _changed(parent: RunRecord, sites: list[str]) -> str:
+    data = parent.settings.data
+    if not data:
+        return f"The run's data did not come from files. Give it again {_ADVICE}."
+    named = name_sources(data)
+    files = [str(named[site]) for site in sites if site in named] or data
+    test_data = f" or {parent.settings.test_data}" if parent.settings.test_data else ""
+    return (
+        f"The rows in {', '.join(files)}{test_data} are not those that the run was made from, so "
+        f"its test rows are lost. Restore the data, or name the data to review on {_ADVICE}."
+    )
+
+
+def _placed(
+    settings: Settings, sources: Mapping[str, Source] | None, test_data: "Source | None"
+) -> Settings:
+    """Remember where the data is now, for the next review."""
+    update: dict[str, object] = {}
+    if sources is not None:
+        update["data"] = tuple(str(s) for s in sources.values() if isinstance(s, str | Path))
+    if test_data is not None:
+        update["test_data"] = str(test_data) if isinstance(test_data, str | Path) else None
+    return settings.model_copy(update=update)
+
+
+def _grid(dealt: Deal, learner: Learner) -> LocalGrid:
+    def own_share(context: Context, *_: object) -> SiteData:
+        return dealt.sites[int(context.node_config["partition-id"])]
+
+    nodes = [{"partition-id": index, "name": site.name} for index, site in enumerate(dealt.sites)]
+    return LocalGrid(make_client_app(lambda _: learner, own_share), nodes)  # type: ignore[arg-type]

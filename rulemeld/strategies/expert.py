@@ -1,0 +1,105 @@
+"""Make a run respect an expert's edits."""
+
+from dataclasses import replace
+from typing import Any
+
+from rulemeld.errors import suggest
+from rulemeld.logic.constraints import Constraints, distinct, normal
+from rulemeld.logic.editing import constrain
+from rulemeld.logic.edits import Edits
+from rulemeld.logic.metrics import macro_f1
+from rulemeld.logic.printing import format_rule
+from rulemeld.logic.rules import RuleList
+from rulemeld.logic.table import name_key
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.progress import log
+from rulemeld.protocol.columns import Describe, Description
+from rulemeld.protocol.federation import Federation, Scorer
+from rulemeld.protocol.payloads import Question
+from rulemeld.protocol.scoring import CountMatches
+
+
+class EditedFederation(Federation):
+    """The sites seem to lack the banned columns, so nothing is asked or learned about those."""
+
+    edits = Edits("")
+    _holds_tables = True
+
+    def heed(self, edits: Edits, holds_tables: bool) -> None:
+        """Where sites hold images, most columns exist only once the vocabulary is agreed."""
+        self.edits, self._holds_tables = edits, holds_tables
+
+    def ask(self, question: Question) -> dict[str, Any]:
+        answers = super().ask(question)
+        if not isinstance(question, Describe) or not self.edits.column_bans:
+            return answers
+        hidden = self._find_banned(list(answers.values()))
+        drop = tuple(dict.fromkeys([*self.settings.drop, *hidden.values()]))
+        self.settings = self.settings.model_copy(update={"drop": drop})
+        return {site: _without(answer, hidden) for site, answer in answers.items()}
+
+    def constraints(self) -> Constraints:
+        """Look the edits' names up, once the vocabulary is agreed."""
+        dropped = self.settings.drop
+        shown = [
+            column.display_name
+            for name, column in self.settings.columns.items()
+            if column.display_name and name_key(name) in map(name_key, dropped)
+        ]
+        return constrain(self.edits.resolve(self.brief.agreed, hidden=[*dropped, *shown]))
+
+    def _find_banned(self, descriptions: list[Description]) -> dict[str, str]:
+        """Return the banned columns that some site has, by their keys."""
+        names = {name_key(n): n for site in descriptions for n, _ in site.table.columns}
+        aliases = {
+            name_key(column.display_name): name_key(name)
+            for name, column in self.settings.columns.items()
+            if column.display_name
+        }
+        hidden = {}
+        for line in self.edits.column_bans:
+            key = name_key(line.rest)
+            key = key if key in names else aliases.get(key, key)
+            if key == name_key(descriptions[0].table.label):
+                raise self.edits.error(line, f"{line.rest!r} is the label, so it cannot be banned")
+            if key in names:
+                hidden[key] = names[key]
+            elif self._holds_tables and key not in map(name_key, self.settings.drop):
+                advice = suggest(line.rest, names.values())
+                raise self.edits.error(line, f"there is no column {line.rest!r}. {advice}")
+        return hidden
+
+
+def pin_and_ban(found: RuleList, constraints: Constraints) -> RuleList:
+    allowed = filter(constraints.allows, found.rules)
+    return found._replace(rules=distinct([*constraints.pinned, *allowed]))
+
+
+def admit_offered(found: RuleList, constraints: Constraints, scorer: Scorer) -> RuleList:
+    """Try each offered rule first and last in the list, and keep it where it raises macro-F1."""
+    pins = len(constraints.pinned)
+    for rule in constraints.offered:
+        if normal(rule) in map(normal, found.rules):
+            continue
+        last = (*found.rules, rule)
+        first = (*found.rules[:pins], rule, *found.rules[pins:])
+        lists = [found, found._replace(rules=last), found._replace(rules=first)]
+        totals = scorer.total(*(CountMatches(ordered=rules.clauses) for rules in lists))
+        scores = [macro_f1(r.confusion(total)) for r, total in zip(lists, totals, strict=True)]
+        found = lists[scores.index(max(scores))]
+    return found
+
+
+def warn_of_declined(found: RuleList, constraints: Constraints, vocabulary: Vocabulary) -> None:
+    kept = set(map(normal, found.rules))
+    for rule in constraints.offered:
+        if normal(rule) not in kept:
+            log.warning(
+                "The added rule `%s` was tried and not kept. Pin it to keep it regardless.",
+                format_rule(rule, vocabulary),
+            )
+
+
+def _without(description: Description, hidden: dict[str, str]) -> Description:
+    columns = tuple(h for h in description.table.columns if name_key(h.name) not in hidden)
+    return description.model_copy(update={"table": replace(description.table, columns=columns)})
