@@ -144,7 +144,9 @@ def test_a_few_new_rows_are_read_as_the_model_knows_their_columns(tmp_path):
         Feature("seen", "date"),
     ]
     text = "Doors,hour,dose,seen\n2,07,-,45306\n4,12,-,\n5+,x,-,\nNone,9,-,\n"
-    assert cells_of(read_text(tmp_path, text, features=features)) == {
+    table = read_text(tmp_path, text, features=features)
+    assert table.notes[0].startswith("column 'dose': no values here")
+    assert cells_of(table) == {
         "Doors": ["2", "4", "5+", "None"],
         "hour": ["7", "12", None, "9"],
         "dose": [None] * 4,
@@ -181,6 +183,8 @@ def test_large_and_small_files_are_read_alike(tmp_path, monkeypatch, separator, 
     assert [column.kind for column in large.columns.values()][:3] == ["number", "number", "text"]
     assert large.notes == small.notes
     assert cells_of(large) == cells_of(small)
+    codes = read_text(tmp_path, text, columns={"real": {"type": "category"}}).columns["real"]
+    assert codes.names[:100] == tuple(row[0] for row in rows[:100])
 
 
 @given(

@@ -10,7 +10,7 @@ from rulemeld.data.reading.columns import type_columns
 from rulemeld.data.reading.delimited import read_delimited
 from rulemeld.data.reading.files import File
 from rulemeld.errors import InputError
-from rulemeld.logic.table import Table
+from rulemeld.logic.table import Table, name_key
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.reading import ColumnSettings, ReadingSettings
 
@@ -35,9 +35,11 @@ def read_table(
     new rows may not show that `01` is a number or that `5+` is a category.
     """
     expected = [*expected, *(feature.name for feature in features)]
+    categories = {name_key(name) for name, given in columns.items() if given.type == "category"}
+    categories |= {name_key(feature.name) for feature in features if feature.kind == "category"}
     if isinstance(source, str | Path):
         try:
-            raw = _read_file(File.at(source), reading, expected)
+            raw = _read_file(File.at(source), reading, expected, categories)
         except (OSError, EOFError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"{source} cannot be read: {reason}.") from None
@@ -50,7 +52,9 @@ def read_table(
     return type_columns(raw, reading, columns, features)
 
 
-def _read_file(file: File, reading: ReadingSettings, expected: Sequence[str]) -> RawTable:
+def _read_file(
+    file: File, reading: ReadingSettings, expected: Sequence[str], categories: set[str]
+) -> RawTable:
     if file.start.startswith(b"PAR1") and b"\0" in file.start:
         from rulemeld.data.reading.frames import read_parquet
 
@@ -59,4 +63,4 @@ def _read_file(file: File, reading: ReadingSettings, expected: Sequence[str]) ->
         from rulemeld.data.reading.workbooks import read_workbook
 
         return read_workbook(file, reading, expected)
-    return read_delimited(file, reading, expected)
+    return read_delimited(file, reading, expected, categories)

@@ -40,6 +40,9 @@ def type_columns(
     if (short := short & ~shifted).any():
         problem = f"{raw.place(short)}: fewer cells than there are columns"
         _report(raw, problem, "the last ones are read as missing", reading)
+    for name, feature in known.items():
+        if not feature.has_missing and typed[name].column.missing.all():
+            typed[name].guesses.append("no values here, though none was missing in training")
     _note_guesses(raw, typed)
     for name, result in typed.items():
         _report_cells(raw, name, result, shifted, reading, settings[name])

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from rulemeld.logic.table import EPOCH
@@ -31,6 +32,8 @@ _FORMS = [
         r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? " + _YEAR,
     )
 ]
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?)?")
+_DAY = timedelta(days=1)
 _SERIAL_OF_1970 = 25569
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
@@ -39,6 +42,9 @@ def parse_date(text: str, order: str = "dmy") -> float:
     """Return the date that `text` spells, or else NaN. A time with a zone is moved to UTC."""
     if not 6 <= len(text) <= 40:
         return math.nan
+    if _ISO.fullmatch(text):  # three times faster for the usual form
+        with suppress(ValueError):
+            return (datetime.fromisoformat(text) - EPOCH) / _DAY
     lowered = text.lower()
     match = next(filter(None, (form.fullmatch(lowered) for form in _FORMS)), None)
     if match is None:
@@ -48,7 +54,7 @@ def parse_date(text: str, order: str = "dmy") -> float:
         places = dict(zip(order, (parts["first"], parts["middle"], parts["last"]), strict=True))
         parts |= {"year": places["y"], "month": places["m"], "day": places["d"]}
     try:
-        return (_day(parts) + _time(parts) - EPOCH) / timedelta(days=1)
+        return (_day(parts) + _time(parts) - EPOCH) / _DAY
     except (ValueError, OverflowError):
         return math.nan
 
@@ -80,7 +86,7 @@ def is_date(text: str) -> bool:
 
 
 def depends_on_order(text: str) -> bool:
-    return abs(parse_date(text, "dmy") - parse_date(text, "mdy")) > 0
+    return not text[:4].isdigit() and abs(parse_date(text, "dmy") - parse_date(text, "mdy")) > 0
 
 
 def date_order(texts: Iterable[str]) -> str | None:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import closing
 from itertools import islice
 
@@ -24,11 +24,13 @@ _ONE_CELL = re.compile(r'"(?:[^"]|"")*+"')
 _DECLARATION = re.compile(r'"?sep=(.)"?[\t;,]*\s*', re.IGNORECASE)
 
 
-def read_delimited(file: File, reading: ReadingSettings, expected: Sequence[str]) -> RawTable:
+def read_delimited(
+    file: File, reading: ReadingSettings, expected: Sequence[str], categories: Set[str]
+) -> RawTable:
     raw = RawTable(file.name)
     encoding = reading.encoding or guess_encoding(file, raw.notes)
     try:
-        _read(raw, file, encoding, reading, expected)
+        _read(raw, file, encoding, reading, expected, categories)
     except UnicodeError:
         raise InputError(
             f"{file.name}, line {_undecodable_line(file, encoding)}: this is not {encoding} text. "
@@ -38,7 +40,12 @@ def read_delimited(file: File, reading: ReadingSettings, expected: Sequence[str]
 
 
 def _read(
-    raw: RawTable, file: File, encoding: str, reading: ReadingSettings, expected: Sequence[str]
+    raw: RawTable,
+    file: File,
+    encoding: str,
+    reading: ReadingSettings,
+    expected: Sequence[str],
+    categories: Set[str],
 ) -> None:
     skipped = reading.skip_lines or 0
     with closing(_open_text(file, encoding)) as stream:
@@ -70,7 +77,7 @@ def _read(
     else:
         from rulemeld.data.reading.large import LargeText
 
-        large = LargeText(raw, layout, sample, reading)
+        large = LargeText(raw, layout, sample, reading.decimal, categories)
         columns = large.read(file, encoding) or collect(raw, records(), layout, large.add_cells)
     keep_data(raw, columns, layout, expected)
 

@@ -99,7 +99,8 @@ def _as_numbers(
     if not reading.decimal:  # 12,5 among numbers with a point can mean only one thing
         for i in np.flatnonzero(np.isnan(parsed)):
             parsed[i] = numbers.parse_number(texts[i], numbers.OTHER_MARK[mark])
-    if cells.numbers is None and np.isin(parsed, (0, 1)).any():
+    stored = parsed if cells.numbers is None or not texts else np.append(parsed, cells.numbers)
+    if np.unique(stored[~np.isnan(stored)]).tolist() in ([0], [1], [0, 1]):
         _read_flags(texts, gaps, parsed)
     values, strays = _spread(cells, parsed, gaps, cells.numbers)
     if not forced and (_are_codes(texts, values) or not _strays_are_few(cells, values, strays)):

@@ -4,32 +4,45 @@ Only cells that are plain numbers are converted here. Every other cell takes the
 those of a small file, so the size of a file does not change how it is read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from rulemeld.data.reading.cells import Cell, CellCollector, Cells, RawTable, spell
+from rulemeld.data.reading.cells import Cell, CellCollector, Cells, RawTable, spell, unique_names
 from rulemeld.data.reading.files import File
 from rulemeld.data.reading.header import Layout, Record
+from rulemeld.data.reading.missing import is_missing_number
 from rulemeld.data.reading.numbers import PLAIN, decimal_mark, is_code, is_number
-from rulemeld.settings.reading import ReadingSettings
+from rulemeld.logic.table import name_key
 
-_BLOCK_BYTES = 8 << 20
+_SAMPLE_CELLS = 200_000
 
 
 class LargeText:
+    """`categories` holds the keys of the columns in which `1.10` must not become `1.1`."""
+
     def __init__(
-        self, raw: RawTable, layout: Layout, sample: Sequence[Record], reading: ReadingSettings
+        self,
+        raw: RawTable,
+        layout: Layout,
+        sample: Sequence[Record],
+        decimal: str | None,
+        categories: Set[str],
     ) -> None:
         self._raw, self._layout = raw, layout
         rows = [cells for line, cells in sample if line >= layout.first_line]
+        rows = rows[: _SAMPLE_CELLS // max(layout.width, 1)]
         columns = [{spell(row[i]) for row in rows if i < len(row)} for i in range(layout.width)]
         raw.decimal = decimal_mark(text for texts in columns for text in sorted(texts)[::10])
         usual = raw.decimal or (None if raw.separator == ";" else ".")
-        self._marks = [_mark_of_measurements(texts, reading.decimal, usual) for texts in columns]
+        names = unique_names(layout.header or [""] * layout.width, [])
+        self._marks = [
+            None if name_key(name) in categories else _mark_of_measurements(texts, decimal, usual)
+            for name, texts in zip(names, columns, strict=True)
+        ]
 
     def read(self, file: File, encoding: str) -> list[Cells] | None:
         """Return the columns, or None where a row is ragged or its quotes need care."""
@@ -45,7 +58,7 @@ class LargeText:
                     stream,
                     csv.ReadOptions(
                         use_threads=False,
-                        block_size=_BLOCK_BYTES,
+                        block_size=max(8 << 20, 8192 * len(names)),  # a thousand rows or so
                         skip_rows=self._layout.first_line - 1,
                         column_names=names,
                         encoding="utf8" if encoding.startswith("utf-8") else encoding,
@@ -71,12 +84,13 @@ class LargeText:
 
 
 def _mark_of_measurements(texts: set[str], given: str | None, usual: str | None) -> str | None:
-    """Return the decimal mark of a column of many distinct numbers; None for any other."""
+    """Return the decimal mark of a column of measurements; None for any other column."""
     numbers = [text for text in texts if is_number(text)]
-    if len(numbers) < max(50, 0.9 * len(texts)) or any(map(is_code, numbers)):
+    words = [text for text in texts.difference(numbers) if not is_missing_number(text)]
+    if len(words) > len(numbers) / 9 or any(map(is_code, numbers)):
         return None
     if not any("." in text or "," in text for text in numbers):
-        return "whole"
+        return "whole" if len(numbers) > 10 else None
     return given or decimal_mark(numbers) or usual
 
 

@@ -67,9 +67,11 @@ def is_ambiguous(text: str) -> bool:
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
     """Return the mark under which more of the texts are numbers, if there is one."""
-    lead = sum(
-        math.isnan(parse_number(text, ",")) - math.isnan(parse_number(text, "."))
-        for text in texts
-        if "." in text or "," in text
-    )
+    lead = sum(_favours_point(text) for text in texts if "." in text or "," in text)
     return None if lead == 0 else "." if lead > 0 else ","
+
+
+def _favours_point(text: str) -> int:
+    if _PLAIN["."].fullmatch(text):  # by far the commonest, so it is spared two parses
+        return not _GROUPED[","].fullmatch(text)
+    return math.isnan(parse_number(text, ",")) - math.isnan(parse_number(text, "."))
