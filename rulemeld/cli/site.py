@@ -1,5 +1,93 @@
+"""`rulemeld site`, for the operator of one real site."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
+
+from rulemeld.cli.reading_options import with_reading_options
+from rulemeld.errors import InputError
+from rulemeld.progress import log
+
+if TYPE_CHECKING:
+    from rulemeld.deployment.inspection import Findings
+    from rulemeld.deployment.site import Site
+
+commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+Folder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")]
 
 
 def register(app: typer.Typer) -> None:
-    """Add this file's commands."""
+    app.add_typer(commands, name="site", help="Take part in a study with this machine's data.")
+
+
+@commands.command()
+@with_reading_options
+def create(
+    folder: Folder,
+    invitation: Annotated[Path, typer.Option(metavar="FILE", help="From the study's lead.")],
+    data: Annotated[Path, typer.Option(metavar="PATH", help="A table or a folder of images.")],
+    name: Annotated[str | None, typer.Option(help="The site's name (the folder's).")] = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Make a site folder with its key and its policy."""
+    from rulemeld.deployment import keys, tls
+    from rulemeld.deployment.site import Site
+
+    site = Site.create(folder, invitation, data, name, reading)
+    print(f"Send the lead {site.public_key}")
+    print(f"This site's key has the fingerprint {keys.read_public(site.public_key).fingerprint}")
+    print(
+        f"The study's certificate has the fingerprint {tls.fingerprint(site.invitation.authority)}"
+    )
+    print(f"Set this site's limits in {site.policy_file}")
+
+
+@commands.command()
+def check(folder: Folder) -> None:
+    """Hold the data against the study, and say what a run would send. Nothing is sent."""
+    site = _open(folder)
+    findings = _inspect(site)
+    print("A run would send:", *findings.outgoing, sep="\n- ")
+    _require_fit(site, findings)
+    print(f"{site.data} fits the study.")
+
+
+@commands.command()
+def run(folder: Folder) -> None:
+    """Connect to the study and answer its runs, until stopped."""
+    from rulemeld.deployment import node
+
+    site = _open(folder)
+    _require_fit(site, _inspect(site))
+    node.serve(site)
+
+
+@commands.command("log")
+def show_log(folder: Folder) -> None:
+    """Summarise what has left this site."""
+    from rulemeld.deployment.ledger_summary import summarise
+
+    print(summarise(_open(folder)))
+
+
+def _open(folder: Path) -> "Site":
+    from rulemeld.deployment.site import Site
+
+    return Site(folder)
+
+
+def _inspect(site: "Site") -> "Findings":
+    from rulemeld.deployment.inspection import inspect
+
+    findings = inspect(site)
+    for caution in findings.cautions:
+        log.warning("%s", caution)
+    return findings
+
+
+def _require_fit(site: "Site", findings: "Findings") -> None:
+    if findings.faults:
+        raise InputError("\n- ".join([f"{site.data} does not fit the study.", *findings.faults]))

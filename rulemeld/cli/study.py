@@ -1,5 +1,157 @@
+"""`rulemeld study`, for the lead of a study at real sites."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+
+from rulemeld.cli.simulate import MOST_RULES_SHOWN, _nested, option
+from rulemeld.progress import log
+
+if TYPE_CHECKING:
+    from rulemeld.deployment.study import Study
+    from rulemeld.settings.run import Settings
+
+commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+Folder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
 
 
 def register(app: typer.Typer) -> None:
-    """Add this file's commands."""
+    app.add_typer(commands, name="study", help="Lead a study at real sites.")
+
+
+Assignments = Annotated[
+    list[str] | None, option("KEY=VALUE", "Any setting, such as network.quorum=3.", "--set")
+]
+Strategy = Annotated[str | None, option("NAME", "meld, lr-xfl, fedavg-logic or ddt.")]
+
+
+@commands.command()
+def create(
+    folder: Folder,
+    address: Annotated[str, option("HOST:PORT", "Where the sites will reach this machine.")],
+    label: Annotated[str | None, option("COL", "The column to predict (the last).")] = None,
+    drop: Annotated[list[str] | None, option("COL", "A column to leave out; repeatable.")] = None,
+    like: Annotated[
+        Path | None, option("DATA", "A sample whose columns and classes sites must have.")
+    ] = None,
+    classes: Annotated[
+        list[str] | None, option("NAME", "How a class is spelled; repeatable.", "--class")
+    ] = None,
+    strategy: Strategy = None,
+    learner: Annotated[str | None, option("NAME", "entropy or visionlogic.")] = None,
+    backbone: Annotated[str | None, option("NAME", "The image model.")] = None,
+    config: Annotated[Path | None, option("FILE", "A TOML file of settings.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Make a study folder with its settings, certificates and invitation."""
+    from rulemeld.deployment.study import Study
+    from rulemeld.settings.loading import load_settings
+
+    flags = {"label": label, "strategy": strategy, "learner": learner, "backbone": backbone}
+    settings = _assign(load_settings(config, drop=drop or None, **flags), assignments)
+    _show_invitation(Study.create(folder, address, settings, like, classes or ()))
+
+
+@commands.command()
+def invite(folder: Folder) -> None:
+    """Write the invitation again, after a change to the study's files."""
+    study = _open(folder)
+    study.refresh()
+    _show_invitation(study)
+
+
+@commands.command()
+def admit(
+    folder: Folder,
+    key_files: Annotated[list[Path], typer.Argument(metavar="KEY.pub...", help="From the sites.")],
+) -> None:
+    """Let sites in by their public keys."""
+    for site in _open(folder).admit(key_files):
+        print(f"Admitted {site.name}, whose key has the fingerprint {site.fingerprint}")
+
+
+@commands.command()
+def remove(folder: Folder, name: Annotated[str, typer.Argument(help="The site's name.")]) -> None:
+    """Shut a site out again."""
+    _open(folder).remove(name)
+    print(f"Removed {name}")
+
+
+@commands.command()
+def serve(folder: Folder) -> None:
+    """Keep the server running, so that sites can connect and stay connected between runs."""
+    from rulemeld.deployment import link
+
+    link.serve(_open(folder))
+
+
+@commands.command()
+def status(folder: Folder) -> None:
+    """Say whether the server is up, and which sites are connected."""
+    from rulemeld.deployment import link
+
+    study = _open(folder)
+    is_up = link.is_up(study)
+    online = link.online_sites(study) if is_up else set()
+    print(f"The server is {'up' if is_up else 'not running'} at {study.terms.address}.")
+    for site in study.sites():
+        state = "connected" if site.name in online else "not connected"
+        print(f"{site.name}: {state}, key {site.fingerprint}")
+
+
+@commands.command()
+def run(
+    folder: Folder,
+    out: Annotated[Path | None, option("RUN", "The run folder (STUDY/run).")] = None,
+    strategy: Strategy = None,
+    rounds: Annotated[int | None, option("N", "Rounds of training the net.")] = None,
+    seed: Annotated[int | None, option("N", "The source of all randomness (0).")] = None,
+    max_literals: Annotated[int | None, option("N", "Most conditions in all rules.")] = None,
+    edits: Annotated[Path | None, option("FILE", "An expert's edits to respect.")] = None,
+    assignments: Assignments = None,
+    resume: Annotated[bool, option("", "Continue the unfinished run.", "--resume")] = False,
+    overwrite: Annotated[bool, option("", "Replace the run.", "--overwrite")] = False,
+) -> None:
+    """Learn rules at the admitted sites. Starts the server too, unless it is up."""
+    from rulemeld.deployment.submission import run_study
+    from rulemeld.report.summary import summarise
+    from rulemeld.settings.loading import override
+
+    study = _open(folder)
+    settings = study.settings
+    out = out or folder / (settings.out or "run")
+    flags = {"strategy": strategy, "rounds": rounds, "seed": seed, "max_literals": max_literals}
+    flags |= {
+        "edits": edits and str(edits),
+        "out": str(out),
+        "resume": resume,
+        "overwrite": overwrite,
+    }
+    settings = override(
+        settings, **{key: value for key, value in flags.items() if value is not None}
+    )
+    print(summarise(run_study(study, _assign(settings, assignments)), MOST_RULES_SHOWN), flush=True)
+    log.info("Saved the run in %s", out)
+
+
+def _open(folder: Path) -> "Study":
+    from rulemeld.deployment.study import Study
+
+    return Study(folder)
+
+
+def _assign(settings: "Settings", assignments: list[str] | None) -> "Settings":
+    from rulemeld.settings.loading import override
+
+    for assignment in assignments or ():
+        settings = override(settings, **_nested(assignment))
+    return settings
+
+
+def _show_invitation(study: "Study") -> None:
+    from rulemeld.deployment.tls import fingerprint
+
+    print(f"Send each site {study.invitation_file}")
+    print(f"Its certificate has the fingerprint {fingerprint(study.authority.read_text())}")

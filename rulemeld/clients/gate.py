@@ -133,7 +133,7 @@ class Gate:
             return Problem(cause="failure", reason=str(error)[:2000])
         is_input = isinstance(error, InputError)
         text = str(error) if is_input else f"its client failed: {type(error).__name__}: {error}"
-        if self._is_real:
+        if self._is_real and not isinstance(error, limits.Misfit):
             self._note = text
             log.error("Could not answer: %s", text, exc_info=None if is_input else error)
             what = "its data or its setup does not fit the run" if is_input else "its client failed"

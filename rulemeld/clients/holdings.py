@@ -19,7 +19,7 @@ from rulemeld.settings.reading import ReadingSettings
 from rulemeld.settings.run import Settings
 from rulemeld.sites.simulated import deal_for_strategy
 
-_CELL_MEANINGS = {"missing", "decimal", "date_order", "malformed"}
+CELL_MEANINGS = {"missing", "decimal", "date_order", "malformed"}
 _deals: dict[tuple[int, str], Deal] = {}
 
 
@@ -41,9 +41,9 @@ def read_policy(context: Context) -> Policy:
 
 def read_own_table(config: UserConfig, settings: Settings) -> Table:
     """The server has no say in the file's layout: it could have a row taken for the header."""
-    meanings = settings.reading.model_dump(include=_CELL_MEANINGS, by_alias=True)
+    meanings = settings.reading.model_dump(include=CELL_MEANINGS, by_alias=True)
     reading = validate(ReadingSettings, meanings | json.loads(str(config.get("reading", "{}"))))
-    own = settings.model_copy(update={"reading": reading, "label": config.get("label")})
+    own = settings.model_copy(update={"reading": reading, "label": config.get("label") or None})
     return load_table(str(config["data"]), own)
 
 
@@ -51,10 +51,11 @@ def open_own_data(context: Context, brief: Brief, learner: Learner, policy: Poli
     """A real site's data path comes from its own node config, never from the server."""
     settings, table = brief.settings, read_own_table(context.node_config, brief.settings)
     label = settings.label or [*table.columns][-1]
-    if learner.reads_tables:
-        features = brief.vocabulary.by_name if brief.vocabulary else {}
-        limits.check_columns([*filter(None, [settings.label]), *features], policy)
-        table = limits.allowed_columns(table, policy)
+    features = brief.vocabulary.by_name if brief.vocabulary and learner.reads_tables else {}
+    limits.check_columns([*filter(None, [settings.label]), *features], policy)
+    if settings.label and table.find(settings.label) is None:
+        raise limits.Misfit(f"its data has no label column {settings.label!r}")
+    table = limits.allowed_columns(table, policy)
     labelled = label_rows(site_name(context), table, settings.model_copy(update={"label": label}))
     data = hold_out(labelled, settings)
     if brief.vocabulary is None:

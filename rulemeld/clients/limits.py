@@ -7,6 +7,8 @@ import numpy as np
 
 from rulemeld.data.conform import recode
 from rulemeld.data.holdout import SiteData
+from rulemeld.data.image_folders import IMAGE, holds_images
+from rulemeld.errors import InputError
 from rulemeld.logic.dnf import Clause
 from rulemeld.logic.rows import Rows
 from rulemeld.logic.spellings import distinct_names, key_for
@@ -15,6 +17,7 @@ from rulemeld.progress import log
 from rulemeld.protocol.columns import CategoryNames, Description
 from rulemeld.protocol.payloads import Brief, Payload, Question
 from rulemeld.protocol.scoring import CountJoins
+from rulemeld.protocol.searching import CountBins
 from rulemeld.protocol.training import Tree, Update
 from rulemeld.settings.policy import Policy
 from rulemeld.sites.site import Site
@@ -22,6 +25,10 @@ from rulemeld.sites.site import Site
 
 class Refusal(Exception):
     """The policy forbids this. The text goes to the server, so it holds nothing from the data."""
+
+
+class Misfit(InputError):
+    """Bad input whose text may go to the server, because it repeats only the server's words."""
 
 
 def tighten(brief: Brief, policy: Policy) -> Brief:
@@ -46,7 +53,7 @@ def check_columns(names: Iterable[str], policy: Policy) -> None:
 def allowed_columns(table: Table, policy: Policy) -> Table:
     if policy.columns is None:
         return table
-    allowed = set(map(name_key, policy.columns))
+    allowed = set(map(name_key, [*policy.columns, *[IMAGE] * holds_images(table)]))
     return table.without(name for name in table.columns if name_key(name) not in allowed)
 
 
@@ -136,8 +143,11 @@ def _may_leave(clause: Clause, rows: Rows, policy: Policy) -> bool:
 
 
 def _longest_clause(question: Question) -> int:
-    """Formulas that are joined by AND make clauses longer than any of their own."""
-    longest = question.longest_clause()
+    """A histogram adds a condition to its clause, and AND joins several clauses into one."""
+    longest = max(map(len, question.clauses()), default=0)
+    if isinstance(question, CountBins):
+        grown = (len(clause) + 1 for group in question.groups for clause in group.clauses)
+        longest = max(longest, max(grown, default=0))
     if isinstance(question, CountJoins):
         for _, connector, members in question.joins:
             if connector == "and":

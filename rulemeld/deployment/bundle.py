@@ -2,19 +2,23 @@
 
 import tomllib
 import zipfile
-from collections.abc import Mapping
 from importlib.metadata import version
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 SERVER_APP = "rulemeld.server.app:app"
 CLIENT_APP = "rulemeld.clients.app:app"
+_UNSET = (
+    *("strategy", "rounds", "seed", "max-literals", "edits", "review"),
+    *("resume", "overwrite", "report"),
+)
 _LONGEST_PROJECT_FILE = 1_000_000
 
 
-def project(run_config: Mapping[str, str | int]) -> dict[str, Any]:
+def project(config: Path, sites: int, out: Path) -> dict[str, Any]:
     """Return the app's `pyproject.toml`. Flower lets `--run-config` set only the keys in it."""
-    unset = dict.fromkeys(("strategy", "rounds", "seed", "edits", "resume", "overwrite"), "")
+    run_config = {"config": str(config), "sites": sites, "out": str(out)}
     return {
         "project": {
             "name": "rulemeld-study",
@@ -28,7 +32,7 @@ def project(run_config: Mapping[str, str | int]) -> dict[str, Any]:
                 "app": {
                     "publisher": "rulemeld",
                     "components": {"serverapp": SERVER_APP, "clientapp": CLIENT_APP},
-                    "config": {**run_config, **unset},
+                    "config": run_config | dict.fromkeys(_UNSET, ""),
                 }
             }
         },

@@ -8,6 +8,8 @@ from pydantic import Field, field_validator
 
 from rulemeld.deployment.tls import fingerprint
 from rulemeld.settings.base import Section
+from rulemeld.settings.loading import validate
+from rulemeld.settings.run import Settings
 
 _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 
@@ -49,6 +51,10 @@ class Invitation(Terms):
     rulemeld: str
     authority: str
     settings: dict[str, Any]
+
+    @property
+    def run_settings(self) -> Settings:
+        return validate(Settings, self.settings)
 
     @field_validator("authority")
     @classmethod

@@ -13,7 +13,13 @@ from contextlib import ExitStack, contextmanager
 from typing import NoReturn
 
 import httpx
-from flwr.proto.control_pb2 import ListNodesRequest, RegisterNodeRequest, UnregisterNodeRequest
+from flwr.proto.control_pb2 import (
+    ListNodesRequest,
+    ListRunsRequest,
+    RegisterNodeRequest,
+    StopRunRequest,
+    UnregisterNodeRequest,
+)
 from flwr.supercore.control import ControlHttpClient
 
 from rulemeld.deployment import files, proxy
@@ -46,6 +52,14 @@ def is_up(study: Study) -> bool:
     except (OSError, httpx.HTTPError):
         return False
     return True
+
+
+def stop_runs(study: Study) -> None:
+    with _control(study) as control:
+        for run_id, run in control.ListRuns(ListRunsRequest()).run_dict.items():
+            if run.status.status != "finished":
+                log.info("Stopping an earlier run that was still under way.")
+                control.StopRun(StopRunRequest(run_id=run_id))
 
 
 def _control(study: Study) -> ControlHttpClient:

@@ -63,10 +63,12 @@ def _carry_out(task: RuntimeHttpClient) -> None:
 
 
 def _reply(message: Message, context: Context, bundle: bytes) -> Message:
-    if is_thin(bundle):
-        return app(message, context)
-    reason = "the run's bundle brings other client code, and this site runs only its own rulemeld"
-    return refuse(message, context, reason)
+    if not is_thin(bundle):
+        reason = "the run brings other client code, and it runs only the rulemeld that it installed"
+        return refuse(message, context, reason)
+    if message.metadata.message_type not in ("train", "query"):
+        return refuse(message, context, "rulemeld has no messages of that type")
+    return app(message, context)
 
 
 @contextmanager

@@ -1,15 +1,21 @@
 """An operator's site folder: the key, the place of the data, the policy and the log."""
 
 import re
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from pydantic import Field
+
+from rulemeld.clients.holdings import CELL_MEANINGS
 from rulemeld.deployment import files, keys
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.errors import InputError
 from rulemeld.settings.base import Section
+from rulemeld.settings.loading import validate
 from rulemeld.settings.policy import POLICY_FILE, Policy, read_file
+from rulemeld.settings.reading import ReadingSettings
 
 
 class SiteFile(Section):
@@ -18,6 +24,7 @@ class SiteFile(Section):
     format: Literal[1] = 1
     name: str
     data: str
+    reading: ReadingSettings = Field(default_factory=ReadingSettings)
 
 
 class Site:
@@ -27,6 +34,7 @@ class Site:
             raise InputError(f"{folder} is not a site folder. `rulemeld site create` makes one.")
         stored = read_file(SiteFile, self.folder / "site.toml")
         self.name = stored.name
+        self.reading = stored.reading
         self.data = self.folder / Path(stored.data).expanduser()
         self.private_key = self.folder / "private.key"
         self.public_key = self.folder / f"{self.name}.pub"
@@ -37,7 +45,14 @@ class Site:
         self.invitation = read_file(Invitation, self.invitation_file)
 
     @classmethod
-    def create(cls, folder: Path, invitation: Path, data: Path, name: str | None = None) -> "Site":
+    def create(
+        cls,
+        folder: Path,
+        invitation: Path,
+        data: Path,
+        name: str | None = None,
+        reading: Mapping[str, Any] | None = None,
+    ) -> "Site":
         invited = read_file(Invitation, invitation)
         if not data.exists():
             raise InputError(f"{data} does not exist. Name this site's table or folder of images.")
@@ -46,10 +61,18 @@ class Site:
             raise InputError(
                 f"{name!r} cannot name a site. Give --name up to 64 letters, digits, '.', '-', '_'."
             )
+        suggested = invited.run_settings.reading.model_dump(
+            exclude=CELL_MEANINGS, exclude_defaults=True
+        )
+        own = validate(ReadingSettings, {**suggested, **(reading or {})})
         private_key, public_key = keys.generate(name)
         with files.new_folder(folder) as draft:
-            stored = SiteFile(name=name, data=str(data.absolute()))
-            files.write_toml(draft / "site.toml", stored.model_dump())
+            stored = SiteFile(name=name, data=str(data.absolute()), reading=own)
+            files.write_toml(
+                draft / "site.toml",
+                stored.model_dump(by_alias=True, exclude_unset=True) | {"format": 1},
+                _SITE_HEADING,
+            )
             files.write_toml(draft / "invitation.toml", invited.model_dump())
             files.write(draft / POLICY_FILE, _POLICY)
             files.write(draft / "private.key", private_key, secret=True)
@@ -63,17 +86,24 @@ class Site:
     @property
     def node_config(self) -> dict[str, str]:
         """All that the ClientApp knows of its site."""
-        return {"name": self.name, "data": str(self.data), "folder": str(self.folder)}
+        return {
+            "name": self.name,
+            "data": str(self.data),
+            "folder": str(self.folder),
+            "reading": self.reading.model_dump_json(by_alias=True, exclude_unset=True),
+            "label": self.invitation.run_settings.label or "",
+        }
 
     def running(self) -> AbstractContextManager[None]:
         return files.locked(self.home / "run.lock", f"{self.folder} is running already.")
 
 
+_SITE_HEADING = "Where this site's data is, and under [reading] how the file is laid out."
 _POLICY = """\
 # This site's own limits. No server can loosen them. A change holds from the next message on.
 
-# The only columns that may be used, besides the label. Unset: all of them.
-# columns = ["age", "sex"]
+# The only columns that may be used, the label among them. Unset: all of them.
+# columns = ["age", "sex", "outcome"]
 
 # The fewest rows behind a clause, tree leaf or category name that this site sends.
 min-rows = 5

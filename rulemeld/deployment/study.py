@@ -1,6 +1,6 @@
 """The lead's study folder: settings, certificates, admitted keys and a thin Flower app."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from importlib.metadata import version
 from pathlib import Path
@@ -8,15 +8,17 @@ from typing import Any
 
 from pydantic import field_validator
 
+from rulemeld.data.holdout import label_rows
+from rulemeld.data.sources import load_table
 from rulemeld.deployment import bundle, files, keys, tls
 from rulemeld.deployment.invitation import Invitation, Terms, split_address
 from rulemeld.errors import InputError, suggest
+from rulemeld.logic.schema import names_in
+from rulemeld.server.app import check_for_real_sites
 from rulemeld.settings.loading import validate
 from rulemeld.settings.policy import read_file
 from rulemeld.settings.run import Settings
-
-# These split one machine's data over made-up sites, or say where that machine keeps it.
-_SIMULATION_KEYS = ("data", "test_data", "site_column", "partition", "noisy_sites", "engine")
+from rulemeld.strategies.registry import strategy_type
 
 
 class StudyTerms(Terms):
@@ -52,18 +54,25 @@ class Study:
         folder: Path,
         address: str,
         settings: Settings,
+        like: Path | None = None,
         classes: Sequence[str] = (),
-        columns: Mapping[str, str] | None = None,
     ) -> "Study":
+        """Of the sample `like`, only the names and kinds of columns and the classes are kept."""
         host, port = split_address(validate(Terms, {"address": address}).address)
-        _refuse_simulation_keys(settings, "The settings")
+        _check(settings)
         terms = {
             "format": 1,
             "address": address,
             "listen": address if host in ("127.0.0.1", "::1") else _everywhere(host, port),
             "classes": list(classes),
-            "columns": dict(columns or {}),
+            "columns": {},
         }
+        if like is not None:
+            sample = label_rows("", load_table(like, settings), settings)
+            settings = settings.model_copy(update={"label": sample.label})
+            columns = sample.train.without([sample.label]).columns
+            terms["classes"] = list(classes or names_in(sample.train.columns[sample.label]))
+            terms["columns"] = {name: column.kind for name, column in columns.items()}
         certificates = tls.issue(host)
         with files.new_folder(folder) as draft:
             files.write_toml(draft / "study.toml", terms, _TERMS_HEADING)
@@ -78,7 +87,7 @@ class Study:
     @property
     def settings(self) -> Settings:
         settings = read_file(Settings, self.settings_file)
-        _refuse_simulation_keys(settings, str(self.settings_file))
+        _check(settings)
         return settings
 
     def refresh(self) -> None:
@@ -90,8 +99,7 @@ class Study:
             settings=_as_toml(self.settings.for_sites()),
         )
         files.write_toml(self.invitation_file, invitation.model_dump(), _INVITATION_HEADING)
-        run_config = {"config": str(self.settings_file), "sites": len(self.sites())}
-        project = bundle.project(run_config | {"out": str(self.folder / "run")})
+        project = bundle.project(self.settings_file, len(self.sites()), self.folder / "run")
         files.write_toml(self.app / "pyproject.toml", project)
 
     def sites(self) -> list[keys.PublicKey]:
@@ -138,13 +146,9 @@ def _as_toml(settings: Settings) -> dict[str, Any]:
     return settings.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude_none=True)
 
 
-def _refuse_simulation_keys(settings: Settings, place: str) -> None:
-    for key in _SIMULATION_KEYS:
-        if getattr(settings, key) != Settings.model_fields[key].default:
-            raise InputError(
-                f"{place}: {key.replace('_', '-')!r} belongs to a simulation. "
-                "In a study each site names its own data. Remove the key."
-            )
+def _check(settings: Settings) -> None:
+    check_for_real_sites(settings)
+    strategy_type(settings.strategy).check(settings)
 
 
 _TERMS_HEADING = """\

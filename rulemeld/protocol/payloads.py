@@ -63,10 +63,6 @@ class Question(Payload):
 
     answer_type: ClassVar[type[Payload]]
 
-    def longest_clause(self) -> int:
-        """The most conditions in a clause whose rows the answer counts. A policy may cap this."""
-        return max(map(len, self.clauses()), default=0)
-
     def check(self, answer: Any, brief: Brief) -> None:
         """Raise ValueError if a well-typed answer still cannot be used."""
 

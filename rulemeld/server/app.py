@@ -11,35 +11,64 @@ from rulemeld.errors import InputError, RunError
 from rulemeld.learners.base import Learner
 from rulemeld.learners.registry import make_learner
 from rulemeld.progress import collect_warnings
+from rulemeld.protocol.courier import is_deployed
+from rulemeld.protocol.pace import retry_downloads_sooner
 from rulemeld.report.summary import summarise
 from rulemeld.runs.folder import check_free
 from rulemeld.server.log_lines import printed_log
+from rulemeld.server.reviewing import serve_review
 from rulemeld.server.running import default_folder, run_strategy
 from rulemeld.settings.loading import from_run_config
 from rulemeld.settings.run import Settings
 from rulemeld.sites.simulated import deal_for_strategy
 from rulemeld.strategies.registry import strategy_type
 
+_SIMULATION_KEYS = (
+    *("data", "test_data", "validation_fraction", "site_column", "partition", "noisy_sites"),
+    "engine",
+)
+
 app = ServerApp()
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    retry_downloads_sooner()
     with printed_log():
-        settings = from_run_config(context.run_config)
-        out = Path(settings.out or default_folder(settings)).absolute()
-        check_free(out, overwrite=settings.overwrite, resume=settings.resume)
-        settings = settings.model_copy(update={"out": str(out)})
-        strategy_type(settings.strategy).check(settings)
-        learner = make_learner(settings)
-        with collect_warnings() as warnings:
-            nodes = _count_simulated_nodes(grid, settings)
-            dealt = _deal(settings, learner, nodes) if nodes else None
-        if dealt is None and settings.sites is None:
+        if context.run_config.get("review"):
+            serve_review(grid, context.run_config)
+        else:
+            _learn(grid, from_run_config(context.run_config))
+
+
+def _learn(grid: Grid, settings: Settings) -> None:
+    out = Path(settings.out or default_folder(settings)).absolute()
+    check_free(out, overwrite=settings.overwrite, resume=settings.resume)
+    settings = settings.model_copy(update={"out": str(out)})
+    strategy_type(settings.strategy).check(settings)
+    learner = make_learner(settings)
+    with collect_warnings() as warnings:
+        nodes = 0 if is_deployed(grid) else _count_simulated_nodes(grid, settings)
+        dealt = _deal(settings, learner, nodes) if nodes else None
+    if dealt is None:
+        check_for_real_sites(settings)
+        if settings.sites is None:
             raise InputError("Say how many real sites to wait for, with --run-config sites=N.")
-        record = run_strategy(grid, settings, learner, dealt, warnings)
-        print(summarise(record), flush=True)
-        print(f"Saved the run in {out}", flush=True)
+    record = run_strategy(grid, settings, learner, dealt, warnings)
+    print(summarise(record), flush=True)
+    print(f"Saved the run in {out}", flush=True)
+
+
+def check_for_real_sites(settings: Settings) -> None:
+    """Refuse what only a simulation can do."""
+    for key in _SIMULATION_KEYS:
+        if getattr(settings, key) not in (Settings.model_fields[key].default, 0):
+            raise InputError(
+                f"The setting {key.replace('_', '-')!r} belongs to a simulation: real sites name "
+                "their own data, and the server has none. Remove it."
+            )
+    if strategy_type(settings.strategy).pools_rows:
+        raise InputError(f"{settings.strategy} pools all rows, so it cannot run at real sites.")
 
 
 def _count_simulated_nodes(grid: Grid, settings: Settings) -> int:

@@ -1,0 +1,135 @@
+"""Hold a site's data against its study and its policy, before any run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from flwr.app import Context, RecordDict
+
+from rulemeld.clients import limits
+from rulemeld.clients.holdings import open_own_data
+from rulemeld.data.holdout import SiteData
+from rulemeld.data.image_folders import IMAGE, holds_images
+from rulemeld.deployment.invitation import Invitation
+from rulemeld.deployment.site import Site
+from rulemeld.errors import InputError, suggest
+from rulemeld.learners.registry import make_learner
+from rulemeld.logic.schema import Schema, describe, names_in
+from rulemeld.logic.spellings import key_for
+from rulemeld.logic.table import name_key
+from rulemeld.protocol.codec import release
+from rulemeld.protocol.payloads import Brief
+from rulemeld.settings.policy import Policy
+from rulemeld.settings.run import Settings
+
+_FITTING_KINDS = {
+    "number": ("number", "binary", "yes/no", "empty"),
+    "date": ("date", "empty"),
+    "text": ("text", "yes/no", "binary", "empty"),
+}
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`faults` would stop a run or keep the site out of it. `cautions` would not."""
+
+    outgoing: list[str]
+    faults: list[str]
+    cautions: list[str]
+
+
+def inspect(site: Site) -> Findings:
+    """Open the data exactly as a run would."""
+    settings, policy = site.invitation.run_settings, site.policy
+    context = Context(0, 0, dict(site.node_config), RecordDict(), {})
+    try:
+        data = open_own_data(context, Brief(settings=settings), make_learner(settings), policy)
+    except limits.Refusal as refusal:
+        raise InputError(f"{site.policy_file}: {refusal}, which is the study's label.") from None
+    except limits.Misfit as misfit:
+        raise InputError(f"{site.data}: {misfit}. Rename the column, or add it.") from None
+    schema = describe(data.train, data.label)
+    named = limits.common_names(data.train.columns[data.label], policy)
+    faults = [*_column_faults(schema, site.invitation, policy), *_class_faults(schema, site)]
+    if not named:
+        faults.append(f"No class has the {policy.min_rows} training rows that min-rows asks for.")
+    cautions = list(_cautions(site, schema, named))
+    return Findings(list(_outgoing(data, schema, settings, policy)), faults, cautions)
+
+
+def _column_faults(schema: Schema, study: Invitation, policy: Policy) -> Iterator[str]:
+    settings = study.run_settings
+    left_out = set(map(name_key, [*settings.drop, schema.label]))
+    own = {name_key(name): (name, kind) for name, kind in schema.columns}
+    wanted = {name_key(name): name for name in [*settings.columns, *study.columns]}
+    strangers = [name for key, (name, _) in own.items() if key not in wanted]
+    for key, name in wanted.items():
+        if key in left_out:
+            continue
+        if policy.columns is not None and key not in map(name_key, policy.columns):
+            yield f"The study uses {name!r}, which the policy forbids. Ask the lead to drop it."
+        elif key not in own:
+            hint = f" {suggest(name, strangers)}" if strangers and study.columns else ""
+            yield f"The column {name!r} is missing.{hint}"
+        elif name in study.columns and own[key][1] not in _FITTING_KINDS[study.columns[name]]:
+            yield f"{name!r} is {own[key][1]} here, but {study.columns[name]} in the study."
+    for name in strangers if study.columns else ():
+        yield f"The study has no column {name!r}. Rename it, or leave it out by the policy."
+
+
+def _class_faults(schema: Schema, site: Site) -> Iterator[str]:
+    classes = site.invitation.classes
+    key = key_for(classes)
+    known = set(map(key, classes))
+    strangers = [name for name in schema.classes if classes and key(name) not in known]
+    for name in strangers[:_MOST_LISTED]:
+        yield f"The label {name!r} is not one of the study's classes. {suggest(name, classes)}"
+
+
+def _cautions(site: Site, schema: Schema, named: tuple[str, ...]) -> Iterator[str]:
+    study, policy = site.invitation, site.policy
+    settings = study.run_settings
+    if study.rulemeld != release():
+        yield f"The study uses rulemeld {study.rulemeld}, and this site {release()}."
+    if not study.columns and not study.classes:
+        yield "The invitation lists no columns or classes, so only the label column was checked."
+    if named and (rare := [name for name in schema.classes if name not in named]):
+        yield (
+            f"Classes with fewer than {policy.min_rows} training rows are not named, and their "
+            f"rows count only if another site names them: {_listed(rare)}."
+        )
+    if policy.require_secure_sums and settings.network.secure_sums is False:
+        yield "The policy requires secure sums, which the study has turned off."
+    longest = settings.meld.max_rule_length
+    if settings.strategy == "meld" and (policy.max_clause_length or longest) < longest:
+        yield (
+            f"The study searches clauses of up to {longest} conditions, and the policy allows "
+            f"{policy.max_clause_length}. Ask the lead to lower meld.max-rule-length."
+        )
+
+
+def _outgoing(data: SiteData, schema: Schema, settings: Settings, policy: Policy) -> Iterator[str]:
+    columns, is_images = data.train.columns, holds_images(data.train)
+    yield f"the numbers of training rows ({len(data.train)}) and test rows ({len(data.test)})"
+    yield f"the label {data.label!r} and its classes: " + _listed(
+        list(limits.common_names(columns[data.label], policy))
+    )
+    yield "the columns' names and kinds: " + ", ".join(f"{n} ({k})" for n, k in schema.columns)
+    for name, kind in schema.columns:
+        if kind in ("text", "yes/no") and not (is_images and name == IMAGE):
+            common = limits.common_names(columns[name], policy)
+            kept = len(names_in(columns[name])) - len(common)
+            yield f"categories of {name!r}: {_listed(list(common))}; {kept} rarer one(s) stay here"
+    how = "in the open" if settings.network.secure_sums is False else "in secure sums"
+    if settings.network.secure_sums is None and not policy.require_secure_sums:
+        how += " unless the study has under three sites or turns them off"
+    yield f"counts of rows{' and sums over images' * is_images}, and any weights, {how}"
+    if settings.strategy != "meld" or settings.rounds:
+        yield f"rules learned here, each clause true of at least {policy.min_rows} rows"
+    if policy.site_evidence:
+        yield "how well the study's rules do here, rounded"
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(map(repr, names[:_MOST_LISTED])) + more if names else "none"

@@ -1,0 +1,77 @@
+"""Send a run to a study's SuperLink, and end as the run ended."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from rulemeld.deployment import files, link
+from rulemeld.deployment.study import Study
+from rulemeld.errors import InputError, RunError
+from rulemeld.progress import log
+from rulemeld.protocol import processes
+from rulemeld.runs.folder import check_free, load_run
+from rulemeld.runs.record import RunRecord
+from rulemeld.server.app import check_for_real_sites
+from rulemeld.server.log_lines import Relay
+from rulemeld.settings.network import CHECKPOINT
+from rulemeld.settings.run import Settings
+from rulemeld.strategies.registry import strategy_type
+
+
+def run_study(study: Study, settings: Settings) -> RunRecord:
+    """Learn rules at the study's sites, and leave the run in `settings.out`."""
+    out = Path(str(settings.out)).absolute()
+    check_for_real_sites(settings)
+    strategy_type(settings.strategy).check(settings)
+    check_free(out, overwrite=settings.overwrite, resume=settings.resume)
+    edits = settings.edits and str(Path(settings.edits).absolute())
+    resolved = settings.model_copy(update={"edits": edits}).model_dump_json(by_alias=True)
+    with _turn(study):
+        files.write(study.home / "settings.json", resolved)
+        try:
+            _submit(study, {"config": str(study.home / "settings.json"), "out": str(out)})
+        except RunError as error:
+            if not (out / CHECKPOINT).exists():
+                raise
+            raise RunError(
+                f"{error}\nAdd --resume to go on from the last finished exchange."
+            ) from None
+    return load_run(out)
+
+
+def submit(study: Study, run_config: Mapping[str, str | int | bool]) -> None:
+    """Run the study's app with these keys changed. Its log is passed on, and its error raised."""
+    with _turn(study):
+        _submit(study, run_config)
+
+
+@contextmanager
+def _turn(study: Study) -> Iterator[None]:
+    if not study.sites():
+        raise InputError(f"{study.folder} has no sites yet. `rulemeld study admit` adds them.")
+    with files.locked(study.home / "run.lock", f"{study.folder} has a run under way already."):
+        study.refresh()
+        yield
+
+
+def _submit(study: Study, run_config: Mapping[str, str | int | bool]) -> None:
+    relay = Relay()
+    with _served(study):
+        link.stop_runs(study)  # one whose command was killed would write to the same folder
+        try:
+            outcome = processes.run_app(study.app, study.home, relay, run_config)
+        except RunError as error:
+            log.debug("Lost the run.", exc_info=error)
+            raise RunError(f"Lost touch with the study's server. See {study.link_log}.") from None
+    if not outcome.completed:
+        raise relay.error or RunError(f"The run ended as {outcome.status}: {outcome.details}")
+
+
+@contextmanager
+def _served(study: Study) -> Iterator[None]:
+    if link.is_up(study):
+        yield
+        return
+    log.info("Serving the study at %s for the length of this run.", study.terms.address)
+    with link.Link.open(study):
+        yield
