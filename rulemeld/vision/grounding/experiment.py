@@ -4,7 +4,6 @@ A region is *necessary* if hiding it turns the predicate off, and *sufficient* i
 on when the model sees the region alone, enlarged to its input size.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -15,6 +14,7 @@ from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.grounding.boxes import Box, Region, Size
 from rulemeld.vision.grounding.fills import alone, canvas, hidden
 from rulemeld.vision.grounding.heat import Heat, heat_map
+from rulemeld.vision.grounding.predicate import Predicate
 
 
 class Network(Protocol):
@@ -28,42 +28,30 @@ class Network(Protocol):
     def spatial_map(self, pictures: Tensor) -> Tensor: ...
 
 
-@dataclass(frozen=True)
-class Predicate:
-    """`channel >= threshold` if the sign is 1, and `channel <= threshold` if it is -1."""
-
-    channel: int
-    sign: int
-    threshold: float
-
-    def margin(self, activation: float) -> float:
-        """Return how far an activation is past the threshold: below 0 if the predicate is off."""
-        return self.sign * (activation - self.threshold)
-
-    def holds(self, activation: float) -> bool:
-        return self.margin(activation) >= 0
-
-
 class Experiment:
-    """Shows a network altered copies of a picture, and counts the forward passes."""
+    """Shows a network altered copies of a picture, and counts the forward passes.
+
+    `original` is the channel's activation on the untouched picture.
+    """
 
     def __init__(
-        self, network: Network, picture: Tensor, predicate: Predicate, settings: GroundingSettings
+        self,
+        network: Network,
+        picture: Tensor,
+        predicate: Predicate,
+        original: float,
+        settings: GroundingSettings,
     ) -> None:
         self.network = network
         self.picture = picture
         self.predicate = predicate
+        self.original = original
         self.size: Size = (picture.shape[1], picture.shape[2])
         self.passes = 0
         self.when_hidden: dict[Region, float] = {}
         self.when_alone: dict[Region, float] = {}
         self._canvas = canvas(picture, settings.fill, settings.seed)
         self._tests = [Experiment.is_necessary, Experiment.is_sufficient]
-
-    @cached_property
-    def original(self) -> float:
-        """The channel's activation on the untouched picture."""
-        return self.activation(self.picture)
 
     @cached_property
     def heat(self) -> Heat:

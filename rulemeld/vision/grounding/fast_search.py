@@ -14,9 +14,9 @@ from rulemeld.vision.grounding.experiment import Experiment
 from rulemeld.vision.grounding.lattice import PerBox, lattice
 from rulemeld.vision.grounding.paper_search import first_boxes
 
-MOST_PASSES = 22
-
 # These figures and those in `_forecasts` come from ResNet-18 on Imagenette's training photos.
+_BASE_PASSES, _PASSES_PER_HALVING = 12, 3  # a smaller region takes more steps to close in on
+_PASSES_TO_FIND_ANY = 24
 _LEAST_PROMISE = 0.001  # expected saving, as a share of the picture
 _BOLDNESS = 1.6  # above 1, a long shot at a large saving beats a safe small one
 _REACH = 0.8  # how much one box's result says about boxes that overlap it less
@@ -61,8 +61,8 @@ def fast_search(experiment: Experiment) -> Box | None:
         sufficiency.learn(index, margin(experiment.when_alone[box]) / unit)
         return passed
 
-    best, saving = None, 1 - boxes.area
-    while experiment.passes < MOST_PASSES:
+    best, saving, allowance = None, 1 - boxes.area, float(_PASSES_TO_FIND_ANY)
+    while experiment.passes < allowance:
         necessary, sufficient = necessity.chances(), sufficiency.chances()
         chance = necessary * sufficient
         index = int((chance * saving**_BOLDNESS).argmax())
@@ -73,6 +73,7 @@ def fast_search(experiment: Experiment) -> Box | None:
             tests.reverse()
         if all(test(index, box) for test in tests):
             best, saving = box, np.minimum(saving, boxes.area[index] - boxes.area).clip(0)
+            allowance = _BASE_PASSES - _PASSES_PER_HALVING * np.log2(boxes.area[index])
         saving[index] = 0
     return best or next(filter(experiment.passes_tests, first_boxes(experiment)), None)
 

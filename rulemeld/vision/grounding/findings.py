@@ -1,17 +1,15 @@
-"""Ground one predicate on one picture: search, refine, and set the result beside chance."""
+"""What grounding found for one predicate on one picture, and its form as JSON."""
 
-from dataclasses import dataclass
+import base64
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from rulemeld.settings.grounding import GroundingSettings
-from rulemeld.vision.grounding.boxes import Box, Region, placed_at_random, whole_picture
-from rulemeld.vision.grounding.experiment import Experiment, Network, Predicate
-from rulemeld.vision.grounding.fast_search import fast_search
-from rulemeld.vision.grounding.fills import canvas, pasted
-from rulemeld.vision.grounding.paper_search import paper_search
-from rulemeld.vision.grounding.refinement import Outliner, refine
+from rulemeld.vision.grounding.boxes import Box, Region, Segment
+
+# Raise this when the stored form, a search or a test changes: earlier findings are then redone.
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,10 @@ class Evidence:
     random_boxes: int
     random_passed: int
 
+    @property
+    def is_outlined(self) -> bool:
+        return not isinstance(self.region, Box)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -36,49 +38,29 @@ class Finding:
     evidence: Evidence | None
 
 
-def ground_predicate(
-    network: Network,
-    picture: Tensor,
-    predicate: Predicate,
-    settings: GroundingSettings,
-    outliner: Outliner | None = None,
-) -> Finding:
-    """Look for a small region that is necessary and sufficient for a predicate."""
-    experiment = Experiment(network, picture, predicate, settings)
-    box = find_box(experiment, settings) if predicate.holds(experiment.original) else None
-    search_passes = experiment.passes
-    evidence = _gather_evidence(experiment, box, settings, outliner) if box else None
-    return Finding(experiment.original, search_passes, evidence)
+def to_record(finding: Finding) -> dict[str, Any]:
+    record = asdict(finding)
+    if finding.evidence:
+        record["evidence"]["region"] = _region_record(finding.evidence.region)
+    return record
 
 
-def find_box(experiment: Experiment, settings: GroundingSettings) -> Box | None:
-    box = (
-        fast_search(experiment) if settings.search == "fast" else paper_search(experiment, settings)
-    )
-    # The whole picture passes whenever the fill works at all, and points at nothing.
-    return None if box == whole_picture(experiment.size) else box
+def from_record(record: dict[str, Any]) -> Finding:
+    fields = record["evidence"]
+    evidence = fields and Evidence(**fields | {"region": _read_region(fields["region"])})
+    return Finding(record["activation"], record["search_passes"], evidence)
 
 
-def random_boxes(box: Box, picture: Box, settings: GroundingSettings) -> list[Box]:
-    """Return boxes of the same shape as `box`, placed anywhere."""
-    rng = np.random.default_rng([settings.seed, *box])
-    return [
-        placed_at_random(box.height, box.width, picture, rng) for _ in range(settings.random_boxes)
-    ]
+def _region_record(region: Region) -> dict[str, Any]:
+    if isinstance(region, Box):
+        return {"box": region, "mask": None}
+    bits = np.packbits(region.inside).tobytes()
+    return {"box": region.frame, "mask": base64.b64encode(bits).decode()}
 
 
-def _gather_evidence(
-    experiment: Experiment, box: Box, settings: GroundingSettings, outliner: Outliner | None
-) -> Evidence:
-    region = refine(experiment, box, outliner) if outliner else box
-    picture, everything = experiment.picture, whole_picture(experiment.size)
-    on_noise = pasted(picture, canvas(picture, "noise", settings.seed), region)
-    return Evidence(
-        region=region,
-        area=region.area / everything.area,
-        hidden=experiment.when_hidden[region],
-        alone=experiment.when_alone[region],
-        passes_on_noise=experiment.predicate.holds(experiment.activation(on_noise)),
-        random_boxes=settings.random_boxes,
-        random_passed=sum(map(experiment.passes_tests, random_boxes(box, everything, settings))),
-    )
+def _read_region(record: dict[str, Any]) -> Region:
+    box = Box(*record["box"])
+    if record["mask"] is None:
+        return box
+    bits = np.unpackbits(np.frombuffer(base64.b64decode(record["mask"]), np.uint8), count=box.area)
+    return Segment(box, bits.reshape(box.height, box.width).astype(bool))

@@ -14,9 +14,9 @@ BLOCK_SIDES = (2, 3, 4, 6, 8, 12, 16, 32)
 PGD_RADIUS, PGD_STEP, PGD_STEPS = 8 / 255, 1 / 255, 20
 
 
-def gaussian_noise(picture: Tensor, seed: int) -> Attempts:
+def gaussian_noise(picture: Tensor, rng: np.random.Generator) -> Attempts:
     """Strength is the noise's standard deviation, with pixels in [0, 1]."""
-    noise = torch.from_numpy(np.random.default_rng(seed).standard_normal(picture.shape, np.float32))
+    noise = torch.from_numpy(rng.standard_normal(picture.shape, np.float32))
     for deviation in NOISE_DEVIATIONS:
         yield deviation, (picture + deviation * noise).clamp(0, 1)
 

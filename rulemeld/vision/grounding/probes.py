@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -15,6 +15,9 @@ from rulemeld.vision.grounding.perturbations import Attempts, gaussian_noise, pg
 Active = NDArray[np.bool_]  # one truth value per predicate
 Cause = Literal["A", "B", "A with B", "unexplained"]
 
+CAUSES = get_args(Cause)
+PERTURBATIONS = ("gaussian", "pixelate", "pgd")
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -24,7 +27,7 @@ class Subject:
     head_weight: Tensor
     head_bias: Tensor
     active: Callable[[NDArray[np.float32]], Active]
-    decide: Callable[[Active], int | None]  # the class that the predicates point to, if any
+    decide: Callable[[Active], int]  # the class that the predicates point to, or -1
 
     def scores(self, picture: Tensor) -> Tensor:
         return self.head_weight @ self.network.activations(picture[None])[0] + self.head_bias
@@ -48,7 +51,7 @@ class Change:
     gained: list[int]
 
 
-def cause_of(before: Active, after: Active, decide: Callable[[Active], int | None]) -> Cause:
+def cause_of(before: Active, after: Active, decide: Callable[[Active], int]) -> Cause:
     """Type A: what went off suffices to lose the class. Type B: what came on does."""
     label = decide(before)
     if decide(after) == label:
@@ -59,7 +62,7 @@ def cause_of(before: Active, after: Active, decide: Callable[[Active], int | Non
 
 
 def probe_picture(
-    subject: Subject, picture: Tensor, seed: int
+    subject: Subject, picture: Tensor, noise: np.random.Generator
 ) -> tuple[int, dict[str, Change | None]]:
     """Return the network's class, and what each perturbation changed, if anything.
 
@@ -68,14 +71,14 @@ def probe_picture(
     label, before = subject.read(picture)
     if subject.decide(before) != label:
         return label, {}
-    perturbations = {
-        "gaussian": gaussian_noise(picture, seed),
-        "pixelate": pixelation(picture),
-        "pgd": pgd(picture, subject.scores, label),
-    }
+    ladders = (
+        gaussian_noise(picture, noise),
+        pixelation(picture),
+        pgd(picture, subject.scores, label),
+    )
     return label, {
         name: _weakest(_changes(subject, label, before, attempts))
-        for name, attempts in perturbations.items()
+        for name, attempts in zip(PERTURBATIONS, ladders, strict=True)
     }
 
 

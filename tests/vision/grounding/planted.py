@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import avg_pool2d
 
 from rulemeld.vision.grounding.boxes import Box
-from rulemeld.vision.grounding.experiment import Predicate
+from rulemeld.vision.grounding.predicate import Predicate
 
 SIDE = 112
 PATCH = Box(64, 20, 88, 44)
@@ -31,6 +31,10 @@ class RedSpotter:
 
     def activations(self, pictures):
         return self.spatial_map(pictures).mean(dim=(2, 3))
+
+
+def redness(picture, predicate=MUCH_RED):
+    return float(RedSpotter().activations(picture[None])[0, predicate.channel])
 
 
 def picture_with(*patches, seed=0):

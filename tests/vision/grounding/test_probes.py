@@ -9,12 +9,16 @@ from rulemeld.vision.grounding.probes import Subject, cause_of, probe_picture
 VOTES = {"a": -3, "b": -2, "x": 4, "y": 6}
 
 
+def rng():
+    return np.random.default_rng(0)
+
+
 def on(letters):
     return np.array([letter in letters for letter in VOTES])
 
 
 def vote(active):
-    return int(active @ list(VOTES.values()) > 0) if active.any() else None
+    return int(active @ list(VOTES.values()) > 0) if active.any() else -1
 
 
 @pytest.mark.parametrize(
@@ -35,10 +39,10 @@ def test_causes(before, after, cause):
 
 def test_noise_has_the_stated_deviation_and_repeats():
     grey = torch.full((3, 64, 64), 0.5)
-    deviation, noisy = next(gaussian_noise(grey, 0))
+    deviation, noisy = next(gaussian_noise(grey, rng()))
     assert float((noisy - grey).std()) == pytest.approx(deviation, rel=0.05)
-    assert noisy.equal(next(gaussian_noise(grey, 0))[1])
-    assert all(0 <= noisy.min() and noisy.max() <= 1 for _, noisy in gaussian_noise(grey, 0))
+    assert noisy.equal(next(gaussian_noise(grey, rng()))[1])
+    assert all(noisy.min() >= 0 and noisy.max() <= 1 for _, noisy in gaussian_noise(grey, rng()))
 
 
 def test_pixelation_gives_each_block_its_mean():
@@ -74,18 +78,18 @@ def stripes(contrast):
 
 def test_noise_adds_a_predicate_and_pixelation_removes_it():
     follows = subject(lambda active: int(active[1]))
-    label, changes = probe_picture(follows, stripes(0.06), 0)
+    label, changes = probe_picture(follows, stripes(0.06), rng())
     assert (label, changes["pixelate"]) == (0, None)
     for name in ("gaussian", "pgd"):
         assert (changes[name].label, changes[name].cause, changes[name].gained) == (1, "B", [1])
     assert changes["pgd"].strength == pytest.approx(6 / 255, abs=1e-6)
 
-    label, changes = probe_picture(follows, stripes(0.3), 0)
+    label, changes = probe_picture(follows, stripes(0.3), rng())
     change = changes["pixelate"]
     assert (label, change.label, change.strength, change.cause, change.lost) == (1, 0, 2, "A", [1])
 
 
 def test_predicates_that_do_not_follow_the_network_explain_nothing():
     stuck = subject(lambda active: 1)
-    assert probe_picture(stuck, stripes(0.3), 0)[1]["pixelate"].cause == "unexplained"
-    assert probe_picture(stuck, stripes(0.06), 0) == (0, {})
+    assert probe_picture(stuck, stripes(0.3), rng())[1]["pixelate"].cause == "unexplained"
+    assert probe_picture(stuck, stripes(0.06), rng()) == (0, {})

@@ -7,9 +7,9 @@ from torchvision.models import detection
 from rulemeld.errors import InputError
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.grounding.boxes import Box, Segment
-from rulemeld.vision.grounding.experiment import Predicate
-from rulemeld.vision.grounding.findings import ground_predicate
+from rulemeld.vision.grounding.locating import ground_predicate
 from rulemeld.vision.grounding.mask_rcnn import MaskRcnn
+from rulemeld.vision.grounding.predicate import Predicate
 from rulemeld.vision.grounding.sam import lean_attention
 from rulemeld.vision.grounding.segmenters import load_segmenter
 from tests.vision.grounding.planted import SIDE, RedSpotter, picture_with
@@ -29,7 +29,9 @@ def red_disc():
 
 def refined(outliner):
     settings = GroundingSettings(fill="white")
-    return ground_predicate(RedSpotter(), red_disc(), SOME_RED, settings, outliner).evidence
+    return ground_predicate(
+        RedSpotter(), red_disc(), SOME_RED, DISC.mean(), settings, outliner
+    ).evidence
 
 
 def assert_is_the_disc(evidence):

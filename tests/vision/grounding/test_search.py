@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.grounding.boxes import Box, central_box, random_shrink, whole_picture
-from rulemeld.vision.grounding.experiment import Experiment, Predicate
+from rulemeld.vision.grounding.experiment import Experiment
 from rulemeld.vision.grounding.fast_search import Forecast
-from rulemeld.vision.grounding.findings import ground_predicate, random_boxes
 from rulemeld.vision.grounding.heat import segment_boxes
 from rulemeld.vision.grounding.lattice import lattice
+from rulemeld.vision.grounding.locating import ground_predicate, random_boxes
 from rulemeld.vision.grounding.paper_search import first_boxes
+from rulemeld.vision.grounding.predicate import Predicate
 from tests.vision.grounding.planted import (
     ALWAYS,
     MUCH_RED,
@@ -20,6 +21,7 @@ from tests.vision.grounding.planted import (
     SIDE,
     RedSpotter,
     picture_with,
+    redness,
 )
 from tests.vision.grounding.retest import retest
 
@@ -29,7 +31,11 @@ SEARCHES = pytest.mark.parametrize("search", ["fast", "paper"])
 
 def ground(picture, predicate=MUCH_RED, network=None, **settings):
     return ground_predicate(
-        network or RedSpotter(), picture, predicate, GroundingSettings(**settings)
+        network or RedSpotter(),
+        picture,
+        predicate,
+        redness(picture, predicate),
+        GroundingSettings(**settings),
     )
 
 
@@ -82,7 +88,7 @@ def test_what_no_region_turns_off_is_not_grounded(search):
 
 def test_a_predicate_that_is_off_is_not_searched_for():
     finding = ground(picture_with())
-    assert (finding.search_passes, finding.evidence) == (1, None)
+    assert (finding.search_passes, finding.evidence) == (0, None)
 
 
 def test_the_whole_picture_is_not_a_region():
@@ -98,7 +104,7 @@ def test_reported_passes_are_those_the_network_saw():
         after_the_search = network.pictures_seen - finding.search_passes
         assert after_the_search in (2, 3)  # pasting on noise, and one random box
         passes[search] = finding.search_passes
-    assert passes["fast"] <= 23 < 5 * 10 * 2 < passes["paper"]
+    assert 10 * passes["fast"] <= passes["paper"]
 
 
 def test_more_trials_keep_the_smallest_box_and_a_seed_repeats():
@@ -112,7 +118,7 @@ def test_more_trials_keep_the_smallest_box_and_a_seed_repeats():
 def test_the_first_box_falls_back_to_all_segments():
     small = Box(8, 80, 28, 100)
     picture = picture_with(PATCH, small)
-    experiment = Experiment(RedSpotter(), picture, MUCH_RED, GroundingSettings())
+    experiment = Experiment(RedSpotter(), picture, MUCH_RED, redness(picture), GroundingSettings())
     largest, around_all, _ = first_boxes(experiment)
     assert not experiment.run_both_tests(largest)
     assert experiment.run_both_tests(around_all)
@@ -121,7 +127,7 @@ def test_the_first_box_falls_back_to_all_segments():
 
 
 def test_a_transformer_starts_from_the_patch_grid():
-    experiment = Experiment(RedSpotter(8), picture_with(PATCH), MUCH_RED, GroundingSettings())
+    experiment = Experiment(RedSpotter(8), picture_with(PATCH), MUCH_RED, 1, GroundingSettings())
     assert first_boxes(experiment) == [Box(0, 0, 112, 104)]
     assert central_box((224, 224), 16) == Box(0, 0, 224, 208)
     assert central_box((224, 224), None) == Box(6, 5, 218, 218)

@@ -1,0 +1,1 @@
+"""Look into a finished image run: `ground`, `explain`, `probe` and `name_predicates`."""

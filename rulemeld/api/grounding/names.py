@@ -1,0 +1,77 @@
+"""Names for predicates, from a TOML file with lines such as `ch788 = "steeple"`."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from rulemeld.api.grounding.image_run import ImageRun
+from rulemeld.errors import InputError, suggest
+from rulemeld.logic.printing import format_rules, quote
+from rulemeld.runs import folder
+from rulemeld.runs.files import to_json, write_atomically
+from rulemeld.runs.model import Model
+from rulemeld.settings.loading import read_toml
+
+LONGEST_NAME = 60
+_HEADING = "# Name what each channel responds to, then: rulemeld ground RUN --names THIS_FILE\n"
+
+
+def name_predicates(run: str | Path, names: str | Path) -> None:
+    """Store the file's names in the run, whose rules then print with them.
+
+    Channels that the file leaves out keep their names, and an empty name removes one.
+    """
+    from rulemeld.report.page import refresh_page
+
+    model = _with_names(ImageRun.open(run).model, names)
+    lines = format_rules(model.rule_list, model.vocabulary)
+    write_atomically(Path(run, "rules.txt"), "\n".join(lines) + "\n")
+    content = model.model_dump(mode="json", by_alias=True)
+    write_atomically(Path(run, folder.MODEL), to_json(content) + "\n")
+    refresh_page(Path(run))
+
+
+def write_names_template(file: Path, model: Model, uses: Iterable[tuple[str, str]]) -> None:
+    """Give a names file a line for each channel that it lacks. What people wrote in it stays.
+
+    `uses` pairs each channel with a class that it serves.
+    """
+    text = file.read_bytes() if file.is_file() else _HEADING.encode()
+    if text[:2] in (b"\xff\xfe", b"\xfe\xff"):  # An editor has saved it as UTF-16.
+        return
+    classes: dict[str, list[str]] = {}
+    for channel, label in dict.fromkeys(uses):
+        if not re.search(rf"\b{channel}\b".encode(), text):
+            classes.setdefault(channel, []).append(quote(label))
+    for channel, labels in classes.items():
+        name = json.dumps(model.vocabulary.by_name[channel].display_name or "", ensure_ascii=False)
+        text = text.rstrip(b"\r\n") + f"\n{channel} = {name}  # {', '.join(labels)}\n".encode()
+    write_atomically(file, text)
+
+
+def _with_names(model: Model, file: str | Path) -> Model:
+    known = model.vocabulary.by_name
+    shown = {channel: feature.display_name for channel, feature in known.items()}
+    for channel, name in read_toml(file).items():
+        if channel not in known:
+            raise InputError(
+                f"{file} names {channel!r}, which the run lacks. {suggest(channel, known)}"
+            )
+        if not isinstance(name, str) or len(name) > LONGEST_NAME or not name.isprintable():
+            raise InputError(
+                f"In {file}, the name of {channel} is not one line of at most {LONGEST_NAME} "
+                f'characters. Write it as {channel} = "steeple".'
+            )
+        shown[channel] = name.strip() or None
+    # Printed rules must read back, so a name may stand for one channel only.
+    owners = {channel: channel for channel in known}
+    for channel, name in shown.items():
+        if name and owners.setdefault(name, channel) != channel:
+            raise InputError(
+                f"With {file}, {name!r} would mean both {owners[name]} and {channel}. "
+                "Give each its own name."
+            )
+    features = tuple(replace(known[channel], display_name=name) for channel, name in shown.items())
+    return model.model_copy(update={"vocabulary": replace(model.vocabulary, features=features)})

@@ -1,0 +1,83 @@
+"""Which predicates the gallery shows for each class, and on which images."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.api.grounding.image_run import ImageRun, is_threshold
+from rulemeld.data.conform import class_positions
+from rulemeld.data.image_folders import CLASS, image_paths
+from rulemeld.logic.conditions import Condition
+from rulemeld.logic.table import Table, format_number
+from rulemeld.progress import log
+from rulemeld.vision.counting import Floats
+from rulemeld.vision.grounding.concepts import Concept, Role, Share
+
+_FROM_PROFILE = 2
+
+
+class Selection(NamedTuple):
+    """A concept without its findings yet, and the images on which to ground it."""
+
+    concept: Concept
+    paths: list[str]
+
+
+def select(run: ImageRun, images: Table, per_predicate: int) -> Iterator[Selection]:
+    """Take the first images on which each predicate is on, for each class that has images."""
+    paths, features = image_paths(images), run.features(images)
+    labels = _labels(run, images, features)
+    for label in np.unique(labels).tolist():
+        own = labels == label
+        for condition, role in class_predicates(run, label).items():
+            predicate = run.predicate(condition)
+            is_on = np.array([predicate.holds(z) for z in features[:, predicate.channel].tolist()])
+            concept = Concept(
+                label=run.model.classes[label],
+                predicate=predicate,
+                condition=_unnamed(condition),
+                name=run.model.vocabulary.by_name[condition.column].display_name,
+                role=role,
+                on_in_class=Share(int(is_on[own].sum()), int(own.sum())),
+                on_elsewhere=Share(int(is_on[~own].sum()), int((~own).sum())),
+            )
+            rows = np.flatnonzero(is_on & (~own if role == "off" else own))[:per_predicate]
+            yield Selection(concept, [paths[row] for row in rows])
+
+
+def class_predicates(run: ImageRun, label: int) -> dict[Condition, Role]:
+    """Return what a class's rules need, in the order in which they first need it."""
+    roles: dict[Condition, Role] = {}
+    for rule in run.model.rule_list.rules:
+        for condition in filter(is_threshold, rule.clause if rule.label == label else ()):
+            if run.needs_presence(condition):
+                roles[condition] = "on"
+            else:
+                roles.setdefault(condition.negated(), "off")
+    if "on" not in roles.values():  # such as the class of `otherwise`
+        conditions = run.score.predicates.conditions
+        for position in np.argsort(run.score.ranks[label], kind="stable")[:_FROM_PROFILE]:
+            roles.setdefault(conditions[position], "profile")
+    return dict(sorted(roles.items(), key=lambda entry: entry[1] == "off"))
+
+
+def _unnamed(condition: Condition) -> str:
+    return f"{condition.column} {condition.op} {format_number(float(condition.value or 0))}"
+
+
+def _labels(run: ImageRun, images: Table, features: Floats) -> NDArray[np.intp]:
+    """An image's class is its subfolder, or else what the network says."""
+    labels = run.head.predict(features)
+    named = np.zeros(len(images), bool)
+    if CLASS in images.columns:
+        named = ~images.columns[CLASS].missing
+        labels[named] = class_positions(images.take(named), CLASS, run.model.classes)
+    if not named.all():
+        log.warning(
+            "%s: %d image(s) are in no class's subfolder, and take the network's class.",
+            images.source,
+            (~named).sum(),
+        )
+    return labels
