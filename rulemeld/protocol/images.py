@@ -100,8 +100,8 @@ class CountImageSizes(Tally):
 
 
 class TrainConcepts(Tally):
-    """Train the concept extractor in `arrays`. The answer is its weights, its loss and a one,
-    each in fixed point and multiplied by the site's number of images."""
+    """Train the concept extractor in `arrays`. The answer is its weights and its loss in
+    fixed point, each times the site's number of images, and then that number."""
 
     signed: ClassVar[bool] = True
 

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from rulemeld.vision.fusion import fuse_batch_norms
 from rulemeld.vision.images import centre_box, read_image
 from rulemeld.vision.weights import Loaded, head_name, load_model
+from rulemeld.vision.winograd import use_winograd
 
 
 def best_device() -> torch.device:
@@ -100,7 +101,10 @@ class Backbone:
             generator = torch.Generator().manual_seed(0)
             probe = torch.randn(1, 3, self.size, self.size, generator=generator)
             self._model = fuse_batch_norms(self._model, probe)
-            return self._model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            if self.device.type == "cpu":
+                use_winograd(self._model)
+            return self._model
 
 
 def load_backbone(name: str) -> Backbone:

@@ -3,7 +3,7 @@
 It has group norms in place of batch norms, whose statistics do not average over unlike sites.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from math import ceil
 
@@ -18,7 +18,7 @@ from rulemeld.vision.backbones import best_device
 from rulemeld.vision.extraction import extract, picture_batches
 from rulemeld.vision.images import read_image
 
-Weights = Mapping[str, NDArray[np.float32]]
+Weights = dict[str, NDArray[np.float32]]
 
 _BATCH = 32
 _MIN_STEPS = 20  # a round in which small sites take fewer steps barely moves the average

@@ -1,4 +1,4 @@
-"""The `visionlogic` learner: agree on a backbone, a head and predicates; then find rules on them."""
+"""The `visionlogic` learner: agree on a backbone, a head and predicates, then find rules."""
 
 import hashlib
 
@@ -12,7 +12,7 @@ from rulemeld.learners.visionlogic.answers import new_handlers
 from rulemeld.learners.visionlogic.heads import pretrained_head, train_head
 from rulemeld.learners.visionlogic.images import activations, channel_columns
 from rulemeld.learners.visionlogic.proposals import short_formula
-from rulemeld.learners.visionlogic.vocabulary import learn_rank_score
+from rulemeld.learners.visionlogic.vocabulary import beats, learn_rank_score
 from rulemeld.logic.dnf import Connector
 from rulemeld.logic.printing import format_clause
 from rulemeld.logic.rows import Rows
@@ -72,13 +72,13 @@ class VisionLogicLearner(Learner):
             CountRankScore(part="test", arrays=as_arrays(read_rank_score(brief.arrays))),
             CountRivals(rules=rules),
         )
-        # The rules were fitted on the validation images too, so a tie goes to the rank score.
-        is_better = by_score.sum() >= by_rules.sum() and not self.settings.edits
+        images = int(predicted.sum())
+        # Strategies fit their rules on the validation images too, so the rules must win clearly.
+        is_better = not (self.settings.edits or beats(by_rules.sum(), by_score.sum(), images))
         outcome = {"rank_score_beats": _fingerprint(rules) if is_better else None}
         precision = {"precision": (by_score + 1) / (predicted + 2)}
         update = {"details": brief.details | outcome, "arrays": brief.arrays | precision}
         federation.share(brief.model_copy(update=update))
-        images = int(predicted.sum())
         return {
             "backbone": brief.details["backbone"],
             "head": brief.details["head"],

@@ -105,11 +105,16 @@ def _judge(federation: Federation, named: Mapping[str, Predicates]) -> list[_Can
     ]
 
 
+def beats(hits: int, rival_hits: int, images: int) -> bool:
+    """Whether one count of successes leads another by more than a standard error, or one image."""
+    error = sqrt((hits + 1) * (images - hits + 1) / (images + 2))
+    return bool(hits - rival_hits > max(error, 1))
+
+
 def _best(candidates: list[_Candidate]) -> _Candidate:
-    """Return the first within a standard error of the best, so that luck does not choose."""
-    most, images = max(c.faithful for c in candidates), candidates[0].images
-    error = sqrt((most + 1) * (images - most + 1) / (images + 2))
-    return next(c for c in candidates if c.faithful >= most - max(error, 1))
+    """Return the first that none beats, so that luck on a few images does not choose."""
+    most = max(candidate.faithful for candidate in candidates)
+    return next(c for c in candidates if not beats(most, c.faithful, c.images))
 
 
 def _train(

@@ -1,0 +1,89 @@
+"""VisionLogic across sites on Imagenette and on three pet breeds, as means over seeds.
+
+    python benchmarks/image_rules.py [fidelity|sites|rules|pets]... [--backbone NAME]...
+
+RULEMELD_DATA must hold imagenette/{train,test}/CLASS/ and pets/images/BREED/.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+
+import rulemeld
+from rulemeld.data.image_folders import read_image_folder
+
+DATA = Path(os.environ["RULEMELD_DATA"])
+CHEAPEST = {"strategy": "fedavg-logic", "rounds": 1}  # the rank score is the same under any
+
+
+def report(name, figures, data, seeds, **settings):
+    """Print the mean and range of figures, each given by its dotted path in metrics.json."""
+    runs = [
+        rulemeld.simulate(data, learner="visionlogic", seed=seed, **settings).metrics
+        for seed in range(seeds)
+    ]
+    print(f"  {name}:", flush=True)
+    for path in figures:
+        values = runs
+        for key in path.split("."):
+            values = [value[key] for value in values]
+        print(f"    {key:<22}{np.mean(values):.3f}  ({min(values):.3f} to {max(values):.3f})")
+
+
+def fidelity(train, seeds, **common):
+    keys = "fidelity", "predicates_per_image", "coverage", "fidelity_covered", "predicates"
+    figures = [*(f"learner.rank_score.{key}" for key in keys), "test.model_accuracy", "exchanges"]
+    for name, vision in {
+        "default": {},
+        "without threshold training": {"epochs": 0},
+        "quantile 0.2 without training": {"seed_quantile": 0.2, "epochs": 0},
+    }.items():
+        report(name, figures, train, seeds, vision=vision, **common, **CHEAPEST)
+    for name, vision in {"paper": {}, "paper without training": {"epochs": 0}}.items():
+        vision = {"preset": "paper", **vision}
+        report(f"{name}, one site", figures, train, 1, sites=1, vision=vision, **common, **CHEAPEST)
+
+
+def sites(train, seeds, **common):
+    """Ten sites, of which each holds half the images of two classes."""
+    classes = train.columns["class"].values
+    site = (classes + np.arange(len(train)) % 2) % 10
+    skewed = {f"site-{number}": train.take(site == number) for number in range(10)}
+    figures = ["learner.rank_score.fidelity"]
+    report("one site", figures, train, seeds, sites=1, **common, **CHEAPEST)
+    report("two classes a site", figures, skewed, seeds, **common, **CHEAPEST)
+
+
+def rules(train, seeds, **common):
+    for strategy in ("meld", "lr-xfl", "fedavg-logic", "ddt"):
+        figures = ["test.accuracy", "literals", "exchanges"]
+        report(strategy, figures, train, seeds, strategy=strategy, **common)
+
+
+def pets(_, seeds, backbone, **__):
+    figures = "test.model_accuracy", "learner.rank_score.accuracy", "test.accuracy", "literals"
+    report("pets", figures, DATA / "pets/images", 4 * seeds, backbone=backbone)
+
+
+def main():
+    parts = {part.__name__: part for part in (fidelity, sites, rules, pets)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--backbone", action="append")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--per-class", type=int, default=200, help="training photos to use")
+    given = parser.parse_args()
+    train = read_image_folder(DATA / "imagenette/train")
+    classes = train.columns["class"].values
+    train = train.take(np.arange(len(train)) - classes.searchsorted(classes) < given.per_class)
+    test = read_image_folder(DATA / "imagenette/test")
+    for backbone in given.backbone or ["resnet18", "resnet50"]:
+        for name in given.parts:
+            print(f"{backbone}, {name}")
+            parts[name](train, given.seeds, backbone=backbone, test_data=test)
+
+
+if __name__ == "__main__":
+    main()
