@@ -1,0 +1,68 @@
+"""`report.html`: one page, with no script and nothing to fetch, for readers of any trade."""
+
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rulemeld.report.page import course, quality, rules, wording
+from rulemeld.runs.files import write_atomically
+from rulemeld.runs.folder import load_run
+from rulemeld.runs.record import RunRecord
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+PAGE = "report.html"
+_GALLERY = "gallery/index.html"
+# Their names end in .md because a Flower app bundle may not hold .html or .css files.
+_TEMPLATES = Path(__file__).parent.parent / "templates"
+
+
+def write_page(record: RunRecord, folder: Path) -> Path:
+    """Write the page into the run's folder, and return its path."""
+    gallery = _GALLERY if (folder / _GALLERY).is_file() else None
+    write_atomically(folder / PAGE, render(record, gallery))
+    return folder / PAGE
+
+
+def refresh_page(folder: Path) -> None:
+    """Write the page again, if the run has one, so that it links to a new gallery."""
+    if (folder / PAGE).is_file():
+        write_page(load_run(folder), folder)
+
+
+def render(record: RunRecord, gallery: str | None = None) -> str:
+    model, metrics = record.model, record.metrics
+    is_of_images = model.learner == "visionlogic"
+    view = {
+        **vars(record),
+        "figures": metrics.test if metrics.test.rows else metrics.train,
+        "is_of_images": is_of_images,
+        "row": "image" if is_of_images else "row",
+        "gallery": gallery,
+        "sources": [Path(source).name for source in record.settings.data],
+        "bans": [e.removeprefix("ban ") for e in record.history.edits if e.startswith("ban ")],
+        "cards": rules.cards(record),
+        "baselines": quality.baselines(record),
+        "confusion": quality.confusion(record),
+        "curve_chart": course.curve_chart(record),
+        "rounds_chart": course.rounds_chart(record),
+        "site_weights": course.site_weights(record),
+    }
+    return _environment().get_template("page.html.md").render(view)
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        optimized=False,  # a page is rendered once, so compiling costs more than it saves
+    )
+    environment.filters |= wording.FILTERS
+    return environment
