@@ -50,7 +50,6 @@ class Bins:
         self.conditions = [literal.condition for literal in literals]
         self._ranges = np.array([literal[1:] for literal in literals], np.intp).reshape(-1, 4).T
         self._with_gap = np.flatnonzero(self._ranges[3])
-        self.is_denial = np.array([condition.op == "!=" for condition in self.conditions])
         keys = [c[:2] if c.op in LOWER_BOUNDS + UPPER_BOUNDS else c for c in self.conditions]
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         self.families = np.array([numbers[key] for key in keys], np.intp)
@@ -66,7 +65,7 @@ class Bins:
         return located
 
     def rows_in(self, histograms: NDArray[Any]) -> NDArray[Any]:
-        """Return the number of rows behind each histogram: the first column's bins hold them all."""
+        """Count the rows behind each histogram: the first column's bins hold them all."""
         feature, _, start, stop = self._columns[0]
         return histograms[..., start : stop + feature.has_missing].sum(axis=-1)
 

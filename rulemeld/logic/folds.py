@@ -1,5 +1,7 @@
 """Folds and samples drawn from a row's content, so that it does not matter where it is held."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,18 +10,50 @@ from rulemeld.logic.rows import Rows
 from rulemeld.logic.table import name_key
 
 FOLDS = 5
-SAMPLE_BUCKETS = 256
+BUCKETS = 4096
+EVERY_FOLD = FOLDS
+
+_SAMPLED_ROWS = 100_000
+_LEAST_PER_CLASS = 2000
 
 
-def draw(rows: Rows, seed: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """Return each row's fold, and the bucket by which large tables are sampled."""
+class Draw(NamedTuple):
+    """What the server makes of the rows' counts by (class, hash bucket).
+
+    Equal rows share a bucket and a fold. Holding out a much repeated row would hide a whole kind
+    of case from the search, so those in `repeated` (class * BUCKETS + bucket) are never hidden.
+    `sample`, if given, keeps of each class the rows in that many buckets.
+    """
+
+    repeated: tuple[int, ...] = ()
+    sample: tuple[int, ...] = ()
+
+    @classmethod
+    def plan(cls, counts: NDArray[np.int64]) -> "Draw":
+        usual = np.median(counts, axis=1, keepdims=True)
+        repeated = np.flatnonzero(counts >= usual + 6 * np.sqrt(usual) + 4)
+        rows = counts.sum(axis=1)
+        most = max(_SAMPLED_ROWS // len(rows), _LEAST_PER_CLASS)
+        is_even = counts.var(axis=1) <= 3 * counts.mean(axis=1)  # else a sample would miss kinds
+        kept = np.where(is_even, np.ceil(BUCKETS * most / np.maximum(rows, most)), BUCKETS)
+        sample = kept.astype(int).tolist() if (kept < BUCKETS).any() else []
+        return cls(tuple(repeated.tolist()), tuple(sample))
+
+    def folds(self, hashes: NDArray[np.uint64], labels: NDArray[np.intp]) -> NDArray[np.intp]:
+        is_repeated = np.isin(labels * BUCKETS + buckets(hashes), self.repeated)
+        return np.where(is_repeated, EVERY_FOLD, (hashes // BUCKETS % FOLDS).astype(np.intp))
+
+
+def buckets(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
+    return (hashes % BUCKETS).astype(np.intp)
+
+
+def hash_rows(rows: Rows, seed: int) -> NDArray[np.uint64]:
     total = _scramble(rows.labels.astype(np.uint64) + _salt(seed, ""))
     for name, column in rows.table.columns.items():
-        # NaN and zero each have several bit patterns.
-        cells = np.where(column.missing, np.inf, column.values) + 0.0
+        cells = np.where(column.missing, np.inf, column.values) + 0.0  # one NaN, and one zero
         total += _scramble(cells.view(np.uint64) ^ _salt(seed, name_key(name)))
-    total = _scramble(total)
-    return ((total >> 8) % FOLDS).astype(np.uint8), (total % SAMPLE_BUCKETS).astype(np.uint8)
+    return _scramble(total)
 
 
 def _salt(seed: int, name: str) -> np.uint64:

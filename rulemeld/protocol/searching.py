@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.dnf import Clause, Dnf
-from rulemeld.logic.folds import FOLDS, SAMPLE_BUCKETS
+from rulemeld.logic.folds import BUCKETS, FOLDS, Draw
 from rulemeld.logic.rules import Rule
 from rulemeld.protocol.payloads import Brief, Tally
 
@@ -23,14 +23,11 @@ class Group(NamedTuple):
 
 
 class SearchTally(Tally):
-    """Rows that a `pinned` rule decides are no longer open to other clauses.
-
-    `sample`, if given, keeps of each class the rows in that many of the hash buckets.
-    """
+    """Rows that a `pinned` rule decides are no longer open to other clauses."""
 
     groups: tuple[Group, ...]
     pinned: tuple[Rule, ...] = ()
-    sample: tuple[int, ...] = ()
+    draw: Draw = Draw()
 
 
 class CountBins(SearchTally):
@@ -61,17 +58,21 @@ class CountPatterns(SearchTally):
 
 
 class CountBuckets(Tally):
-    """Rows by class and hash bucket, from which the server sizes a sample."""
+    """Rows by class and hash bucket, from which the server plans folds and samples."""
 
     def shape(self, brief: Brief) -> tuple[int, ...]:
-        return len(brief.agreed.classes), SAMPLE_BUCKETS
+        return len(brief.agreed.classes), BUCKETS
 
 
 class CountHeldOut(Tally):
-    """The rows of one fold by (first clause that matches, class)."""
+    """The rows of one fold by (first clause that matches, class), counted in fifths.
+
+    Much repeated rows belong to every fold, with one fifth each.
+    """
 
     ordered: tuple[Clause, ...]
     fold: int = Field(ge=0, lt=FOLDS)
+    draw: Draw = Draw()
 
     def shape(self, brief: Brief) -> tuple[int, ...]:
         return len(self.ordered) + 1, len(brief.agreed.classes)

@@ -28,7 +28,7 @@ _CELLS_PER_PASS = 2**17  # small enough to stay in the processor's cache
 class _SearchRows:
     """The rows that a search sees, with their folds and bins."""
 
-    def __init__(self, rows: Rows, fold_of_row: NDArray[np.uint8], bins: Bins) -> None:
+    def __init__(self, rows: Rows, fold_of_row: NDArray[np.intp], bins: Bins) -> None:
         self.rows = rows
         self.bins = bins
         self._outside = [pack(fold_of_row != fold) for fold in range(folds.FOLDS)]
@@ -52,26 +52,24 @@ class _SearchRows:
             yield group, seen ^ lost ^ won, won, lost
 
 
-def _draw(site: BriefedSite) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+def _hashes(site: BriefedSite) -> NDArray[np.uint64]:
     rows = site.rows("train")
-    return rows.derive("folds", lambda: folds.draw(rows, site.brief.settings.seed))
+    return rows.derive("hashes", lambda: folds.hash_rows(rows, site.brief.settings.seed))
 
 
-def _search_rows(site: BriefedSite, sample: tuple[int, ...]) -> _SearchRows:
-    rows = site.rows("train")
-
+def _search_rows(site: BriefedSite, draw: folds.Draw) -> _SearchRows:
     def compute() -> _SearchRows:
-        fold, bucket = _draw(site)
-        if not sample:
-            return _SearchRows(rows, fold, bins_of(site.brief.agreed))
-        kept = np.flatnonzero(bucket < np.array(sample)[rows.labels])
-        return _SearchRows(rows.take(kept), fold[kept], bins_of(site.brief.agreed))
+        rows, hashes = site.rows("train"), _hashes(site)
+        if draw.sample:
+            kept = np.flatnonzero(folds.buckets(hashes) < np.array(draw.sample)[rows.labels])
+            rows, hashes = rows.take(kept), hashes[kept]
+        return _SearchRows(rows, draw.folds(hashes, rows.labels), bins_of(site.brief.agreed))
 
-    return rows.derive(("search", sample), compute)
+    return site.rows("train").derive(("search", draw), compute)
 
 
 def _count_bins(site: BriefedSite, question: CountBins) -> Counted:
-    search = _search_rows(site, question.sample)
+    search = _search_rows(site, question.draw)
     rows = search.rows
     row_sets = []
     for group, still_open, _, _ in search.divide(question):
@@ -106,7 +104,7 @@ def _histograms(
 
 
 def _count_patterns(site: BriefedSite, question: CountPatterns) -> Counted:
-    search = _search_rows(site, question.sample)
+    search = _search_rows(site, question.draw)
     rows = search.rows
     counts = np.zeros(question.shape(site.brief), np.int32)
     start = 0
@@ -131,16 +129,22 @@ def _count_patterns(site: BriefedSite, question: CountPatterns) -> Counted:
 
 
 def _count_buckets(site: BriefedSite, question: CountBuckets) -> Counted:
-    rows = site.rows("train")
-    return Counted.of(
-        cross_count(rows.labels, _draw(site)[1], (rows.classes, folds.SAMPLE_BUCKETS))
-    )
+    labels, shape = site.rows("train").labels, (site.rows("train").classes, folds.BUCKETS)
+    return Counted.of(cross_count(labels, folds.buckets(_hashes(site)), shape))
 
 
 def _count_held_out(site: BriefedSite, question: CountHeldOut) -> Counted:
     rows = site.rows("train")
-    held = rows.derive(("fold", question.fold), lambda: rows.take(_draw(site)[0] == question.fold))
-    return Counted.of(match_counts(held, question.ordered))
+
+    def counts(fold: int) -> NDArray[np.int64]:
+        held = rows.derive(
+            ("fold", fold, question.draw),
+            lambda: rows.take(question.draw.folds(_hashes(site), rows.labels) == fold),
+        )
+        return match_counts(held, question.ordered)
+
+    shared = counts(folds.EVERY_FOLD) if question.draw.repeated else 0
+    return Counted.of(folds.FOLDS * counts(question.fold) + shared)
 
 
 HANDLERS: Handlers = {

@@ -16,7 +16,7 @@ _NATURAL_SPREAD = 0.12  # honest sites differ by about this share of the common 
 
 
 def find_bad_sites(results: Mapping[str, SiteResult]) -> tuple[str, ...]:
-    """Compare two accounts of each site: it follows the rules as the good sites do, or not at all."""
+    """Weigh two accounts of each site: it follows the rules as good sites do, or not at all."""
     known = {
         s: r for s, r in results.items() if r.informedness is not None and r.informedness_error
     }

@@ -19,9 +19,9 @@ from rulemeld.logic.dnf import Clause, Dnf, count_literals
 from rulemeld.logic.rules import Rule
 from rulemeld.protocol.searching import Group
 from rulemeld.strategies.meld import growth
-from rulemeld.strategies.meld.front import TIE_BREAK, Front
+from rulemeld.strategies.meld.front import Front
 from rulemeld.strategies.meld.growth import GAIN, PRECISION, SURPRISE, Beam, Extension
-from rulemeld.strategies.meld.objective import ClassObjective
+from rulemeld.strategies.meld.objective import ClassObjective, Surcharges
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Scope:
     """What all class searches share. `widths` is the beam's width at each clause length."""
 
     bins: Bins
+    surcharges: Surcharges
     allows: Callable[[Rule], bool]
     max_length: int
     max_literals: float
@@ -87,7 +88,7 @@ class ClassSearch:
         """Take the sums for the last `ask`: histograms by clause, and patterns by group."""
         table, *contexts = patterns
         if self.front is None:
-            self.front = Front(objective_for(self.label, table.sum(axis=0)))
+            self.front = Front(objective_for(self.label, table.sum(axis=0)), self.scope.surcharges)
         self.front.offer((), *contexts.pop().tolist()[1])
         asked = self._asked.patterns[0]
         self.front.offer_subsets(asked.covered, asked.clauses, table)
@@ -167,14 +168,14 @@ class ClassSearch:
                 self._false_alarms[clause] = false_alarms
             if clause and not is_beam and self._is_allowed(clause):
                 front.offer((*group.covered, clause), won_hits + hits, won_others + false_alarms)
-        lengths = np.array([len(clause) for clause in group.clauses])[:, np.newaxis]
         useful = (counts[:, 0] > 0) & (counts[:, 1] < own[:, 1:])
-        size = count_literals(group.covered) + lengths + 1
-        gains = (
-            front.objective.merit(won_hits + counts[:, 0], won_others + counts[:, 1])
-            - self._price * size
-        )
-        gains -= TIE_BREAK * self.scope.bins.is_denial
+        extra = self.scope.surcharges
+        paid = [
+            self._price * count_literals(f) + extra.total(*f)
+            for f in ((*group.covered, c) for c in group.clauses)
+        ]
+        gains = front.objective.merit(won_hits + counts[:, 0], won_others + counts[:, 1])
+        gains -= np.array(paid)[:, np.newaxis] + extra.by_condition
         rate = open_hits / max(open_hits + open_others, 1)
         ranked = []
         for marks in growth.rank_marks(counts, gains, rate) if is_beam else [gains]:

@@ -7,14 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.dnf import Clause, Dnf, count_literals
-from rulemeld.strategies.meld.objective import ClassObjective
-
-# Of two formulas that do equally well, the one that says what is reads better than the one that
-# says what is not, and claims less about unseen categories.
-TIE_BREAK = 1e-6
+from rulemeld.strategies.meld.objective import ClassObjective, Surcharges
 
 
 class Scored(NamedTuple):
+    """`merit` is net of surcharges, but not of the price per literal."""
+
     formula: Dnf
     literals: int
     merit: float
@@ -25,12 +23,13 @@ class Scored(NamedTuple):
 class Front:
     """All its scores come from the same rows."""
 
-    def __init__(self, objective: ClassObjective) -> None:
+    def __init__(self, objective: ClassObjective, surcharges: Surcharges) -> None:
+        self._surcharges = surcharges
         self.objective = objective
         self._by_size: dict[int, Scored] = {}
 
     def offer(self, formula: Dnf, hits: float, false_alarms: float) -> None:
-        merit = float(self.objective.merit(hits, false_alarms)) - TIE_BREAK * _denials(*formula)
+        merit = float(self.objective.merit(hits, false_alarms)) - self._surcharges.total(*formula)
         size = count_literals(formula)
         if size not in self._by_size or merit > self._by_size[size].merit + 1e-9:
             self._by_size[size] = Scored(tuple(sorted(formula)), size, merit, hits, false_alarms)
@@ -38,16 +37,16 @@ class Front:
     def offer_subsets(self, fixed: Dnf, clauses: Sequence[Clause], patterns: NDArray[Any]) -> None:
         """Score `fixed` joined with every subset of `clauses`, from their table of patterns."""
         missed = patterns[:-2].copy()
-        sizes, denials = np.zeros(1, np.intp), np.zeros(1)
+        sizes, extra = np.zeros(1, np.intp), np.zeros(1)
         for digit, clause in enumerate(clauses):
             halves = missed.reshape(-1, 2, 2 << digit)
             halves[:, 1] += halves[:, 0]
             sizes = np.concatenate([sizes, sizes + len(clause)])
-            denials = np.concatenate([denials, denials + _denials(clause)])
+            extra = np.concatenate([extra, extra + self._surcharges.total(clause)])
         # Now missed[s] counts the rows whose matching clauses all lie in s. A subset misses the
         # rows of its complement, and the complements are the subsets in reverse order.
         covered = patterns[-2] + missed[-1] - missed[::-1]
-        scores = self.objective.merit(covered[:, 0], covered[:, 1]) - TIE_BREAK * denials
+        scores = self.objective.merit(covered[:, 0], covered[:, 1]) - extra
         best = np.full(sizes[-1] + 1, -np.inf)
         np.maximum.at(best, sizes, scores)
         improves = best > np.maximum.accumulate(np.concatenate([[-np.inf], best[:-1]]))
@@ -60,7 +59,3 @@ class Front:
         """The formula with the highest merit, less `price` for each literal."""
         fitting = (s for s in self._by_size.values() if s.literals <= most_literals)
         return max(fitting, key=lambda s: (s.merit - price * s.literals, -s.literals))
-
-
-def _denials(*clauses: Clause) -> int:
-    return sum(condition.op == "!=" for clause in clauses for condition in clause)

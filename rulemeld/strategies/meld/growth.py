@@ -94,7 +94,7 @@ class Beam:
         return list(dict.fromkeys(distinct.values()))
 
     def next_clauses(self, widths: Sequence[int], is_new: Callable[[Clause], bool]) -> list[Clause]:
-        """Choose the best unexplored clauses, `widths[n - 1]` of each length n, and the empty one."""
+        """Choose the empty clause, and the `widths[n - 1]` best new ones of each length n."""
         impure = {c for found in self._found for c, e in found.items() if e.false_alarms}
         room = [1, *widths]
         chosen: dict[Clause, None] = {}

@@ -36,7 +36,7 @@ def warn_of_leaks(histograms: Counts, bins: Bins) -> None:
         ):
             log.warning(
                 "The column %r alone tells the classes apart %.0f%% of the time. If it is only "
-                "known after the label, or derived from it, it is a leak: leave it out with --drop.",
+                "known after the label, or derived from it, it is a leak: use --drop.",
                 name,
                 50 * (1 + strength),
             )

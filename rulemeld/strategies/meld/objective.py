@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rulemeld.logic.bins import Bins
+from rulemeld.logic.conditions import LOWER_BOUNDS, UPPER_BOUNDS, Condition
+from rulemeld.logic.dnf import Clause
 from rulemeld.logic.metrics import Counts, macro_f1
 from rulemeld.logic.parsing import find_class
 from rulemeld.logic.vocabulary import Vocabulary
@@ -14,6 +17,8 @@ from rulemeld.settings.run import Settings
 # Past this many rows a literal gets no cheaper: a gain may be certain and still not worth reading.
 _PLENTY_OF_ROWS = 20_000
 _IMAGINARY_ERRORS = 4
+_PER_LOG_CUT = 0.1
+_PER_DENIAL = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,3 +88,28 @@ def merit(score: Any, rows: float) -> Any:
     """
     error = np.maximum(1 - score, 0) + _IMAGINARY_ERRORS / rows
     return -2 * np.sqrt(error * min(rows, _PLENTY_OF_ROWS))
+
+
+class Surcharges:
+    """What a condition costs on top of the price per literal, in units of merit.
+
+    A cut point chosen among many can fit noise, so it pays for the choice. And of two conditions
+    that do equally well, `=` reads better than `!=`, and claims less about unseen categories.
+    """
+
+    def __init__(self, bins: Bins) -> None:
+        choices = np.bincount(bins.families)[bins.families].tolist()
+        self._per_cut = {
+            condition.column: _PER_LOG_CUT * float(np.log(count))
+            for condition, count in zip(bins.conditions, choices, strict=True)
+            if condition.op in LOWER_BOUNDS
+        }
+        self.by_condition = np.array([self._of(condition) for condition in bins.conditions])
+
+    def total(self, *clauses: Clause) -> float:
+        return sum(self._of(condition) for clause in clauses for condition in clause)
+
+    def _of(self, condition: Condition) -> float:
+        if condition.op in LOWER_BOUNDS or condition.op in UPPER_BOUNDS:
+            return self._per_cut.get(condition.column, 0)
+        return _PER_DENIAL * (condition.op == "!=")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.constraints import Constraints
-from rulemeld.logic.folds import FOLDS, SAMPLE_BUCKETS
+from rulemeld.logic.folds import BUCKETS, FOLDS, Draw
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.protocol.payloads import Tally
@@ -22,7 +22,7 @@ from rulemeld.strategies.meld.objective import ClassObjective, Objective
 
 
 class Search:
-    """`sample` keeps so many hash buckets of each class; `class_rows` are the classes' sizes."""
+    """`buckets` counts the rows by class and hash bucket."""
 
     def __init__(
         self,
@@ -31,19 +31,18 @@ class Search:
         constraints: Constraints,
         seeds: Sequence[Rule],
         folds: int,
-        class_rows: Counts,
-        sample: tuple[int, ...],
+        buckets: Counts,
     ) -> None:
         self.folds = range(min(folds, FOLDS))
         self._objective = objective
         self._pinned = constraints.pinned
-        self._class_rows = class_rows
-        self._sample = sample
+        self._class_rows = buckets.sum(axis=1)
+        self.draw = Draw.plan(buckets)
         self._views: dict[int | None, list[ClassSearch]] = {
             # Seeds were learned from all rows, and would flatter a fold's held-out score a little.
             left_out: [
                 ClassSearch(label, left_out, scope, [r.clause for r in seeds if r.label == label])
-                for label in range(len(class_rows))
+                for label in range(len(buckets))
             ]
             for left_out in (None, *self.folds)
         }
@@ -53,7 +52,7 @@ class Search:
         self._requests = [search.ask(price) for search in self._searches]
         shared: dict[str, Any] = {
             "pinned": self._pinned,
-            "sample": self._sample,
+            "draw": self.draw,
             "without": without,
         }
         histograms = tuple(group for asked in self._requests for group in asked.histograms)
@@ -96,11 +95,11 @@ class Search:
 
     def _scale(self, label: int) -> NDArray[np.float64]:
         """What one sampled row of the class, and of the others, stands for."""
-        if not self._sample:
+        if not self.draw.sample:
             return np.ones(2)
-        seen = self._class_rows * np.array(self._sample) / SAMPLE_BUCKETS
+        seen = self._class_rows * np.array(self.draw.sample) / BUCKETS
         others = (self._class_rows.sum() - self._class_rows[label]) / (seen.sum() - seen[label])
-        return np.array([SAMPLE_BUCKETS / self._sample[label], others])
+        return np.array([BUCKETS / self.draw.sample[label], others])
 
     def _class_objective(self, label: int, rows: NDArray[Any]) -> ClassObjective:
         costs, cost = self._objective.costs, None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rulemeld.logic.folds import FOLDS
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
 from rulemeld.protocol.payloads import Tally
@@ -12,9 +13,8 @@ from rulemeld.protocol.searching import CountHeldOut
 from rulemeld.strategies.meld.objective import Objective, merit
 from rulemeld.strategies.meld.search import Search
 
-# Prices per literal, in units of the score's noise. The range is bounded because equal rows share
-# a fold: where a table has few distinct rows, held-out scores say little.
-PRICES = tuple(np.geomspace(1.0, 0.08, 12).tolist())
+# Prices per literal, in units of the score's noise. Held-out rows choose among them.
+PRICES = tuple(np.geomspace(0.7, 0.04, 12).tolist())
 _CURVE_POINTS = 16
 _HELD_OUT_PRICE = 0.1
 DEBUG = {}
@@ -40,14 +40,16 @@ def choose_size(
         size: [search.rules(*size, fold) for fold in search.folds] for size in priced + capped
     }
     asked = list(dict.fromkeys(pair for lists in by_fold.values() for pair in enumerate(lists)))
-    counted = total([CountHeldOut(ordered=rules.clauses, fold=fold) for fold, rules in asked])
+    counted = total(
+        [CountHeldOut(ordered=rules.clauses, fold=fold, draw=search.draw) for fold, rules in asked]
+    )
     confusions = {
         pair: pair[1].confusion(matches) for pair, matches in zip(asked, counted, strict=True)
     }
     summed = {
         size: sum(confusions[pair] for pair in enumerate(lists)) for size, lists in by_fold.items()
     }
-    rows = int(summed[priced[0]].sum())
+    rows = int(summed[priced[0]].sum()) / FOLDS
     scores = {
         size: objective.score(confusion) if rows else None for size, confusion in summed.items()
     }

@@ -11,7 +11,7 @@ import numpy as np
 from rulemeld.errors import InputError
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.dnf import count_literals
-from rulemeld.logic.folds import FOLDS, SAMPLE_BUCKETS
+from rulemeld.logic.folds import FOLDS
 from rulemeld.logic.metrics import Counts
 from rulemeld.progress import advance, log
 from rulemeld.protocol.payloads import Tally
@@ -24,12 +24,11 @@ from rulemeld.strategies.meld import pruning
 from rulemeld.strategies.meld.bad_sites import find_bad_sites
 from rulemeld.strategies.meld.class_search import Scope
 from rulemeld.strategies.meld.leaks import warn_of_leaks
-from rulemeld.strategies.meld.objective import Objective
+from rulemeld.strategies.meld.objective import Objective, Surcharges
 from rulemeld.strategies.meld.search import Search
 from rulemeld.strategies.meld.sizing import PRICES, choose_size
 
 _SITE_CHECKS = (3, 7, 12)
-_SAMPLED_ROWS = 100_000
 
 
 class Meld(LrXfl):
@@ -81,6 +80,7 @@ class Meld(LrXfl):
         room = self._most_literals - count_literals(r.clause for r in self.constraints.pinned)
         scope = Scope(
             bins,
+            Surcharges(bins),
             self.constraints.allows,
             self.settings.meld.max_rule_length,
             room,
@@ -96,8 +96,7 @@ class Meld(LrXfl):
             self.constraints,
             seeds,
             folds,
-            buckets.sum(axis=1),
-            _sample(buckets),
+            buckets,
         )
 
     def _run(self, search: Search, steps: int) -> None:
@@ -134,15 +133,3 @@ def _prices(steps: int) -> list[float]:
         *np.geomspace(PRICES[1], PRICES[-1], down),
         *np.geomspace(PRICES[-3], PRICES[2], steps - down),
     ]
-
-
-def _sample(buckets: Counts) -> tuple[int, ...]:
-    """Of a large class, keep only so many hash buckets."""
-    rows = buckets.sum(axis=1)
-    most = max(_SAMPLED_ROWS // len(rows), 2000)
-    # Equal rows share a bucket. Where the buckets are uneven, a sample would miss whole kinds.
-    is_even = buckets.var(axis=1) <= 3 * buckets.mean(axis=1)
-    kept = np.where(
-        is_even, np.ceil(SAMPLE_BUCKETS * most / np.maximum(rows, most)), SAMPLE_BUCKETS
-    )
-    return tuple(kept.astype(int).tolist()) if (kept < SAMPLE_BUCKETS).any() else ()
