@@ -7,17 +7,23 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rulemeld.api.run import Run, load
-    from rulemeld.api.simulation import simulate
-    from rulemeld.clients.app import make_client_app
-    from rulemeld.errors import InputError, RunError
-    from rulemeld.learners.base import Learner
-    from rulemeld.learners.entropy import EntropyLearner
-    from rulemeld.settings.loading import load_settings
-    from rulemeld.strategies.ddt import Ddt
-    from rulemeld.strategies.fedavg_logic import FedAvgLogic
-    from rulemeld.strategies.lr_xfl import LrXfl
-    from rulemeld.strategies.meld.strategy import Meld
+    from rulemeld.api.classifier import RuleClassifier as RuleClassifier
+    from rulemeld.api.run import Run as Run
+    from rulemeld.api.run import load as load
+    from rulemeld.api.simulation import simulate as simulate
+    from rulemeld.api.site_data import site_data as site_data
+    from rulemeld.clients.app import make_client_app as make_client_app
+    from rulemeld.errors import InputError as InputError
+    from rulemeld.errors import RunError as RunError
+    from rulemeld.learners.base import Learner as Learner
+    from rulemeld.learners.entropy import EntropyLearner as EntropyLearner
+    from rulemeld.learners.entropy import net_inputs as net_inputs
+    from rulemeld.learners.extraction import propose_rules as propose_rules
+    from rulemeld.settings.loading import load_settings as load_settings
+    from rulemeld.strategies.ddt import Ddt as Ddt
+    from rulemeld.strategies.fedavg_logic import FedAvgLogic as FedAvgLogic
+    from rulemeld.strategies.lr_xfl import LrXfl as LrXfl
+    from rulemeld.strategies.meld.strategy import Meld as Meld
 
 # Each name is imported when first used, so that the command line starts quickly.
 _HOMES = {
@@ -28,29 +34,18 @@ _HOMES = {
     "Learner": "learners.base",
     "LrXfl": "strategies.lr_xfl",
     "Meld": "strategies.meld.strategy",
+    "RuleClassifier": "api.classifier",
     "Run": "api.run",
     "RunError": "errors",
     "load": "api.run",
     "load_settings": "settings.loading",
     "make_client_app": "clients.app",
+    "net_inputs": "learners.entropy",
+    "propose_rules": "learners.extraction",
     "simulate": "api.simulation",
+    "site_data": "api.site_data",
 }
-
-__all__ = [
-    "Ddt",
-    "EntropyLearner",
-    "FedAvgLogic",
-    "InputError",
-    "Learner",
-    "LrXfl",
-    "Meld",
-    "Run",
-    "RunError",
-    "load",
-    "load_settings",
-    "make_client_app",
-    "simulate",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

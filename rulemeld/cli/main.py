@@ -1,5 +1,6 @@
 """The `rulemeld` command. Bad input exits with 2 and a failed run with 1, each with one message."""
 
+import io
 import os
 import signal
 import sys
@@ -17,7 +18,6 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
 )
 for commands in (simulate, apply, export, review, ground, study, site):
     commands.register(app)
@@ -43,6 +43,8 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, results are UTF-8
     # Leaving by an exception lets a command stop the processes that it started.
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:

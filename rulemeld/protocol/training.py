@@ -55,6 +55,8 @@ class Tree(Payload):
 class GrowTree(Question):
     answer_type = Tree
 
+    min_leaf: int = Field(default=1, ge=1)
+
     def check(self, answer: Tree, brief: Brief) -> None:
         labels = [*(rule.label for rule in answer.rules.rules), answer.rules.otherwise]
         _check_rules(answer, labels, brief.agreed)

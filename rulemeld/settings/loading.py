@@ -28,7 +28,10 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
 
 def override(settings: Settings, **overrides: Any) -> Settings:
     """Return a checked copy with some settings changed."""
-    return validate(Settings, _merge(settings.model_dump(by_alias=True), _hyphenate(overrides)))
+    return validate(
+        Settings,
+        _merge(settings.model_dump(by_alias=True, exclude_unset=True), _hyphenate(overrides)),
+    )
 
 
 def from_run_config(run_config: Mapping[str, Any]) -> Settings:

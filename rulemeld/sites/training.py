@@ -56,6 +56,7 @@ def _grow_tree(site: BriefedSite, question: GrowTree) -> Tree:
     rows, settings, vocabulary = site.rows("train"), site.brief.settings, site.brief.agreed
     tree = DecisionTreeClassifier(
         max_depth=settings.ddt.max_depth,
+        min_samples_leaf=question.min_leaf,
         max_leaf_nodes=_MAX_LEAVES,
         random_state=int(generator(settings.seed, "tree", site.data.name).integers(2**31)),
     ).fit(concept_signs(rows, vocabulary) > 0, rows.labels)

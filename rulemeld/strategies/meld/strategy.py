@@ -107,7 +107,8 @@ class Meld(LrXfl):
                 checks = [TryRules(lists=(search.rules(PRICES[len(PRICES) // 2], np.inf),))]
             answers = self.federation.exchange(search.ask(prices[step], self._set_aside), checks)
             if answering not in (None, answers.sites):
-                search.forget_scores()
+                search.forget_scores()  # they came from other sites' rows
+                prices[step + 1 :] = _prices(steps - step - 1)
             answering = answers.sites
             search.learn(*answers.totals)
             if step == 0 and self.learner.reads_tables:
