@@ -11,6 +11,7 @@ from rulemeld.data.checksums import checksums
 from rulemeld.data.dealing import Deal
 from rulemeld.data.sources import is_built_in
 from rulemeld.learners.base import Learner
+from rulemeld.protocol.journal import discarded_on_bad_input
 from rulemeld.report.page import write_page
 from rulemeld.runs import folder
 from rulemeld.runs.files import write_atomically
@@ -34,7 +35,8 @@ def run_strategy(
     if dealt and not strategy.pools_rows:
         settings = settings.model_copy(update={"sites": len(dealt.sites)})
     table = partial(Site, dealt.validation, learner=learner) if dealt and dealt.validation else None
-    record = strategy(settings, learner, table).start(grid).record
+    with discarded_on_bad_input(settings):
+        record = strategy(settings, learner, table).start(grid).record
     record = replace(record, settings=for_keeping(record.settings)).with_history(
         warnings=tuple(dict.fromkeys([*warnings, *record.history.warnings])),
         checksums=checksums(dealt.sites, record.model.vocabulary) if dealt else {},

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Protocol
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -176,7 +177,8 @@ class RuleStrategy(Strategy):
         self.federation = EditedFederation(grid, settings, sites)
         if settings.edits is not None:
             self.federation.heed(read_edits(settings.edits), self.learner.reads_tables)
-        self.federation.share(self.learner.agree(self.federation))
+        agree = partial(self.learner.agree, self.federation)
+        self.federation.share(self.federation.together(agree))
         self.vocabulary = self.federation.brief.agreed
         self.constraints = self.federation.constraints()
         self.scorer: Scorer = (
@@ -193,8 +195,12 @@ class RuleStrategy(Strategy):
         self, number: int, flower: Result, train: ConfigRecord | None, evaluate: ConfigRecord | None
     ) -> None:
         grid, deliver = self.federation.grid, self.federation.deliver
-        messages = self.configure_train(number, flower.arrays, train or ConfigRecord(), grid)
-        flower.arrays, measured = self.aggregate_train(number, deliver(messages))
+
+        def train_once() -> tuple[ArrayRecord, MetricRecord]:
+            messages = self.configure_train(number, flower.arrays, train or ConfigRecord(), grid)
+            return self.aggregate_train(number, deliver(messages))
+
+        flower.arrays, measured = self.federation.together(train_once)
         flower.train_metrics_clientapp[number] = measured
         if messages := self.configure_evaluate(
             number, flower.arrays, evaluate or ConfigRecord(), grid

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 Point = tuple[float, float]
 
+_LEAST_SPAN = 0.1  # on a finer scale, noise would look like progress
+
 
 class Chart(NamedTuple):
     """`mark` is the place of one x value that is picked out."""
@@ -22,18 +24,17 @@ def line_chart(
     *,
     logarithmic: bool = False,
 ) -> Chart | None:
-    """The x values are whole numbers. A chart needs at least two of them."""
+    """Points are (whole number, score from 0 to 1). A chart needs two different x values."""
     known = {name: [(x, y) for x, y in line if y is not None] for name, line in series.items()}
     xs, ys = ([point[axis] for line in known.values() for point in line] for axis in (0, 1))
     if len(set(xs)) < 2:
         return None
     scale = math.log1p if logarithmic else float
     first, last = min(xs), max(xs)
-    step = _round_step(max(max(ys) - min(ys), 0.04))
-    low = math.floor(min(ys) / step + 1e-9)
-    high = max(math.ceil(max(ys) / step - 1e-9), low + 1)
-    if high * step > 1 + 1e-9 >= max(ys):  # no score goes above 1
-        low, high = low - 1, high - 1
+    top = max(*ys, _LEAST_SPAN)
+    bottom = min(*ys, top - _LEAST_SPAN)
+    step = _round_step(top - bottom)
+    low, high = math.floor(bottom / step + 1e-9), math.ceil(top / step - 1e-9)
 
     def across(x: float) -> float:
         return round(100 * (scale(x) - scale(first)) / (scale(last) - scale(first)), 2)

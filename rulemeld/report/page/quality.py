@@ -57,6 +57,8 @@ def baselines(record: RunRecord) -> list[Baseline]:
         lines.append(
             Baseline(name.get(record.model.learner, "The model"), note, own.model_accuracy)
         )
+    elif net := next((e.model_accuracy for e in history.comparison if e.name == "lr-xfl"), None):
+        lines.append(Baseline("The model of lr-xfl", "cannot be read as rules", net))
     score = metrics.learner.get("rank_score")
     if isinstance(score, dict) and isinstance(accuracy := score.get("accuracy"), float):
         lines.append(Baseline("The rank score", "weighs all of an image's predicates", accuracy))

@@ -5,18 +5,12 @@ from typing import NamedTuple
 from rulemeld.logic.printing import format_clause, format_rule
 from rulemeld.logic.rules import Rule
 from rulemeld.report.page.wording import Phrase, phrase
-from rulemeld.runs.model import Evidence, StoredRule
+from rulemeld.runs.model import Evidence, SiteEvidence, StoredRule
 from rulemeld.runs.record import RunRecord
 
 # Beyond these, a browser labours over the page. model.json has it all.
 MOST_RULES = 2_000
 _MOST_SITE_CELLS = 20_000
-
-
-class SiteCell(NamedTuple):
-    name: str
-    support: int
-    precision: float
 
 
 class Card(NamedTuple):
@@ -26,7 +20,7 @@ class Card(NamedTuple):
     conditions: list[Phrase]
     outcome: str
     evidence: Evidence
-    sites: list[SiteCell]
+    sites: dict[str, SiteEvidence]
     lists_sites: bool
     edit: str | None
     warnings: list[int]
@@ -38,11 +32,11 @@ def cards(record: RunRecord) -> list[Card]:
     edits, room = set(record.history.edits), _MOST_SITE_CELLS
     made = []
     for number, rule in numbered:
-        sites = [
-            SiteCell(site, found.support, found.precision)
+        sites = {
+            site: found
             for site, found in rule.evidence.sites.items()
             if found.support is not None and found.precision is not None
-        ]
+        }
         room -= len(sites)
         text = format_rule(Rule(rule.when, model.classes.index(rule.then)), model.vocabulary)
         made.append(

@@ -45,7 +45,7 @@ def prose(text: str) -> "Markup":
     from markupsafe import Markup, escape
 
     visible = "".join(char if char.isprintable() else quote(char)[1:-1] for char in text)
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(visible)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(visible))))
 
 
 def percent(share: float | None, digits: int = 0) -> str:
