@@ -66,8 +66,9 @@ def _decision(
     run: ImageRun, table: Table, features: Floats
 ) -> tuple[dict[str, Any], list[Condition]]:
     """Return the prediction, and what is on: the rule's predicates, then the others by rank."""
-    (label,), (probability,), (reason,) = run.run._predict(table, {})
-    rows = Rows(run.run._learner.encode(table, run.run._brief), np.zeros(1, np.intp))
+    learner, brief = run.run._learner, run.run._brief
+    (label,), (probability,), (reason,) = learner.predict(run.model, table, brief)
+    rows = Rows(learner.encode(table, brief), np.zeros(1, np.intp))
     (line,) = rows.first_match(run.model.rule_list.clauses)
     in_rule = [c for c in run.model.lines[line].when if is_threshold(c) and run.needs_presence(c)]
     (is_on,), known = run.score.predicates.active(features), run.score.predicates.conditions

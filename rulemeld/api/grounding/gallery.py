@@ -45,7 +45,7 @@ def ground(
     from rulemeld.vision.backbones import load_backbone
     from rulemeld.vision.grounding.store import ground_pairs
 
-    selections = list(select(opened, table, per_predicate))
+    selections = select(opened, table, per_predicate)
     make_folder(folder)
     backbone = load_backbone(opened.terms.backbone)
     pairs = [(path, concept.predicate) for concept, paths in selections for path in paths]
@@ -98,6 +98,7 @@ def _summary(concepts: Sequence[Concept]) -> dict[str, Any]:
             **Figures.of([concept]).counts(),
         }
         for concept in concepts
+        if not concept.shown_under
     ]
     total = Figures.of(concepts).counts()
     return {"format_version": FORMAT_VERSION, "total": total, "concepts": entries}

@@ -1,6 +1,7 @@
 """Which predicates the gallery shows for each class, and on which images."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +26,24 @@ class Selection(NamedTuple):
     paths: list[str]
 
 
-def select(run: ImageRun, images: Table, per_predicate: int) -> Iterator[Selection]:
-    """Take the first images on which each predicate is on, for each class that has images."""
+def select(run: ImageRun, images: Table, per_predicate: int) -> list[Selection]:
+    """Take the first images on which each predicate is on, for each class that has images.
+
+    A predicate that must be off is shown only once, and by choice where a class needs it on.
+    """
+    selections = list(_select_each(run, images, per_predicate))
+    homes: dict[str, str] = {}
+    for concept, paths in sorted(selections, key=lambda each: each.concept.role == "off"):
+        if paths:
+            homes.setdefault(concept.condition, concept.label)
+    for position, (concept, _) in enumerate(selections):
+        home = homes.get(concept.condition, concept.label)
+        if concept.role == "off" and home != concept.label:
+            selections[position] = Selection(replace(concept, shown_under=home), [])
+    return selections
+
+
+def _select_each(run: ImageRun, images: Table, per_predicate: int) -> Iterator[Selection]:
     paths, features = image_paths(images), run.features(images)
     labels = _labels(run, images, features)
     for label in np.unique(labels).tolist():

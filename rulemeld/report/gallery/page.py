@@ -44,6 +44,7 @@ def render_gallery(
         by_class.setdefault(concept.label, []).append(concept)
     return environment.get_template("gallery.html").render(
         by_class=by_class,
+        anchors={(c.label, c.condition): f"concept-{n}" for n, c in enumerate(concepts)},
         rules=rules,
         total=Figures.of(concepts),
         backbone=backbone.name,

@@ -38,6 +38,7 @@ class Concept:
     on_in_class: Share
     on_elsewhere: Share
     examples: tuple[Example, ...] = ()
+    shown_under: str | None = None  # the class that has the examples, if not this one
 
 
 @dataclass(frozen=True)

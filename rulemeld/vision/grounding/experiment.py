@@ -13,7 +13,7 @@ from torch import Tensor
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.grounding.boxes import Box, Region, Size
 from rulemeld.vision.grounding.fills import alone, canvas, hidden
-from rulemeld.vision.grounding.heat import Heat, heat_map
+from rulemeld.vision.grounding.heat import Heat, energy_map, heat_map
 from rulemeld.vision.grounding.predicate import Predicate
 
 
@@ -55,11 +55,8 @@ class Experiment:
 
     @cached_property
     def heat(self) -> Heat:
-        """Where the spatial map of the predicate's channel points the predicate's way."""
-        self.passes += 1
-        with torch.no_grad():
-            channel_map = self.network.spatial_map(self.picture[None])[0, self.predicate.channel]
-        return heat_map(self.predicate.sign * channel_map, self.size)
+        """A first guess at where the predicate's evidence lies."""
+        return self._heat_of_gradient() if self.network.patch_size else self._heat_of_map()
 
     def activation(self, picture: Tensor) -> float:
         self.passes += 1
@@ -85,3 +82,18 @@ class Experiment:
     def run_both_tests(self, box: Box) -> bool:
         """Like `passes_tests`, but with two forward passes always, as Algorithm 1 is written."""
         return all([self.is_necessary(box), self.is_sufficient(box)])
+
+    def _heat_of_map(self) -> Heat:
+        self.passes += 1
+        with torch.no_grad():
+            channel_map = self.network.spatial_map(self.picture[None])[0, self.predicate.channel]
+        return heat_map(self.predicate.sign * channel_map, self.size)
+
+    def _heat_of_gradient(self) -> Heat:
+        """A transformer's tokens mix the whole picture, so that its map says little of places."""
+        self.passes += 2  # The backward pass counts as one.
+        with torch.inference_mode(False), torch.enable_grad():
+            picture = self.picture.clone().requires_grad_()
+            activation = self.network.activations(picture[None])[0, self.predicate.channel]
+            (gradient,) = torch.autograd.grad(activation, picture)
+        return heat_map(energy_map(gradient * (self.picture - self._canvas)), self.size)

@@ -133,6 +133,16 @@ def test_a_transformer_starts_from_the_patch_grid():
     assert central_box((224, 224), None) == Box(6, 5, 218, 218)
 
 
+def test_a_transformers_heat_comes_from_its_gradient():
+    class Blind(RedSpotter):
+        def activations(self, pictures):
+            return pictures[:, :, 20:44, 64:88].mean(dim=(2, 3))
+
+    experiment = Experiment(Blind(8), picture_with(PATCH), MUCH_RED, 1, GroundingSettings())
+    assert experiment.heat[PATCH.slices].sum() > 0.6 * experiment.heat.sum() > 0
+    assert experiment.passes == 2
+
+
 def test_segments_are_cut_at_15_percent_of_the_peak():
     heat = np.array([[1.0, 0.15, 0.2, 0.2], [0.0, 0.0, 0.16, 0.0], [0.0, 0.0, 0.1, 0.0]])
     assert segment_boxes(heat) == [Box(2, 0, 4, 2), Box(0, 0, 4, 2)]
