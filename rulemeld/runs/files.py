@@ -47,9 +47,8 @@ def read_stored(path: Path, kind: type[Content]) -> Content:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     try:
-        content = json.loads(stored.decode("utf-8-sig"))
-        if b"\\ud" in stored.lower():  # JSON can spell half a character, which cannot be printed
-            json.dumps(content, ensure_ascii=False).encode()
+        text = stored.decode("utf-8-sig")
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}.") from None
     version = content.get("format_version") if isinstance(content, dict) else None
@@ -59,7 +58,8 @@ def read_stored(path: Path, kind: type[Content]) -> Content:
             f"{FORMAT_VERSION}. Upgrade rulemeld."
         )
     try:
-        return kind.model_validate(content)
+        # From Python values, pydantic would turn the categories "01" and "02" into numbers.
+        return kind.model_validate_json(text)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "its top level"

@@ -119,6 +119,15 @@ def test_flags_and_column_settings_reach_training_and_are_kept_for_predict(tmp_p
     assert "must be one character" in command("predict", run, data, "--separator", "ab", code=2).err
 
 
+def test_categories_that_look_like_numbers_survive_saving(tmp_path):
+    data, run = tmp_path / "rows.csv", tmp_path / "run"
+    data.write_text("zip,ill\n" + "01234,yes\n20500,no\n00501,no\n" * 40)
+    command("simulate", data, *TRAIN, "--out", run)
+    data.write_text("zip\n20500\n01234\n")
+    lines = command("predict", run, data).out.splitlines()
+    assert [line.split(",")[0] for line in lines[1:]] == ["no", "yes"]
+
+
 def test_more_classes_than_the_limit_are_refused(tmp_path):
     (tmp_path / "rows.csv").write_text("x,ill\n" + "".join(f"1,k{i}\n" for i in range(1001)))
     assert "at most 1,000" in command("simulate", tmp_path / "rows.csv", *TRAIN, code=2).err
