@@ -11,7 +11,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple, cast
 
 from rulemeld.errors import InputError, suggest
@@ -106,7 +106,8 @@ def _read_value(text: str, feature: Feature) -> float | str:
         return _look_up(text, map(str, feature.values), text_key, f"{feature.name!r} category")
     try:
         if feature.kind == "date":
-            return int((datetime.fromisoformat(text) - EPOCH).total_seconds()) / 86400
+            elapsed = datetime.fromisoformat(text) - EPOCH
+            return elapsed // timedelta(milliseconds=1) / 86_400_000  # as fine as dates are printed
         if math.isfinite(number := float(text)):
             return number
     except (ValueError, TypeError):

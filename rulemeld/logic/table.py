@@ -35,8 +35,9 @@ def format_number(value: float) -> str:
 
 def format_date(days: float) -> str:
     """Print days since 1970 in ISO form, with the time only where there is one."""
-    seconds = round(min(max(days * 86400, _YEAR_1), _END_OF_YEAR_9999))
-    return (EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("T00:00:00")
+    milliseconds = round(1000 * min(max(days * 86400, _YEAR_1), _END_OF_YEAR_9999))
+    text = (EPOCH + timedelta(milliseconds=milliseconds)).isoformat(timespec="milliseconds")
+    return text.removesuffix(".000").removesuffix("T00:00:00")
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import rulemeld
 from rulemeld.api.classifier import RuleClassifier
 
+QUICK = {"sites": 2, "settings": {"meld": {"steps": 4}}}
+
 
 @pytest.fixture
 def wards():
@@ -23,7 +25,7 @@ def wards():
 
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks():
-    results = check_estimator(RuleClassifier(), on_fail=None)
+    results = check_estimator(RuleClassifier(**QUICK), on_fail=None)
     assert [result for result in results if result["status"] == "failed"] == []
     assert sum(result["status"] == "passed" for result in results) > 45
 
@@ -32,7 +34,7 @@ def test_scikit_learns_own_checks():
 def test_predictions_are_the_labels_as_given(wards, names):
     rows, labels = wards
     labels = labels.map(dict(zip((3, 7), names, strict=True)))
-    fitted = RuleClassifier().fit(rows, labels)
+    fitted = RuleClassifier(**QUICK).fit(rows, labels)
     assert fitted.predict(rows).tolist() == labels.tolist()
     assert fitted.classes_[fitted.predict_proba(rows).argmax(axis=1)].tolist() == labels.tolist()
     assert fitted.rules_["prediction"][fitted.apply(rows)].tolist() == labels.tolist()
@@ -42,7 +44,7 @@ def test_predictions_are_the_labels_as_given(wards, names):
 def test_one_estimator_refitted_equals_fresh_ones(wards):
     rows, labels = wards
     labels[:40] = 3  # noise, so that the splits give different evidence
-    reused, evidence = RuleClassifier(sites=2), set()
+    reused, evidence = RuleClassifier(**QUICK), set()
     for train, test in ShuffleSplit(10, random_state=0).split(rows):
         reused.fit(rows.iloc[train], labels.iloc[train])
         fresh = clone(reused).fit(rows.iloc[train].reset_index(drop=True), labels.to_numpy()[train])
@@ -64,12 +66,21 @@ def test_groups_are_sites_and_settings_reach_the_run(wards):
 
 def test_a_loaded_run_predicts_as_the_run_does(wards, tmp_path):
     rows, labels = wards
-    run = rulemeld.simulate(rows.assign(y=labels + 3), sites=2, out=tmp_path, report=False)
+    run = rulemeld.simulate(
+        rows.assign(y=labels + 3), sites=2, meld={"steps": 4}, out=tmp_path, report=False
+    )
     loaded, expected = RuleClassifier.load(tmp_path), run.predict(rows)
     assert loaded.classes_.tolist() == [6, 10]
     assert loaded.predict(rows[["ward", "age"]]).tolist() == expected["prediction"].tolist()
     assert loaded.predict_proba(rows).max(axis=1).tolist() == expected["probability"].tolist()
 
 
+def test_the_defaults_suit_a_small_table(wards):
+    rows, labels = wards
+    fitted = RuleClassifier().fit(rows[:70], labels[:70])
+    assert fitted.run_.metrics["sites"] == 3
+    assert sum(fitted.run_.history["site_rows"].values()) == 70
+
+
 def test_cross_validation_on_an_array():
-    assert cross_val_score(RuleClassifier(), *load_iris(return_X_y=True), cv=3).mean() > 0.85
+    assert cross_val_score(RuleClassifier(**QUICK), *load_iris(return_X_y=True), cv=3).mean() > 0.85

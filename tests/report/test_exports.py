@@ -114,7 +114,9 @@ def test_sql_on_a_public_table_gives_the_answers_of_predict(
     real_data, tmp_path, path, label, reading
 ):
     data, connection = real_data / path, sqlite3.connect(":memory:")
-    rulemeld.simulate(data, label=label, strategy="ddt", sites=2, out=tmp_path, report=False)
+    rulemeld.simulate(
+        data, label=label, strategy="ddt", ddt={"max_depth": 6}, sites=2, out=tmp_path, report=False
+    )
     pd.read_csv(data, **reading).to_sql("new rows", connection)
     query = command("export", tmp_path, "--to", "sql", "--table", "new rows").out
     predicted = pd.read_csv(io.StringIO(command("predict", tmp_path, data).out))["prediction"]

@@ -31,9 +31,9 @@ def rule_table(model: Model) -> tuple[list[str], list[list[Cell]]]:
 def to_csv(model: Model) -> str:
     headings, rows = rule_table(model)
     out = io.StringIO()
+    lines: list[list[Cell]] = [[*headings], *rows]
     csv.writer(out, lineterminator="\n").writerows(
-        [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
-        for row in (headings, *rows)
+        [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row] for row in lines
     )
     text = out.getvalue()
     return text if text.isascii() else "\ufeff" + text  # without the mark, Excel assumes ANSI

@@ -19,6 +19,8 @@ from rulemeld.logic.table import EPOCH, format_number, name_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
 _OPERATORS = {"!=": "<>", "is missing": "IS NULL", "is present": "IS NOT NULL"}
+# Otherwise SQLite and PostgreSQL copy a column's expression into every condition on it.
+_FENCE = "  LIMIT 1000000000000000 OFFSET 0  -- so that each cell is tidied only once"
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896.99999  # the years 1 and 9999
 _EMPTY_TIMESTAMP = "0000-00-00 00:00:00.000000"
 
@@ -56,7 +58,7 @@ def to_sql(
         value = _value(vocabulary.by_name[name], used, codes, missing is None)
         values.append(f"    {value} AS {_name(name)}")
     lines += [f"  ELSE {otherwise}", "END AS prediction", "FROM (", "  SELECT"]
-    lines += [",\n".join(values) or "    1", f"  FROM {source} AS t", ") AS tidied;"]
+    lines += [",\n".join(values) or "    1", f"  FROM {source} AS t", _FENCE, ") AS tidied;"]
     return "\n".join(lines) + "\n"
 
 
