@@ -29,7 +29,7 @@ def report(name, figures, data, seeds, **settings):
         values = runs
         for key in path.split("."):
             values = [value[key] for value in values]
-        print(f"    {key:<22}{np.mean(values):.3f}  ({min(values):.3f} to {max(values):.3f})")
+        print(f"    {path:<42}{np.mean(values):.3f}  ({min(values):.3f} to {max(values):.3f})")
 
 
 def fidelity(train, seeds, **common):

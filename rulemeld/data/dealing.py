@@ -10,6 +10,7 @@ from rulemeld.data import partitions
 from rulemeld.data.builtin import DEFAULT
 from rulemeld.data.conform import class_positions, recode
 from rulemeld.data.holdout import SiteData, class_codes, hold_out, label_rows, stratified_sample
+from rulemeld.data.image_folders import holds_images, image_paths
 from rulemeld.data.sources import Source, is_built_in, load_table
 from rulemeld.errors import InputError
 from rulemeld.logic.randomness import generator
@@ -56,9 +57,9 @@ def load_holdings(
         if not any(table.find(name) for table in tables.values()):
             next(iter(tables.values())).require(name, "column to drop named")
     holdings = [label_rows(name, table, settings) for name, table in tables.items()]
-    if settings.label is None and not any(
-        isinstance(s, str) and is_built_in(s) for s in sources.values()
-    ):
+    on_images = holds_images(holdings[0].train)
+    built_in = any(isinstance(source, str) and is_built_in(source) for source in sources.values())
+    if settings.label is None and not built_in and not on_images:
         log.info("Predicting the last column, %r. Choose another with --label.", holdings[0].label)
     if settings.site_column is not None:
         holdings = _split_by_column(holdings, settings.site_column)
@@ -74,8 +75,11 @@ def load_holdings(
     table = load_table(test_data, settings, [*holdings[0].train.columns])
     test = label_rows("test", table, settings.model_copy(update={"label": schema.label})).train
     class_positions(test, schema.label, schema.classes)
-    for name, _ in schema.columns:
-        test.require(name)
+    if on_images:
+        image_paths(test)  # Test images need no concept labels.
+    else:
+        for name, _ in schema.columns:
+            test.require(name)
     shares = partitions.iid(len(test), len(holdings), generator(settings.seed, "test data"))
     return [
         replace(site, test=test.take(rows)) for site, rows in zip(holdings, shares, strict=True)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.data.conform import recode
+from rulemeld.data.image_folders import CLASS, IMAGE, holds_images
 from rulemeld.errors import InputError
 from rulemeld.logic.limits import MAX_CLASSES
 from rulemeld.logic.randomness import generator
@@ -32,6 +33,8 @@ def label_rows(name: str, table: Table, settings: Settings) -> SiteData:
     if not len(table):
         raise InputError(f"{table.source} has no rows.")
     label = table.require(settings.label or [*table.columns][-1], "label column")
+    if holds_images(table) and (label == IMAGE or not (settings.label or CLASS in table.columns)):
+        raise InputError(f"{table.source} has no classes. Put each class's images in a subfolder.")
     table = table.without(
         found for found in map(table.find, settings.drop) if found != label and found
     )

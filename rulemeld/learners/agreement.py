@@ -25,16 +25,23 @@ _FLAG_GRID = np.array([0.0, 1.0])
 _MAX_DIVISIONS = 4
 
 
-def agree_on_schema(federation: Federation) -> Schema:
-    """Learn which sites take part, and check that their columns and classes fit together."""
+def agree_on_schema(federation: Federation) -> tuple[Schema, bool]:
+    """Learn which sites take part, and check that their columns and classes fit together.
+
+    Also return whether they hold images.
+    """
     descriptions = federation.ask(Describe())
+    holders = {answer.images: site for site, answer in descriptions.items()}
+    if len(holders) > 1:
+        raise InputError(
+            f"{holders[True]} holds images but {holders[False]} a table. Give all the same kind."
+        )
     federation.site_rows = {site: answer.table.rows for site, answer in descriptions.items()}
     federation.unlabelled = sum(answer.unlabelled for answer in descriptions.values())
-    return reconcile({site: answer.table for site, answer in descriptions.items()})
+    return reconcile({site: answer.table for site, answer in descriptions.items()}), True in holders
 
 
-def agree_on_table(federation: Federation) -> Vocabulary:
-    schema = agree_on_schema(federation)
+def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
     given = _column_settings(schema, federation.settings)
     histograms, sketches, spellings = _summarise(federation, schema.columns)
     pairs = sum(rows * (rows - 1) // 2 for rows in federation.site_rows.values())

@@ -11,11 +11,13 @@ from pydantic import JsonValue
 from rulemeld.data.conform import conform
 from rulemeld.data.holdout import SiteData
 from rulemeld.data.image_folders import holds_images
-from rulemeld.learners.agreement import agree_on_table
+from rulemeld.errors import InputError
+from rulemeld.learners.agreement import agree_on_schema, agree_on_table
 from rulemeld.logic.dnf import Connector
 from rulemeld.logic.printing import format_clause
 from rulemeld.logic.rows import Rows
 from rulemeld.logic.rules import RuleList
+from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import Table
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.payloads import Brief, Part, Payload, Question
@@ -61,7 +63,17 @@ class Learner(ABC):
 
     def agree(self, federation: Federation) -> Brief:
         """At the server: agree with the sites on a vocabulary."""
-        return Brief(settings=federation.brief.settings, vocabulary=agree_on_table(federation))
+        if self.settings.backbone is not None:
+            raise InputError("--backbone is for --learner visionlogic.")
+        schema, on_images = agree_on_schema(federation)
+        if on_images:
+            return self.agree_on_images(federation, schema)
+        vocabulary = agree_on_table(federation, schema)
+        return Brief(settings=federation.brief.settings, vocabulary=vocabulary)
+
+    def agree_on_images(self, federation: Federation, schema: Schema) -> Brief:
+        """At the server: the rest of `agree`, where the sites turn out to hold images."""
+        raise InputError(f"The learner {self.settings.learner} reads tables, not images.")
 
     @abstractmethod
     def initial_weights(self, brief: Brief) -> Weights:

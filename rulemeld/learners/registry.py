@@ -10,7 +10,7 @@ from rulemeld.settings.run import Settings
 LearnerFactory = Callable[[Settings], Learner]
 
 LEARNERS = {
-    "entropy": "rulemeld.learners.entropy:EntropyLearner",
+    "entropy": "rulemeld.learners.concepts:ConceptLearner",
     "visionlogic": "rulemeld.learners.visionlogic.learner:VisionLogicLearner",
 }
 

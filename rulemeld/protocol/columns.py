@@ -10,6 +10,7 @@ from rulemeld.protocol.payloads import Brief, Payload, Question, Tally
 class Description(Payload):
     table: Schema
     unlabelled: int = Field(ge=0)
+    images: bool = False
 
 
 class Describe(Question):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rulemeld.data.histograms import PUBLIC_GRID, count_values
+from rulemeld.data.image_folders import holds_images
 from rulemeld.data.sketches import SKETCH_LENGTH, count_categories, names_in_buckets
 from rulemeld.learners.base import BriefedSite, Handlers
 from rulemeld.logic.schema import describe
@@ -20,7 +21,8 @@ from rulemeld.protocol.payloads import Counted
 
 def _describe(site: BriefedSite, question: Describe) -> Description:
     schema = describe(site.data.train, site.data.label)
-    return Description(table=schema, unlabelled=site.data.unlabelled)
+    images = holds_images(site.data.train)
+    return Description(table=schema, unlabelled=site.data.unlabelled, images=images)
 
 
 def _count_values(site: BriefedSite, question: CountValues) -> Counted:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from rulemeld.data.dealing import Deal, deal, pool_sites
 from rulemeld.data.holdout import SiteData
+from rulemeld.data.image_folders import holds_images
 from rulemeld.errors import InputError
 from rulemeld.learners.base import Learner
 from rulemeld.settings.run import Settings
@@ -16,9 +17,10 @@ PAPER_VALIDATION_FRACTION = 0.1
 def deal_for_strategy(holdings: Sequence[SiteData], learner: Learner, settings: Settings) -> Deal:
     strategy = strategy_type(settings.strategy)
     fraction = settings.validation_fraction
-    if fraction and not learner.reads_tables:
+    on_tables = learner.reads_tables and not holds_images(holdings[0].train)
+    if fraction and not on_tables:
         raise InputError("Images stay at the sites, so validation-fraction must be 0.")
-    if not strategy.uses_server_table or not learner.reads_tables:
+    if not strategy.uses_server_table or not on_tables:
         fraction = 0
     elif fraction is None:
         fraction = PAPER_VALIDATION_FRACTION if settings.test_fraction else 0

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
+from rulemeld.errors import InputError
 from rulemeld.learners.agreement import agree_on_schema
 from rulemeld.learners.base import Handlers, Learner, Predictions, apply_rules
 from rulemeld.learners.visionlogic.answers import new_handlers
@@ -41,8 +42,10 @@ class VisionLogicLearner(Learner):
     useful_rounds = 1
 
     def agree(self, federation: Federation) -> Brief:
+        schema, on_images = agree_on_schema(federation)
+        if not on_images:
+            raise InputError("visionlogic needs folders of images. On tables, leave out --learner.")
         card = backbone_card(self.settings.backbone or DEFAULT_BACKBONE)
-        schema = agree_on_schema(federation)
         terms = BackboneTerms(
             backbone=card.name,
             backbone_hash=card.hash,

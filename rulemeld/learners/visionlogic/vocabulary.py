@@ -52,13 +52,14 @@ def learn_rank_score(federation: Federation, head: Head) -> tuple[RankScore, dic
     (counts,) = federation.total(ask.CountActivations(arrays=vars(grid)))
     histogram = Histogram(grid, counts[0])
     seeds = _seeds(head, moments, histogram, counts[1:], settings)
-    seed = _best(_judge(federation, {n: p.within(budget, histogram) for n, p in seeds.items()}))
+    judged = _judge(federation, {name: p.within(budget, histogram) for name, p in seeds.items()})
+    seed = _best(judged, errors=2)  # among this many rivals, one often leads by luck
     figures: dict[str, JsonValue] = {"seeds": seed.name, "validation_fidelity": seed.fidelity}
     if not settings.epochs:
         return seed.score, figures
     trained = _train(federation, seed.score.predicates, moments, histogram, budget)
     (hardened,) = _judge(federation, {"trained": trained.student.predicates})
-    kept = hardened if settings.keep == "trained" else _best([hardened, seed])
+    kept = hardened if settings.keep == "trained" else _best([hardened, seed], errors=1)
     return kept.score, figures | {
         "after_training": hardened.fidelity,
         "epochs": len(trained.divergences) - 1,
@@ -105,16 +106,16 @@ def _judge(federation: Federation, named: Mapping[str, Predicates]) -> list[_Can
     ]
 
 
-def beats(hits: int, rival_hits: int, images: int) -> bool:
-    """Whether one count of successes leads another by more than a standard error, or one image."""
+def beats(hits: int, rival_hits: int, images: int, errors: int = 1) -> bool:
+    """Whether one count of successes leads another by more than so many standard errors."""
     error = sqrt((hits + 1) * (images - hits + 1) / (images + 2))
-    return bool(hits - rival_hits > max(error, 1))
+    return bool(hits - rival_hits > errors * max(error, 1))
 
 
-def _best(candidates: list[_Candidate]) -> _Candidate:
+def _best(candidates: list[_Candidate], errors: int) -> _Candidate:
     """Return the first that none beats, so that luck on a few images does not choose."""
     most = max(candidate.faithful for candidate in candidates)
-    return next(c for c in candidates if not beats(most, c.faithful, c.images))
+    return next(c for c in candidates if not beats(most, c.faithful, c.images, errors))
 
 
 def _train(
