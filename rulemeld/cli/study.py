@@ -116,24 +116,23 @@ def run(
 ) -> None:
     """Learn rules at the admitted sites. Starts the server too, unless it is up."""
     from rulemeld.deployment.submission import run_study
+    from rulemeld.report.page import write_page
     from rulemeld.report.summary import summarise
-    from rulemeld.settings.loading import override
+    from rulemeld.settings.loading import load_settings
 
     study = _open(folder)
-    settings = study.settings
-    out = out or folder / (settings.out or "run")
+    out = out or folder / (study.settings.out or "run")
     flags = {"strategy": strategy, "rounds": rounds, "seed": seed, "max_literals": max_literals}
-    flags |= {
-        "edits": edits and str(edits),
-        "out": str(out),
-        "resume": resume,
-        "overwrite": overwrite,
-    }
-    settings = override(
-        settings, **{key: value for key, value in flags.items() if value is not None}
+    settings = load_settings(
+        study.settings_file, out=out, edits=edits, resume=resume, overwrite=overwrite, **flags
     )
-    print(summarise(run_study(study, _assign(settings, assignments)), MOST_RULES_SHOWN), flush=True)
-    log.info("Saved the run in %s", out)
+    settings = _assign(settings, assignments)
+    record = run_study(study, settings)
+    print(summarise(record, MOST_RULES_SHOWN), flush=True)
+    log.info("Saved the run in %s", settings.out)
+    if settings.report:
+        page = write_page(record, Path(str(settings.out)))
+        log.info("Open %s in a browser for the full report.", page)
 
 
 def _open(folder: Path) -> "Study":

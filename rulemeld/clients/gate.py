@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from flwr.app import Context, Message, RecordDict
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 
 from rulemeld.clients import limits
 from rulemeld.clients.holdings import is_real, read_policy
@@ -156,4 +157,5 @@ def _respond(site: Site, question: Question) -> Payload:
 
 
 def _size(content: RecordDict) -> int:
-    return sum(record.count_bytes() for record in content.values())
+    """The bytes in Flower's wire format, without those of HTTP and TLS."""
+    return sum(len(part.deflate()) for part in get_all_nested_objects(content).values())

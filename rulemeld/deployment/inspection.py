@@ -100,10 +100,10 @@ def _cautions(site: Site, schema: Schema, named: tuple[str, ...]) -> Iterator[st
         )
     if policy.require_secure_sums and settings.network.secure_sums is False:
         yield "The policy requires secure sums, which the study has turned off."
-    longest = settings.meld.max_rule_length
+    longest = settings.meld.max_rule_length + 1  # it also counts each rule with a condition added
     if settings.strategy == "meld" and (policy.max_clause_length or longest) < longest:
         yield (
-            f"The study searches clauses of up to {longest} conditions, and the policy allows "
+            f"The study asks about clauses of up to {longest} conditions, and the policy allows "
             f"{policy.max_clause_length}. Ask the lead to lower meld.max-rule-length."
         )
 

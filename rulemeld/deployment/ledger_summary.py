@@ -41,7 +41,7 @@ class _Run:
             self.clauses += _count_clauses(item.fields)
 
     def lines(self) -> Iterator[str]:
-        yield f"{self.replies} replies from {self.first} to {self.last}"
+        yield f"{self.replies} message(s) from {self.first} to {self.last}"
         yield f"{self.bytes_out:,} bytes sent, {self.bytes_in:,} received"
         if self.answers:
             rows = [[*key, n, self.numbers[key]] for key, n in self.answers.items()]

@@ -33,7 +33,7 @@ def serve(port: int, secret: bytes) -> None:
         master_secret=secret, protected_methods=frozenset({"/flwr.proto.Runtime/AcquireTask"})
     )
     tasks = _connect(port, signature)
-    pauses = Pauses(longest=1)
+    pauses = Pauses(longest=1, shortest=0.1)
     while not is_listening(port):
         pauses.pause()
     while True:

@@ -67,10 +67,10 @@ class Site:
         own = validate(ReadingSettings, {**suggested, **(reading or {})})
         private_key, public_key = keys.generate(name)
         with files.new_folder(folder) as draft:
-            stored = SiteFile(name=name, data=str(data.absolute()), reading=own)
+            stored = SiteFile(format=1, name=name, data=str(data.absolute()), reading=own)
             files.write_toml(
                 draft / "site.toml",
-                stored.model_dump(by_alias=True, exclude_unset=True) | {"format": 1},
+                stored.model_dump(by_alias=True, exclude_unset=True),
                 _SITE_HEADING,
             )
             files.write_toml(draft / "invitation.toml", invited.model_dump())

@@ -63,7 +63,7 @@ class Study:
         terms = {
             "format": 1,
             "address": address,
-            "listen": address if host in ("127.0.0.1", "::1") else _everywhere(host, port),
+            "listen": _listen_address(host, port),
             "classes": list(classes),
             "columns": {},
         }
@@ -138,8 +138,10 @@ class Study:
         return self.folder / "sites" / f"{name.casefold()}.pub"
 
 
-def _everywhere(host: str, port: int) -> str:
-    return f"[::]:{port}" if ":" in host else f"0.0.0.0:{port}"
+def _listen_address(host: str, port: int) -> str:
+    """A trial on one machine stays on loopback."""
+    loopback = {"localhost": "127.0.0.1", "127.0.0.1": "127.0.0.1", "::1": "[::1]"}
+    return f"{loopback.get(host, '[::]' if ':' in host else '0.0.0.0')}:{port}"
 
 
 def _as_toml(settings: Settings) -> dict[str, Any]:

@@ -19,13 +19,15 @@ from rulemeld.strategies.registry import strategy_type
 
 
 def run_study(study: Study, settings: Settings) -> RunRecord:
-    """Learn rules at the study's sites, and leave the run in `settings.out`."""
+    """Learn rules at the study's sites, and leave the run, without its page, in `settings.out`."""
     out = Path(str(settings.out)).absolute()
     check_for_real_sites(settings)
     strategy_type(settings.strategy).check(settings)
     check_free(out, overwrite=settings.overwrite, resume=settings.resume)
     edits = settings.edits and str(Path(settings.edits).absolute())
-    resolved = settings.model_copy(update={"edits": edits}).model_dump_json(by_alias=True)
+    resolved = settings.model_copy(update={"edits": edits, "report": False}).model_dump_json(
+        by_alias=True
+    )
     with _turn(study):
         files.write(study.home / "settings.json", resolved)
         try:
@@ -64,7 +66,11 @@ def _submit(study: Study, run_config: Mapping[str, str | int | bool]) -> None:
             log.debug("Lost the run.", exc_info=error)
             raise RunError(f"Lost touch with the study's server. See {study.link_log}.") from None
     if not outcome.completed:
-        raise relay.error or RunError(f"The run ended as {outcome.status}: {outcome.details}")
+        files.write(study.folder / "failed-run.log", "\n".join([*relay.other_lines, ""]))
+        raise relay.error or RunError(
+            f"The run ended as {outcome.status}: {outcome.details.rstrip('.')}. "
+            f"See {study.folder / 'failed-run.log'}."
+        )
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from rulemeld.progress import log
-from rulemeld.protocol.pace import Pauses
+from rulemeld.protocol.pace import FOR_THE_SUPERLINK, Pauses
 from rulemeld.protocol.payloads import Problem
 from rulemeld.settings.network import NetworkSettings
 
@@ -94,7 +94,7 @@ class _Trip:
 
     def run(self) -> Outcomes:
         deadline = time.monotonic() + self.courier.timeout
-        pauses, next_roll_call = Pauses(longest=1), 0.0
+        pauses, next_roll_call = Pauses(longest=1, shortest=FOR_THE_SUPERLINK), 0.0
         while len(self.outcomes) < len(self.messages) and time.monotonic() < deadline:
             if time.monotonic() >= next_roll_call:
                 self._follow(self.courier.roll_call())

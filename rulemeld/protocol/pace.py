@@ -3,12 +3,14 @@
 import time
 
 _BRIEF = 0.05
+FOR_THE_SUPERLINK = 0.2  # each poll costs it several milliseconds, and all nodes poll
 
 
 class Pauses:
     """Sleep briefly just after work, and longer the longer nothing has happened."""
 
-    def __init__(self, longest: float) -> None:
+    def __init__(self, longest: float, shortest: float = _BRIEF) -> None:
+        self.shortest = shortest
         self.longest = longest
         self.worked_at = time.monotonic()
 
@@ -17,7 +19,7 @@ class Pauses:
 
     def pause(self) -> None:
         idle = time.monotonic() - self.worked_at
-        time.sleep(min(self.longest, _BRIEF + idle / 4))
+        time.sleep(min(self.longest, self.shortest + idle / 4))
 
 
 def retry_downloads_sooner() -> None:

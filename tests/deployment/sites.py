@@ -1,0 +1,121 @@
+"""Real sites' files and folders behind an in-process Grid that can lose them."""
+
+from itertools import count
+
+import numpy as np
+from flwr.app import RecordDict
+from flwr.proto.node_pb2 import NodeInfo
+
+from rulemeld.clients.app import make_client_app
+from rulemeld.learners.registry import make_learner
+from rulemeld.protocol.federation import Federation
+from rulemeld.protocol.scoring import CountMatches
+from rulemeld.server.running import run_strategy
+from rulemeld.settings.loading import load_settings
+from rulemeld.simulations.local_grid import LocalGrid
+
+NAMES = ("ash", "birch", "cedar", "elm")
+MARKER = "Zq7marker"
+
+
+def write_table(path, seed, rows=120, extra=()):
+    """`ill` is mostly `age > 60 or ward = north`."""
+    rng = np.random.default_rng(seed)
+    lines = ["age,ward,income,ill"]
+    for _ in range(rows):
+        age, ward = rng.integers(20, 90), rng.choice(["north", "south", "east", "west"])
+        ill = (age > 60 or ward == "north") != (rng.random() < 0.08)
+        lines.append(f"{age},{ward},{rng.integers(10, 60)},{'yes' if ill else 'no'}")
+    path.write_text("\n".join([*lines, *extra, ""]))
+    return path
+
+
+def make_sites(root, names=NAMES, policy=""):
+    configs = {}
+    for seed, name in enumerate(names):
+        (root / name).mkdir()
+        (root / name / "policy.toml").write_text(policy)
+        data = write_table(root / f"{name}.csv", seed)
+        configs[name] = {"name": name, "data": str(data), "folder": str(root / name)}
+    return configs
+
+
+class Killed(BaseException):
+    """Ends the server as abruptly as a signal would."""
+
+
+class Link(LocalGrid):
+    """Reports connections as a SuperLink does. `events[n](link)` runs before round trip n.
+
+    A site that is `away` is not connected, a `silent` one never replies, and a `doomed` one
+    restarts once it has taken its next message.
+    """
+
+    def __init__(self, configs, events=None):
+        super().__init__(make_client_app(), list(configs.values()))
+        self.nodes = dict(zip(configs, self.get_node_ids(), strict=True))
+        self.events = dict(events or {})
+        self.away, self.silent, self.doomed = set(), set(), set()
+        self.trips = 0
+        self.replies = []
+        self._starts = count()
+        self._started = {name: next(self._starts) for name in configs}
+
+    def restart(self, name):
+        self._started[name] = next(self._starts)
+        self._contexts[self.nodes[name]].state = RecordDict()
+
+    def get_nodes(self):
+        return [
+            NodeInfo(node_id=node, name=name, last_activated_at=str(self._started[name]))
+            for name, node in self.nodes.items()
+            if name not in self.away
+        ]
+
+    def push_messages(self, messages):
+        if messages:
+            self.trips += 1
+            self.events.pop(self.trips, lambda link: None)(self)
+        names = {node: name for name, node in self.nodes.items()}
+        ids = []
+        for message in messages:
+            name = names[message.metadata.dst_node_id]
+            if name in self.away | self.silent | self.doomed:
+                ids.append(f"lost {self.trips} {name}")
+                if name in self.doomed:
+                    self.doomed.remove(name)
+                    self.restart(name)
+            else:
+                ids += super().push_messages([message])
+        return ids
+
+    def pull_messages(self, message_ids):
+        replies = super().pull_messages(message_ids)
+        self.replies += replies
+        return replies
+
+
+def kill(link):
+    raise Killed
+
+
+def learn(link, **settings):
+    quick = {"label": "ill", "sites": len(link.nodes), "meld": {"steps": 4}, "report": False}
+    resolved = load_settings(**quick | settings)
+    return run_strategy(link, resolved, make_learner(resolved), None, [])
+
+
+def same_result(one, other):
+    weights = [{name: array.tobytes() for name, array in r.weights.items()} for r in (one, other)]
+    return one.model == other.model and weights[0] == weights[1]
+
+
+def agreed(link, **options):
+    settings = load_settings(label="ill", test_fraction=0, network=options)
+    federation = Federation(link, settings, len(link.nodes))
+    federation.share(make_learner(settings).agree(federation))
+    return federation
+
+
+def rows_counted(federation):
+    return int(federation.total(CountMatches())[0].sum())

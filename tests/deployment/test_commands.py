@@ -1,0 +1,118 @@
+import stat
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from rulemeld.cli.main import main
+from tests.deployment.sites import write_table
+
+
+@pytest.fixture
+def rulemeld(tmp_path, monkeypatch, capsys):
+    """Run a command beside a study whose sample is `data.csv`; give (exit code, all output)."""
+
+    def run(line):
+        with pytest.raises(SystemExit) as exit_:
+            main(line.split())
+        return exit_.value.code, "".join(capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    write_table(Path("data.csv"), 0)
+    assert run("study create study --address study.example.org:9443 --like data.csv")[0] == 0
+    return run
+
+
+def create_site(rulemeld, name="ash", data="data.csv", options=""):
+    line = f"site create {name} --invitation study/invitation.toml --data {data} {options}"
+    code, output = rulemeld(line)
+    assert code == 0, output
+    return output
+
+
+def test_the_invitation_holds_the_layout_but_no_cell_and_no_key(rulemeld):
+    text = Path("study/invitation.toml").read_text()
+    invitation = tomllib.loads(text)
+    assert invitation["columns"] == {"age": "number", "ward": "text", "income": "number"}
+    assert (invitation["classes"], invitation["settings"]) == (["no", "yes"], {"label": "ill"})
+    assert "north" not in text and "PRIVATE" not in text
+
+
+def test_both_ends_show_the_same_fingerprints_and_keys_are_the_owners_alone(rulemeld):
+    created = create_site(rulemeld)
+    for line in ("study admit study ash/ash.pub", "study invite study"):
+        assert rulemeld(line)[1].split("fingerprint ")[1] in created
+    for secret in ("ash/private.key", "study/tls/server.pem"):
+        assert stat.S_IMODE(Path(secret).stat().st_mode) == 0o600
+    assert "ash: not connected" in rulemeld("study status study")[1]
+    assert rulemeld("study remove study ash")[0] == 0
+    assert "ash" not in rulemeld("study status study")[1]
+
+
+def test_check_says_what_would_be_sent(rulemeld):
+    write_table(Path("own.csv"), 1, rows=99, extra=["50,attic,20,no"])
+    create_site(rulemeld, data="own.csv")
+    code, output = rulemeld("site check ash")
+    assert code == 0
+    assert "training rows (80) and test rows (20)" in output
+    assert "'north'" in output and "attic" not in output
+    assert rulemeld("site log ash") == (0, "Nothing has left ash.\n")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("income", "incme", "The column 'income' is missing. Did you mean 'incme'?"),
+        (",yes", ",yess", "The label 'yess' is not one of the study's classes. Did you mean 'yes'"),
+        ("age,ward", "ward,age", "'age' is text here, but number in the study."),
+        (",ill", ",sick", "no label column 'ill'"),
+    ],
+)
+def test_check_and_run_name_what_does_not_fit(rulemeld, old, new, complaint):
+    Path("own.csv").write_text(Path("data.csv").read_text().replace(old, new))
+    create_site(rulemeld, data="own.csv")
+    for command in ("check", "run"):
+        code, output = rulemeld(f"site {command} ash")
+        assert (code, complaint in output) == (2, True), output
+
+
+def test_check_holds_the_policy_against_the_study(rulemeld):
+    create_site(rulemeld)
+    Path("ash/policy.toml").write_text('columns = ["age", "ward", "ill"]')
+    assert "The study uses 'income', which the policy forbids" in rulemeld("site check ash")[1]
+    Path("ash/policy.toml").write_text("min-row = 3")
+    assert "policy.toml: There is no setting 'min-row'" in rulemeld("site check ash")[1]
+
+
+def test_a_site_says_how_its_own_file_is_laid_out(rulemeld):
+    Path("own.txt").write_text(Path("data.csv").read_text().replace(",", "~"))
+    create_site(rulemeld, data="own.txt", options="--separator ~")
+    assert rulemeld("site check ash")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("study create new --address nowhere", "should be HOST:PORT"),
+        ("study create new --address a:1 --set noisy-sites=0.5", "belongs to a simulation"),
+        ("study create new --address a:1 --strategy centralised", "cannot run at real sites"),
+        ("study create study --address a:1", "exists already"),
+        ("study admit study ash/private.key", "this is a private key"),
+        ("study admit study data.csv", "not an ECDSA public key"),
+        ("study admit study ash/ash.pub twin/ash.pub", "has the same name"),
+        ("study remove study ash", "has no site 'ash'"),
+        ("study run study", "has no sites yet"),
+        ("study run ash", "is not a study folder"),
+        ("site check study", "is not a site folder"),
+        ("site create new --invitation data.csv --data data.csv", "data.csv"),
+        ("site create new --invitation study/invitation.toml --data gone.csv", "does not exist"),
+        ("site create new --invitation study/invitation.toml --data data.csv --name a/b", "a/b"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing_behind(rulemeld, line, complaint):
+    create_site(rulemeld)
+    create_site(rulemeld, "twin", options="--name ash")
+    before = sorted(Path().rglob("*"))
+    code, output = rulemeld(line)
+    assert (code, complaint in output) == (2, True), output
+    assert sorted(Path().rglob("*")) == before

@@ -1,0 +1,137 @@
+import pytest
+
+from rulemeld.errors import InputError, RunError
+from rulemeld.protocol import codec
+from tests.deployment.sites import NAMES, Link, agreed, learn, rows_counted, same_result
+
+LR_XFL = {"strategy": "lr-xfl", "rounds": 3}
+
+
+def network(secure, **more):
+    return {"secure_sums": secure, "wait": 0, **more}
+
+
+@pytest.mark.parametrize("strategy", ["meld", "lr-xfl", "fedavg-logic", "ddt"])
+def test_secure_sums_change_no_bit_of_the_result(sites, strategy):
+    rounds = {"rounds": 2} if strategy != "meld" else {}
+    plain, secure = (
+        learn(Link(sites), strategy=strategy, network=network(on), **rounds) for on in (False, True)
+    )
+    assert plain.model.rules
+    assert same_result(plain, secure)
+    assert secure.metrics.exchanges > 2 * plain.metrics.exchanges
+
+
+def test_under_secure_sums_no_reply_holds_an_array(sites):
+    link = Link(sites)
+    learn(link, strategy="lr-xfl", rounds=1, network=network(True))
+    assert not any(record for r in link.replies for record in r.content.array_records.values())
+
+
+@pytest.mark.parametrize(("secure", "step"), [(False, 1), *((True, step) for step in (1, 2, 3, 4))])
+def test_a_site_that_restarts_is_asked_again(sites, secure, step):
+    link = Link(sites)
+    federation = agreed(link, secure_sums=secure)
+    link.events[link.trips + step] = lambda link: link.doomed.add("birch")
+    assert rows_counted(federation) == 480
+
+
+def test_a_site_that_restarts_between_the_steps_of_a_sum_is_asked_again(sites):
+    link = Link(sites)
+    federation = agreed(link, secure_sums=True)
+    link.events[link.trips + 3] = lambda link: link.restart("elm")
+    assert rows_counted(federation) == 480
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_the_others_go_on_without_a_site_and_it_joins_in_again(sites, secure, caplog):
+    link = Link(sites)
+    federation = agreed(link, **network(secure))
+    link.events[link.trips + 1 + 2 * secure] = lambda link: link.away.add("cedar")
+    assert [rows_counted(federation), rows_counted(federation)] == [360, 360]
+    link.away.clear()
+    assert rows_counted(federation) == 480
+    assert "Going on without cedar: it is not connected." in caplog.text
+
+
+def test_a_client_that_hangs_is_given_up_at_the_timeout(sites, caplog):
+    link = Link(sites)
+    federation = agreed(link, timeout=2)
+    link.silent.add("ash")
+    assert rows_counted(federation) == 360
+    assert "Going on without ash: it did not answer in time (2 s)." in caplog.text
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_what_is_compared_comes_from_the_same_sites(sites, secure):
+    link = Link(sites)
+    federation = agreed(link, **network(secure))
+    faults = iter([lambda: link.away.add("cedar"), link.away.clear])
+
+    def compare():
+        first = rows_counted(federation)
+        next(faults)()  # it leaves during the first try, and is back during the second
+        return first, rows_counted(federation)
+
+    assert federation.together(compare) == (360, 360)
+    assert federation.together(lambda: rows_counted(federation)) == 480
+
+
+def test_a_round_that_loses_a_site_is_played_again_without_it(sites):
+    whole = Link(sites)
+    record = learn(whole, **LR_XFL, network=network(False))
+    trains = [n for n, r in enumerate(whole.replies[::4], 1) if r.metadata.message_type == "train"]
+    events = {
+        trains[1] + 1: lambda link: link.away.add("elm"),
+        trains[1] + 2: lambda link: link.away.clear(),
+    }
+    broken = learn(Link(sites, events), **LR_XFL, network=network(False))
+    assert [tuple(r.weights) for r in record.history.rounds] == [NAMES] * 3
+    assert [tuple(r.weights) for r in broken.history.rounds] == [NAMES, NAMES[:3], NAMES]
+
+
+def test_a_site_that_misses_the_start_joins_the_search(sites):
+    link = Link(sites, {5: lambda link: link.away.clear()})
+    link.away.add("ash")
+    record = learn(link, network=network(False))
+    assert record.history.site_rows == dict.fromkeys(NAMES, 96)
+    assert record.metrics.test.rows == 96
+    assert record.metrics.test.accuracy > 0.8
+
+
+def test_a_run_stops_below_its_quorum(sites):
+    link = Link(sites, {3: lambda link: link.away.add("elm")})
+    with pytest.raises(RunError, match=r"3 of 4 sites.*quorum is 4\. elm: it is not connected"):
+        learn(link, network=network(False, quorum=4))
+
+
+def test_no_secure_sum_is_taken_over_two_sites(sites):
+    link = Link(sites, {3: lambda link: link.away.update(["ash", "elm"])})
+    with pytest.raises(RunError, match="quorum is 3"):
+        learn(link, network=network(True, quorum=1))
+    with pytest.raises(InputError, match="at least 3 sites"):
+        learn(Link({name: sites[name] for name in NAMES[:2]}), network=network(True))
+
+
+def test_a_run_does_not_start_without_its_quorum(sites):
+    link = Link(sites)
+    link.away.update(NAMES[1:])
+    with pytest.raises(RunError, match="Only 1 of 4 sites connected"):
+        learn(link, network=network(False))
+
+
+def test_a_version_mismatch_is_named(sites):
+    class OldSite(Link):
+        def pull_messages(self, message_ids):
+            replies = super().pull_messages(message_ids)
+            replies[1].content[codec.HEADER].update({"protocol": 0, "release": "0.0.7"})
+            return replies
+
+    with pytest.raises(InputError, match=r"At birch: its rulemeld 0.0.7 speaks protocol version 0"):
+        learn(OldSite(sites))
+
+
+def test_a_site_cannot_take_another_name(sites, caplog):
+    sites["elm"]["name"] = "ash"
+    assert list(learn(Link(sites)).history.site_rows) == ["ash", "birch", "cedar"]
+    assert "admitted as 'elm', but calls itself 'ash'" in caplog.text

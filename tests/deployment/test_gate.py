@@ -1,0 +1,212 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
+
+from rulemeld.clients.ledger import Ledger
+from rulemeld.errors import InputError, RunError
+from rulemeld.learners.registry import make_learner
+from rulemeld.logic.beam import Join
+from rulemeld.logic.conditions import Condition
+from rulemeld.protocol.columns import CountCategories, Describe, NameCategories
+from rulemeld.protocol.federation import Federation
+from rulemeld.protocol.scoring import CountJoins, CountMatches
+from rulemeld.protocol.searching import CountBins, Group
+from rulemeld.protocol.training import GrowTree, Train
+from rulemeld.settings.loading import load_settings
+from tests.deployment.sites import MARKER, NAMES, Link, agreed, learn, rows_counted, write_table
+
+OLD, NORTH, RICH = (
+    Condition("age", ">", 60),
+    Condition("ward", "=", "north"),
+    Condition("income", ">", 30),
+)
+
+
+def set_policy(sites, text, names=NAMES):
+    for name in names:
+        Path(sites[name]["folder"], "policy.toml").write_text(text)
+
+
+def wire(link):
+    parts = (part for reply in link.replies for part in get_all_nested_objects(reply).values())
+    return b"".join(part.deflate() for part in parts).lower()
+
+
+def own_rows(site):
+    lines = Path(site["data"]).read_text().splitlines()[1:]
+    return [dict(zip(("age", "ward", "income", "ill"), x.split(","), strict=True)) for x in lines]
+
+
+def rows_behind(clause, rows):
+    def holds(condition, row):
+        cell = row[condition.column]
+        if condition.op in ("=", "!="):
+            return (cell == condition.value) == (condition.op == "=")
+        return (float(cell) > condition.value) == (condition.op == ">")
+
+    return sum(all(holds(condition, row) for condition in clause) for row in rows)
+
+
+def test_a_forbidden_column_is_neither_described_nor_counted_nor_made_the_label(sites):
+    link = Link(sites)
+    federation = agreed(link)
+    set_policy(sites, 'columns = ["age", "Ward", "ill"]')
+    with pytest.raises(RunError, match="does not allow the column 'income'"):
+        federation.total(CountMatches(ordered=((RICH,),)))
+    with pytest.raises(RunError, match="does not allow the column 'income'"):
+        learn(link, label="income")
+    link = Link(sites)
+    with pytest.raises(RunError, match="does not allow the column 'income'"):
+        agreed(Link(sites)).total(CountCategories(columns=("income",), length=1))
+    assert list(learn(link).model.vocabulary.by_name) == ["age", "ward"]
+    assert b"income" not in wire(link)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        CountMatches(ordered=((OLD, NORTH, RICH),)),
+        CountJoins.of([Join(0, "and", (((OLD, NORTH),), ((RICH,),)))]),
+        CountBins(groups=(Group(0, None, (), ((OLD, NORTH),)),)),
+    ],
+)
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_clause_beyond_the_policy_is_refused(sites, question, secure):
+    federation = agreed(Link(sites), secure_sums=secure)
+    set_policy(sites, "max-clause-length = 3")
+    assert federation.total(question)[0].any()
+    set_policy(sites, "max-clause-length = 2")
+    with pytest.raises(RunError, match=r"allows 2 condition\(s\) in a clause, not 3"):
+        federation.total(question)
+
+
+def test_meld_counts_clauses_at_most_one_condition_longer_than_its_rules(sites):
+    set_policy(sites, "max-clause-length = 3")
+    record = learn(Link(sites), meld={"steps": 8, "max_rule_length": 2})
+    assert not [warning for warning in record.history.warnings if "policy" in warning]
+
+
+@pytest.mark.parametrize(("kind", "least"), [("tree", 10), ("net", 40)])
+def test_no_clause_or_leaf_rests_on_fewer_rows_than_the_policy_says(sites, kind, least):
+    federation = agreed(Link(sites))
+    start = make_learner(federation.settings).initial_weights(federation.brief)
+    question = GrowTree() if kind == "tree" else Train(arrays=start, round=1, gate=False)
+
+    def smallest(min_rows):
+        set_policy(sites, f"min-rows = {min_rows}")
+        answers = federation.ask(question).items()
+        return min(rows_behind(c, own_rows(sites[s])) for s, a in answers for c in a.clauses())
+
+    assert smallest(1) < least <= smallest(least)
+
+
+def test_a_rare_category_or_class_is_not_named_even_when_asked_for(sites, tmp_path):
+    extra = ["50,attic,20,no"] * 5 + ["50,cellar,20,maybe"] * 4
+    write_table(tmp_path / "ash.csv", 0, extra=extra)
+    federation = Federation(
+        Link(sites), load_settings(label="ill", test_fraction=0, min_count=1), 4
+    )
+    names = federation.ask(NameCategories(buckets={"ward": tuple(range(8192))}))["ash"].names
+    assert names == {"ward": ("attic", "east", "north", "south", "west")}
+    assert federation.ask(Describe())["ash"].table.classes == ("no", "yes")
+    assert rows_counted(agreed(Link(sites))) == 485
+
+
+def test_the_budget_survives_a_restart_and_a_torn_line(sites):
+    used = Ledger(Path(sites["ash"]["folder"])).questions_answered
+    federation = agreed(Link(sites), quorum=4)
+    set_policy(sites, f"max-questions = {used() + 1}", ["ash"])
+    with Path(sites["ash"]["folder"], "sent.jsonl").open("a") as ledger:
+        ledger.write('{"format_version": 1, "ti')
+    with pytest.raises(RunError, match=r"ash: its budget of . questions is used up"):
+        federation.total(CountMatches(), CountMatches())
+    assert rows_counted(federation) == 480
+    Path(sites["ash"]["folder"]).rename(moved := Path(sites["ash"]["folder"] + "-moved"))
+    sites["ash"]["folder"] = str(moved)  # so that nothing in this process remembers the count
+    with pytest.raises(RunError, match="budget"):
+        agreed(Link(sites), quorum=4)
+
+
+def test_a_site_that_requires_secure_sums_sends_nothing_in_the_open(sites):
+    set_policy(sites, "require-secure-sums = true")
+    link = Link(sites)
+    with pytest.raises(RunError, match="only in secure sums"):
+        learn(link, network={"secure_sums": False})
+    assert not any(reply.content.array_records for reply in link.replies)
+    federation = agreed(Link(sites), secure_sums=True, quorum=4)
+    with pytest.raises(RunError, match="ash: its policy allows no sum to which it alone"):
+        federation.total(CountMatches(without=NAMES[1:]))
+
+
+def test_weights_are_mixed_where_one_insisting_site_would_stand_alone(sites, caplog):
+    set_policy(sites, "require-secure-sums = true", ["ash"])
+    federation = agreed(Link(sites), secure_sums=True)
+    start = make_learner(federation.settings).initial_weights(federation.brief)
+    train = Train(arrays=start, round=1)
+    alone = federation.average(train, {}, {"ash": 2, "birch": 0, "cedar": 0, "elm": 0})
+    mixed = federation.average(train, {}, {"ash": 3, "birch": 1, "cedar": 1, "elm": 1})
+    assert all(np.array_equal(alone[name], mixed[name]) for name in start)
+    assert "ash alone earned weight" in caplog.text
+
+
+def test_a_site_may_keep_its_own_evidence_back(sites):
+    set_policy(sites, "site-evidence = false", ["birch"])
+    record = learn(Link(sites), network={"secure_sums": True})
+    assert list(record.model.rules[0].evidence.sites) == ["ash", "cedar", "elm"]
+    assert record.metrics.test.rows == 96
+
+
+def test_a_policy_that_cannot_be_read_lets_nothing_out(sites):
+    set_policy(sites, "min-row = 50", ["ash"])
+    with pytest.raises(InputError, match="At ash"):
+        learn(Link(sites))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        f"50,{MARKER},20,no",
+        f"{MARKER},north,20,no",
+        f"50,north,20,{MARKER}",
+        f"50,north,{MARKER},20,no,no",
+        f'50,"{MARKER}',
+    ],
+)
+@pytest.mark.parametrize("malformed", ["warn", "error"])
+def test_a_marker_in_a_cell_or_a_malformed_row_stays_at_the_site(sites, tmp_path, row, malformed):
+    for seed, name in enumerate(NAMES):  # at every site, so that the server asks for its name
+        write_table(tmp_path / f"{name}.csv", seed, extra=[row])
+    link, error = Link(sites), ""
+    try:
+        learn(link, strategy="ddt", test_fraction=0, reading={"malformed": malformed})
+    except InputError as failure:
+        error = str(failure)
+    assert error or b"north" in wire(link)
+    assert MARKER.lower().encode() not in wire(link) + error.lower().encode()
+
+
+def test_the_operator_sees_the_error_that_the_server_does_not(sites, tmp_path):
+    write_table(tmp_path / "ash.csv", 0, extra=[f"{MARKER},north,20,no"])
+    with pytest.raises(InputError, match=r"At ash: .* `rulemeld site log`"):
+        learn(Link(sites), columns={"age": {"type": "number"}})
+    assert MARKER in (tmp_path / "ash/sent.jsonl").read_text()
+
+
+def test_the_server_cannot_have_a_row_read_as_the_header(sites):
+    settings = load_settings(reading={"skip_lines": 7, "header": True}, label="ill")
+    table = Federation(Link(sites), settings, 4).ask(Describe())["ash"].table
+    assert [name for name, _ in table.columns] == ["age", "ward", "income"]
+
+
+def test_the_ledger_holds_every_reply_and_its_numbers(sites, tmp_path):
+    link = Link(sites)
+    total = agreed(link, secure_sums=True).total(CountMatches())[0]
+    kept = 0
+    for name in NAMES:
+        entries = [json.loads(x) for x in (tmp_path / name / "sent.jsonl").read_text().splitlines()]
+        assert len(entries) == link.trips
+        kept += np.load(tmp_path / name / entries[-2]["items"][0]["arrays"])["counts"].astype(int)
+    assert kept.tolist() == total.tolist()

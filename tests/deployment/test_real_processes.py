@@ -1,0 +1,158 @@
+"""The short version of benchmarks/deployment.py: a real SuperLink, HAProxy and four SuperNodes."""
+
+import json
+import os
+import shutil
+import ssl
+
+import httpx
+import pytest
+
+from rulemeld.deployment import link
+from rulemeld.deployment.study import Study
+from rulemeld.errors import RunError
+from rulemeld.protocol import processes
+from rulemeld.settings.run import Settings
+from tests.deployment.deployed import wait_until
+from tests.deployment.sites import MARKER, NAMES
+
+IN_THE_OPEN = "--set", "network.secure-sums=false"
+
+
+@pytest.fixture(scope="module")
+def local_model(deployed):
+    files = [site.data for site in deployed.sites.values()]
+    options = "--config", deployed.study.settings_file, "--out", deployed.root / "local"
+    assert deployed.start("simulate", *files, *options, "--no-report").wait() == 0
+    return deployed.model("local")
+
+
+def test_secure_sums_outlast_a_killed_supernode_and_equal_the_local_engine(deployed, local_model):
+    run = deployed.start_run("secure")
+    deployed.await_exchange("secure", 3, run)
+    deployed.nodes["birch"].descendant("flower_supernode").kill()
+    assert run.wait() == 0, run.output
+    assert deployed.model("secure") == local_model
+    assert "being restarted" in deployed.nodes["birch"].output
+    assert (deployed.root / "secure/report.html").exists()
+
+    summary = deployed.start("site", "log", deployed.sites["ash"].folder)
+    assert summary.wait() == 0
+    counts = [line for line in summary.output.splitlines() if line.strip().startswith("Count")]
+    assert counts
+    assert all("in a secure sum" in line for line in counts)
+
+    ash = deployed.sites["ash"]
+    at_the_server = [*deployed.study.folder.rglob("*"), *(deployed.root / "secure").iterdir()]
+    for path in [*at_the_server, run.log, deployed.server.log, ash.folder / "sent.jsonl"]:
+        assert path.is_dir() or MARKER.lower().encode() not in path.read_bytes().lower(), path
+    assert ash.data.read_text().count(MARKER) == 2
+
+
+def test_a_run_resumes_after_its_serverapp_and_then_its_superlink_are_killed(deployed, local_model):
+    run = deployed.start_run("broken", *IN_THE_OPEN)
+    finished = deployed.await_exchange("broken", 3, run)
+    deployed.server.descendant("flwr-serverapp").kill()
+    run.process.kill()  # rather than wait the minute that Flower takes to notice
+    run.wait()
+
+    run = deployed.start_run("broken", *IN_THE_OPEN, "--resume")
+    stamps = [path.stat().st_mtime_ns for path in finished]
+    deployed.await_exchange("broken", 6, run)
+    deployed.server.descendant("flower-superlink").kill()
+    assert run.wait() == 1
+    assert "--resume" in run.output
+    assert [path.stat().st_mtime_ns for path in finished] == stamps
+
+    deployed.await_sites()
+    run = deployed.start_run("broken", *IN_THE_OPEN, "--resume")
+    assert run.wait() == 0, run.output
+    assert "damaged" not in run.output
+    assert deployed.model("broken") == local_model
+
+
+def test_a_client_that_hangs_is_left_out_and_restarted(deployed):
+    policy = deployed.sites["elm"].policy_file
+    kept = policy.rename(policy.with_name("kept"))
+    os.mkfifo(policy)  # reading it never returns
+    try:
+        options = "--strategy", "ddt", "--set", "network.timeout=20"
+        run = deployed.start_run("hung", *IN_THE_OPEN, *options)
+        deployed.await_exchange("hung", 1, run)
+    finally:
+        kept.replace(policy)
+    assert run.wait() == 0, run.output
+    assert "Going on without elm" in run.output
+    wait_until(lambda: "took longer than" in deployed.sites["elm"].node_log.read_text())
+    deployed.await_sites()
+
+
+def test_plain_flwr_run_meets_a_sites_policy(deployed):
+    policy, out = deployed.sites["cedar"].policy_file, deployed.root / "plain"
+    config = deployed.root / "plain.toml"
+    config.write_text('label = "ill"\nstrategy = "ddt"\n[network]\nsecure-sums = false\n')
+    before = policy.read_text()
+    policy.write_text("max-questions = 0")
+    try:
+        keys = {"config": str(config), "out": str(out)}
+        outcome = processes.run_app(deployed.study.app, deployed.study.home, print, keys)
+    finally:
+        policy.write_text(before)
+    assert outcome.completed
+    history = json.loads((out / "history.json").read_text())
+    assert list(history["site_rows"]) == ["ash", "birch", "elm"]
+    assert (
+        "Set aside a reply from cedar: its budget of 0 questions is used up." in history["warnings"]
+    )
+
+
+def test_a_bundle_with_other_client_code_is_refused_and_never_run(deployed):
+    app, trace, lines = deployed.root / "other-app", deployed.root / "it-ran", []
+    shutil.copytree(deployed.study.app, app)
+    project = app / "pyproject.toml"
+    project.write_text(project.read_text().replace("rulemeld.clients.app:app", "other:app"))
+    (app / "other.py").write_text(f"app = open({str(trace)!r}, 'w')")
+    outcome = processes.run_app(app, deployed.study.home, lines.append)
+    assert not outcome.completed
+    assert outcome.details.count("the run brings other client code") == len(NAMES)
+    assert not trace.exists()
+
+
+def test_the_nodes_port_takes_no_run_and_no_registration(deployed):
+    study, home = deployed.study, deployed.root / "outsider"
+    processes.write_home(home, int(study.terms.address.split(":")[1]), study.authority)
+    key = deployed.new_site("outsider-site", deployed.sites["ash"].data).public_key
+    for arguments in (("run", study.app), ("supernode", "register", key), ("ls",)):
+        with pytest.raises(RunError, match=r"403|Forbidden|forbidden"):
+            processes.flwr(home, *arguments)
+    with httpx.Client(verify=ssl.create_default_context(cafile=study.authority)) as client:
+
+        def status(route):
+            return client.post(f"https://{study.terms.address}/{route}").status_code
+
+        closed = ("v1/fleet/register-node", "v1/runtime/acquire-task", "v1/control/start-run")
+        assert [status(route) for route in closed] == [403] * 3
+        assert status("v1/fleet/pull-messages") != 403
+
+
+def test_a_key_gets_in_only_while_it_is_admitted(deployed):
+    late = deployed.new_site("late", deployed.sites["birch"].data)
+    node = deployed.start("site", "run", late.folder)
+    wait_until(lambda: "has not admitted this site's key" in node.output)
+    assert link.online_sites(deployed.study) == set(NAMES)
+    deployed.study.admit([late.public_key])
+    wait_until(
+        lambda: "is connected" in node.output and "late" in link.online_sites(deployed.study)
+    )
+    deployed.study.remove("late")
+    wait_until(lambda: node.output.count("has not admitted") == 2)
+    assert link.online_sites(deployed.study) == set(NAMES)
+    processes.stop(node.process)
+
+
+def test_a_site_refuses_a_server_with_another_authority(deployed):
+    other = Study.create(deployed.root / "other", deployed.study.terms.address, Settings())
+    site = deployed.new_site("misled", deployed.sites["birch"].data, other.invitation_file)
+    node = deployed.start("site", "run", site.folder)
+    assert node.wait() == 2
+    assert "does not have the certificate" in node.output

@@ -1,0 +1,85 @@
+import subprocess
+import sys
+import time
+
+import pytest
+
+from rulemeld.errors import InputError, RunError
+from rulemeld.runs.folder import check_free
+from tests.deployment.sites import Killed, Link, kill, learn, same_result, write_table
+
+
+def killed_run(sites, out, trip, **settings):
+    with pytest.raises(Killed):
+        learn(Link(sites, {trip: kill}), out=out, **settings)
+    return sorted((out / "checkpoint").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("settings", "trip"),
+    [
+        ({}, 7),
+        ({"network": {"secure_sums": True}}, 20),
+        ({"strategy": "lr-xfl", "rounds": 3}, 9),
+        ({"strategy": "fedavg-logic", "rounds": 2, "network": {"secure_sums": True}}, 18),
+        ({"strategy": "ddt"}, 5),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(sites, tmp_path, settings, trip):
+    unbroken, out, link = learn(Link(sites), **settings), tmp_path / "run", Link(sites)
+    killed_run(sites, out, trip, **settings)
+    resumed = learn(link, out=out, resume=True, **settings)
+    assert same_result(resumed, unbroken)
+    assert (resumed.metrics, resumed.history) == (unbroken.metrics, unbroken.history)
+    # Only the first exchange, and the steps of a sum that was under way, are asked twice.
+    repeated = link.trips - (unbroken.metrics.exchanges - (trip - 1))
+    assert 1 <= repeated <= (4 if "network" in settings else 1)
+    assert not (out / "checkpoint").exists()
+
+
+def test_a_run_that_lost_its_quorum_resumes_with_another(sites, tmp_path):
+    out = tmp_path / "run"
+    link = Link(sites, {6: lambda link: link.away.add("elm")})
+    with pytest.raises(RunError):
+        learn(link, out=out, network={"quorum": 4, "wait": 0})
+    link = Link({name: config for name, config in sites.items() if name != "elm"})
+    record = learn(link, out=out, resume=True, sites=4, network={"quorum": 3, "wait": 0})
+    assert record.metrics.test.rows == 72
+    assert "Going on without elm: it is not connected." in record.history.warnings
+
+
+def test_a_damaged_checkpoint_is_used_as_far_as_it_is_sound(sites, tmp_path, caplog):
+    out = tmp_path / "run"
+    files = killed_run(sites, out, 8)
+    files[4].write_bytes(files[4].read_bytes()[:-9])
+    assert same_result(learn(Link(sites), out=out, resume=True), learn(Link(sites)))
+    assert "00005.exchange is damaged" in caplog.text
+
+
+def test_other_settings_or_data_cannot_resume_and_lose_nothing(sites, tmp_path):
+    out = tmp_path / "run"
+    files = killed_run(sites, out, 6)
+    with pytest.raises(InputError, match="other settings"):
+        learn(Link(sites), out=out, resume=True, seed=1)
+    write_table(tmp_path / "ash.csv", 0, rows=130)
+    with pytest.raises(InputError, match="other data at ash"):
+        learn(Link(sites), out=out, resume=True)
+    assert sorted((out / "checkpoint").iterdir()) == files
+    with pytest.raises(InputError, match=r"unfinished run\. Add --resume"):
+        check_free(out, overwrite=False)
+
+
+def test_the_command_resumes_after_sigkill_in_a_new_process(tmp_path):
+    data = write_table(tmp_path / "all.csv", 0, rows=600)
+    command = [sys.executable, "-c", "from rulemeld.cli.main import main; main()"]
+    command += ["simulate", data, "--no-report", "--out"]
+    with subprocess.Popen([*command, tmp_path / "broken"]) as process:
+        while not (tmp_path / "broken/checkpoint/00008.exchange").exists():
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.kill()
+    assert not (tmp_path / "broken/model.json").exists()
+    subprocess.run([*command, tmp_path / "broken", "--resume"], check=True)
+    subprocess.run([*command, tmp_path / "whole"], check=True)
+    for name in ("model.json", "metrics.json", "history.json"):
+        assert (tmp_path / "broken" / name).read_text() == (tmp_path / "whole" / name).read_text()
