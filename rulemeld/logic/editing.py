@@ -79,7 +79,8 @@ def format_constraints(constraints: Constraints, vocabulary: Vocabulary) -> tupl
 def read_constraints(lines: Sequence[str], vocabulary: Vocabulary) -> Constraints:
     """The reverse of `format_constraints`."""
     file = Edits.of("\n".join(lines), "the edits in history.json")
-    return constrain(file.resolve(vocabulary, hidden=[line.rest for line in file.column_bans]))
+    hidden = {line.rest: line.rest for line in file.column_bans}
+    return constrain(file.resolve(vocabulary, hidden=hidden))
 
 
 def _of(edits: Iterable[Edit], *verbs: str) -> list[Edit]:

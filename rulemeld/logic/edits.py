@@ -8,7 +8,7 @@ A file is read in two steps, because banned columns must be known before there i
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -90,13 +90,16 @@ class Edits:
         self,
         vocabulary: Vocabulary,
         current: Sequence[Rule] | None = None,
-        hidden: Collection[str] = (),
+        hidden: Mapping[str, str] | None = None,
     ) -> list[Edit]:
-        """`current` are the rules under review. `hidden` columns have left the vocabulary."""
+        """`current` are the rules under review. `hidden` names the columns that have left the
+        vocabulary, under each name that they go by.
+        """
+        gone = {name_key(alias): name for alias, name in (hidden or {}).items()}
         edits, size = [], 0
         for line in self.lines:
             with _at(self.source, line.number):
-                edits.append(_resolve(line, vocabulary, current, hidden))
+                edits.append(_resolve(line, vocabulary, current, gone))
                 size += len(edits[-1].rules) + len(edits[-1].replacement)
                 if size > MAX_RULES:
                     raise InputError(f"the edits multiply out to more than {MAX_RULES:,} rules")
@@ -150,9 +153,8 @@ def _unquote(text: str, what: str) -> str:
 
 
 def _resolve(
-    line: Line, vocabulary: Vocabulary, current: Sequence[Rule] | None, hidden: Collection[str]
+    line: Line, vocabulary: Vocabulary, current: Sequence[Rule] | None, gone: Mapping[str, str]
 ) -> Edit:
-    gone = {name_key(name): name for name in hidden}
     if line.verb == "ban column":
         known = gone.get(name_key(line.rest))
         return Edit(line, column=known or find_feature(line.rest, vocabulary).name)

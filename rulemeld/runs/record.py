@@ -72,6 +72,7 @@ class Round(Stored):
     failed_gate: tuple[str, ...] = ()
     classes: dict[str, ClassChoice] = Field(default_factory=dict)
     validation_accuracy: float | None = None
+    kept: bool = False
 
 
 class Score(Stored):

@@ -28,6 +28,7 @@ from rulemeld.runs.record import Curve, CurvePoint, Review, RunRecord, Score, Si
 from rulemeld.server.running import for_keeping, save
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.assessment import Learned, assess
+from rulemeld.strategies.expert import dropped_columns
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,7 @@ class Draft:
             raise InputError(f"{file.source} holds no edits. Write one, such as `ban rule 2`.")
         before, vocabulary = parent.model.rule_list, parent.model.vocabulary
         earlier = editing.read_constraints(parent.history.edits, vocabulary)
-        hidden = {*parent.settings.drop, *earlier.banned_columns} - vocabulary.by_name.keys()
-        edits = file.resolve(vocabulary, before.rules, hidden)
+        edits = file.resolve(vocabulary, before.rules, dropped_columns(parent.settings))
         editing.check_targets(file, edits, before.rules, vocabulary)
         after = editing.apply_edits(before, edits)
         return cls(parent, file, after, editing.constrain(edits, earlier))

@@ -18,6 +18,7 @@ from rulemeld.protocol.weights import Weights
 from rulemeld.runs.record import ClassChoice, Round
 from rulemeld.strategies.assessment import Learned
 from rulemeld.strategies.base import RuleStrategy
+from rulemeld.strategies.best_round import RoundResult, best_round
 from rulemeld.strategies.expert import admit_offered
 
 
@@ -47,7 +48,7 @@ class ClassRuleStrategy(RuleStrategy):
 
     def begin(self) -> Weights:
         self.proposed: list[Rule] = []
-        self._latest: tuple[dict[int, Dnf], Weights] | None = None
+        self._results: list[RoundResult] = []
         return super().begin()
 
     def combine(
@@ -67,7 +68,9 @@ class ClassRuleStrategy(RuleStrategy):
             shares = {site: update.rows for site, update in answers.items()}
         weights = self.federation.average(question, answers, shares)
         if decisions:
-            self._latest = {label: d.formula for label, d in decisions.items()}, weights
+            labels = range(len(self.vocabulary.classes))
+            formulas = tuple(decisions[c].formula if c in decisions else () for c in labels)
+            self._results.append(RoundResult(number, formulas, weights))
         failed = tuple(site for site, update in answers.items() if not update.passed_gate)
         total = sum(shares.values())
         return weights, Round(
@@ -82,7 +85,7 @@ class ClassRuleStrategy(RuleStrategy):
         )
 
     def finish(self, weights: Weights) -> Learned:
-        """Use the last round that had rules, together with the model of that round."""
+        """Return one round's rules, together with the model of that round."""
         if shut_out := [r.number for r in self.rounds if len(r.failed_gate) == len(r.weights)]:
             log.warning(
                 "Every site failed the accuracy gate in %d of %d rounds, so those rounds have no "
@@ -91,8 +94,13 @@ class ClassRuleStrategy(RuleStrategy):
                 len(shut_out),
                 len(self.rounds),
             )
-        formulas, weights = self._latest or ({}, weights)
-        rules = [Rule(clause, label) for label, formula in formulas.items() for clause in formula]
+        formulas: tuple[Dnf, ...] = ()
+        if self._results:
+            settings = self.settings.lr_xfl
+            eligible = self._results if settings.keep_round == "best" else self._results[-1:]
+            number, formulas, weights = best_round(eligible, self.scorer, settings.score)
+            self.rounds[number - 1] = self.rounds[number - 1].model_copy(update={"kept": True})
+        rules = [Rule(clause, label) for label, own in enumerate(formulas) for clause in own]
         found = admit_offered(self._as_classifier(rules), self.constraints, self.scorer)
         return Learned(found, weights, class_formulas=True)
 

@@ -17,6 +17,7 @@ from rulemeld.protocol.columns import Describe, Description
 from rulemeld.protocol.federation import Federation, Scorer
 from rulemeld.protocol.payloads import Question
 from rulemeld.protocol.scoring import CountMatches
+from rulemeld.settings.run import Settings
 
 
 class EditedFederation(Federation):
@@ -40,22 +41,13 @@ class EditedFederation(Federation):
 
     def constraints(self) -> Constraints:
         """Look the edits' names up, once the vocabulary is agreed."""
-        dropped = self.settings.drop
-        shown = [
-            column.display_name
-            for name, column in self.settings.columns.items()
-            if column.display_name and name_key(name) in map(name_key, dropped)
-        ]
-        return constrain(self.edits.resolve(self.brief.agreed, hidden=[*dropped, *shown]))
+        hidden = dropped_columns(self.settings)
+        return constrain(self.edits.resolve(self.brief.agreed, hidden=hidden))
 
     def _find_banned(self, descriptions: list[Description]) -> dict[str, str]:
         """Return the banned columns that some site has, by their keys."""
         names = {name_key(n): n for site in descriptions for n, _ in site.table.columns}
-        aliases = {
-            name_key(column.display_name): name_key(name)
-            for name, column in self.settings.columns.items()
-            if column.display_name
-        }
+        aliases = {name_key(a): name_key(n) for a, n in _display_names(self.settings).items()}
         hidden = {}
         for line in self.edits.column_bans:
             key = name_key(line.rest)
@@ -68,6 +60,13 @@ class EditedFederation(Federation):
                 advice = suggest(line.rest, names.values())
                 raise self.edits.error(line, f"there is no column {line.rest!r}. {advice}")
         return hidden
+
+
+def dropped_columns(settings: Settings) -> dict[str, str]:
+    """The columns that a run leaves out, banned ones too, by name and by display name."""
+    dropped = set(map(name_key, settings.drop))
+    shown = {a: name for a, name in _display_names(settings).items() if name_key(name) in dropped}
+    return shown | {name: name for name in settings.drop}
 
 
 def pin_and_ban(found: RuleList, constraints: Constraints) -> RuleList:
@@ -98,6 +97,10 @@ def warn_of_declined(found: RuleList, constraints: Constraints, vocabulary: Voca
                 "The added rule `%s` was tried and not kept. Pin it to keep it regardless.",
                 format_rule(rule, vocabulary),
             )
+
+
+def _display_names(settings: Settings) -> dict[str, str]:
+    return {c.display_name: name for name, c in settings.columns.items() if c.display_name}
 
 
 def _without(description: Description, hidden: dict[str, str]) -> Description:

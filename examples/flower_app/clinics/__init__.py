@@ -1,0 +1,1 @@
+"""Clinics learn rules that tell malignant tumours from benign ones."""

@@ -1,0 +1,77 @@
+import ast
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pandas as pd
+import pytest
+from flwr.app import Context, RecordDict
+
+import rulemeld
+from rulemeld.simulations.local_grid import LocalGrid
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def python(script, folder, **environment):
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / script],
+        cwd=folder,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_hospitals(real_data, tmp_path):
+    printed = python("hospitals.py", tmp_path, RULEMELD_DATA=str(real_data))
+    assert len(re.findall(r"\n  \w+ +[\d.]+ -> [\d.]+", printed)) == 4
+    folder = tmp_path / "runs" / "hospitals" / "final"
+    final = rulemeld.load(folder)
+    assert final.rules[0] == "if cp = 4 and exang = 1 then yes"
+    assert not re.search(r"\bca\b", " ".join(final.rules))
+    assert final.metrics["test"]["accuracy"] > final.metrics["test"]["majority_accuracy"] + 0.15
+    assert (folder / "report.html").exists()
+    patients, database = real_data / "heart" / "va.csv", sqlite3.connect(":memory:")
+    pd.read_csv(patients, na_values="?").to_sql("patients", database)
+    answers = pd.read_sql((folder / "rules.sql").read_text(), database)
+    assert list(answers.prediction) == list(final.predict(patients).prediction)
+
+
+def test_custom_learner(tmp_path):
+    printed = python("custom_learner.py", tmp_path)
+    figures = dict(re.findall(r"\n  ((?:model )?accuracy) +([\d.]+)", printed))
+    assert float(figures["accuracy"]) > 0.88  # the majority class has 0.63
+    assert float(figures["model accuracy"]) > 0.93
+
+
+def test_flower_app(tmp_path, monkeypatch):
+    project = tomllib.loads((EXAMPLES / "flower_app" / "pyproject.toml").read_text())
+    app = project["tool"]["flwr"]["app"]
+    monkeypatch.syspath_prepend(EXAMPLES / "flower_app")
+    server, client = (resolve_name(app["components"][k]) for k in ("serverapp", "clientapp"))
+    config = app["config"] | {"out": str(tmp_path / "run")}
+    nodes = [{"partition-id": index, "num-partitions": 3} for index in range(3)]
+    server(LocalGrid(client, nodes, config), Context(1, 0, {}, RecordDict(), config))
+    run = rulemeld.load(tmp_path / "run")
+    assert list(run.history["site_rows"]) == ["clinic-1", "clinic-2", "clinic-3"]
+    assert len(run.history["rounds"]) == 2
+    assert 0 < run.metrics["literals"] <= 6
+    assert run.metrics["test"]["accuracy"] > 0.88
+    assert (tmp_path / "run" / "report.html").exists()
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.rglob("*.py")), ids=lambda path: path.name)
+def test_only_public_names_are_used(path):
+    source = path.read_text()
+    nodes = list(ast.walk(ast.parse(source)))
+    assert not [n for n in nodes if isinstance(n, ast.ImportFrom) and "rulemeld" in n.module]
+    assert not [n for n in nodes if isinstance(n, ast.Attribute) and n.attr.startswith("_")]
+    assert set(re.findall(r"\brulemeld\.(\w+)", source)) <= set(rulemeld.__all__)
