@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rulemeld.api.classifier import RuleClassifier as RuleClassifier
+    from rulemeld.api.grounding.explanation import explain as explain
+    from rulemeld.api.grounding.gallery import ground as ground
+    from rulemeld.api.grounding.names import name_predicates as name_predicates
+    from rulemeld.api.grounding.probing import probe as probe
     from rulemeld.api.run import Run as Run
     from rulemeld.api.run import load as load
     from rulemeld.api.simulation import simulate as simulate
@@ -37,6 +41,10 @@ _HOMES = {
     "RuleClassifier": "api.classifier",
     "Run": "api.run",
     "RunError": "errors",
+    "explain": "api.grounding.explanation",
+    "ground": "api.grounding.gallery",
+    "name_predicates": "api.grounding.names",
+    "probe": "api.grounding.probing",
     "load": "api.run",
     "load_settings": "settings.loading",
     "make_client_app": "clients.app",

@@ -8,12 +8,12 @@ from rulemeld.settings.base import Section
 
 
 class NetSettings(Section):
-    """The `[net]` section. The defaults are the LR-XFL authors' for MIMIC-II."""
+    """The `[net]` section."""
 
     cuts: int = Field(default=5, ge=1, le=64)
-    hidden: int = Field(default=20, ge=1, le=1024)
-    temperature: float = Field(default=0.7, ge=0.001)
-    entropy_weight: float = Field(default=1e-4, ge=0)
+    hidden: int = Field(default=10, ge=1, le=1024)
+    temperature: float = Field(default=1.0, ge=0.001)
+    entropy_weight: float = Field(default=1e-5, ge=0)
     learning_rate: float = Field(default=0.01, gt=0, le=10)
     epochs: int = Field(default=20, ge=1, le=100_000)
 
@@ -31,6 +31,7 @@ class LrXflSettings(Section):
     site_holdout: float = Field(default=0, ge=0, le=0.5)
     beam_width: int = Field(default=3, ge=1, le=100)
     beam_depth: int = Field(default=10, ge=1, le=100)
+    keep_round: Literal["best", "last"] = "best"
     target_accuracy: float | None = Field(default=None, gt=0, le=1)
 
 

@@ -105,7 +105,7 @@ def _measure(
     singles = suspicion.single_conditions(learned.rules)
     answers = federation.exchange(
         [
-            CountMatches(without=learned.set_aside),
+            CountMatches(),
             *(t for pair in pairs for m in pair for t in m.tallies()),
         ],
         [TryRules(lists=lists), TryRules(lists=lists, part="test"), TryRules(lists=singles)],

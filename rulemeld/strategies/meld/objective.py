@@ -18,6 +18,7 @@ from rulemeld.settings.run import Settings
 _PLENTY_OF_ROWS = 20_000
 _IMAGINARY_ERRORS = 4
 _PER_LOG_CUT = 0.1
+_FEW_ROWS = 800  # with more, a cut point fits less noise
 _PER_DENIAL = 1e-6
 
 
@@ -97,10 +98,11 @@ class Surcharges:
     that do equally well, `=` reads better than `!=`, and claims less about unseen categories.
     """
 
-    def __init__(self, bins: Bins) -> None:
+    def __init__(self, bins: Bins, rows: int) -> None:
+        rate = _PER_LOG_CUT * min(_FEW_ROWS / rows, 1) ** (1 / 3)
         choices = np.bincount(bins.families)[bins.families].tolist()
         self._per_cut = {
-            condition.column: _PER_LOG_CUT * float(np.log(count))
+            condition.column: rate * float(np.log(count))
             for condition, count in zip(bins.conditions, choices, strict=True)
             if condition.op in LOWER_BOUNDS
         }

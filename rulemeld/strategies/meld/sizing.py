@@ -13,65 +13,63 @@ from rulemeld.protocol.searching import CountHeldOut
 from rulemeld.strategies.meld.objective import Objective, merit
 from rulemeld.strategies.meld.search import Search
 
-# Prices per literal, in units of the score's noise. Held-out rows choose among them.
-PRICES = tuple(np.geomspace(0.7, 0.04, 12).tolist())
+Total = Callable[[Sequence[Tally]], list[Counts]]
+Curve = dict[RuleList, float | None]
+
+# Prices per literal, in units of merit. Held-out rows choose among them.
+PRICES: tuple[float, ...] = tuple(np.geomspace(0.7, 0.04, 12).tolist())
+USUAL_PRICE = 0.17
+# Held-out scores are noisy, so it takes evidence to leave the usual price, and to add literals.
+_PULL_TO_USUAL = 0.7
+_HELD_OUT_PRICE = 0.04
 _CURVE_POINTS = 16
-_HELD_OUT_PRICE = 0.1
-DEBUG = {}
 
 
-class Size(NamedTuple):
+class _Size(NamedTuple):
     price: float
     most_literals: float
 
 
+class _HeldOut(NamedTuple):
+    score: float | None
+    worth: float
+
+
 def choose_size(
-    search: Search,
-    objective: Objective,
-    most_literals: float,
-    total: Callable[[Sequence[Tally]], list[Counts]],
-) -> tuple[RuleList, float, dict[RuleList, float | None]]:
-    """Return the chosen rules, their price, and each size's rules with their held-out score."""
-    priced = [Size(price, most_literals) for price in PRICES]
-    largest = search.rules(PRICES[-1], most_literals).literals
-    caps = np.unique(np.rint(np.geomspace(1, max(largest, 1), _CURVE_POINTS)))
-    capped = [Size(PRICES[-1], min(cap, most_literals)) for cap in (0, *caps.tolist())]
-    by_fold = {
-        size: [search.rules(*size, fold) for fold in search.folds] for size in priced + capped
-    }
-    asked = list(dict.fromkeys(pair for lists in by_fold.values() for pair in enumerate(lists)))
-    counted = total(
-        [CountHeldOut(ordered=rules.clauses, fold=fold, draw=search.draw) for fold, rules in asked]
-    )
-    confusions = {
-        pair: pair[1].confusion(matches) for pair, matches in zip(asked, counted, strict=True)
-    }
-    summed = {
-        size: sum(confusions[pair] for pair in enumerate(lists)) for size, lists in by_fold.items()
-    }
-    rows = int(summed[priced[0]].sum()) / FOLDS
-    scores = {
-        size: objective.score(confusion) if rows else None for size, confusion in summed.items()
-    }
+    search: Search, objective: Objective, most_literals: float, total: Total
+) -> tuple[RuleList, Curve]:
+    """Return the chosen rules, and the rules of each size with their held-out score."""
+    priced = [_Size(price, most_literals) for price in PRICES]
+    largest = search.rules(*priced[-1]).literals
+    caps = np.unique(np.rint(np.geomspace(1, max(largest, 1), _CURVE_POINTS))).tolist()
+    capped = [_Size(PRICES[-1], min(cap, most_literals)) for cap in (0, *caps)]
+    held_out = _hold_out(search, objective, [*priced, *capped], total)
+    chosen = max(priced, key=lambda size: held_out[size].worth)
+    rules = {size: search.rules(*size) for size in held_out}
+    # Where several sizes give equally long rules, the later one stands for them.
+    by_length = {rules[size].literals: size for size in (*reversed(capped), *priced, chosen)}
+    curve = {rules[size]: held_out[size].score for _, size in sorted(by_length.items())}
+    return rules[chosen], curve
 
-    def worth(size: Size) -> float:
-        literals = np.mean([rules.literals for rules in by_fold[size]])
-        per_class = max(len(summed[size]) / 2, 1)
-        return (
-            merit(scores[size] or 0, max(rows, 1) / per_class)
-            - _HELD_OUT_PRICE * literals / per_class
+
+def _hold_out(
+    search: Search, objective: Objective, sizes: Sequence[_Size], total: Total
+) -> dict[_Size, _HeldOut]:
+    """Score, in one exchange, what each fold's search gives at each size on that fold's rows."""
+    by_fold = {size: [(f, search.rules(*size, f)) for f in search.folds] for size in sizes}
+    asked = list(dict.fromkeys(pair for pairs in by_fold.values() for pair in pairs))
+    tallies = [CountHeldOut(ordered=rules.clauses, fold=f, draw=search.draw) for f, rules in asked]
+    confusions = {pair: pair[1].confusion(n) for pair, n in zip(asked, total(tallies), strict=True)}
+    results = {}
+    for size, pairs in by_fold.items():
+        confusion = np.sum([confusions[pair] for pair in pairs], axis=0)
+        score = objective.score(confusion) if confusion.any() else None
+        # Each two classes count as one table of their own rows and literals.
+        tables = len(confusion) / 2
+        literals = np.mean([rules.literals for _, rules in pairs]) / tables
+        worth = tables * (
+            merit(score or 0, max(confusion.sum() / FOLDS / tables, 1)) - _HELD_OUT_PRICE * literals
         )
-
-    chosen = max(priced, key=worth)
-    curve = {}
-    for size in (*capped, *priced, chosen):
-        rules = search.rules(*size)
-        curve[rules.literals] = rules, scores[size]
-    DEBUG.update(
-        rows=rows,
-        points=[
-            (s, search.rules(*s), scores[s], np.mean([r.literals for r in by_fold[s]]))
-            for s in priced
-        ],
-    )
-    return search.rules(*chosen), chosen.price, dict(curve[size] for size in sorted(curve))
+        pull = _PULL_TO_USUAL * np.log(size.price / USUAL_PRICE) ** 2
+        results[size] = _HeldOut(score, worth - pull)
+    return results

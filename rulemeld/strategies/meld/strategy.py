@@ -26,9 +26,9 @@ from rulemeld.strategies.meld.class_search import Scope
 from rulemeld.strategies.meld.leaks import warn_of_leaks
 from rulemeld.strategies.meld.objective import Objective, Surcharges
 from rulemeld.strategies.meld.search import Search
-from rulemeld.strategies.meld.sizing import PRICES, choose_size
+from rulemeld.strategies.meld.sizing import PRICES, USUAL_PRICE, choose_size
 
-_SITE_CHECKS = (3, 7, 12)
+_SITE_CHECKS = (4, 8, 13)
 
 
 class Meld(LrXfl):
@@ -52,7 +52,7 @@ class Meld(LrXfl):
         search = self._plan()
         has_many_classes = len(self.vocabulary.classes) > 2
         self._run(search, self.settings.meld.steps - pruning.EXCHANGES * has_many_classes)
-        rules, _, curve = choose_size(search, self._objective, self._most_literals, self._total)
+        rules, curve = choose_size(search, self._objective, self._most_literals, self._total)
         if has_many_classes:
             shorter = pruning.prune(list(curve), self._objective, self.constraints, self._total)
             rules = shorter[rules]
@@ -80,7 +80,7 @@ class Meld(LrXfl):
         room = self._most_literals - count_literals(r.clause for r in self.constraints.pinned)
         scope = Scope(
             bins,
-            Surcharges(bins),
+            Surcharges(bins, rows),
             self.constraints.allows,
             self.settings.meld.max_rule_length,
             room,
@@ -104,7 +104,7 @@ class Meld(LrXfl):
         for step in range(steps):
             checks = []
             if self.settings.meld.down_weight and step in _SITE_CHECKS and step < steps - 2:
-                checks = [TryRules(lists=(search.rules(PRICES[len(PRICES) // 2], np.inf),))]
+                checks = [TryRules(lists=(search.rules(USUAL_PRICE, np.inf),))]
             answers = self.federation.exchange(search.ask(prices[step], self._set_aside), checks)
             if answering not in (None, answers.sites):
                 search.forget_scores()  # they came from other sites' rows
