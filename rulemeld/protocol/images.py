@@ -1,14 +1,26 @@
-"""The questions put to sites that hold images. Every answer is a sum over images."""
+"""The questions put to sites that hold images. What they say of images is always a sum."""
 
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from rulemeld.logic.rules import RuleList
-from rulemeld.protocol.payloads import Brief, Tally
+from rulemeld.protocol.payloads import Brief, Payload, Question, Tally
 from rulemeld.vision.profiles import SCORE_COUNTS
 from rulemeld.vision.statistics import BINS
 from rulemeld.vision.stored import BackboneTerms, read_student
+
+
+class BackboneHash(Payload):
+    hash: str = Field(pattern="^[0-9a-f]{64}$")
+
+
+class HashBackbone(Question):
+    """What is the hash of the backbone that you hold under this name?"""
+
+    answer_type = BackboneHash
+
+    name: str
 
 
 class CountMoments(Tally):

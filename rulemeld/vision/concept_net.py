@@ -84,7 +84,10 @@ def _resnet10(concepts: int, width: int, side: int) -> nn.Sequential:
         BasicBlock(width, width, norm_layer=norm),
     ]
     for given in (width, 2 * width, 4 * width):
-        shortcut = nn.Sequential(nn.Conv2d(given, 2 * given, 1, 2, bias=False), norm(2 * given))
+        # The pool does the striding: torch's strided 1 x 1 gradient crashes on few channels.
+        shortcut = nn.Sequential(
+            nn.AvgPool2d(1, 2), nn.Conv2d(given, 2 * given, 1, bias=False), norm(2 * given)
+        )
         layers.append(BasicBlock(given, 2 * given, 2, shortcut, norm_layer=norm))
     return nn.Sequential(
         *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8 * width, concepts)

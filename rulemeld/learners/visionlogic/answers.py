@@ -15,6 +15,7 @@ from rulemeld.protocol.payloads import Counted, Tally
 from rulemeld.vision import profiles, statistics, stored
 from rulemeld.vision.counting import sum_by_class
 from rulemeld.vision.distillation import count_gradients, count_windows
+from rulemeld.vision.features import backbone_card
 from rulemeld.vision.head import Head, count_head_gradient
 from rulemeld.vision.seeds import INFLUENTIAL_RANK
 
@@ -133,4 +134,8 @@ def new_handlers() -> Handlers:
             opened[site] = _Answers(site)
         return Counted.of(_METHODS[type(question)](opened[site], question))
 
-    return dict.fromkeys(_METHODS, answer)
+    return {**dict.fromkeys(_METHODS, answer), asked.HashBackbone: _hash_backbone}
+
+
+def _hash_backbone(site: BriefedSite, question: asked.HashBackbone) -> asked.BackboneHash:
+    return asked.BackboneHash(hash=backbone_card(question.name).hash)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.data.conform import class_positions
+from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import image_paths
 from rulemeld.errors import InputError
 from rulemeld.logic.randomness import generator
@@ -48,7 +48,10 @@ class Images:
 
     @classmethod
     def of(cls, table: Table, label: str, brief: Brief) -> "Images":
-        labels = class_positions(table, label, BackboneTerms.of(brief.details).classes)
+        classes = BackboneTerms.of(brief.details).classes
+        labels = recode(table.columns[label], classes).values
+        is_named = labels < len(classes)  # a site's policy may have kept a rare class's name back
+        table, labels = table.take(is_named), labels[is_named]
         keys = (f"{brief.settings.seed} {content_key(path)}" for path in image_paths(table))
         lots = b"".join(hashlib.sha256(key.encode()).digest()[:8] for key in keys)
         return cls(activations(table, brief), labels.astype(np.intp), np.frombuffer(lots, "<u8"))

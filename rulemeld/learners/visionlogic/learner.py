@@ -10,8 +10,8 @@ from rulemeld.errors import InputError
 from rulemeld.learners.agreement import agree_on_schema
 from rulemeld.learners.base import Handlers, Learner, Predictions, apply_rules
 from rulemeld.learners.visionlogic.answers import new_handlers
-from rulemeld.learners.visionlogic.heads import pretrained_head, train_head
 from rulemeld.learners.visionlogic.images import activations, channel_columns
+from rulemeld.learners.visionlogic.network import common_backbone, pretrained_head, train_head
 from rulemeld.learners.visionlogic.proposals import short_formula
 from rulemeld.learners.visionlogic.vocabulary import beats, learn_rank_score
 from rulemeld.logic.dnf import Connector
@@ -26,7 +26,6 @@ from rulemeld.protocol.payloads import Brief
 from rulemeld.protocol.training import Proposal
 from rulemeld.protocol.weights import Weights
 from rulemeld.runs.model import Model
-from rulemeld.vision.features import backbone_card
 from rulemeld.vision.profiles import score_figures
 from rulemeld.vision.stored import BackboneTerms, as_arrays, pick, read_head, read_rank_score
 
@@ -45,7 +44,7 @@ class VisionLogicLearner(Learner):
         schema, on_images = agree_on_schema(federation)
         if not on_images:
             raise InputError("visionlogic needs folders of images. On tables, leave out --learner.")
-        card = backbone_card(self.settings.backbone or DEFAULT_BACKBONE)
+        card = common_backbone(federation, self.settings.backbone or DEFAULT_BACKBONE)
         terms = BackboneTerms(
             backbone=card.name,
             backbone_hash=card.hash,

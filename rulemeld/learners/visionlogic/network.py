@@ -1,4 +1,6 @@
-"""The server settles the head: ImageNet's own rows where they fit, or else one trained together."""
+"""The server settles the network: one backbone, under ImageNet's head or one trained together."""
+
+from itertools import count
 
 import numpy as np
 
@@ -6,14 +8,26 @@ from rulemeld.errors import InputError
 from rulemeld.logic.metrics import Counts
 from rulemeld.progress import advance, log
 from rulemeld.protocol.federation import Federation
-from rulemeld.protocol.images import CountHeadGradient, CountMoments
-from rulemeld.vision.features import BackboneCard
+from rulemeld.protocol.images import CountHeadGradient, CountMoments, HashBackbone
+from rulemeld.vision.features import BackboneCard, backbone_card
 from rulemeld.vision.head import Head, fit_head
 from rulemeld.vision.imagenet import imagenet_rows
 from rulemeld.vision.statistics import Moments
 from rulemeld.vision.stored import as_arrays
 
 _IMAGENET_CLASSES = 1000
+
+
+def common_backbone(federation: Federation, name: str) -> BackboneCard:
+    """Check that every site holds the server's weights, before any spends time on its images."""
+    card = backbone_card(name)
+    for site, answer in federation.ask(HashBackbone(name=name)).items():
+        if answer.hash != card.hash:
+            raise InputError(
+                f"The backbone {name} has the hash {answer.hash[:12]} at {site}, but "
+                f"{card.hash[:12]} at the server. Use the same weights everywhere."
+            )
+    return card
 
 
 def pretrained_head(card: BackboneCard, classes: tuple[str, ...], wanted: str) -> Head | None:
@@ -45,10 +59,10 @@ def train_head(federation: Federation) -> Head:
         )
     if loners := sum(federation.site_rows.values()) - moments.images.sum():
         log.warning("Left out %d image(s), each the only one of its class at its site.", loners)
-    steps, first = federation.settings.vision.head_steps, federation.exchanges
+    steps, done = federation.settings.vision.head_steps, count()
 
     def summed_gradient(head: Head) -> Counts:
-        advance("Training the head", min(federation.exchanges - first, steps - 1), steps)
+        advance("Training the head", next(done), steps)
         return federation.total(CountHeadGradient(arrays=as_arrays(head)))[0]
 
     head = fit_head(moments, summed_gradient, steps)

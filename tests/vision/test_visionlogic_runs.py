@@ -1,0 +1,183 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import rulemeld
+from rulemeld.data.image_folders import image_paths, read_image_folder
+from rulemeld.errors import InputError
+from rulemeld.learners.visionlogic import answers
+from rulemeld.learners.visionlogic.images import Images
+from rulemeld.vision.features import backbone_card, image_features
+from rulemeld.vision.profiles import count_scores, score_figures
+from rulemeld.vision.stored import read_head, read_rank_score
+
+
+@pytest.fixture(scope="module")
+def colours(tmp_path_factory, paint):
+    folder = tmp_path_factory.mktemp("colours")
+    return paint(folder / "train", 30), paint(folder / "test", 6, seed=1)
+
+
+@pytest.fixture(scope="module")
+def simulate(colours, untrained):
+    def run(data=colours[0], architecture="test_resnet", **given):
+        settings = {
+            "learner": "visionlogic",
+            "backbone": untrained(architecture),
+            "test_data": colours[1],
+            "strategy": "lr-xfl",
+            "sites": None if isinstance(data, dict) else 3,
+            "report": False,
+        }
+        return rulemeld.simulate(data, **settings | given)
+
+    return run
+
+
+@pytest.mark.parametrize("strategy", ["meld", "lr-xfl", "fedavg-logic", "ddt", "centralised"])
+def test_every_strategy_finds_rules_over_the_predicates(simulate, strategy):
+    run = simulate(strategy=strategy)
+    assert run.metrics["test"]["model_accuracy"] == 1
+    assert run.metrics["test"]["accuracy"] > 0.8
+    assert run.metrics["learner"]["rank_score"]["fidelity"] > 0.9
+    assert {c for rule in run._model.rules for c in rule.when} <= run._model.vocabulary.literals
+
+
+def test_signed_activations_get_both_branches(simulate):
+    run = simulate(architecture="test_vit")
+    assert {concept.op for concept in run._model.vocabulary.concepts} == {">=", "<="}
+    assert run.metrics["learner"]["rank_score"]["fidelity"] > 0.9
+
+
+@pytest.mark.parametrize("vision", [{}, {"preset": "paper", "profile": "images", "epochs": 3}])
+def test_sites_of_one_class_each_learn_what_a_single_site_does(simulate, colours, vision):
+    table = read_image_folder(colours[0])
+    skewed = {f"site-{c}": table.take(table.columns["class"].values == c) for c in range(3)}
+    alone, together = (
+        simulate(strategy="ddt", vision=vision, **given)._brief.arrays
+        for given in ({"sites": 1}, {"data": skewed})
+    )
+    for name in ("channels", "thresholds", "ranks"):
+        np.testing.assert_array_equal(alone[name], together[name])
+
+
+def test_secure_sums_change_nothing(simulate):
+    short = {"epochs": 1, "head_steps": 2}
+    plain, masked = (simulate(vision=short, network={"secure_sums": on}) for on in (False, True))
+    assert masked.metrics["learner"] == plain.metrics["learner"]
+    assert masked.metrics["exchanges"] > 2 * plain.metrics["exchanges"]
+
+
+def test_the_paper_preset_follows_the_papers_schedule(simulate):
+    run = simulate(sites=1, vision={"preset": "paper"})
+    training = run.metrics["learner"]["thresholds"]
+    assert (training["seeds"], training["kept"]) == ("quantile 0.8", "trained")
+    assert set(training["rank_windows"]) <= {"top 1", "top 2", "top 3"}
+    assert training["least_divergence"] < training["first_divergence"]
+
+
+def test_predict_names_the_predicates_and_heeds_edited_rules(simulate, colours, tmp_path):
+    simulate(out=tmp_path / "run")
+    predicted = rulemeld.load(tmp_path / "run").predict(colours[1] / "red")
+    assert predicted["prediction"].tolist() == ["red"] * 6
+    assert predicted["rule"].str.fullmatch(r"rank score: (ch\d+ >= [\d.e-]+(; )?)+").all()
+
+    model = json.loads((tmp_path / "run/model.json").read_text())
+    model["rules"], model["otherwise"]["then"] = [], "blue"
+    (tmp_path / "run/model.json").write_text(json.dumps(model))
+    edited = rulemeld.load(tmp_path / "run").predict(colours[1] / "red")
+    assert edited["prediction"].tolist() == ["blue"] * 6
+    with pytest.raises(InputError, match="whole run folder"):
+        rulemeld.load(tmp_path / "run/model.json").predict(colours[1])
+
+
+def test_rules_predict_where_they_clearly_beat_the_rank_score(simulate, colours, monkeypatch):
+    of = answers.profiles.RankScore.of
+    monkeypatch.setattr(answers.profiles.RankScore, "of", lambda p, counts: of(p, counts[::-1]))
+    run = simulate(strategy="meld")
+    assert run.metrics["learner"]["predict_with"] == "rules"
+    assert not run.predict(colours[1])["rule"].str.startswith("rank score").any()
+
+
+def test_other_weights_at_a_site_or_at_prediction_are_refused(
+    simulate, colours, untrained, tmp_path, monkeypatch
+):
+    file, other = tmp_path / "test_resnet.safetensors", untrained("test_resnet", seed=1)
+    shutil.copy(untrained("test_resnet").partition("@")[2], file)
+    run = simulate(backbone=str(file))
+    shutil.copy(other.partition("@")[2], tmp_path / "other")
+    (tmp_path / "other").replace(file)
+    with pytest.raises(InputError, match="Use the same weights"):
+        run.predict(colours[1])
+    monkeypatch.setattr(answers, "backbone_card", lambda name: backbone_card(other))
+    with pytest.raises(InputError, match=r"hash \w+ at site-1, but \w+ at the server"):
+        simulate()
+
+
+def test_the_only_image_of_a_class_enters_no_sum():
+    images = Images(np.arange(4.0)[:, None], np.array([0, 2, 0, 1]), np.zeros(4, np.uint64))
+    assert images.without_loners().features.ravel().tolist() == [0, 2]
+
+
+def test_misuse_is_explained(simulate, colours):
+    for message, given in {
+        "needs folders of images": {"data": "iris", "test_data": None},
+        "has no classes": {"data": colours[0] / "red"},
+        "has no ImageNet head": {"vision": {"head": "pretrained"}},
+        "use fewer sites": {"sites": 90},
+        "Images stay at the sites": {"validation_fraction": 0.1},
+        "--backbone is for": {"learner": "entropy"},
+        "needs concept labels": {"learner": "entropy", "backbone": None},
+    }.items():
+        with pytest.raises(InputError, match=message):
+            simulate(**given)
+
+
+@pytest.fixture(scope="module")
+def resnet18():
+    try:
+        return backbone_card("resnet18")
+    except InputError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def photos(real_data, resnet18):
+    """A run on a fifth of Imagenette's training photos, and 170 of its test photos."""
+    train, test = (read_image_folder(real_data / "imagenette" / part) for part in ("train", "test"))
+    train, test = train.take(np.arange(0, 2000, 5)), test.take(np.arange(0, 500, 3))
+    run = rulemeld.simulate(train, test_data=test, learner="visionlogic", strategy="lr-xfl")
+    return run, test
+
+
+def test_real_photos_are_explained_faithfully_by_few_predicates(photos):
+    figures = photos[0].metrics["learner"]
+    assert figures["head"] == "pretrained"
+    assert figures["rank_score"]["fidelity"] >= 0.87
+    assert figures["rank_score"]["predicates_per_image"] <= 10
+
+
+def test_scrambled_features_bring_fidelity_down_to_chance(photos, resnet18):
+    run, test = photos
+    features, score = (
+        image_features(resnet18, image_paths(test)),
+        read_rank_score(run._brief.arrays),
+    )
+    network = read_head(run._brief.arrays).predict(features)
+
+    def fidelity(values):
+        return score_figures(count_scores(score, values, network, network))["fidelity"]
+
+    assert fidelity(features) == run.metrics["learner"]["rank_score"]["fidelity"]
+    rng = np.random.default_rng(0)
+    assert fidelity(rng.permutation(features)) < 0.17
+    assert fidelity(rng.permuted(features, axis=0)) < 0.17  # each channel on its own
+
+
+def test_a_head_for_the_pet_breeds_is_trained_across_sites(real_data, resnet18):
+    metrics = rulemeld.simulate(real_data / "pets/images", learner="visionlogic").metrics
+    assert metrics["learner"]["head"] == "trained"
+    assert metrics["test"]["model_accuracy"] >= 0.9
+    assert metrics["learner"]["rank_score"]["accuracy"] >= metrics["test"]["model_accuracy"] - 0.05
