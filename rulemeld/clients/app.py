@@ -108,7 +108,7 @@ class _Client:
 
 
 def _questions(message: Message, site: Site) -> list[Question]:
-    known = {**site.question_types, SumWeights.__name__: SumWeights}
+    known = site.question_types | {SumWeights.__name__: SumWeights}
     return [q for q in codec.read_payloads(message.content, known) if isinstance(q, Question)]
 
 

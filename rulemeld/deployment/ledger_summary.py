@@ -53,7 +53,8 @@ class _Run:
 
 
 def summarise(site: Site) -> str:
-    ledger, runs = Ledger(site.folder), {}
+    ledger = Ledger(site.folder)
+    runs: dict[str, _Run] = {}
     for entry in ledger.entries():
         runs.setdefault(entry.run, _Run(entry.time)).add(entry)
     if not runs:

@@ -63,6 +63,7 @@ def stop_runs(study: Study) -> None:
 
 
 def _control(study: Study) -> ControlHttpClient:
+    os.environ.update(processes.direct_loopback())
     address = processes.read_address(study.home)
     return ControlHttpClient.from_server_address(address, False, study.authority.read_bytes(), [])
 

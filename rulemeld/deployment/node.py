@@ -1,5 +1,6 @@
 """Keep a site's SuperNode and its runner alive."""
 
+import os
 import secrets
 import sys
 import time
@@ -72,6 +73,7 @@ def _wait_for_welcome(site: Site) -> None:
 
 @contextmanager
 def _fleet(site: Site) -> Iterator[FleetHttpClient]:
+    os.environ.update(processes.direct_loopback())
     key = keys.read_private(site.private_key)
     signature = NodeAuthHttpInterceptor(key, key.public_key())
     authority = site.invitation.authority.encode()

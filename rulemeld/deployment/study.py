@@ -134,6 +134,13 @@ class Study:
     def serving(self) -> AbstractContextManager[None]:
         return files.locked(self.home / "serve.lock", f"{self.folder} is being served already.")
 
+    def is_served(self) -> bool:
+        try:
+            with self.serving():
+                return False
+        except InputError:
+            return True
+
     def _key_file(self, name: str) -> Path:
         return self.folder / "sites" / f"{name.casefold()}.pub"
 

@@ -1,5 +1,6 @@
 """Send a run to a study's SuperLink, and end as the run ended."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,9 +76,11 @@ def _submit(study: Study, run_config: Mapping[str, str | int | bool]) -> None:
 
 @contextmanager
 def _served(study: Study) -> Iterator[None]:
-    if link.is_up(study):
-        yield
-        return
+    while study.is_served():
+        if link.is_up(study):
+            yield
+            return
+        time.sleep(0.5)  # it is starting or stopping
     log.info("Serving the study at %s for the length of this run.", study.terms.address)
     with link.Link.open(study):
         yield

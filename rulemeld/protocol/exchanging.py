@@ -163,8 +163,8 @@ class Exchange:
 
     def _checked(self, content: RecordDict) -> list[Payload]:
         questions = self._request.questions
-        types = {kind.__name__: kind for kind in (Problem, *(q.answer_type for q in questions))}
-        answers = codec.read_payloads(content, types)
+        kinds: list[type[Payload]] = [Problem, *(question.answer_type for question in questions)]
+        answers = codec.read_payloads(content, {kind.__name__: kind for kind in kinds})
         if codec.read_field(content, "digest", str) != self._sealed.digest:
             raise ValueError("it answered for another vocabulary")
         if len(answers) != len(questions):

@@ -36,7 +36,15 @@ def environment(home: Path, **extra: str) -> dict[str, str]:
     """Return the variables under which Flower keeps its state in `home` and stays offline."""
     # Flower starts its own helpers by bare name, so they must be first on the path.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
-    return {**os.environ, **NO_PHONING_HOME, "PATH": path, "FLWR_HOME": str(home), **extra}
+    own = {"PATH": path, "FLWR_HOME": str(home), **NO_PHONING_HOME, **direct_loopback()}
+    return {**os.environ, **own, **extra}
+
+
+def direct_loopback() -> dict[str, str]:
+    """Return the variables that keep traffic within this machine away from a web proxy."""
+    hosts = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
+    listed = ",".join(dict.fromkeys(filter(None, [*hosts, "127.0.0.1", "localhost"])))
+    return {"no_proxy": listed, "NO_PROXY": listed}
 
 
 def start(command: Command, home: Path, log_file: Path, **extra: str) -> subprocess.Popen[bytes]:

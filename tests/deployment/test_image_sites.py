@@ -1,0 +1,30 @@
+import pytest
+
+from tests.deployment.sites import NAMES, Link, learn, same_result
+from tests.vision.conftest import paint, untrained  # noqa: F401
+
+
+@pytest.fixture
+def image_sites(tmp_path, paint):  # noqa: F811
+    configs = {}
+    for seed, name in enumerate(NAMES[:3]):
+        images = paint(tmp_path / name / "images", 12, seed)
+        (tmp_path / name / "policy.toml").write_text('columns = ["class"]')
+        configs[name] = {"name": name, "data": str(images), "folder": str(tmp_path / name)}
+    return configs
+
+
+def test_image_sites_give_the_same_rules_under_secure_sums(image_sites, untrained):  # noqa: F811
+    settings = {
+        "label": None,
+        "learner": "visionlogic",
+        "backbone": untrained("test_resnet"),
+        "strategy": "lr-xfl",
+        "vision": {"epochs": 1, "head_steps": 4},
+    }
+    link = Link(image_sites)
+    secure = learn(link, network={"secure_sums": True}, **settings)
+    assert same_result(secure, learn(Link(image_sites), **settings))
+    assert secure.metrics.test.accuracy > 0.8
+    assert not any(record for r in link.replies for record in r.content.array_records.values())
+    assert ".png" not in "".join(str(reply.content) for reply in link.replies)
