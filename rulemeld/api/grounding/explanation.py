@@ -46,7 +46,10 @@ def explain(
     backbone = load_backbone(opened.terms.backbone)
     findings = ground_pairs(backbone, [(path, each) for each in predicates.values()], method)
     panels = [Panel(text, p.threshold, findings[path, p]) for text, p in predicates.items()]
-    found = [{"predicate": panel.title, **to_record(panel.finding)} for panel in panels]
+    found = [
+        {"predicate": text, **vars(p), **to_record(findings[path, p])}
+        for text, p in predicates.items()
+    ]
     result = {**facts, "predicates": found, "picture": str(file)}
     lines = describe_prediction(result)
     write_atomically(file, render_explanation(backbone.read(path), lines, panels, method))

@@ -43,8 +43,11 @@ def ground(
     from rulemeld.report.gallery.page import render_gallery
     from rulemeld.report.page import refresh_page
     from rulemeld.vision.backbones import load_backbone
+    from rulemeld.vision.grounding.segmenters import segmenter_file
     from rulemeld.vision.grounding.store import ground_pairs
 
+    if method.segmenter:
+        segmenter_file(method.segmenter)  # Missing weights should show before the long work.
     selections = select(opened, table, per_predicate)
     make_folder(folder)
     backbone = load_backbone(opened.terms.backbone)

@@ -9,8 +9,9 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from rulemeld.settings.grounding import GroundingSettings
-from rulemeld.vision.grounding.drawing import as_image, format_activation, views_of
+from rulemeld.vision.grounding.drawing import as_image, views_of
 from rulemeld.vision.grounding.findings import Finding
+from rulemeld.vision.grounding.predicate import format_activation
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
@@ -21,7 +22,7 @@ _WIDTH = _COLUMNS * (_TILE + _GAP) + _GAP
 _TEXT, _MUTED, _ON, _OFF = "#1c2127", "#56616d", "#0a6b3d", "#b3261e"
 _KEY = (
     "Each outlined region passed two experiments: hiding it turns the predicate off (left), "
-    "and with the region alone in view the predicate is on (right). Numbers are activations."
+    "and with the region alone in view the predicate is on (right)."
 )
 
 

@@ -12,7 +12,8 @@ from PIL import Image
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.backbones import Backbone
 from rulemeld.vision.grounding.concepts import Concept, Example, Figures
-from rulemeld.vision.grounding.drawing import as_image, format_activation, views_of
+from rulemeld.vision.grounding.drawing import as_image, views_of
+from rulemeld.vision.grounding.predicate import format_activation
 
 _LARGE, _SMALL = 224, 128
 

@@ -1,18 +1,20 @@
 """The results of `ground`, `explain` and `probe`, as text."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from rulemeld.logic.printing import quote
 from rulemeld.report.summary import format_table
+from rulemeld.vision.grounding.predicate import format_activation
 
 Result = Mapping[str, Any]
 
 _ROLES = {"on": "", "off": " (must be off)", "profile": " (typical)"}
 _CAUSES = """\
 Type A: the predicates that went off are enough to lose the class.
-Type B: they are not, but those that came on are.
-A with B: it takes both.  unexplained: the network changed, and the predicates' class did not."""
+Type B: it takes predicates that came on. B alone: those are enough even if none goes off.
+Unexplained: the network changed its class, and the predicates did not."""
 
 
 def list_concepts(summary: Result) -> str:
@@ -45,27 +47,29 @@ def describe_prediction(result: Result) -> list[str]:
 
 
 def list_explanation(result: Result) -> str:
-    rows = []
-    for entry in result["predicates"]:
-        found = entry["evidence"] or dict.fromkeys(("hidden", "alone", "area"))
-        area = _percent(found["area"], 1) if found["area"] else "not grounded"
-        rows.append(
-            [entry["predicate"], entry["activation"], found["hidden"], found["alone"], area]
-        )
-    table = (
-        [format_table(["predicate", "as it is", "hidden", "alone", "area"], rows)] if rows else []
-    )
-    return "\n\n".join(["\n".join(describe_prediction(result)), *table])
+    def row(entry: Result) -> list[str]:
+        show = partial(format_activation, threshold=entry["threshold"])
+        start, found = [entry["predicate"], show(entry["activation"])], entry["evidence"]
+        if not found:
+            return [*start, "-", "-", "not grounded"]
+        return [*start, show(found["hidden"]), show(found["alone"]), f"{found['area']:.0%}"]
+
+    text = "\n".join(describe_prediction(result))
+    if rows := list(map(row, result["predicates"])):
+        text += "\n\n" + format_table(["predicate", "as it is", "hidden", "alone", "area"], rows)
+    return text
 
 
 def list_causes(result: Result) -> str:
-    rows = [[name, sum(by.values()), *by.values()] for name, by in result["causes"].items()]
-    table = format_table(
-        ["perturbation", "changed", "Type A", "Type B", "A with B", "unexplained"], rows
-    )
+    headings = ["perturbation", "changed", "Type A", "Type B", "(B alone)", "unexplained"]
+    rows = [
+        [name, sum(by.values()), by["A"], by["B"] + by["B with A"], by["B"], by["unexplained"]]
+        for name, by in result["causes"].items()
+    ]
     return (
         f"Drew {result['drawn']} of {result['images']} images, and probed the {result['probed']} "
-        f"on which the predicates give the network's class.\n\n{table}\n\n{_CAUSES}"
+        f"on which the predicates give the network's class.\n\n"
+        f"{format_table(headings, rows)}\n\n{_CAUSES}"
     )
 
 

@@ -12,7 +12,7 @@ from rulemeld.vision.grounding.boxes import Mask, Region
 from rulemeld.vision.grounding.fills import alone, canvas, hidden, to_pixels
 
 _OUTLINE = (255, 214, 10)
-_DIMMED = 0.45
+_DIMMED = 0.55
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,3 @@ def _marked(picture: Tensor, inside: Mask) -> Image.Image:
     pixels = np.where(inside[..., None], pixels, pixels * _DIMMED).astype(np.uint8)
     pixels[inside & ~ndimage.binary_erosion(inside, iterations=2)] = _OUTLINE
     return Image.fromarray(pixels)
-
-
-def format_activation(activation: float, threshold: float) -> str:
-    """Use as few decimals as still show on which side of the threshold the activation lies."""
-    for decimals in range(2, 10):
-        if (round(activation, decimals) - threshold) * (activation - threshold) > 0:
-            return f"{activation:.{decimals}f}"
-    return f"{activation:g}"

@@ -7,6 +7,7 @@ area. Predictions only choose what to try: a box is returned only if it passed b
 """
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from rulemeld.vision.grounding.boxes import Box
@@ -25,10 +26,10 @@ _REACH = 0.8  # how much one box's result says about boxes that overlap it less
 class Forecast:
     """A belief about the margin by which each box of the lattice would pass one test."""
 
-    def __init__(self, expected: PerBox, spread: float) -> None:
-        self._mean = expected
+    def __init__(self, expected: NDArray[np.floating], spread: float) -> None:
+        self._mean = expected.astype(np.float32)
         self._prior_variance = spread**2
-        self._variance = np.full_like(expected, self._prior_variance)
+        self._variance = np.full_like(self._mean, self._prior_variance)
         self._factors: list[PerBox] = []
 
     def chances(self) -> PerBox:

@@ -17,3 +17,11 @@ class Predicate:
 
     def holds(self, activation: float) -> bool:
         return self.margin(activation) >= 0
+
+
+def format_activation(activation: float, threshold: float) -> str:
+    """Use as few decimals as still show on which side of the threshold the activation lies."""
+    for decimals in range(2, 10):
+        if (round(activation, decimals) - threshold) * (activation - threshold) > 0:
+            return f"{activation:.{decimals}f}"
+    return f"{activation:g}"

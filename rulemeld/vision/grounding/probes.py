@@ -13,7 +13,7 @@ from rulemeld.vision.grounding.experiment import Network
 from rulemeld.vision.grounding.perturbations import Attempts, gaussian_noise, pgd, pixelation
 
 Active = NDArray[np.bool_]  # one truth value per predicate
-Cause = Literal["A", "B", "A with B", "unexplained"]
+Cause = Literal["A", "B", "B with A", "unexplained"]
 
 CAUSES = get_args(Cause)
 PERTURBATIONS = ("gaussian", "pixelate", "pgd")
@@ -58,7 +58,7 @@ def cause_of(before: Active, after: Active, decide: Callable[[Active], int]) -> 
         return "unexplained"
     if decide(before & after) != label:
         return "A"
-    return "B" if decide(before | after) != label else "A with B"
+    return "B" if decide(before | after) != label else "B with A"
 
 
 def probe_picture(

@@ -20,8 +20,8 @@ from rulemeld.logic.conditions import Condition
 from rulemeld.vision.backbones import load_backbone
 from rulemeld.vision.grounding import store
 from rulemeld.vision.grounding.boxes import Box, Segment
-from rulemeld.vision.grounding.drawing import format_activation
 from rulemeld.vision.grounding.findings import Evidence, Finding, from_record, to_record
+from rulemeld.vision.grounding.predicate import format_activation
 from tests.vision.grounding.retest import retest
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -215,7 +215,7 @@ def test_explain_agrees_with_predict_and_draws_each_active_predicate(study, run,
     assert {entry["predicate"] for entry in result["predicates"]} == on != set()
 
     pixels = np.array(Image.open(run / "explanations" / "0.png.png"))
-    assert (pixels == (255, 214, 10)).all(axis=2).sum() > 100  # the outlines
+    assert (abs(pixels - (255, 214, 10)) < 30).all(axis=2).sum() > 500  # the outlines
     out = command("explain", run, image, "--fill", "mean", "--out", run / "why.png")
     assert out.startswith("red (probability") and all(text in out for text in on)
 
@@ -228,7 +228,8 @@ def test_probe_counts_what_it_lists(study, run, command):
     assert not any(cell.startswith("=") for change in changes for cell in change.values())
     for name in ("gaussian", "pixelate", "pgd"):
         causes = [change["cause"] for change in changes if change["perturbation"] == name]
-        expected = [len(causes), *map(causes.count, ("A", "B", "A with B", "unexplained"))]
+        a, b, b_with_a, unexplained = map(causes.count, ("A", "B", "B with A", "unexplained"))
+        expected = [len(causes), a, b + b_with_a, b, unexplained]
         (line,) = (line for line in out.splitlines() if line.startswith(name))
         assert [*map(int, line.split()[1:])] == expected
 

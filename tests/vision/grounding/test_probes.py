@@ -29,7 +29,7 @@ def vote(active):
         ("ab", "y", "A"),
         ("ab", "aby", "B"),
         ("ab", "ay", "B"),
-        ("ab", "ax", "A with B"),
+        ("ab", "ax", "B with A"),
         ("ab", "abx", "unexplained"),
     ],
 )
