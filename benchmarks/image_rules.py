@@ -1,6 +1,6 @@
 """VisionLogic across sites on Imagenette and on three pet breeds, as means over seeds.
 
-    python benchmarks/image_rules.py [fidelity|sites|rules|pets]... [--backbone NAME]...
+    python benchmarks/image_rules.py [fidelity|paper|sites|rules|pets]... [--backbone NAME]...
 
 RULEMELD_DATA must hold imagenette/{train,test}/CLASS/ and pets/images/BREED/.
 """
@@ -16,6 +16,8 @@ from rulemeld.data.image_folders import read_image_folder
 
 DATA = Path(os.environ["RULEMELD_DATA"])
 CHEAPEST = {"strategy": "fedavg-logic", "rounds": 1}  # the rank score is the same under any
+KEYS = "fidelity", "predicates_per_image", "coverage", "fidelity_covered", "predicates"
+FIDELITY = [*(f"learner.rank_score.{key}" for key in KEYS), "test.model_accuracy", "exchanges"]
 
 
 def report(name, figures, data, seeds, **settings):
@@ -33,17 +35,20 @@ def report(name, figures, data, seeds, **settings):
 
 
 def fidelity(train, seeds, **common):
-    keys = "fidelity", "predicates_per_image", "coverage", "fidelity_covered", "predicates"
-    figures = [*(f"learner.rank_score.{key}" for key in keys), "test.model_accuracy", "exchanges"]
     for name, vision in {
         "default": {},
         "without threshold training": {"epochs": 0},
         "quantile 0.2 without training": {"seed_quantile": 0.2, "epochs": 0},
     }.items():
-        report(name, figures, train, seeds, vision=vision, **common, **CHEAPEST)
+        report(name, FIDELITY, train, seeds, vision=vision, **common, **CHEAPEST)
+
+
+def paper(train, _, **common):
     for name, vision in {"paper": {}, "paper without training": {"epochs": 0}}.items():
         vision = {"preset": "paper", **vision}
-        report(f"{name}, one site", figures, train, 1, sites=1, vision=vision, **common, **CHEAPEST)
+        report(
+            f"{name}, one site", FIDELITY, train, 1, sites=1, vision=vision, **common, **CHEAPEST
+        )
 
 
 def sites(train, seeds, **common):
@@ -63,12 +68,13 @@ def rules(train, seeds, **common):
 
 
 def pets(_, seeds, backbone, **__):
-    figures = "test.model_accuracy", "learner.rank_score.accuracy", "test.accuracy", "literals"
-    report("pets", figures, DATA / "pets/images", 4 * seeds, backbone=backbone)
+    """Each seed holds out another 36 of the 180 photos."""
+    figures = "test.model_accuracy", "learner.rank_score.accuracy"
+    report("pets", figures, DATA / "pets/images", 4 * seeds, backbone=backbone, **CHEAPEST)
 
 
 def main():
-    parts = {part.__name__: part for part in (fidelity, sites, rules, pets)}
+    parts = {part.__name__: part for part in (fidelity, paper, sites, rules, pets)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--backbone", action="append")

@@ -33,6 +33,10 @@ _SPLITS = {"train", "training", "test", "val", "valid", "validation"}
 _CLUTTER = (".", "__MACOSX", "@eaDir")
 
 
+class _Listed(str):
+    """A path found in a folder. No cell of a user's table is one, whatever it says."""
+
+
 def read_image_folder(folder: str | Path) -> Table:
     """List a folder's readable images in the order of their paths. The notes name the others."""
     root = Path(folder).absolute()
@@ -46,7 +50,7 @@ def read_image_folder(folder: str | Path) -> Table:
     notes = [f"skipped an image. {problem}" for problem in problems.values()]
     paths = [path for path in paths if path not in problems]
     inside = [PurePosixPath(Path(path).relative_to(root).as_posix()) for path in paths]
-    columns = {IMAGE: Column.of_text(paths)}
+    columns = {IMAGE: Column.of_text(map(_Listed, paths))}
     if (root / CONCEPTS_FILE).is_file():
         columns |= _concepts(root / CONCEPTS_FILE, inside, notes)
     classes = Column.of_text(path.parts[0] if len(path.parts) > 1 else None for path in inside)
@@ -60,9 +64,7 @@ def read_image_folder(folder: str | Path) -> Table:
 def holds_images(table: Table) -> bool:
     """Whether a table came from a folder of images."""
     column = table.columns.get(IMAGE)
-    if column is None or column.kind != "text" or not column.names:
-        return False
-    return next(iter(table.columns)) == IMAGE and Path(column.names[0]).is_absolute()
+    return column is not None and any(isinstance(name, _Listed) for name in column.names[:1])
 
 
 def image_paths(table: Table) -> list[str]:

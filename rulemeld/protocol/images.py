@@ -67,8 +67,8 @@ class CountGateGradients(Tally):
     signed: ClassVar[bool] = True
 
     epoch: int = Field(ge=0)
-    index: int = Field(ge=0)
-    count: int = Field(ge=1)
+    number: int = Field(ge=0)
+    batches: int = Field(ge=1)
 
     def shape(self, brief: Brief) -> tuple[int, ...]:
         return (read_student(self.arrays).gradient_size,)

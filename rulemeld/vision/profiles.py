@@ -47,7 +47,7 @@ class RankScore:
 
         Ties share their mean rank, and what a class never showed takes the worst rank.
         """
-        seen = appearances.any(axis=0)
+        seen = np.flatnonzero(appearances.sum(axis=0))
         counts = appearances[:, seen]
         ranks = np.empty(counts.shape)
         for label, line in enumerate(-counts):

@@ -23,11 +23,11 @@ _CONVERGED = 1e-4
 
 
 class Batch(NamedTuple):
-    """In each epoch the images fall at random into `count` batches."""
+    """In each epoch the images fall at random into so many `batches`."""
 
     epoch: int
-    index: int
-    count: int
+    number: int
+    batches: int
 
 
 Ask = Callable[[Student, Batch], tuple[Counts, Counts | None]]

@@ -97,6 +97,7 @@ def _timm_model(name: str, file: Path | None) -> Loaded:
     except RuntimeError:
         known = timm.list_pretrained(f"{name.split('.')[0]}.*")
         raise InputError(f"There are no weights {name!r}. {suggest(name, known)}") from None
+    assert config is not None
     file = file or from_hub(name, config.hf_hub_id, config.hf_hub_filename or "model.safetensors")
     model = _build(lambda: timm.create_model(name), read_weights(file), name, file)
     data = timm.data.resolve_model_data_config(model)

@@ -7,8 +7,9 @@ import pytest
 
 Image = pytest.importorskip("PIL.Image", reason="the vision extra is not installed")
 
-from rulemeld.data.image_folders import image_paths, read_image_folder  # noqa: E402
+from rulemeld.data.image_folders import holds_images, image_paths, read_image_folder  # noqa: E402
 from rulemeld.errors import InputError  # noqa: E402
+from rulemeld.logic.table import Column, Table  # noqa: E402
 from rulemeld.vision import extra  # noqa: E402
 from rulemeld.vision.images import read_image  # noqa: E402
 
@@ -81,6 +82,12 @@ def test_loose_images_have_no_class_and_an_empty_folder_is_refused(tmp_path, pai
     with pytest.raises(InputError, match="holds no images"):
         read_image_folder(tmp_path)
     assert list(read_image_folder(paint(tmp_path, 2) / "red").columns) == ["image"]
+
+
+def test_a_table_that_merely_lists_paths_stays_a_table(tmp_path, paint):
+    folder = read_image_folder(paint(tmp_path, 1))
+    assert holds_images(folder.take(np.arange(0)))
+    assert not holds_images(Table("", {"image": Column.of_text([str(tmp_path / "red/0.png")])}))
 
 
 def test_concept_labels_join_by_path_and_may_be_missing(tmp_path, paint):

@@ -137,7 +137,7 @@ def train(seeds, settings, budget=np.inf, validation=FEATURES):
 
     def ask(student, batch):
         asked.append(batch)
-        rows = FEATURES[batch.index :: batch.count]
+        rows = FEATURES[batch.number :: batch.batches]
         return tuple(count_gradients(student, HEAD, part, None) for part in (rows, validation))
 
     return train_thresholds(start, ask, HISTOGRAM, budget, settings), asked

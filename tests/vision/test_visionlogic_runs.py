@@ -9,9 +9,11 @@ from rulemeld.data.image_folders import image_paths, read_image_folder
 from rulemeld.errors import InputError
 from rulemeld.learners.visionlogic import answers
 from rulemeld.learners.visionlogic.images import Images
+from rulemeld.protocol.codec import HEADER
 from rulemeld.vision.features import backbone_card, image_features
 from rulemeld.vision.profiles import count_scores, score_figures
 from rulemeld.vision.stored import read_head, read_rank_score
+from tests.deployment.sites import MARKER, Link, learn
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +118,22 @@ def test_other_weights_at_a_site_or_at_prediction_are_refused(
         simulate()
 
 
+def test_real_sites_take_part_and_send_no_path_or_rare_class(paint, untrained, tmp_path):
+    configs = {}
+    for seed, name in enumerate(["ash", "birch"]):
+        folder = paint(tmp_path / name / MARKER, 12, seed, names=["red", "blue"])
+        (folder.parent / "policy.toml").touch()
+        configs[name] = {"name": name, "data": str(folder), "folder": str(folder.parent)}
+    paint(folder, 2, names=["green"])
+    link = Link(configs)
+    given = {"learner": "visionlogic", "backbone": untrained("test_resnet"), "label": None}
+    record = learn(link, strategy="lr-xfl", **given)
+    assert record.model.classes == ("blue", "red")
+    assert record.metrics.learner["rank_score"]["fidelity"] == 1
+    sent = repr([dict(reply.content[HEADER]) for reply in link.replies])
+    assert "blue" in sent and MARKER not in sent and "green" not in sent
+
+
 def test_the_only_image_of_a_class_enters_no_sum():
     images = Images(np.arange(4.0)[:, None], np.array([0, 2, 0, 1]), np.zeros(4, np.uint64))
     assert images.without_loners().features.ravel().tolist() == [0, 2]
@@ -177,7 +195,9 @@ def test_scrambled_features_bring_fidelity_down_to_chance(photos, resnet18):
 
 
 def test_a_head_for_the_pet_breeds_is_trained_across_sites(real_data, resnet18):
-    metrics = rulemeld.simulate(real_data / "pets/images", learner="visionlogic").metrics
+    metrics = rulemeld.simulate(
+        real_data / "pets/images", learner="visionlogic", strategy="lr-xfl"
+    ).metrics
     assert metrics["learner"]["head"] == "trained"
     assert metrics["test"]["model_accuracy"] >= 0.9
     assert metrics["learner"]["rank_score"]["accuracy"] >= metrics["test"]["model_accuracy"] - 0.05

@@ -75,7 +75,7 @@ class _Answers:
         return sum_by_class(active, labels, self.classes)[:, :, None]
 
     def gate_gradients(self, question: asked.CountGateGradients) -> np.ndarray:
-        batch = self.correct.batch(question.epoch, question.index, question.count)
+        batch = self.correct.batch(question.epoch, question.number, question.batches)
         student = stored.read_student(question.arrays)
         return count_gradients(student, self.head, batch.features, self.temperature)
 

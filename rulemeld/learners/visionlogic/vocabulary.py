@@ -129,7 +129,7 @@ def _train(
     def summed(student: Student, batch: Batch) -> tuple[Counts, Counts | None]:
         arrays = as_arrays(student)
         gradients = ask.CountGateGradients(arrays=arrays, **batch._asdict())
-        if batch.index:
+        if batch.number:
             return federation.total(gradients)[0], None
         total, divergence = federation.total(gradients, ask.CountDivergence(arrays=arrays))
         return total, divergence
