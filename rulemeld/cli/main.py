@@ -1,5 +1,6 @@
 """The `rulemeld` command. Bad input exits with 2 and a failed run with 1, each with one message."""
 
+import gc
 import io
 import os
 import signal
@@ -45,6 +46,7 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, results are UTF-8
+    gc.set_threshold(50_000)  # a search makes many small objects, and hardly any cycles
     # Leaving by an exception lets a command stop the processes that it started.
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:

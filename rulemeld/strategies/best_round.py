@@ -26,7 +26,7 @@ class RoundResult(NamedTuple):
 
 
 def best_round(results: Sequence[RoundResult], scorer: Scorer, score: RuleScore) -> RoundResult:
-    """The highest sum of rule score and model accuracy, all in one exchange; the latest of equals."""
+    """The highest sum of rule score and model accuracy, in one exchange. Ties go to the latest."""
     if len(results) == 1:
         return results[0]
     joins = [

@@ -13,6 +13,8 @@ from rulemeld.logic.bins import bins_of
 from rulemeld.logic.dnf import count_literals
 from rulemeld.logic.folds import FOLDS
 from rulemeld.logic.metrics import Counts
+from rulemeld.logic.rules import RuleList
+from rulemeld.logic.table import name_key
 from rulemeld.progress import advance, log
 from rulemeld.protocol.payloads import Tally
 from rulemeld.protocol.scoring import TryRules
@@ -20,13 +22,13 @@ from rulemeld.protocol.searching import CountBuckets
 from rulemeld.protocol.weights import Weights
 from rulemeld.strategies.assessment import Learned
 from rulemeld.strategies.lr_xfl import LrXfl
-from rulemeld.strategies.meld import pruning
+from rulemeld.strategies.meld import polishing
 from rulemeld.strategies.meld.bad_sites import find_bad_sites
 from rulemeld.strategies.meld.class_search import Scope
 from rulemeld.strategies.meld.leaks import warn_of_leaks
 from rulemeld.strategies.meld.objective import Objective, Surcharges
 from rulemeld.strategies.meld.search import Search
-from rulemeld.strategies.meld.sizing import PRICES, USUAL_PRICE, choose_size
+from rulemeld.strategies.meld.sizing import PRICES, USUAL_PRICE, Curve, choose_size
 
 _SITE_CHECKS = (4, 8, 13)
 
@@ -50,15 +52,10 @@ class Meld(LrXfl):
 
     def finish(self, weights: Weights) -> Learned:
         search = self._plan()
-        has_many_classes = len(self.vocabulary.classes) > 2
-        self._run(search, self.settings.meld.steps - pruning.EXCHANGES * has_many_classes)
-        rules, curve = choose_size(search, self._objective, self._most_literals, self._total)
-        if has_many_classes:
-            shorter = pruning.prune(list(curve), self._objective, self.constraints, self._total)
-            rules = shorter[rules]
-            by_size = {shorter[r].literals: (shorter[r], score) for r, score in curve.items()}
-            by_size[rules.literals] = rules, by_size[rules.literals][1]
-            curve = dict(by_size[size] for size in sorted(by_size))
+        self._run(search, self.settings.meld.steps)
+        rules, curve = self._polish(
+            *choose_size(search, self._objective, self._most_literals, self._total)
+        )
         for site in self._set_aside:
             log.warning(
                 "The labels at %s disagree with the other sites', so it was given no weight.", site
@@ -120,6 +117,31 @@ class Meld(LrXfl):
                     search.start_over()
                     prices[step + 1 :] = _prices(steps - step - 1)
             advance("Searching", step + 1, steps)
+
+    def _polish(self, chosen: RuleList, curve: Curve) -> tuple[RuleList, Curve]:
+        """Cut points are refined in the chosen rules, but not where the settings fix them."""
+        fixed = {
+            name_key(n) for n, given in self.settings.columns.items() if given.cuts is not None
+        }
+        grids = {
+            feature.name: feature.cuts
+            for feature in self.vocabulary.features
+            if feature.kind != "date" and not feature.values and name_key(feature.name) not in fixed
+        }
+        # With two classes the search has already tried every drop, and on the true objective.
+        lists = list(curve) if len(self.vocabulary.classes) > 2 else [chosen]
+        polished = polishing.polish(
+            lists,
+            lambda rules: grids if rules == chosen else {},
+            self._objective,
+            self.constraints,
+            self._total,
+        )
+        points = [
+            (polished.get(rules, rules), curve[rules]) for rules in (*reversed(curve), chosen)
+        ]
+        by_length = {rules.literals: (rules, score) for rules, score in points}
+        return polished[chosen], dict(by_length[length] for length in sorted(by_length))
 
     def _total(self, tallies: Sequence[Tally]) -> list[Counts]:
         return self.federation.total(

@@ -1,0 +1,135 @@
+"""Models fitted to the pooled training rows of the split that `rulemeld simulate` makes."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from imodels import FIGSClassifier
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, f1_score
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils import compute_sample_weight
+from wittgenstein import RIPPER
+
+from benchmarks.tables import Task
+from rulemeld.data.dealing import load_holdings, name_sources, pool_sites
+from rulemeld.logic.table import Table
+from rulemeld.settings.loading import load_settings
+
+# Class weights, as powers of the inverse class frequency: none, halfway, and balanced.
+WEIGHTINGS = (0, 0.5, 1)
+
+Fitted = tuple[Callable[[pd.DataFrame], Any], float | None]
+
+
+def _tree(x: pd.DataFrame, y: Any, weights: Any) -> Fitted:
+    model = DecisionTreeClassifier(max_depth=4, random_state=0).fit(x, y, sample_weight=weights)
+    return model.predict, _deciding_splits(model.tree_, 0)[0]
+
+
+def _deciding_splits(tree: Any, node: int) -> tuple[int, set[int]]:
+    """Count only the splits under which the prediction differs."""
+    if tree.children_left[node] < 0:
+        return 0, {int(tree.value[node].argmax())}
+    left, left_classes = _deciding_splits(tree, tree.children_left[node])
+    right, right_classes = _deciding_splits(tree, tree.children_right[node])
+    classes = left_classes | right_classes
+    return (left + right + 1 if len(classes) > 1 else 0), classes
+
+
+def _figs(x: pd.DataFrame, y: Any, weights: Any) -> Fitted:
+    model = FIGSClassifier(max_rules=12, random_state=0).fit(x.to_numpy(), y, sample_weight=weights)
+    return lambda rows: model.predict(rows.to_numpy()), model.complexity_
+
+
+def _ripper(x: pd.DataFrame, y: Any, weights: Any) -> Fitted:
+    """RIPPER takes no weights. It learns rules for the rarer class."""
+    rare = int(y.mean() <= 0.5)
+    model = RIPPER(random_state=0)
+    model.fit(x, y, pos_class=rare)
+    return lambda rows: np.where(model.predict(rows), rare, 1 - rare), model.ruleset_.count_conds()
+
+
+def _logistic(x: pd.DataFrame, y: Any, weights: Any) -> Fitted:
+    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    return model.fit(x, y, logisticregression__sample_weight=weights).predict, None
+
+
+def _boosting(x: pd.DataFrame, y: Any, weights: Any) -> Fitted:
+    return HistGradientBoostingClassifier(random_state=0).fit(
+        x, y, sample_weight=weights
+    ).predict, None
+
+
+def _majority(x: pd.DataFrame, y: Any, weights: Any) -> Fitted:
+    return DummyClassifier().fit(x, y).predict, 0
+
+
+REFERENCES = {
+    "depth-4 tree": _tree,
+    "FIGS": _figs,
+    "RIPPER": _ripper,
+    "logistic regression": _logistic,
+    "gradient boosting": _boosting,
+    "majority class": _majority,
+}
+
+
+def score_references(task: Task, seed: int) -> Iterator[dict[str, object]]:
+    """Each reference gets the class weights that do best on a quarter of its training rows."""
+    warnings.simplefilter("ignore")
+    settings = load_settings(**task.arguments(), seed=seed)
+    pooled = pool_sites(load_holdings(name_sources(settings.data), settings), "pooled")
+    both = pd.concat([_frame(pooled.train), _frame(pooled.test)], ignore_index=True)
+    labels = pd.factorize(both.pop(pooled.label), sort=True)[0]
+    is_train = np.arange(len(both)) < len(pooled.train)
+    raw = _fill_missing(both, is_train)
+    encoded = pd.get_dummies(raw, dtype=float)
+    y = labels[is_train]
+    for method, fit in REFERENCES.items():
+        x = raw if fit is _ripper else encoded
+        power = 0 if fit in (_ripper, _majority) else _best_weighting(fit, x[is_train], y)
+        predict, literals = fit(x[is_train], y, _weights(y, power))
+        predicted = predict(x[~is_train])
+        yield {
+            "method": method,
+            "macro_f1": f1_score(labels[~is_train], predicted, average="macro"),
+            "accuracy": accuracy_score(labels[~is_train], predicted),
+            "literals": literals,
+            "weighting": power,
+        }
+
+
+def _frame(table: Table) -> pd.DataFrame:
+    return pd.DataFrame(
+        {n: c.cells() if c.kind == "text" else c.values for n, c in table.columns.items()}
+    )
+
+
+def _fill_missing(frame: pd.DataFrame, is_train: Any) -> pd.DataFrame:
+    """Numbers get the training median and a flag; text gets a category of its own."""
+    numbers = frame.select_dtypes("number")
+    flags = numbers.isna().loc[:, numbers.isna().any()].astype(float).add_suffix(" is missing")
+    text = frame.drop(columns=numbers.columns).fillna("missing").astype(object)
+    return pd.concat([numbers.fillna(numbers[is_train].median()), flags, text], axis=1)
+
+
+def _weights(y: Any, power: float) -> Any:
+    return compute_sample_weight("balanced", y) ** power
+
+
+def _best_weighting(fit: Callable[..., Fitted], x: pd.DataFrame, y: Any) -> float:
+    fit_x, held_x, fit_y, held_y = train_test_split(x, y, stratify=y, random_state=0)
+
+    def score(power: float) -> float:
+        predict, _ = fit(fit_x, fit_y, _weights(fit_y, power))
+        return f1_score(held_y, predict(held_x), average="macro")
+
+    return max(WEIGHTINGS, key=score)

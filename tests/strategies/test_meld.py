@@ -1,0 +1,178 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rulemeld
+from rulemeld.logic import folds
+from rulemeld.logic.table import Column, Table
+from tests.builders import noisy_task, table, truth_table
+
+TRUE_RULES = ["if age > 55 and smoker = 1 then sick", "if ward = icu then sick", "otherwise well"]
+QUICK = {"steps": 8}
+
+
+def warned(run, *words):
+    return any(all(word in warning for word in words) for warning in run.history["warnings"])
+
+
+def shuffled(data, seed):
+    order = np.random.default_rng(seed).permutation(len(data))
+    return Table("", {**data.columns, "state": data.columns["state"].take(order)})
+
+
+def test_it_finds_planted_rules_within_thirty_exchanges():
+    run = rulemeld.simulate(noisy_task(3000))
+    assert run.rules == TRUE_RULES
+    assert run.metrics["exchanges"] <= 30
+    assert not run.history["warnings"]
+
+
+@settings(max_examples=6)
+@given(st.integers(0, 99), st.integers(2, 12), st.floats(0.05, 5))
+def test_the_spread_of_the_rows_does_not_change_the_rules(seed, sites, alpha):
+    data = noisy_task(400, seed, noise=0.2)
+    fixed = {"test_fraction": 0, "seed": seed, "meld": {"steps": 6, "down_weight": False}}
+    pooled = rulemeld.simulate(data, sites=1, **fixed)
+    spread = rulemeld.simulate(data, sites=sites, partition=f"dirichlet:{alpha}", **fixed)
+    points = [
+        [(p.literals, p.held_out_score) for p in r._record.curve.points] for r in (pooled, spread)
+    ]
+    assert (spread.rules, points[1]) == (pooled.rules, points[0])
+
+
+def test_xor_is_found_among_useless_columns():
+    rng = np.random.default_rng(0)
+    columns = {f"x{number}": rng.integers(0, 2, 600) for number in range(20)}
+    run = rulemeld.simulate(table(**columns, y=columns["x3"] ^ columns["x17"]), sites=2)
+    assert (run.metrics["literals"], run.metrics["test"]["accuracy"]) == (4, 1)
+
+
+def test_few_distinct_rows_still_get_a_true_held_out_score():
+    columns = {name: np.tile(values, 50) for name, values in truth_table("ab").items()}
+    run = rulemeld.simulate(table(**columns, y=columns["a"] != columns["b"]), meld=QUICK)
+    assert run._record.curve.points[-1].held_out_score == run.metrics["test"]["accuracy"] == 1
+
+
+def test_a_cut_point_in_the_tail_is_found_on_a_sample(monkeypatch):
+    monkeypatch.setattr(folds, "_SAMPLED_ROWS", 4000)
+    x = np.random.default_rng(0).lognormal(5, 1, 30_000)
+    run = rulemeld.simulate(table(x=x, y=x > 1230), sites=2, meld=QUICK)
+    assert run.rules == ["if x > 1230 then 1", "otherwise 0"]
+    assert run._model.rules[0].evidence.support == round(0.8 * (x > 1230).sum())
+
+
+def test_many_classes_take_no_more_exchanges_and_lose_needless_bounds():
+    x = np.random.default_rng(0).integers(0, 60, 1500)
+    run = rulemeld.simulate(table(x=x, y=x // 10), sites=3)
+    assert run.metrics["test"]["accuracy"] == 1
+    assert run.metrics["exchanges"] <= 30
+    assert run.metrics["literals"] < 8  # the four inner intervals alone have eight
+
+
+@pytest.mark.parametrize("data", ["wine", noisy_task(800)], ids=["three classes", "two classes"])
+@pytest.mark.parametrize("most", [1, 2])
+def test_max_literals_caps_the_size(data, most):
+    run = rulemeld.simulate(data, max_literals=most, sites=2, meld=QUICK)
+    assert run.metrics["literals"] == most
+
+
+def test_another_size_can_be_taken_without_running_again(tmp_path):
+    test = noisy_task(300, seed=1)
+    rulemeld.simulate(
+        noisy_task(900), test_data=test, sites=2, meld=QUICK, out=tmp_path, report=False
+    )
+    small = rulemeld.load(tmp_path).at_size(1)
+    assert small.rules == ["if ward = icu then sick", "otherwise well"]
+    assert small.metrics["test"] == small.evaluate(test)
+
+
+def test_objectives_and_costs_move_the_decision():
+    # A third of the flagged rows are positive, and hardly any others.
+    data = table(flag=[1] * 300 + [0] * 700, y=["p"] * 100 + ["n"] * 895 + ["p"] * 5)
+
+    def rules(**objective):
+        return rulemeld.simulate(data, sites=2, meld=QUICK, **objective).rules
+
+    flagged = ["if flag = 1 then p", "otherwise n"]
+    assert rules() == rules(costs={"p": 5}) == flagged
+    assert rules(objective="accuracy") == rules(costs={"p": 1.2}) == ["otherwise n"]
+    assert rules(costs={"p": 1000}) == ["otherwise p"]
+
+
+def test_shuffled_sites_are_named_even_as_a_majority():
+    sites = {f"good-{n}": noisy_task(200, n) for n in range(2)}
+    bad = {f"bad-{n}": shuffled(noisy_task(200, 10 + n), n) for n in range(3)}
+    run = rulemeld.simulate(sites | bad)
+    assert run.history["set_aside"] == list(bad)
+    assert all(warned(run, site, "no weight") for site in bad)
+    assert run.metrics["literals"] == 3
+
+
+def test_small_and_one_sided_sites_are_not_punished():
+    other = noisy_task(400, 7)
+    is_sick = np.array(other.columns["state"].cells()) == "sick"
+    sites = {f"large-{n}": noisy_task(500, n) for n in range(2)}
+    sites |= {f"tiny-{n}": noisy_task(8, 20 + n) for n in range(6)}
+    sites |= {
+        "only sick": other.take(is_sick),
+        "mostly well": other.take(~is_sick | (np.arange(400) < 6)),
+    }
+    assert rulemeld.simulate(sites, meld={"steps": 10}).history["set_aside"] == []
+
+
+def test_evidence_is_given_by_site_and_small_counts_are_hidden():
+    sites = {
+        "big": table(x=[1] * 40 + [0] * 60, y=["p"] * 36 + ["n"] * 64),
+        "small": table(x=[1] * 3 + [0] * 20, y=["p"] * 3 + ["n"] * 20),
+    }
+    run = rulemeld.simulate(sites, test_fraction=0, meld=QUICK)
+    evidence = run._model.rules[0].evidence
+    assert (evidence.support, evidence.precision) == (43, round(39 / 43, 4))
+    assert evidence.interval == pytest.approx((0.784, 0.963), abs=1e-3)
+    assert {s: (e.support, e.precision) for s, e in evidence.sites.items()} == {
+        "big": (40, 0.9),
+        "small": (None, None),
+    }
+    assert run.predict(table(x=[1])).probability[0] == round(39.5 / 44, 4)
+
+
+def test_a_column_that_tells_the_sites_apart_is_suspected():
+    def site(seed, sick_share, machine):
+        sick = np.random.default_rng(seed).random(200) < sick_share
+        return table(machine=[machine] * 200, y=sick)
+
+    run = rulemeld.simulate(
+        {"a": site(0, 0.9, 1), "b": site(1, 0.2, 2), "c": site(2, 0.2, 2)}, meld=QUICK
+    )
+    assert warned(run, "machine = 1", "tell the sites apart")
+    assert warned(run, "machine = 1", "holds at a only")
+
+
+def test_a_leak_is_suspected():
+    data = noisy_task(600, noise=0.15)
+    leak = Column.of_numbers(np.array(data.columns["state"].cells()) == "sick")
+    run = rulemeld.simulate(Table("", {"billed": leak, **data.columns}), sites=2, meld=QUICK)
+    assert [w for w in run.history["warnings"] if "leak" in w and "'billed'" in w]
+    assert sum("leak" in warning for warning in run.history["warnings"]) == 1
+
+
+def test_rounds_give_the_net_as_well():
+    run = rulemeld.simulate(noisy_task(900), rounds=3, sites=3, meld=QUICK)
+    assert len(run.history["rounds"]) == 3
+    assert run.metrics["test"]["model_accuracy"] > 0.8
+    assert run.metrics["test"]["rule_fidelity"] > 0.8
+
+
+def test_tic_tac_toe_gives_the_eight_lines(real_data):
+    lines = ["123", "147", "159", "258", "357", "369", "456", "789"]
+    expected = [
+        f"if {' and '.join(f'c{cell} = x' for cell in line)} then positive" for line in lines
+    ]
+    run = rulemeld.simulate(real_data / "tables/tic-tac-toe.data")
+    assert run.rules == [*expected, "otherwise negative"]
+
+
+def test_mushroom_is_all_but_exact(real_data):
+    run = rulemeld.simulate(real_data / "tables/agaricus-lepiota.data", label="c1")
+    assert run.metrics["test"]["macro_f1"] >= 0.999
