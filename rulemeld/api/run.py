@@ -101,7 +101,7 @@ class Run:
         self,
         edits: str | Path | Sequence[str],
         *,
-        data: "Source | Sequence[Source] | Mapping[str, Source] | None" = None,
+        data: "Source | list[Source] | Mapping[str, Source] | None" = None,
         test_data: "Source | None" = None,
         grid: "Grid | None" = None,
     ) -> "Run":

@@ -89,7 +89,10 @@ class Score(Stored):
 
 
 class Review(Stored):
-    """One step from a version to the next. `edits` are the lines as the expert wrote them."""
+    """One step from a version to the next. `edits` are the lines as the expert wrote them.
+
+    `advice` lists those of the version's warnings that the next review works out afresh.
+    """
 
     date: str
     edits: tuple[str, ...]
@@ -98,6 +101,7 @@ class Review(Stored):
     part: Literal["test", "training"]
     before: Score
     after: Score
+    advice: tuple[str, ...] = ()
 
     @property
     def changes(self) -> list[tuple[str, str]]:

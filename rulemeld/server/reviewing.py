@@ -16,7 +16,7 @@ from rulemeld.learners.registry import make_learner
 from rulemeld.logic import editing
 from rulemeld.logic.constraints import Constraints, normal
 from rulemeld.logic.edits import Edits
-from rulemeld.logic.printing import format_clause, format_rules
+from rulemeld.logic.printing import format_clause, format_rules, quote
 from rulemeld.logic.rules import RuleList
 from rulemeld.progress import collect_warnings, log
 from rulemeld.protocol.columns import Describe
@@ -29,6 +29,8 @@ from rulemeld.server.running import for_keeping, save
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.assessment import Learned, assess
 from rulemeld.strategies.expert import dropped_columns
+
+_CLEARLY_MORE = 2
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,9 @@ def review(grid: Grid, draft: Draft, learner: Learner, sites: int) -> RunRecord:
         scored = assess(federation, learner, learned, ())
         points = scored.curve.points[0], scored.curve.points[-1]
         scores = _scores(federation, (before, draft.rules), points)
-        _warn(draft, scored)
-    return _next_version(draft, scored, scores, warnings)
+        with collect_warnings() as advice:
+            _advise(draft, scored)
+    return _next_version(draft, scored, _entry(draft, scored, scores, advice), warnings)
 
 
 def serve_review(grid: Grid, run_config: Mapping[str, Any]) -> None:
@@ -157,7 +160,7 @@ def _scores(
     ]
 
 
-def _warn(draft: Draft, scored: RunRecord) -> None:
+def _advise(draft: Draft, scored: RunRecord) -> None:
     model, least = scored.model, scored.settings.min_count
     old = set(map(normal, draft.parent.model.rule_list.rules))
     for rule, stored in zip(draft.rules.rules, model.rules, strict=True):
@@ -167,6 +170,14 @@ def _warn(draft: Draft, scored: RunRecord) -> None:
                 "the rules above it take its rows. Pin it to try it first.",
                 *(format_clause(rule.clause, model.vocabulary), least),
             )
+    shares = dict(zip(model.classes, model.class_probabilities()[-1], strict=True))
+    given, commonest = model.otherwise.then, max(shares, key=shares.__getitem__)
+    if model.otherwise.evidence.rivals and shares[commonest] > _CLEARLY_MORE * shares[given]:
+        log.warning(
+            "Far more of the rows that no rule decides are %r than %r. "
+            "The edit `otherwise %s` would give them that answer.",
+            *(commonest, given, quote(commonest)),
+        )
     known = [name for name in draft.constraints.banned_columns if name in model.vocabulary.by_name]
     if known and any(array.size for array in draft.parent.weights.values()):
         log.warning(
@@ -176,12 +187,10 @@ def _warn(draft: Draft, scored: RunRecord) -> None:
         )
 
 
-def _next_version(
-    draft: Draft, scored: RunRecord, scores: list[Score], warnings: list[str]
-) -> RunRecord:
+def _entry(draft: Draft, scored: RunRecord, scores: list[Score], advice: list[str]) -> Review:
     parent, vocabulary = draft.parent, draft.parent.model.vocabulary
     before, after = (format_rules(r, vocabulary) for r in (parent.model.rule_list, draft.rules))
-    entry = Review(
+    return Review(
         date=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         edits=tuple(line.written for line in draft.edits.lines),
         rules_before=tuple(before),
@@ -189,8 +198,14 @@ def _next_version(
         part="test" if scored.metrics.test.rows else "training",
         before=scores[0],
         after=scores[1],
+        advice=tuple(advice),
     )
-    earlier = [text for text in parent.history.warnings if not _is_outdated(text, before, after)]
+
+
+def _next_version(draft: Draft, scored: RunRecord, entry: Review, warnings: list[str]) -> RunRecord:
+    parent, vocabulary = draft.parent, draft.parent.model.vocabulary
+    stale = {text for review in parent.history.reviews for text in review.advice}
+    earlier = [w for w in parent.history.warnings if w not in stale and not _is_outdated(w, entry)]
     history = parent.history.model_copy(
         update={
             "site_rows": scored.history.site_rows,
@@ -212,8 +227,9 @@ def _next_version(
     )
 
 
-def _is_outdated(warning: str, before: list[str], after: list[str]) -> bool:
+def _is_outdated(warning: str, review: Review) -> bool:
     """Whether a warning quotes conditions that the edits have removed."""
+    before, after = review.rules_before, review.rules_after
     return any(
         any(quoted in line for line in before) and not any(quoted in line for line in after)
         for quoted in re.findall("`(.+?)`", warning)

@@ -51,7 +51,7 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
     test = chosen.metrics.test
     own = each[settings.strategy].model_copy(update={"drop": unbanned.drop})
     alone = list(_sites_alone(sites, own, chosen.model.classes))
-    means = np.mean([(entry.accuracy, entry.macro_f1) for entry in alone], axis=0).tolist()
+    means = np.array([(entry.accuracy, entry.macro_f1) for entry in alone]).mean(axis=0).tolist()
     entries = (
         *(_entry(name, record) for name, record in records.items()),
         *alone,

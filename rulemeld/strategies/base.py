@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Protocol
 
+import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
@@ -168,7 +169,7 @@ class RuleStrategy(Strategy):
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
         answers: Iterable[Counted] = self.federation.read(replies, self._question).values()
-        counts = sum(answer.arrays["counts"].astype("int64") for answer in answers)
+        counts = np.sum([answer.arrays["counts"] for answer in answers], axis=0, dtype=np.int64)
         return MetricRecord({"accuracy": self._note_accuracy(counts)})
 
     def _connect(self, grid: Grid, settings: Settings) -> None:

@@ -5,8 +5,6 @@ Each site grows a tree on its own rows and sends it as rules. The most accurate 
 
 from typing import Any
 
-import numpy as np
-
 from rulemeld.logic.metrics import accuracy
 from rulemeld.protocol.scoring import CountMatches
 from rulemeld.protocol.training import GrowTree, Tree
@@ -36,7 +34,7 @@ class Ddt(RuleStrategy):
         trees = [pin_and_ban(answer.rules, self.constraints) for answer in answers.values()]
         matches = self.scorer.total(*(CountMatches(ordered=tree.clauses) for tree in trees))
         scores = [accuracy(tree.confusion(m)) for tree, m in zip(trees, matches, strict=True)]
-        best = int(np.lexsort(([tree.literals for tree in trees], np.negative(scores)))[0])
+        best = min(range(len(trees)), key=lambda i: (-scores[i], trees[i].literals))
         self._tree = trees[best]
         weights = {site: float(position == best) for position, site in enumerate(answers)}
         return {}, Round(number=number, weights=weights, validation_accuracy=scores[best])

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -90,6 +91,7 @@ def test_rules_come_first_in_words_with_each_sites_evidence(show, run, files, tm
     ]
     assert texts(page, "#rule-1 .sites li") == expected
     assert 0 < sum("too few" in text for text in expected) < len(NAMES)
+    assert texts(page, "#editing li") == pinned.rules
     assert texts(page, "#reviews tbody th") == ["All sites", *NAMES]
     assert texts(page, "#reviews .lines .better") == ["+ if age > 84 and ward != north then yes"]
 
@@ -143,7 +145,8 @@ def test_a_comparison_lists_every_strategy_and_each_site_alone(show, files, tmp_
     )
     for name in ("lr-xfl", "fedavg-logic", "ddt", "centralised", "ash alone", "birch alone"):
         assert float(shown[name][:-1]) == pytest.approx(100 * lines[name], abs=0.11)
-    for strategy in ("lr-xfl", "fedavg-logic", "ddt", "centralised"):
+    assert texts(show(tmp_path / "lr-xfl"), "#rounds .own th") == ["1 (kept)"]
+    for strategy in ("fedavg-logic", "ddt", "centralised"):
         assert "meld" in texts(show(tmp_path / strategy), "#quality tbody th > bdi")
 
 
@@ -240,6 +243,9 @@ def test_an_image_run_shows_its_own_figures_and_links_to_its_gallery(show, run, 
     show(tmp_path).get_by_text("The gallery").click()
     page.wait_for_url("**/gallery/index.html")
     assert page.title() == "Gallery"
+    os.utime(tmp_path / "gallery" / "index.html", (0, 0))  # as if left by a replaced run
+    refresh_page(tmp_path)
+    assert "gallery/index.html" not in (tmp_path / "report.html").read_text()
 
 
 def test_the_rules_are_printed_before_the_page_is_made_or_without_it(files, tmp_path):

@@ -132,6 +132,13 @@ def test_another_size_can_be_reviewed(run, tmp_path):
     assert not (tmp_path / "run-v2" / "report.html").exists()
 
 
+def test_advice_on_otherwise_lasts_until_it_is_taken(run):
+    only_ill = ["ban if age is present", "ban column ward", "ban column income", "otherwise yes"]
+    worse = rulemeld.load(run).review([*only_ill, "pin if age > 60 then yes"])
+    assert "The edit `otherwise no` would" in worse.history["warnings"][-1]
+    assert "otherwise" not in " ".join(worse.review(["otherwise no"]).history["warnings"])
+
+
 def test_real_sites_score_a_review_for_the_server_app(tmp_path):
     sites = make_sites(tmp_path)
     save(learn(Link(sites)), tmp_path / "run", report=False)

@@ -20,8 +20,7 @@ _TEMPLATES = Path(__file__).parent.parent / "templates"
 
 def write_page(record: RunRecord, folder: Path) -> Path:
     """Write the page into the run's folder, and return its path."""
-    gallery = _GALLERY if (folder / _GALLERY).is_file() else None
-    write_atomically(folder / PAGE, render(record, gallery))
+    write_atomically(folder / PAGE, render(record, _GALLERY if _has_gallery(folder) else None))
     return folder / PAGE
 
 
@@ -50,6 +49,14 @@ def render(record: RunRecord, gallery: str | None = None) -> str:
         "site_weights": course.site_weights(record),
     }
     return _environment().get_template("page.html.md").render(view)
+
+
+def _has_gallery(folder: Path) -> bool:
+    """An older gallery belongs to a run that this one has replaced."""
+    try:
+        return (folder / _GALLERY).stat().st_mtime >= (folder / "metrics.json").stat().st_mtime
+    except OSError:
+        return False
 
 
 @cache

@@ -36,7 +36,8 @@ def rounds_chart(record: RunRecord) -> Chart | None:
         {
             "the model's accuracy": [(r.number, r.validation_accuracy) for r in rounds],
             "the selected rules' mean score": [(r.number, _mean_score(r)) for r in rounds],
-        }
+        },
+        next((played.number for played in rounds if played.kept), None),
     )
 
 

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from rulemeld.logic.printing import format_clause, format_rule
-from rulemeld.logic.rules import Rule
+from rulemeld.logic.printing import format_clause, format_rules
 from rulemeld.report.page.wording import Phrase, phrase
 from rulemeld.runs.model import Evidence, SiteEvidence, StoredRule
 from rulemeld.runs.record import RunRecord
@@ -17,6 +16,7 @@ class Card(NamedTuple):
     """`number` is None for `otherwise`. `sites` are those with enough rows to show."""
 
     number: int | None
+    text: str
     conditions: list[Phrase]
     outcome: str
     evidence: Evidence
@@ -30,7 +30,7 @@ def cards(record: RunRecord) -> list[Card]:
     model = record.model
     numbered = [*enumerate(model.rules[:MOST_RULES], start=1), (None, model.otherwise)]
     edits, room = set(record.history.edits), _MOST_SITE_CELLS
-    made = []
+    texts, made = format_rules(model.rule_list, model.vocabulary), []
     for number, rule in numbered:
         sites = {
             site: found
@@ -38,10 +38,11 @@ def cards(record: RunRecord) -> list[Card]:
             if found.support is not None and found.precision is not None
         }
         room -= len(sites)
-        text = format_rule(Rule(rule.when, model.classes.index(rule.then)), model.vocabulary)
+        text = texts[number - 1 if number else -1]
         made.append(
             Card(
                 number,
+                text,
                 [phrase(condition, model.vocabulary) for condition in rule.when],
                 rule.then,
                 rule.evidence,
