@@ -1,6 +1,6 @@
 """From each class's front to one list of rules, at a given price per literal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +20,15 @@ def assemble(
         else _many_classes(fronts, price, room)
     )
     return found._replace(rules=(*pinned, *found.rules))
+
+
+def add_backups(
+    rules: RuleList, fronts: Sequence[Front], price: float, most_literals: float
+) -> RuleList:
+    """Append each class's second formula, if they all fit."""
+    picks = {c: front.best(price) for c, front in enumerate(fronts) if c != rules.otherwise}
+    longer = rules._replace(rules=tuple(dict.fromkeys((*rules.rules, *_by_precision(picks)))))
+    return longer if longer.literals <= most_literals else rules
 
 
 def _two_classes(fronts: Sequence[Front], price: float, room: float) -> RuleList:
@@ -54,10 +63,17 @@ def _many_classes(fronts: Sequence[Front], price: float, room: float) -> RuleLis
         kept[label] = smaller
         if smaller.literals:
             options[label] = next_smaller(label)
-    order = sorted(
-        kept, key=lambda c: -(kept[c].hits + 0.5) / (kept[c].hits + kept[c].false_alarms + 1)
-    )
-    return RuleList(tuple(Rule(clause, c) for c in order for clause in kept[c].formula), otherwise)
+    return RuleList(_by_precision(kept), otherwise)
+
+
+def _by_precision(picks: Mapping[int, Scored]) -> tuple[Rule, ...]:
+    def imprecision(label: int) -> float:
+        return (picks[label].false_alarms + 0.5) / (
+            picks[label].hits + picks[label].false_alarms + 1
+        )
+
+    order = sorted(picks, key=imprecision)
+    return tuple(Rule(clause, label) for label in order for clause in picks[label].formula)
 
 
 def _choose_otherwise(fronts: Sequence[Front], picks: Sequence[Scored], price: float) -> int:

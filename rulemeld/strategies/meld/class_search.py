@@ -6,7 +6,7 @@ dropping, adding or swapping a condition or moving a cut point. And it scores ev
 clauses and the last exchange's best finds.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -44,8 +44,15 @@ class Requests(NamedTuple):
 
 
 class ClassSearch:
+    """It starts from the clauses in `seeds`, and keeps away from the columns in `avoided`."""
+
     def __init__(
-        self, label: int, left_out: int | None, scope: Scope, seeds: Sequence[Clause]
+        self,
+        label: int,
+        left_out: int | None,
+        scope: Scope,
+        seeds: Sequence[Clause] = (),
+        avoided: Collection[str] = (),
     ) -> None:
         self.label = label
         self.left_out = left_out
@@ -58,6 +65,11 @@ class ClassSearch:
         self._explored: set[tuple[Dnf, Clause]] = set()
         self._false_alarms: dict[Clause, float] = {}
         self._turn = 0
+        self._is_usable = (
+            np.array([c.column not in avoided for c in scope.bins.conditions])
+            if avoided
+            else np.True_
+        )
 
     def start_over(self) -> None:
         """Other rows count from now on. Keep the clauses, and forget their scores."""
@@ -168,7 +180,7 @@ class ClassSearch:
                 self._false_alarms[clause] = false_alarms
             if clause and not is_beam and self._is_allowed(clause):
                 front.offer((*group.covered, clause), won_hits + hits, won_others + false_alarms)
-        useful = (counts[:, 0] > 0) & (counts[:, 1] < own[:, 1:])
+        useful = (counts[:, 0] > 0) & (counts[:, 1] < own[:, 1:]) & self._is_usable
         extra = self.scope.surcharges
         paid = [
             self._price * count_literals(f) + extra.total(*f)

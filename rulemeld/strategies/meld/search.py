@@ -16,7 +16,7 @@ from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.protocol.payloads import Tally
 from rulemeld.protocol.searching import CountBins, CountPatterns
-from rulemeld.strategies.meld.assembly import assemble
+from rulemeld.strategies.meld.assembly import add_backups, assemble
 from rulemeld.strategies.meld.class_search import ClassSearch, Scope
 from rulemeld.strategies.meld.objective import ClassObjective, Objective
 
@@ -34,6 +34,7 @@ class Search:
         buckets: Counts,
     ) -> None:
         self.folds = range(min(folds, FOLDS))
+        self._scope = scope
         self._objective = objective
         self._pinned = constraints.pinned
         self._class_rows = buckets.sum(axis=1)
@@ -47,6 +48,31 @@ class Search:
             for left_out in (None, *self.folds)
         }
         self._searches = [search for view in self._views.values() for search in view]
+        self._backups: dict[int | None, list[ClassSearch]] = {}
+
+    @property
+    def has_backups(self) -> bool:
+        return bool(self._backups)
+
+    def start_backups(self, price: float) -> None:
+        """From now on, also search for a second formula for each class, on other columns.
+
+        With many classes, a row that one odd cell keeps from its rule falls to `otherwise`, which
+        is nearly always wrong. Such rows are too few to learn from, but a rule that describes the
+        whole class in other terms catches them.
+        """
+        for left_out, view in self._views.items():
+            used = [search.front.best(price).formula if search.front else () for search in view]
+            self._backups[left_out] = [
+                ClassSearch(
+                    label,
+                    left_out,
+                    self._scope,
+                    avoided={c.column for clause in formula for c in clause},
+                )
+                for label, formula in enumerate(used)
+            ]
+            self._searches += self._backups[left_out]
 
     def ask(self, price: float, without: tuple[str, ...]) -> list[Tally]:
         self._requests = [search.ask(price) for search in self._searches]
@@ -89,9 +115,19 @@ class Search:
         lines = [sum(len(group.clauses) for group in asked.histograms) for asked in self._requests]
         return histograms[np.cumsum([0, *lines])[: len(self._class_rows)]]
 
-    def rules(self, price: float, most_literals: float, left_out: int | None = None) -> RuleList:
+    def rules(
+        self,
+        price: float,
+        most_literals: float,
+        with_backups: bool = False,
+        left_out: int | None = None,
+    ) -> RuleList:
         fronts = [search.front for search in self._views[left_out] if search.front]
-        return assemble(fronts, self._pinned, price, most_literals)
+        rules = assemble(fronts, self._pinned, price, most_literals)
+        if with_backups:
+            backups = [search.front for search in self._backups[left_out] if search.front]
+            rules = add_backups(rules, backups, price, most_literals)
+        return rules
 
     def _scale(self, label: int) -> NDArray[np.float64]:
         """What one sampled row of the class, and of the others, stands for."""

@@ -28,6 +28,7 @@ _CURVE_POINTS = 16
 class _Size(NamedTuple):
     price: float
     most_literals: float
+    with_backups: bool = False
 
 
 class _HeldOut(NamedTuple):
@@ -41,6 +42,8 @@ def choose_size(
     """Return the chosen rules, and the rules of each size with their held-out score."""
     priced = [_Size(price, most_literals) for price in PRICES]
     largest = search.rules(*priced[-1]).literals
+    if search.has_backups:
+        priced += [size._replace(with_backups=True) for size in priced[:-3:2]]
     caps = np.unique(np.rint(np.geomspace(1, max(largest, 1), _CURVE_POINTS))).tolist()
     capped = [_Size(PRICES[-1], min(cap, most_literals)) for cap in (0, *caps)]
     held_out = _hold_out(search, objective, [*priced, *capped], total)
@@ -66,9 +69,10 @@ def _hold_out(
         score = objective.score(confusion) if confusion.any() else None
         # Each two classes count as one table of their own rows and literals.
         tables = len(confusion) / 2
-        literals = np.mean([rules.literals for _, rules in pairs]) / tables
-        worth = tables * (
-            merit(score or 0, max(confusion.sum() / FOLDS / tables, 1)) - _HELD_OUT_PRICE * literals
+        literals = np.mean([rules.literals for _, rules in pairs])
+        worth = (
+            merit(score or 0, max(confusion.sum() / FOLDS, 1)) * tables**0.5
+            - _HELD_OUT_PRICE * literals
         )
         pull = _PULL_TO_USUAL * np.log(size.price / USUAL_PRICE) ** 2
         results[size] = _HeldOut(score, worth - pull)

@@ -30,6 +30,7 @@ from rulemeld.strategies.meld.objective import Objective, Surcharges
 from rulemeld.strategies.meld.search import Search
 from rulemeld.strategies.meld.sizing import PRICES, USUAL_PRICE, Curve, choose_size
 
+_BACKUP_STEPS = 6
 _SITE_CHECKS = (4, 8, 13)
 
 
@@ -99,6 +100,8 @@ class Meld(LrXfl):
     def _run(self, search: Search, steps: int) -> None:
         prices, answering = _prices(steps), None
         for step in range(steps):
+            if step == steps - _BACKUP_STEPS > 0 and len(self.vocabulary.classes) > 2:
+                search.start_backups(USUAL_PRICE)
             checks = []
             if self.settings.meld.down_weight and step in _SITE_CHECKS and step < steps - 2:
                 checks = [TryRules(lists=(search.rules(USUAL_PRICE, np.inf),))]
