@@ -123,6 +123,11 @@ def test_figures_are_those_of_the_run(show, run, tmp_path):
     assert bar["width"] / track["width"] == pytest.approx(test["accuracy"], abs=0.01)
 
 
+def test_rules_that_only_guess_are_called_so(run, tmp_path):
+    assert "no better" not in write_page(run._record, tmp_path).read_text()
+    assert "no better" in write_page(run.at_size(0)._record, tmp_path).read_text()
+
+
 def test_printing_unfolds_the_tables_and_fits_the_paper(show, run, tmp_path):
     run.save(tmp_path / "run")
     page, folded = show(tmp_path / "run"), "document.querySelector('#size table').checkVisibility()"

@@ -37,7 +37,7 @@ def render(record: RunRecord, gallery: str | None = None) -> str:
         **vars(record),
         "figures": metrics.test if metrics.test.rows else metrics.train,
         "is_of_images": is_of_images,
-        "row": "image" if is_of_images else "row",
+        "row": "image" if is_of_images or "concept_extractor" in metrics.learner else "row",
         "gallery": gallery,
         "sources": [Path(source).name for source in record.settings.data],
         "bans": [e.removeprefix("ban ") for e in record.history.edits if e.startswith("ban ")],
