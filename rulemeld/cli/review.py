@@ -45,7 +45,7 @@ def review(
     check_destination(run, out, overwrite=overwrite)
     study = study or (None if data or opened._record.history.checksums else _study_of(run))
     if study is None:
-        record = opened.review(edits, data=data or None, test_data=test_data)._record
+        record = opened.review(edits, data=[*data] if data else None, test_data=test_data)._record
         save(record, out, report=False)
     elif data or test_data or opened._record.history.checksums:
         raise InputError("--study is for a run at real sites, and --data for a simulated one.")

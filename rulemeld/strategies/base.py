@@ -169,7 +169,7 @@ class RuleStrategy(Strategy):
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
         answers: Iterable[Counted] = self.federation.read(replies, self._question).values()
-        counts = np.sum([answer.arrays["counts"] for answer in answers], axis=0, dtype=np.int64)
+        counts = np.array([answer.arrays["counts"] for answer in answers], np.int64).sum(axis=0)
         return MetricRecord({"accuracy": self._note_accuracy(counts)})
 
     def _connect(self, grid: Grid, settings: Settings) -> None:
