@@ -51,9 +51,13 @@ def simulate(
 def run_locally(
     dealt: Deal, settings: Settings, warnings: list[str], learner: LearnerFactory = make_learner
 ) -> RunRecord:
+    grid = local_grid(dealt, learner)
+    return run_strategy(grid, settings, learner(settings), dealt, warnings)
+
+
+def local_grid(dealt: Deal, learner: LearnerFactory) -> LocalGrid:
     def own_share(context: Context, *_: object) -> SiteData:
         return dealt.sites[int(context.node_config["partition-id"])]
 
     nodes = [{"partition-id": index, "name": site.name} for index, site in enumerate(dealt.sites)]
-    grid = LocalGrid(make_client_app(learner, own_share), nodes)  # type: ignore[arg-type]
-    return run_strategy(grid, settings, learner(settings), dealt, warnings)
+    return LocalGrid(make_client_app(learner, own_share), nodes)  # type: ignore[arg-type]

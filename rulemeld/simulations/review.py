@@ -4,12 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from flwr.app import Context
-
-from rulemeld.clients.app import make_client_app
 from rulemeld.data.checksums import checksums
-from rulemeld.data.dealing import Deal, load_holdings, name_sources
-from rulemeld.data.holdout import SiteData
+from rulemeld.data.dealing import load_holdings, name_sources
 from rulemeld.data.sources import Source, is_built_in
 from rulemeld.errors import InputError
 from rulemeld.learners.base import Learner
@@ -17,7 +13,7 @@ from rulemeld.progress import log, muted
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.reviewing import Draft, review
 from rulemeld.settings.run import Settings
-from rulemeld.simulations.local_grid import LocalGrid
+from rulemeld.simulations.engines import local_grid
 from rulemeld.sites.simulated import deal_for_strategy
 
 _ADVICE = "with --data and --test-data (in Python, `data=` and `test_data=`)"
@@ -58,7 +54,12 @@ def review_simulated(
             update={"checksums": found, "warnings": (*history.warnings, warning)}
         )
     parent = replace(parent, history=history, settings=_placed(settings, sources, test_data))
-    return review(_grid(dealt, learner), replace(draft, parent=parent), learner, len(dealt.sites))
+    return review(
+        local_grid(dealt, lambda _: learner),
+        replace(draft, parent=parent),
+        learner,
+        len(dealt.sites),
+    )
 
 
 def _check_present(settings: Settings, *, data: bool, test_data: bool) -> None:
@@ -93,11 +94,3 @@ def _placed(
     if test_data is not None:
         update["test_data"] = str(test_data) if isinstance(test_data, str | Path) else None
     return settings.model_copy(update=update)
-
-
-def _grid(dealt: Deal, learner: Learner) -> LocalGrid:
-    def own_share(context: Context, *_: object) -> SiteData:
-        return dealt.sites[int(context.node_config["partition-id"])]
-
-    nodes = [{"partition-id": index, "name": site.name} for index, site in enumerate(dealt.sites)]
-    return LocalGrid(make_client_app(lambda _: learner, own_share), nodes)  # type: ignore[arg-type]

@@ -21,7 +21,7 @@ PRICES: tuple[float, ...] = tuple(np.geomspace(0.7, 0.04, 12).tolist())
 USUAL_PRICE = 0.17
 # Held-out scores are noisy, so it takes evidence to leave the usual price, and to add literals.
 _PULL_TO_USUAL = 0.7
-_HELD_OUT_PRICE = 0.04
+_HELD_OUT_PRICE = 0.08
 _CURVE_POINTS = 16
 
 
@@ -67,12 +67,13 @@ def _hold_out(
     for size, pairs in by_fold.items():
         confusion = np.sum([confusions[pair] for pair in pairs], axis=0)
         score = objective.score(confusion) if confusion.any() else None
-        # Each two classes count as one table of their own rows and literals.
+        # Each two classes count as one table. With many, a literal weighs less, since a reader
+        # looks up one class at a time.
         tables = len(confusion) / 2
         literals = np.mean([rules.literals for _, rules in pairs])
         worth = (
             merit(score or 0, max(confusion.sum() / FOLDS, 1)) * tables**0.5
-            - _HELD_OUT_PRICE * literals
+            - _HELD_OUT_PRICE * literals / tables**0.5
         )
         pull = _PULL_TO_USUAL * np.log(size.price / USUAL_PRICE) ** 2
         results[size] = _HeldOut(score, worth - pull)
