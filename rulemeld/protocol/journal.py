@@ -81,7 +81,7 @@ class Journal:
         try:
             if self.position == 0:
                 shutil.rmtree(path.parent, ignore_errors=True)
-                path.parent.mkdir(parents=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(hashlib.sha256(content).digest() + content)
             draft.replace(path)
         except OSError as error:

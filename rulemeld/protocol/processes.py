@@ -234,6 +234,7 @@ def _log_lines(run_id: str, home: Path) -> Iterator[str]:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
+        preexec_fn=_ending_with_parent(),  # an open stream would keep the SuperLink from ending
         text=True,
     ) as stream:
         try:
