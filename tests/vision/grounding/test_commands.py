@@ -109,6 +109,13 @@ def test_the_summary_holds_only_names_and_counts(study, run):
         assert words == {"class", "predicate", "name", "role"}
 
 
+def test_the_report_and_the_gallery_link_to_each_other(study, run):
+    assert "gallery/index.html" not in (run / "report.html").read_text()
+    ground(run, study / "images", per_predicate=1, fill="mean")
+    assert 'href="gallery/index.html"' in (run / "report.html").read_text()
+    assert 'href="../report.html"' in (run / "gallery" / "index.html").read_text()
+
+
 def test_interrupted_work_resumes_and_shows_progress(study, run, monkeypatch, caplog):
     done, work = [], store.ground_predicate
 
