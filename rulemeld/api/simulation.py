@@ -8,6 +8,7 @@ from typing import Any
 from rulemeld.api.run import Run
 from rulemeld.data.dealing import name_sources
 from rulemeld.data.sources import Source
+from rulemeld.errors import InputError
 from rulemeld.learners.registry import make_learner
 from rulemeld.settings.loading import load_settings
 from rulemeld.simulations import engines
@@ -26,15 +27,7 @@ def simulate(
     docs/settings.md, with `_` for `-`. `learner` may also be a subclass of `Learner`. The run is
     saved only if `out` is given.
     """
-    given = (
-        list(data.values())
-        if isinstance(data, Mapping)
-        else data
-        if isinstance(data, list | tuple)
-        else []
-        if data is None
-        else [data]
-    )
+    given = _listed(data)
     paths = [os.fspath(source) for source in given if isinstance(source, str | Path)]
     learner = make_learner
     if isinstance(settings.get("learner"), type):
@@ -44,5 +37,17 @@ def simulate(
     if not isinstance(settings.get("test_data"), str | Path | None):
         test_data = settings.pop("test_data")
     resolved = load_settings(config, data=paths or None, **settings)
-    sources = dict(data) if isinstance(data, Mapping) else name_sources(given or resolved.data)
+    sources = (
+        {str(name): source for name, source in data.items()}
+        if isinstance(data, Mapping)
+        else name_sources(given or resolved.data)
+    )
     return Run(engines.simulate(sources, resolved, test_data, learner), learner)
+
+
+def _listed(data: Any) -> list[Source]:
+    if not isinstance(data, Mapping | list | tuple):
+        return [] if data is None else [data]
+    if not data:
+        raise InputError("The list of sites' tables is empty.")
+    return list(data.values() if isinstance(data, Mapping) else data)

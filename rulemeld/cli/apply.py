@@ -17,7 +17,7 @@ RunArgument = Annotated[Path, typer.Argument(help="A run folder.", show_default=
 DataArgument = Annotated[str, typer.Argument(help="A table, or images.", show_default=False)]
 SizeOption = Annotated[
     int | None,
-    typer.Option(min=0, metavar="N", help="Use the run's best rules of at most this size."),
+    typer.Option(min=0, metavar="N", help="Use the run's largest rules of at most this size."),
 ]
 
 

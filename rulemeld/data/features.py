@@ -14,7 +14,8 @@ from rulemeld.settings.reading import ColumnSettings
 # A whole number with this few values may be a code, so rules may test it with `=`.
 _FEW_VALUES = 8
 _TOTAL_CUTS = 12_000
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|index|mrn|row|no|nr|number)$)|[a-z]I[dD]$")
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|mrn|row)$)|[a-z]I[dD]$")
+_SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(index|no|nr|number)$")
 
 
 def search_cut_count(rows: int, columns: int) -> int:
@@ -23,11 +24,22 @@ def search_cut_count(rows: int, columns: int) -> int:
 
 
 def is_numbered(name: str, histogram: Histogram, pairs_within_sites: int) -> bool:
-    """Whether whole numbers never repeat, though by their name or their range they should."""
-    if not histogram.is_whole or histogram.has_repeats or histogram.rows < 10:
-        return False
+    """Whether whole numbers are named as an identifier, or never repeat though they lie close."""
     low, high = histogram.span
-    return bool(_IDENTIFIER_NAME.search(name)) or pairs_within_sites / (high - low + 1) >= 8
+    rows, width = histogram.rows, high - low + 1
+    if not histogram.is_whole or rows < 10 or 0 < len(histogram.values) <= _FEW_VALUES:
+        return False
+    if _IDENTIFIER_NAME.search(name) and width > 30:
+        return True
+    # Sites may each count from 1. That excuses repeats between sites, if they are large enough
+    # for chance to have made some within them.
+    repeats = histogram.repeats_within_sites or (
+        histogram.at_edges.max() > 1 and pairs_within_sites / width < 8
+    )
+    is_close = rows / width >= 0.3 and rows * rows / width >= 16
+    return not repeats and (
+        is_close or bool(_SERIAL_NAME.search(name) or _IDENTIFIER_NAME.search(name))
+    )
 
 
 def numeric_feature(

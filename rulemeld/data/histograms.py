@@ -5,11 +5,12 @@ divides by tens only the cells in which the sum shows many rows.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_POSITIVE = [float(f"{digit}e{power}") for power in range(-12, 16) for digit in range(1, 10)]
+_POSITIVE = [float(f"{digit}e{power}") for power in range(-15, 22) for digit in range(1, 10)]
 PUBLIC_GRID = np.array([*(-edge for edge in reversed(_POSITIVE)), 0.0, *_POSITIVE])
 # After the cells come the counts of missing values, of fractions and of repeated values.
 _EXTRAS = 3
@@ -62,8 +63,8 @@ class Histogram:
         return not self.tally[-2]
 
     @property
-    def has_repeats(self) -> bool:
-        return bool(self.tally[-1]) or self.at_edges.max() > 1
+    def repeats_within_sites(self) -> bool:
+        return bool(self.tally[-1])
 
     @property
     def span(self) -> tuple[float, float]:
@@ -83,7 +84,7 @@ class Histogram:
         if inner.max(initial=0) < max(tolerance * self.rows, _MIN_ROWS_TO_DIVIDE):
             return None
         occupied = self.at_edges + self.between_edges[:-1] + self.between_edges[1:] > 0
-        parts = [self.edges[occupied]]
+        parts: list[NDArray[Any]] = [self.edges[occupied]]
         for cell in np.flatnonzero(inner >= _MIN_ROWS_TO_DIVIDE):
             low, high = self.edges[cell : cell + 2]
             wanted = min(inner[cell] / self.rows * _TARGET_CELLS, 2 * inner[cell])

@@ -34,15 +34,15 @@ def count_categories(column: Column) -> NDArray[np.int64]:
 def names_in_buckets(column: Column, buckets: Sequence[int]) -> tuple[str, ...]:
     """Return the column's categories both of whose buckets are among `buckets`."""
     names = names_in(column)
-    wanted = np.isin(_buckets(names), buckets).all(axis=1)
-    return tuple(name for name, is_wanted in zip(names, wanted, strict=True) if is_wanted)
+    wanted = np.flatnonzero(np.isin(_buckets(names), buckets).all(axis=1))
+    return tuple(names[position] for position in wanted.tolist())
 
 
 def _buckets(names: Sequence[str]) -> NDArray[np.intp]:
     keys = (category_key(name).encode(errors="replace") for name in names)
     digests = b"".join(hashlib.blake2b(key, digest_size=4).digest() for key in keys)
     hashes = np.frombuffer(digests, "<u2").reshape(-1, 2).astype(np.intp)
-    return hashes % BUCKETS + [0, BUCKETS]
+    return hashes % BUCKETS + np.array([0, BUCKETS], np.intp)
 
 
 @dataclass(frozen=True)

@@ -58,10 +58,13 @@ def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
     search_cuts = features.search_cut_count(schema.rows, len(histograms))
     kept: list[Feature] = []
     concepts: list[Condition] = []
-    for heading in schema.columns:
+    # Ties go to the earlier column, so the order must not be that of any one site's file.
+    for heading in sorted(schema.columns, key=lambda heading: name_key(heading.name)):
         own = given[heading.name]
         if histogram := histograms.get(heading.name):
-            passes = own.type == "probability" or (all_probabilities and own == _untyped(own))
+            low, high = histogram.span
+            is_guessed = all_probabilities and low < 0.5 < high and own == _untyped(own)
+            passes = own.type == "probability" or is_guessed
             feature = features.numeric_feature(heading, histogram, own, search_cuts, passes)
             cuts = feature.cuts
             if own.cuts is None and len(cuts) > federation.settings.net.cuts:

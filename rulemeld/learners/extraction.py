@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from rulemeld.logic.conditions import Condition
 from rulemeld.logic.connector import Cooccurrence
 from rulemeld.logic.dnf import Clause, Connector, Dnf, count_literals, join
 from rulemeld.logic.metrics import rule_score
@@ -41,7 +42,7 @@ def propose_rules(
         patterns, repeats = _distinct(signs[correct == label][:, concepts])
         matrices = Cooccurrence.of(patterns, repeats)
         chosen = connector or matrices.connector(settings.diagonality, settings.exclusivity)
-        literals = [(None, vocabulary.concepts[i], vocabulary.negations[i]) for i in concepts]
+        literals = [{1: vocabulary.concepts[i], -1: vocabulary.negations[i]} for i in concepts]
         samples = [
             tuple(pair[sign] for pair, sign in zip(literals, pattern, strict=True) if sign)
             for pattern in patterns[:_MAX_SCORED].tolist()
@@ -74,7 +75,8 @@ def shorten(clause: Clause, rows: Rows, score: Score) -> Clause:
     for condition in reversed(clause):
         later.append(later[-1] & rows.where(condition))
     best = score(later.pop())
-    kept, kept_rows = [], rows.everything
+    kept: list[Condition] = []
+    kept_rows = rows.everything
     for condition in clause:
         without = score(kept_rows & later.pop())
         if without >= best and (kept or later):

@@ -90,7 +90,8 @@ def _literals(
     feature: Feature, bounds: list[Condition], edges: NDArray[np.float64], start: int, stop: int
 ) -> Iterator[_Literal]:
     """Where two conditions select the same bins, the one with `=` or `!=` is kept."""
-    for position, value in enumerate(feature.values):
+    values: tuple[Any, ...] = feature.values
+    for position, value in enumerate(values):
         own = start + (position if feature.kind == "category" else int(edges.searchsorted(value)))
         yield _Literal(Condition(feature.name, "=", value), own, own + 1)
         if not feature.is_binary:

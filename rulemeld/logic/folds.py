@@ -13,6 +13,7 @@ FOLDS = 5
 BUCKETS = 4096
 EVERY_FOLD = FOLDS
 
+_REPEATED_SHARE = 0.02
 _SAMPLED_ROWS = 100_000
 _LEAST_PER_CLASS = 2000
 
@@ -20,8 +21,8 @@ _LEAST_PER_CLASS = 2000
 class Draw(NamedTuple):
     """What the server makes of the rows' counts by (class, hash bucket).
 
-    Equal rows share a bucket and a fold. Holding out a much repeated row would hide a whole kind
-    of case from the search, so those in `repeated` (class * BUCKETS + bucket) are never hidden.
+    Rows with equal cells share a bucket and a fold. Holding out a much repeated row would hide a whole kind
+    of case from the search, so the buckets in `repeated` are never hidden.
     `sample`, if given, keeps of each class the rows in that many buckets.
     """
 
@@ -30,8 +31,7 @@ class Draw(NamedTuple):
 
     @classmethod
     def plan(cls, counts: NDArray[np.int64]) -> "Draw":
-        usual = np.median(counts, axis=1, keepdims=True)
-        repeated = np.flatnonzero(counts >= usual + 6 * np.sqrt(usual) + 4)
+        repeated = np.flatnonzero(counts.sum(axis=0) >= max(_REPEATED_SHARE * counts.sum(), 4))
         rows = counts.sum(axis=1)
         most = max(_SAMPLED_ROWS // len(rows), _LEAST_PER_CLASS)
         is_even = counts.var(axis=1) <= 3 * counts.mean(axis=1)  # else a sample would miss kinds
@@ -39,8 +39,8 @@ class Draw(NamedTuple):
         sample = kept.astype(int).tolist() if (kept < BUCKETS).any() else []
         return cls(tuple(repeated.tolist()), tuple(sample))
 
-    def folds(self, hashes: NDArray[np.uint64], labels: NDArray[np.intp]) -> NDArray[np.intp]:
-        is_repeated = np.isin(labels * BUCKETS + buckets(hashes), self.repeated)
+    def folds(self, hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
+        is_repeated = np.isin(buckets(hashes), self.repeated)
         return np.where(is_repeated, EVERY_FOLD, (hashes // BUCKETS % FOLDS).astype(np.intp))
 
 
@@ -49,7 +49,7 @@ def buckets(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
 
 
 def hash_rows(rows: Rows, seed: int) -> NDArray[np.uint64]:
-    total = _scramble(rows.labels.astype(np.uint64) + _salt(seed, ""))
+    total = np.zeros(rows.size, np.uint64)
     for name, column in rows.table.columns.items():
         cells = np.where(column.missing, np.inf, column.values) + 0.0  # one NaN, and one zero
         total += _scramble(cells.view(np.uint64) ^ _salt(seed, name_key(name)))
@@ -64,4 +64,4 @@ def _scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The finaliser of SplitMix64."""
     values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> 31)
+    return np.bitwise_xor(values, values >> 31)

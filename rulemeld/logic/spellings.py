@@ -56,7 +56,9 @@ def as_number(name: str) -> float | None:
 
 
 def as_labels(classes: Sequence[str]) -> NDArray[Any]:
-    """Return the classes as Python users gave them: as numbers where all of them are."""
+    """Return the classes as Python users gave them: as numbers or Booleans where all of them are."""
+    if tuple(classes) == ("false", "true"):
+        return np.array([False, True])
     numbers = [number for number in map(as_number, classes) if number is not None]
     if len(numbers) < len(classes):
         return np.array(classes, dtype=object)

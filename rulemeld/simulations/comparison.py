@@ -14,6 +14,7 @@ from rulemeld.errors import InputError
 from rulemeld.learners.registry import make_learner
 from rulemeld.logic import metrics
 from rulemeld.logic.schema import names_in
+from rulemeld.logic.spellings import category_key
 from rulemeld.logic.table import Column, Table
 from rulemeld.progress import advance, collect_warnings, log, muted
 from rulemeld.protocol.payloads import Brief
@@ -120,6 +121,12 @@ def _sites_alone(
 
 def _predict_alone(site: SiteData, test: Table, settings: Settings) -> tuple[list[str], int]:
     untested = replace(site, test=site.train.take(np.arange(0)))
+    held = set(map(category_key, names_in(site.train.columns[site.label])))
+    costs = {name: cost for name, cost in settings.costs.items() if category_key(name) in held}
+    if settings.costs:  # a site cannot be given the cost of a class that it lacks
+        settings = settings.model_copy(
+            update={"costs": costs, "objective": "macro-f1" if costs else "accuracy"}
+        )
     record = run_locally(Deal((untested,)), settings, [])
     model = record.model
     brief = Brief(

@@ -6,6 +6,7 @@ This is the only file that touches Flower's private `TaskIdentity`, which every 
 import copy
 from collections.abc import Iterable, Sequence
 from itertools import count
+from typing import Any
 
 from flwr.app import Array, ArrayRecord, Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
@@ -94,5 +95,6 @@ def _copied(message: Message) -> Message:
             arrays = {key: Array(a.dtype, a.shape, a.stype, a.data) for key, a in record.items()}
             content[name] = ArrayRecord(arrays)
         else:
-            content[name] = type(record)({key: copy.copy(item) for key, item in record.items()})
+            items: Any = {key: copy.copy(item) for key, item in record.items()}
+            content[name] = type(record)(items)
     return Message(metadata=copy.copy(message.metadata), content=content)  # type: ignore[call-overload]

@@ -63,7 +63,7 @@ def _search_rows(site: BriefedSite, draw: folds.Draw) -> _SearchRows:
         if draw.sample:
             kept = np.flatnonzero(folds.buckets(hashes) < np.array(draw.sample)[rows.labels])
             rows, hashes = rows.take(kept), hashes[kept]
-        return _SearchRows(rows, draw.folds(hashes, rows.labels), bins_of(site.brief.agreed))
+        return _SearchRows(rows, draw.folds(hashes), bins_of(site.brief.agreed))
 
     return site.rows("train").derive(("search", draw), compute)
 
@@ -139,7 +139,7 @@ def _count_held_out(site: BriefedSite, question: CountHeldOut) -> Counted:
     def counts(fold: int) -> NDArray[np.int64]:
         held = rows.derive(
             ("fold", fold, question.draw),
-            lambda: rows.take(question.draw.folds(_hashes(site), rows.labels) == fold),
+            lambda: rows.take(question.draw.folds(_hashes(site)) == fold),
         )
         return match_counts(held, question.ordered)
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from rulemeld.learners.base import BriefedSite, Handlers
 from rulemeld.learners.extraction import concept_signs
 from rulemeld.logic import metrics
@@ -60,8 +58,9 @@ def _grow_tree(site: BriefedSite, question: GrowTree) -> Tree:
         max_leaf_nodes=_MAX_LEAVES,
         random_state=int(generator(settings.seed, "tree", site.data.name).integers(2**31)),
     ).fit(concept_signs(rows, vocabulary) > 0, rows.labels)
-    leaves = tuple(rule for rule in _leaves(tree, 0, (), vocabulary) if rule.clause)
-    return Tree(rules=RuleList(leaves, int(np.bincount(rows.labels).argmax())))
+    *leaves, last = _leaves(tree, 0, (), vocabulary)
+    # The tree sends whatever fails every test to its last leaf.
+    return Tree(rules=RuleList((*leaves, last) if last.clause else tuple(leaves), last.label))
 
 
 def _leaves(tree: Any, node: int, path: Clause, vocabulary: Vocabulary) -> Iterator[Rule]:

@@ -51,7 +51,7 @@ def _evidence(
         probability=round(probability, 4),
         rivals={
             classes[other]: round(counts[other] / (support - correct), 2)
-            for other in np.flatnonzero(counts)
+            for other in np.flatnonzero(counts).tolist()
             if other != label
         },
         sites=sites,

@@ -6,6 +6,7 @@ from rulemeld.data.histograms import PUBLIC_GRID, Histogram, count_values
 from rulemeld.learners.entropy import net_inputs
 from rulemeld.logic.conditions import Condition
 from rulemeld.logic.rows import Rows
+from rulemeld.logic.table import Table
 from tests.builders import noisy_task, table
 
 RNG = np.random.default_rng(0)
@@ -44,8 +45,12 @@ def test_a_common_value_leaves_cut_points_for_the_tail():
 
 
 def test_the_vocabulary_does_not_depend_on_the_spread():
-    data = noisy_task(500)
-    assert agree(data, sites=1)[0] == agree(data, sites=17, partition="dirichlet:0.2")[0]
+    rare_repeats, serial = RNG.permutation(5000)[:500], RNG.permutation(500)
+    columns = {**noisy_task(500).columns, **table(sparse=rare_repeats, serial=serial).columns}
+    data = Table("", {name: columns[name] for name in sorted(columns)})
+    spread = agree(data, label="state", sites=100, partition="dirichlet:0.2")[0]
+    assert spread == agree(Table("", columns), label="state", sites=1)[0]
+    assert ("sparse" in spread.by_name, "serial" in spread.by_name) == (True, False)
 
 
 def test_each_kind_of_column_gets_its_concepts():
@@ -57,8 +62,8 @@ def test_each_kind_of_column_gets_its_concepts():
         y=LABELS,
     )
     assert agree(data)[0].concepts == (
-        Condition("flag", "=", 1),
         *(Condition("code", "=", value) for value in (1, 2, 4)),
+        Condition("flag", "=", 1),
         Condition("word", "=", "Yes"),
         Condition("word", "is missing"),
     )
@@ -67,9 +72,9 @@ def test_each_kind_of_column_gets_its_concepts():
 def test_probabilities_reach_the_net_as_they_are():
     data = table(wings=RNG.random(400), beak=[0, 1] * 200, y=LABELS)
     vocabulary, _ = agree(data)
-    assert vocabulary.concepts == (Condition("wings", ">", 0.5), Condition("beak", "=", 1))
+    assert vocabulary.concepts == (Condition("beak", "=", 1), Condition("wings", ">", 0.5))
     inputs = net_inputs(Rows(data), vocabulary)
-    np.testing.assert_allclose(inputs[:, 0], data.columns["wings"].values, rtol=1e-6)
+    np.testing.assert_allclose(inputs[:, 1], data.columns["wings"].values, rtol=1e-6)
 
 
 def test_identifiers_are_left_out_with_a_warning():
@@ -96,3 +101,13 @@ def test_settings_fix_cut_points_and_display_names():
     run = rulemeld.simulate(noisy_task(600, noise=0), columns=columns, meld={"steps": 6})
     assert run._model.vocabulary.by_name["age"].cuts == (55,)
     assert 'if "Age in years" > 55 and smoker = 1 then sick' in run.rules
+
+
+def test_small_measurements_are_not_taken_for_probabilities():
+    vocabulary, _ = agree(table(dose=RNG.random(400) / 10, y=LABELS))
+    assert vocabulary.by_name["dose"].kind == "number"
+
+
+def test_sites_that_each_count_from_one_still_have_an_identifier():
+    site = table(case=range(1, 201), flag=[0, 0, 1, 1] * 50, y=LABELS[:200])
+    assert list(agree({1: site, 2: site})[0].by_name) == ["flag"]

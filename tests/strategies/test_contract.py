@@ -90,3 +90,9 @@ def test_a_saved_run_loads_whole(simulate, tmp_path):
     assert (loaded.rules, loaded.metrics, loaded.history) == (run.rules, run.metrics, run.history)
     assert loaded.evaluate(data) == run.evaluate(data)
     assert rulemeld.load(tmp_path / "run" / "model.json").predict(data).equals(run.predict(data))
+
+
+def test_rows_that_fail_a_test_on_a_column_with_gaps_get_their_class(simulate):
+    flag = [1] * 13 + [0] * 6 + [None]
+    data = table(x=flag * 20, y=["yes" if cell else "no" for cell in flag] * 20)
+    assert simulate(data, sites=2).predict(table(x=[1, 0])).prediction.tolist() == ["yes", "no"]

@@ -8,6 +8,7 @@ clauses and the last exchange's best finds.
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -39,8 +40,16 @@ class Scope:
 
 
 class Requests(NamedTuple):
+    """`histograms` has a group for each beam, and then one for each varied clause."""
+
     histograms: list[Group]
-    patterns: list[Group]
+    table: Group
+
+    @property
+    def patterns(self) -> list[Group]:
+        """The table, the totals with no clause at all, and the totals behind each histogram."""
+        totals = [self.table._replace(covered=()), *self.histograms]
+        return [self.table, *(group._replace(clauses=()) for group in totals)]
 
 
 class ClassSearch:
@@ -84,11 +93,7 @@ class ClassSearch:
             self._formula = self.front.best(price, self.scope.max_literals).formula
         self._price = price
         self._turn += 1
-        histograms = [*self._grow(), *self._vary()]
-        table = self._table(previous)
-        self._asked = Requests(
-            histograms, [table, *(g._replace(clauses=()) for g in histograms), self._group((), ())]
-        )
+        self._asked = Requests([*self._grow(), *self._vary()], self._table(previous))
         return self._asked
 
     def learn(
@@ -98,22 +103,23 @@ class ClassSearch:
         objective_for: Callable[[int, NDArray[Any]], ClassObjective],
     ) -> None:
         """Take the sums for the last `ask`: histograms by clause, and patterns by group."""
-        table, *contexts = patterns
+        table, no_formula, *contexts = patterns
         if self.front is None:
             self.front = Front(objective_for(self.label, table.sum(axis=0)), self.scope.surcharges)
-        self.front.offer((), *contexts.pop().tolist()[1])
-        asked = self._asked.patterns[0]
-        self.front.offer_subsets(asked.covered, asked.clauses, table)
-        counts = self.scope.bins.counts(histograms)
+        self.front.offer((), *no_formula[-2].tolist())
+        self.front.offer_subsets(self._asked.table.covered, self._asked.table.clauses, table)
+        groups, bins = self._asked.histograms, self.scope.bins
+        starts = np.cumsum([len(group.clauses) for group in groups])[:-1]
+        sizes, counts = (
+            np.split(bins.rows_in(histograms), starts),
+            np.split(bins.counts(histograms), starts),
+        )
         varied: list[list[Extension]] = []
-        start = 0
-        for index, (group, context) in enumerate(
-            zip(self._asked.histograms, contexts, strict=True)
-        ):
-            lines = slice(start, start := start + len(group.clauses))
-            own = self.scope.bins.rows_in(histograms[lines])
+        for index, group in enumerate(groups):
             is_beam = index < len(self._beams)
-            ranked = self._extend(self.front, group, context, own, counts[lines], is_beam)
+            ranked = self._extend(
+                self.front, group, contexts[index], sizes[index], counts[index], is_beam
+            )
             if is_beam:
                 self._beams[index].add(ranked)
             else:
@@ -127,10 +133,12 @@ class ClassSearch:
         widths = self.scope.widths[: self.scope.max_length - 1]
         for beam, covered in zip(self._beams, contexts, strict=True):
             beam.covered = covered
-            clauses = beam.next_clauses(
-                widths, lambda c, seen=covered: not c or (seen, c) not in self._explored
-            )
+            clauses = beam.next_clauses(widths, partial(self._is_new, covered))
             yield self._group(covered, clauses)
+
+    def _is_new(self, covered: Dnf, clause: Clause) -> bool:
+        """The empty clause always is: it keeps a beam supplied with single conditions."""
+        return not clause or (covered, clause) not in self._explored
 
     def _vary(self) -> Iterator[Group]:
         """Each clause, and each with one condition less, on the rows that the others leave."""

@@ -84,14 +84,15 @@ class Beam:
 
     def best(self, ranking: int) -> list[Clause]:
         """Best first. Of clauses that seem to cover the same rows, only the shortest is kept."""
-        distinct: dict[tuple[float, float], Clause] = {}
+        first_with: dict[tuple[float, float], Clause] = {}
+        kept = []
         for found in sorted(self._found[ranking].values(), key=lambda e: (-e.mark, len(e.clause))):
-            twin = distinct.setdefault((found.hits, found.false_alarms), found.clause)
-            if set(twin).isdisjoint(found.clause) or (
-                not found.false_alarms and len(twin) == len(found.clause)
-            ):
-                distinct[found.hits, -len(distinct) - 1] = found.clause
-        return list(dict.fromkeys(distinct.values()))
+            twin = first_with.setdefault((found.hits, found.false_alarms), found.clause)
+            # Equal counts may be chance, if the clauses share nothing or are both without error.
+            is_as_pure = not found.false_alarms and len(twin) == len(found.clause)
+            if twin == found.clause or is_as_pure or set(twin).isdisjoint(found.clause):
+                kept.append(found.clause)
+        return kept
 
     def next_clauses(self, widths: Sequence[int], is_new: Callable[[Clause], bool]) -> list[Clause]:
         """Choose the empty clause, and the `widths[n - 1]` best new ones of each length n."""

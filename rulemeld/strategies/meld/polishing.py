@@ -84,7 +84,7 @@ def _finer_cuts(condition: Condition, grid: Sequence[float]) -> list[float]:
     if condition.op not in (">", "<=") or len(grid) < 2 or condition.value not in grid:
         return []
     padded = [2 * grid[0] - grid[1], *grid, 2 * grid[-1] - grid[-2]]
-    low, _, high = padded[list(grid).index(condition.value) :][:3]
+    low, _, high = padded[grid.index(condition.value) :][:3]
     decimals = int(np.ceil(np.log10(_FINER_CUTS / (high - low))))
     steps = range(int(np.floor(low * 10.0**decimals)) + 1, int(np.ceil(high * 10.0**decimals)))
     stride = next(stride for stride in (1, 2, 5, 10) if len(steps) <= stride * (_FINER_CUTS + 1))

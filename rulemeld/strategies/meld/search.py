@@ -90,17 +90,14 @@ class Search:
         ]
 
     def learn(self, histograms: Counts, patterns: Counts) -> None:
-        first_histogram = first_pattern = 0
-        for search, asked in zip(self._searches, self._requests, strict=True):
+        """Hand each search its part of the sums."""
+        groups = [group for asked in self._requests for group in asked.patterns]
+        tables = iter(np.split(patterns, np.cumsum([2 ** len(g.clauses) + 2 for g in groups])))
+        parts = zip(self._searches, self._requests, self._by_search(histograms), strict=True)
+        for search, asked, own in parts:
             scale = self._scale(search.label)
-            lines = sum(len(group.clauses) for group in asked.histograms)
-            own = histograms[first_histogram : (first_histogram := first_histogram + lines)]
-            tables = [
-                patterns[first_pattern : (first_pattern := first_pattern + 2 ** len(g.clauses) + 2)]
-                * scale
-                for g in asked.patterns
-            ]
-            search.learn(own * scale[:, np.newaxis], tables, self._class_objective)
+            own_tables = [next(tables) * scale for _ in asked.patterns]
+            search.learn(own * scale[:, np.newaxis], own_tables, self._class_objective)
 
     def start_over(self) -> None:
         for search in self._searches:
@@ -112,8 +109,11 @@ class Search:
 
     def first_histograms(self, histograms: Counts) -> Counts:
         """From the first exchange's sums, each class's histograms of all rows."""
+        return np.array([own[0] for own in self._by_search(histograms)[: len(self._class_rows)]])
+
+    def _by_search(self, histograms: Counts) -> list[Counts]:
         lines = [sum(len(group.clauses) for group in asked.histograms) for asked in self._requests]
-        return histograms[np.cumsum([0, *lines])[: len(self._class_rows)]]
+        return np.split(histograms, np.cumsum(lines)[:-1])
 
     def rules(
         self,

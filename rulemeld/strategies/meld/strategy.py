@@ -31,7 +31,7 @@ from rulemeld.strategies.meld.search import Search
 from rulemeld.strategies.meld.sizing import PRICES, USUAL_PRICE, Curve, choose_size
 
 _BACKUP_STEPS = 6
-_SITE_CHECKS = (4, 8, 13)
+_SITE_CHECKS = (0.2, 0.4, 0.6)  # how far into the search
 
 
 class Meld(LrXfl):
@@ -99,11 +99,12 @@ class Meld(LrXfl):
 
     def _run(self, search: Search, steps: int) -> None:
         prices, answering = _prices(steps), None
+        site_checks = {round(share * steps) for share in _SITE_CHECKS} & set(range(1, steps - 1))
         for step in range(steps):
             if step == steps - _BACKUP_STEPS > 0 and len(self.vocabulary.classes) > 2:
                 search.start_backups(USUAL_PRICE)
             checks = []
-            if self.settings.meld.down_weight and step in _SITE_CHECKS and step < steps - 2:
+            if self.settings.meld.down_weight and step in site_checks:
                 checks = [TryRules(lists=(search.rules(USUAL_PRICE, np.inf),))]
             answers = self.federation.exchange(search.ask(prices[step], self._set_aside), checks)
             if answering not in (None, answers.sites):
