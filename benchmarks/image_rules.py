@@ -67,10 +67,10 @@ def rules(train, seeds, **common):
         report(strategy, figures, train, seeds, strategy=strategy, **common)
 
 
-def pets(_, seeds, backbone, **__):
-    """Each seed holds out another 36 of the 180 photos."""
+def pets(*_, backbone, **__):
+    """Each of 20 seeds holds out another 36 of the 180 photos."""
     figures = "test.model_accuracy", "learner.rank_score.accuracy"
-    report("pets", figures, DATA / "pets/images", 4 * seeds, backbone=backbone, **CHEAPEST)
+    report("pets", figures, DATA / "pets/images", 20, backbone=backbone, **CHEAPEST)
 
 
 def main():
@@ -78,7 +78,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--backbone", action="append")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--per-class", type=int, default=200, help="training photos to use")
     given = parser.parse_args()
     train = read_image_folder(DATA / "imagenette/train")

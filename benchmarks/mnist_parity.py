@@ -30,4 +30,4 @@ def main(strategies):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["meld", "lr-xfl"])
+    main(sys.argv[1:] or ["meld"])
