@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rulemeld.data.conform import class_positions
+from rulemeld.data.conform import class_positions, warn_of_new_categories
 from rulemeld.data.holdout import label_rows
 from rulemeld.data.image_folders import holds_images, image_paths
 from rulemeld.data.sources import Source, load_table
@@ -168,7 +168,9 @@ class Run:
             name: ColumnSettings(missing=codes) for name, codes in model.missing_codes.items()
         }
         settings = override(Settings(reading=model.reading, columns=columns), reading=reading)
-        return load_table(data, settings, [model.vocabulary.label], model.vocabulary.features)
+        table = load_table(data, settings, [model.vocabulary.label], model.vocabulary.features)
+        warn_of_new_categories(table, model.vocabulary.only(model.columns).features)
+        return table
 
     def _predict(self, data: Source, reading: dict[str, Any]) -> tuple[Predictions, list[str]]:
         """Also return the paths of images, since damaged ones are skipped."""

@@ -10,6 +10,7 @@ from rulemeld.logic.schema import names_in
 from rulemeld.logic.spellings import is_yes_no, key_for, yes_no_key
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature
+from rulemeld.progress import log
 
 _UNLISTED = "\0"  # stands for every category that the vocabulary does not list
 
@@ -24,6 +25,22 @@ def conform(table: Table, features: Iterable[Feature]) -> Table:
         else:
             columns[feature.name] = _as_numbers(column, feature, table.source)
     return Table(table.source, columns)
+
+
+def warn_of_new_categories(table: Table, features: Iterable[Feature]) -> None:
+    """Where training had rare categories of its own, a few unlisted ones are no news."""
+    for feature in features:
+        if feature.kind == "category" and (name := table.find(feature.name)):
+            column = table.columns[name]
+            is_new = recode(column, tuple(map(str, feature.values))).values == len(feature.values)
+            if is_new.sum() > feature.has_others * len(table) / 2:
+                log.warning(
+                    "%s: in %d row(s), %r has a category that the rules do not know: %s.",
+                    table.source,
+                    is_new.sum(),
+                    name,
+                    _listed(names_in(column.take(is_new))),
+                )
 
 
 def recode(column: Column, categories: Sequence[str]) -> Column:

@@ -17,6 +17,7 @@ from rulemeld.logic.randomness import generator
 from rulemeld.logic.schema import describe, names_in, reconcile
 from rulemeld.logic.spellings import category_key, distinct_names
 from rulemeld.logic.table import Table
+from rulemeld.logic.vocabulary import Feature
 from rulemeld.progress import log
 from rulemeld.settings.run import Settings
 
@@ -72,7 +73,13 @@ def load_holdings(
             replace(hold_out(replace(site, name="") if alone else site, settings), name=site.name)
             for site in holdings
         ]
-    table = load_table(test_data, settings, [*holdings[0].train.columns])
+    # A test file may be too short to show that `1.10` is a code, or that 45000 is a date.
+    known = [
+        Feature(name, "date" if kind == "date" else "category", has_missing=True)
+        for name, kind in schema.columns
+        if kind in ("date", "text")
+    ]
+    table = load_table(test_data, settings, [*holdings[0].train.columns], known)
     test = label_rows("test", table, settings.model_copy(update={"label": schema.label})).train
     class_positions(test, schema.label, schema.classes)
     if on_images:

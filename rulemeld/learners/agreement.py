@@ -1,5 +1,6 @@
 """The server's side of agreeing on a vocabulary for tables, from summed counts."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from rulemeld.data.sketches import SKETCH_LENGTH, Sketch
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.conditions import Condition
 from rulemeld.logic.schema import Heading, Schema, reconcile
+from rulemeld.logic.spellings import key_for
 from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
@@ -36,6 +38,9 @@ def agree_on_schema(federation: Federation) -> tuple[Schema, bool]:
         raise InputError(
             f"{holders[True]} holds images but {holders[False]} a table. Give all the same kind."
         )
+    if True not in holders:
+        label = next(iter(descriptions.values())).table.label
+        _warn_of_strangers(label, {site: a.table.classes for site, a in descriptions.items()})
     federation.site_rows = {site: answer.table.rows for site, answer in descriptions.items()}
     federation.unlabelled = sum(answer.unlabelled for answer in descriptions.values())
     return reconcile({site: answer.table for site, answer in descriptions.items()}), True in holders
@@ -46,7 +51,8 @@ def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
     histograms, sketches, spellings = _summarise(federation, schema.columns)
     pairs = sum(rows * (rows - 1) // 2 for rows in federation.site_rows.values())
     identifiers = [name for name, sketch in sketches.items() if sketch.is_identifier]
-    identifiers += [n for n, h in histograms.items() if features.is_numbered(n, h, pairs)]
+    numbers = [name for name, kind in schema.columns if kind == "number" and name in histograms]
+    identifiers += [name for name in numbers if features.is_numbered(name, histograms[name], pairs)]
     for name in identifiers:
         if name in sketches or given[name].type is None:
             log.warning("Left out the column %r: it looks like an identifier or free text.", name)
@@ -140,10 +146,29 @@ def _summarise(
         answers = federation.exchange([_count_values(grids)] if grids else [], naming)
         for total in answers.totals:
             histograms |= _histograms(grids, total)
-        for answer in (answer for by_site in answers.each for answer in by_site.values()):
-            for name, found in answer.names.items():
-                spellings[name] += found
+        for by_site in answers.each:
+            for name in buckets:
+                found = {site: answer.names[name] for site, answer in by_site.items()}
+                spellings[name] = [spelling for own in found.values() for spelling in own]
+                _warn_of_strangers(name, found)
     return histograms, sketches, spellings
+
+
+def _warn_of_strangers(column: str, names: Mapping[str, Sequence[str]]) -> None:
+    """Name a site that shares no category with the others, as `M`/`F` beside `Male`/`Female`."""
+    key = key_for(name for own in names.values() for name in own)
+    keys = {site: set(map(key, own)) for site, own in names.items() if own}
+    holders = Counter(found for own in keys.values() for found in own)
+    for site, own in keys.items():
+        if len(keys) > 1 and len(own) > 1 and all(holders[found] == 1 for found in own):
+            log.warning(
+                "No other site has any of the values that %s has in %r, such as %r. If they mean "
+                "the same as the others', spell them alike.",
+                site,
+                column,
+                names[site][0],
+            )
+            return
 
 
 def _count_values(grids: Grids) -> CountValues:

@@ -21,8 +21,8 @@ _LEAST_PER_CLASS = 2000
 class Draw(NamedTuple):
     """What the server makes of the rows' counts by (class, hash bucket).
 
-    Rows with equal cells share a bucket and a fold. Holding out a much repeated row would hide a whole kind
-    of case from the search, so the buckets in `repeated` are never hidden.
+    Rows with equal cells share a bucket and a fold. Holding out a much repeated row would hide a
+    whole kind of case from the search, so the buckets in `repeated` are never hidden.
     `sample`, if given, keeps of each class the rows in that many buckets.
     """
 

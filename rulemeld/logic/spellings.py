@@ -56,7 +56,7 @@ def as_number(name: str) -> float | None:
 
 
 def as_labels(classes: Sequence[str]) -> NDArray[Any]:
-    """Return the classes as Python users gave them: as numbers or Booleans where all of them are."""
+    """Return the classes as Python users gave them: as numbers or Booleans, if all are."""
     if tuple(classes) == ("false", "true"):
         return np.array([False, True])
     numbers = [number for number in map(as_number, classes) if number is not None]

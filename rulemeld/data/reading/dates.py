@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
+from itertools import islice
 
 from rulemeld.logic.table import EPOCH
 
@@ -33,6 +34,7 @@ _FORMS = [
     )
 ]
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?)?")
+_THREE_PAIRS = re.compile(r"\d\d([-/.])\d\d\1\d\d\b")
 _DAY = timedelta(days=1)
 _SERIAL_OF_1970 = 25569
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -87,6 +89,14 @@ def is_date(text: str) -> bool:
 
 def depends_on_order(text: str) -> bool:
     return not text[:4].isdigit() and abs(parse_date(text, "dmy") - parse_date(text, "mdy")) > 0
+
+
+def may_start_with_year(texts: Iterable[str]) -> bool:
+    """Whether dates such as 24-01-15 all make sense with a two-digit year first."""
+    found = [text for text in islice(texts, 200) if is_date(text)]
+    return bool(found) and all(
+        _THREE_PAIRS.match(text) and not math.isnan(parse_date(text, "ymd")) for text in found
+    )
 
 
 def date_order(texts: Iterable[str]) -> str | None:

@@ -159,6 +159,16 @@ def _score(lines: list[str], separator: str) -> float:
     return max(widths.values()) / len(rows) + clean / len(cells)
 
 
+def _swallows_rows(cells: list[str], separator: str) -> bool:
+    """Whether two stray quotation marks have made one cell of what are really whole rows."""
+    for cell in cells:
+        breaks = len(cell.splitlines()) - 1
+        expected = breaks * (len(cells) - 1)
+        if expected >= 4 and cell.count(separator) == expected:
+            return True
+    return False
+
+
 def _records(lines: Iterable[str], separator: str, skipped: int, source: str) -> Iterator[Record]:
     latest = ""
 
@@ -171,7 +181,10 @@ def _records(lines: Iterable[str], separator: str, skipped: int, source: str) ->
     while True:
         start = skipped + reader.line_num + 1
         try:
-            yield Record(start, next(reader))
+            cells = next(reader)
+            if skipped + reader.line_num > start and _swallows_rows(cells, separator):
+                raise csv.Error
+            yield Record(start, cells)
         except StopIteration:
             return
         except csv.Error as error:

@@ -221,7 +221,8 @@ def _holds_units(sample: _Sample, row: int) -> bool:
 
 def _complete_names(sample: _Sample, row: int) -> list[str]:
     names = [" ".join(name.split()) for name in sample.rows[row]]
-    names[0] = names[0].removeprefix("# ")  # as NumPy writes a header
+    if names[0].count(" ") == 1:  # as NumPy writes a header, unlike `# of children`
+        names[0] = names[0].removeprefix("# ")
     if row and not sample.follows_gap(row) and any(sample.rows[row - 1][2:]):
         above = dict(enumerate(sample.rows[row - 1]))  # a heading merged over both rows
         names = [name or above.get(i, "") for i, name in enumerate(names)]

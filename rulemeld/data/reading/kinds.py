@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rulemeld.data.reading import dates, numbers
 from rulemeld.data.reading.cells import Cells, Mask
 from rulemeld.data.reading.missing import MAY_BE_A_CATEGORY, MISSING, is_missing_number
+from rulemeld.logic.limits import MAX_CATEGORIES
 from rulemeld.logic.spellings import category_key, is_yes_no, yes_no_key
 from rulemeld.logic.table import Column
 from rulemeld.logic.vocabulary import Feature
@@ -136,6 +137,9 @@ def _continental_mark(texts: list[str]) -> str:
 
 
 def _are_codes(texts: list[str], values: NDArray[np.float64]) -> bool:
+    are_grades = all(len(text.rstrip("+-")) <= 1 for text in texts)
+    if are_grades and any(text[0].isdigit() and text[-1] == "-" for text in texts if text):
+        return True  # `2-` beside `2` and `3` is no negative number
     return any(map(numbers.is_code, texts)) and not (values % 1 > 0).any()
 
 
@@ -158,6 +162,8 @@ def _as_dates(
     values, strays = _spread(cells, parsed, gaps, serials)
     if not wanted and not _strays_are_few(cells, values, strays):
         return None
+    if not reading.date_order and not example and dates.may_start_with_year(texts):
+        example = next(filter(dates.is_date, texts))
     guess = f"read {example!r} with the {dates.ORDER_NAMES[order]}; set --date-order if wrong"
     return Typed(Column("date", values), strays, [guess] if example else [])
 
@@ -205,6 +211,7 @@ def _as_text(cells: Cells, gaps: frozenset[str], coded: list[float], wanted: str
     column = Column("text", codes, tuple(names))
     if wanted is None:
         guesses += _doubts(column)
+    guesses += _merged_by_case(column.names)
     return Typed(column, guesses=guesses)
 
 
@@ -217,3 +224,14 @@ def _doubts(column: Column) -> list[str]:
     if not words or len(words) >= len(sample) / 2:
         return []
     return [f"read numbers as categories, because of cells such as {column.names[words[0]]!r}"]
+
+
+def _merged_by_case(names: tuple[str, ...]) -> list[str]:
+    """Case is nearly always an accident of typing, but not in genotypes such as `AA` and `Aa`."""
+    if len(names) > MAX_CATEGORIES or is_yes_no(names):
+        return []
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(name.casefold(), name)) != name:
+            return [f"{other!r} and {name!r} count as one category; rename one if they are not"]
+    return []

@@ -83,6 +83,7 @@ def _value(feature: Feature, used: list[Condition], codes: Sequence[str], usual:
     if feature.kind == "category":
         cases += _category_cases(feature, used, text, usual)
     elif feature.kind == "date":
+        text = f"RTRIM({text}, 'Z')"
         padded = f"REPLACE({text}, 'T', ' ') || SUBSTR('{_EMPTY_TIMESTAMP}', LENGTH({text}) + 1)"
         cases.append(f"WHEN {text} LIKE '____-__-__%' THEN {padded}")
     else:
@@ -118,7 +119,8 @@ def _number_cases(feature: Feature, stored: str, text: str, codes: Sequence[str]
             number = f"NULLIF({number}, {_number(code)})"
     # This leaves out `?`, NaN and infinity, which the databases would rank above every number.
     starts_with_digit = f"SUBSTR(LTRIM({text}, '+-.'), 1, 1) BETWEEN '0' AND '9'"
-    return [*cases, f"WHEN {starts_with_digit} THEN {number}"]
+    holds_no_words = f"LTRIM({text}, '0123456789.eE+-') = ''"
+    return [*cases, f"WHEN {starts_with_digit} AND {holds_no_words} THEN {number}"]
 
 
 def _is_among(text: str, names: Iterable[str]) -> str:
