@@ -55,7 +55,7 @@ class _Client:
     def reply(self, message: Message, context: Context) -> Message:
         gate, step = Gate(message, context), secure_sums.stage_of(message)
         try:
-            gate.load_policy()
+            gate.open()
             respond = self._answer if step is None else self._contribute
             content = respond(message, context, gate)
         except Exception as error:  # Flower would send the server whatever text it has

@@ -20,7 +20,7 @@ from rulemeld.protocol import codec, secure_sums
 from rulemeld.protocol.averaging import SumWeights
 from rulemeld.protocol.payloads import Counted, Payload, Problem, Question, Tally
 from rulemeld.protocol.scoring import TryRules
-from rulemeld.protocol.training import GrowTree, Update
+from rulemeld.protocol.training import GrowTree, Train, Update
 from rulemeld.protocol.weights import to_fixed
 from rulemeld.settings.policy import Policy
 from rulemeld.sites.site import Site
@@ -42,9 +42,11 @@ class Gate:
         self._note: str | None = None
         self.policy: Policy | None = None
 
-    def load_policy(self) -> None:
-        """Read it for every message, so that a change holds at once."""
+    def open(self) -> None:
+        """Read the policy, so that a change holds at once. A spent budget lets nothing in."""
         self.policy = read_policy(self._context) if self._is_real else None
+        if not secure_sums.is_last_step(self._message):  # that one finishes what was paid for
+            self._check_budget(1)
 
     @property
     def insists(self) -> bool:
@@ -118,7 +120,8 @@ class Gate:
 
     def _singles_out(self, name: str, tally: Tally) -> bool:
         if isinstance(tally, SumWeights):
-            return [site for site, share in tally.shares.items() if share] == [name]
+            credited = {site for site, share in tally.shares.items() if share}
+            return credited - set(tally.without) == {name}
         others = secure_sums.sites_in_sum(self._context) - 1
         return name not in tally.without and len(set(tally.without)) >= others
 
@@ -147,12 +150,13 @@ class Gate:
 def _respond(site: Site, question: Question) -> Payload:
     if not isinstance(question, SumWeights):
         return site.answer(question)
+    kind = site.question_types.get(question.training_kind)
+    if kind is None or not issubclass(kind, Train):  # any other would get round the policy
+        raise codec.MalformedError("only weights from training can be averaged")
     share = question.shares.get(site.data.name, 0)
-    if not share:
+    if not share or site.data.name in question.without:
         return Counted.zeros(question.shape(site.brief))
-    training = codec.parse(
-        site.question_types[question.training_kind], question.training, question.arrays
-    )
+    training = codec.parse(kind, question.training, question.arrays)
     return Counted.of(share * to_fixed(site.answer(training).arrays))
 
 

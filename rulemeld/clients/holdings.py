@@ -6,6 +6,7 @@ from pathlib import Path
 from flwr.app import Context, UserConfig
 
 from rulemeld.clients import limits
+from rulemeld.clients.terms import CELL_MEANINGS, check_invited
 from rulemeld.data.dealing import Deal, load_holdings, name_sources
 from rulemeld.data.holdout import SiteData, hold_out, label_rows
 from rulemeld.data.sources import load_table
@@ -19,7 +20,6 @@ from rulemeld.settings.reading import ReadingSettings
 from rulemeld.settings.run import Settings
 from rulemeld.sites.simulated import deal_for_strategy
 
-CELL_MEANINGS = {"missing", "decimal", "date_order", "malformed"}
 _deals: dict[tuple[int, str], Deal] = {}
 
 
@@ -49,6 +49,8 @@ def read_own_table(config: UserConfig, settings: Settings) -> Table:
 
 def open_own_data(context: Context, brief: Brief, learner: Learner, policy: Policy) -> SiteData:
     """A real site's data path comes from its own node config, never from the server."""
+    check_invited(context.node_config, brief.settings)
+    limits.check_backbone(brief.details.get("backbone"), brief)
     settings, table = brief.settings, read_own_table(context.node_config, brief.settings)
     label = settings.label or [*table.columns][-1]
     features = brief.vocabulary.by_name if brief.vocabulary and learner.reads_tables else {}

@@ -50,6 +50,16 @@ def check_columns(names: Iterable[str], policy: Policy) -> None:
                 raise Refusal(f"its policy does not allow the column {name!r}")
 
 
+def check_backbone(name: object, brief: Brief) -> None:
+    """A backbone's name can be a path, so only the one in the settings is opened."""
+    if name is None:
+        return
+    from rulemeld.learners.visionlogic.learner import DEFAULT_BACKBONE
+
+    if name != (brief.settings.backbone or DEFAULT_BACKBONE):
+        raise Refusal("it opens no backbone but the study's")
+
+
 def allowed_columns(table: Table, policy: Policy) -> Table:
     if policy.columns is None:
         return table
@@ -86,10 +96,18 @@ def common_names(column: Column, policy: Policy) -> tuple[str, ...]:
 
 
 def check_question(question: Question, site: Site, policy: Policy) -> None:
+    named = [*getattr(question, "columns", ()), *getattr(question, "buckets", ())]
+    named += (condition.column for clause in question.clauses() for condition in clause)
+    named = [name for name in named if isinstance(name, str)]
+    if holds_images(site.data.train) and IMAGE in map(name_key, named):
+        raise Refusal("it says nothing about the names of its image files")
     if site.learner.reads_tables:
-        named = [*getattr(question, "columns", ()), *getattr(question, "buckets", ())]
-        named += (condition.column for clause in question.clauses() for condition in clause)
-        check_columns((name for name in named if isinstance(name, str)), policy)
+        check_columns(named, policy)
+    else:
+        from rulemeld.protocol.images import HashBackbone
+
+        if isinstance(question, HashBackbone):
+            check_backbone(question.name, site.brief)
     limit = policy.max_clause_length
     if limit is not None and (length := _longest_clause(question)) > limit:
         raise Refusal(f"its policy allows {limit} condition(s) in a clause, not {length}")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from rulemeld.clients.holdings import CELL_MEANINGS
+from rulemeld.clients.terms import CELL_MEANINGS
 from rulemeld.deployment import files, keys
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.errors import InputError
@@ -90,6 +90,7 @@ class Site:
             "name": self.name,
             "data": str(self.data),
             "folder": str(self.folder),
+            "invitation": str(self.invitation_file),
             "reading": self.reading.model_dump_json(by_alias=True, exclude_unset=True),
             "label": self.invitation.run_settings.label or "",
         }

@@ -1,5 +1,6 @@
 """Send a run to a study's SuperLink, and end as the run ended."""
 
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -82,5 +83,6 @@ def _served(study: Study) -> Iterator[None]:
             return
         time.sleep(0.5)  # it is starting or stopping
     log.info("Serving the study at %s for the length of this run.", study.terms.address)
-    with link.Link.open(study):
+    with link.Link.open(study) as own:
+        threading.Thread(target=own.watch, daemon=True).start()
         yield

@@ -1,5 +1,6 @@
 """Which sites are asked, and how many must answer."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,6 +14,7 @@ from rulemeld.protocol.secure_sums import MIN_SITES
 from rulemeld.settings.network import NetworkSettings
 
 _MOST_NAMED = 5
+_NO_REPLY = ("absent", "late")
 
 
 class SiteLeft(Exception):
@@ -41,6 +43,8 @@ class Attendance:
         self._present: set[str] = set()  # those who answered last
         self._away: set[str] = set()
         self._cohort: set[str] | None = None
+        self._timeouts: Counter[str] = Counter()  # in a row
+        self._resting: Counter[str] = Counter()  # exchanges still to be skipped
 
     @contextmanager
     def bound(self) -> Iterator[None]:
@@ -50,6 +54,11 @@ class Attendance:
             yield
         finally:
             self.is_bound, self._cohort = False, None
+
+    def hold(self) -> list[str]:
+        """Within a bound block: keep to the sites that answered last, and return them."""
+        self._cohort = self._present
+        return sorted(self._present)
 
     @property
     def needed(self) -> int:
@@ -70,7 +79,10 @@ class Attendance:
         connected, names = self._courier.roll_call(), self._courier.names
         awaited = self._present - {names[node] for node in connected}
         nodes = [node for node in sorted(names) if node in connected or names[node] in awaited]
-        return [node for node in nodes if self._cohort is None or names[node] in self._cohort]
+        if self._cohort is not None:
+            return [node for node in nodes if names[node] in self._cohort]
+        awake = [node for node in nodes if not self._resting[names[node]]]
+        return awake if len(awake) >= self.quorum else nodes
 
     def with_the_unasked(self, answers: Answers) -> Answers:
         """After a resume, a site that answered before may have no node at all."""
@@ -98,8 +110,9 @@ class Attendance:
     def note(self, answers: Answers) -> None:
         """Record who answered. Raise SiteLeft if bound work has lost a site."""
         for site, problem in answers.problems.items():
-            action = "Going on without" if problem.cause == "absent" else "Set aside a reply from"
+            action = "Going on without" if problem.cause in _NO_REPLY else "Set aside a reply from"
             log.warning("%s %s: %s.", action, site, problem.reason.rstrip("."))
+        self._rest_the_late(answers)
         self._present = set(answers.sites)
         for site in sorted(self._away & self._present):
             log.info("%s takes part again.", site)
@@ -108,3 +121,13 @@ class Attendance:
             before, self._cohort = self._cohort, self._present
             if before is not None and before != self._present:
                 raise SiteLeft
+
+    def _rest_the_late(self, answers: Answers) -> None:
+        """A client that always hangs must not cost every exchange the whole timeout."""
+        self._resting -= Counter(self._resting.keys())
+        for site in answers.sites:
+            del self._timeouts[site]
+        for site, problem in answers.problems.items():
+            if problem.cause == "late":
+                self._timeouts[site] += 1
+                self._resting[site] = 3 ** (self._timeouts[site] - 1) - 1

@@ -72,7 +72,7 @@ class Courier:
         return _Trip(self, messages, MAX_ATTEMPTS if may_repeat else 1).run()
 
     def late(self) -> Problem:
-        return Problem(cause="absent", reason=f"it did not answer in time ({self.timeout:g} s)")
+        return Problem(cause="late", reason=f"it did not answer in time ({self.timeout:g} s)")
 
     def _send_once(self, messages: Mapping[int, Message]) -> Outcomes:
         """For a Grid without a SuperLink, which cannot tell that a node has restarted."""

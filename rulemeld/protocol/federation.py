@@ -93,7 +93,7 @@ class Federation:
     ) -> Weights:
         """Average the weights that the sites trained for `question`, in whole-number shares."""
         if self._attendance.sums_securely:
-            return self._average_securely(question, shares)
+            return self.together(lambda: self._average_securely(question, shares))
         total = np.zeros_like(to_fixed(question.arrays))
         for site, share in shares.items():
             if share:
@@ -174,6 +174,10 @@ class Federation:
                     self.unlabelled += description.unlabelled
 
     def _average_securely(self, question: Train, shares: Mapping[str, int]) -> Weights:
+        """The shares are those of the sites that are there, and no sum is taken of fewer."""
+        shares = {site: shares.get(site, 0) for site in self._attendance.hold()}
+        if not any(shares.values()):  # everyone with a share has just left
+            return dict(question.arrays)
         credited = [site for site, share in shares.items() if share]
         if len(credited) == 1 and credited[0] in self._insisting:
             log.warning(
@@ -182,11 +186,8 @@ class Federation:
                 credited[0],
             )
             shares = {site: share + 1 for site, share in shares.items()}
-        answers = self.exchange([SumWeights.of(question, dict(shares))])
-        divisor = sum(shares.get(site, 0) for site in answers.sites)
-        if not divisor:  # everyone with a share has just left
-            return dict(question.arrays)
-        return from_fixed(answers.totals[0], divisor, question.arrays)
+        (total,) = self.total(SumWeights.of(question, dict(shares)))
+        return from_fixed(total, sum(shares.values()), question.arrays)
 
     def _exchange(self, request: Request) -> Exchange:
         secure = self._attendance.sums_securely

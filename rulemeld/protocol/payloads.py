@@ -116,5 +116,5 @@ class Problem(Payload):
     "interrupted" means that the site restarted meanwhile, so asking again may help.
     """
 
-    cause: Literal["input", "policy", "version", "failure", "interrupted", "absent"]
+    cause: Literal["input", "policy", "version", "failure", "interrupted", "absent", "late"]
     reason: str = Field(max_length=2000)

@@ -99,6 +99,10 @@ def is_first_step(message: Message) -> bool:
     return stage_of(message) == Stage.SETUP
 
 
+def is_last_step(message: Message) -> bool:
+    return stage_of(message) == Stage.UNMASK
+
+
 def sites_in_sum(context: Context) -> int:
     """At a site: how many sites the server says the current sum has."""
     return int(cast(int, context.state[RECORD_KEY_STATE]["sample_num"]))

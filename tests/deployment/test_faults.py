@@ -2,6 +2,7 @@ import pytest
 
 from rulemeld.errors import InputError, RunError
 from rulemeld.protocol import codec
+from rulemeld.protocol.scoring import CountMatches
 from tests.deployment.sites import NAMES, Link, agreed, learn, rows_counted, same_result
 
 LR_XFL = {"strategy": "lr-xfl", "rounds": 3}
@@ -135,3 +136,13 @@ def test_a_site_cannot_take_another_name(sites, caplog):
     sites["elm"]["name"] = "ash"
     assert list(learn(Link(sites)).history.site_rows) == ["ash", "birch", "cedar"]
     assert "admitted as 'elm', but calls itself 'ash'" in caplog.text
+
+
+def test_a_client_that_always_hangs_is_asked_ever_more_seldom(sites):
+    link = Link(sites)
+    federation = agreed(link, timeout=1)
+    link.silent.add("ash")
+    asked = ["ash" in federation.exchange([CountMatches()]).problems for _ in range(4)]
+    assert asked == [True, True, False, False]
+    link.silent.clear()
+    assert rows_counted(federation) == 480

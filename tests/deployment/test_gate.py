@@ -10,6 +10,7 @@ from rulemeld.errors import InputError, RunError
 from rulemeld.learners.registry import make_learner
 from rulemeld.logic.beam import Join
 from rulemeld.logic.conditions import Condition
+from rulemeld.protocol.averaging import SumWeights
 from rulemeld.protocol.columns import CountCategories, Describe, NameCategories
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.scoring import CountJoins, CountMatches
@@ -210,3 +211,60 @@ def test_the_ledger_holds_every_reply_and_its_numbers(sites, tmp_path):
         assert len(entries) == link.trips
         kept += np.load(tmp_path / name / entries[-2]["items"][0]["arrays"])["counts"].astype(int)
     assert kept.tolist() == total.tolist()
+
+
+def test_no_question_gets_past_the_policy_inside_a_sum_of_weights(sites):
+    federation = agreed(Link(sites))
+    wrapped = SumWeights.of(CountMatches(ordered=((OLD, NORTH, RICH),)), dict.fromkeys(NAMES, 1))
+    with pytest.raises(RunError, match="only weights from training"):
+        federation.total(wrapped)
+
+
+def test_a_site_that_leaves_does_not_expose_the_only_other_contributor(sites, caplog):
+    set_policy(sites, "require-secure-sums = true")
+    link = Link(sites)
+    federation = agreed(link, secure_sums=True, wait=0)
+    start = make_learner(federation.settings).initial_weights(federation.brief)
+    link.away.add("elm")
+    federation.average(Train(arrays=start, round=1), {}, {"ash": 3, "elm": 1})
+    assert "ash alone earned weight" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "key"),
+    [
+        ({"label": "ward"}, "label"),
+        ({"drop": []}, "drop"),
+        ({"columns": {"age": {"missing": [MARKER]}}}, "columns"),
+        ({"reading": {"missing": [MARKER]}}, "reading"),
+        ({"backbone": "resnet18@/some/file"}, "backbone"),
+    ],
+)
+def test_a_run_must_read_the_data_as_the_invitation_says(sites, tmp_path, change, key):
+    (tmp_path / "invitation.toml").write_text('[settings]\nlabel = "ill"\ndrop = ["income"]')
+    for config in sites.values():
+        config["invitation"] = str(tmp_path / "invitation.toml")
+
+    def describe(**settings):
+        resolved = load_settings(**{"label": "ill", "drop": ["income"]} | settings)
+        return Federation(Link(sites), resolved, 4).ask(Describe())
+
+    assert len(describe(drop=["age", "income"], seed=3)) == 4
+    with pytest.raises(RunError, match=f"'{key}' is not that of its invitation"):
+        describe(**change)
+
+
+def test_a_spent_budget_costs_the_other_sites_nothing(sites):
+    federation = agreed(Link(sites), secure_sums=True)
+    set_policy(sites, "max-questions = 0", ["elm"])
+    used = Ledger(Path(sites["ash"]["folder"])).questions_answered
+    before = used()
+    assert rows_counted(federation) == 360
+    assert used() == before + 1
+
+
+def test_the_last_question_of_a_budget_can_be_a_secure_sum(sites):
+    federation = agreed(Link(sites), secure_sums=True)
+    used = Ledger(Path(sites["ash"]["folder"])).questions_answered()
+    set_policy(sites, f"max-questions = {used + 1}")
+    assert rows_counted(federation) == 480
