@@ -64,7 +64,8 @@ def sites(train, seeds, **common):
 def rules(train, seeds, **common):
     for strategy in ("meld", "lr-xfl", "fedavg-logic", "ddt"):
         figures = ["test.accuracy", "literals", "exchanges"]
-        report(strategy, figures, train, seeds, strategy=strategy, **common)
+        limit = {"max_literals": 60} if strategy == "meld" else {}
+        report(strategy, figures, train, seeds, strategy=strategy, **limit, **common)
 
 
 def pets(*_, backbone, **__):

@@ -61,6 +61,17 @@ def read_image_folder(folder: str | Path) -> Table:
     return Table(str(folder), columns, tuple(notes))
 
 
+def table_of_images(paths: Sequence[str | Path]) -> Table:
+    """Return single files as a table without classes."""
+    require_vision()
+    listed = (_Listed(Path(path).absolute()) for path in paths)
+    return Table(str(paths[0]), {IMAGE: Column.of_text(listed)})
+
+
+def has_image_suffix(path: Path) -> bool:
+    return bool(_SUFFIX.search(path.name))
+
+
 def holds_images(table: Table) -> bool:
     """Whether a table came from a folder of images."""
     column = table.columns.get(IMAGE)
@@ -120,7 +131,7 @@ def _files(root: Path) -> list[Path]:
     for parent, folders, files in os.walk(root, onerror=refuse, followlinks=True):
         wanted = sorted(name for name in folders if not name.startswith(_CLUTTER))
         folders.clear()
-        for name in wanted:
+        for name in sorted(wanted, key=lambda name: Path(parent, name).is_symlink()):
             if (real := Path(parent, name).resolve()) not in entered:  # links may form a loop
                 entered.add(real)
                 folders.append(name)
@@ -135,8 +146,8 @@ def _files(root: Path) -> list[Path]:
 def _is_meant_as_image(path: Path) -> bool:
     """By suffix or by its first bytes. Other files are strays, and are ignored in silence."""
     if not path.is_file():
-        return path.is_symlink() and not path.exists() and bool(_SUFFIX.search(path.name))
-    if _SUFFIX.search(path.name):
+        return path.is_symlink() and not path.exists() and has_image_suffix(path)
+    if has_image_suffix(path):
         return True
     with suppress(OSError), path.open("rb") as file:
         return bool(_SIGNATURE.match(file.read(12)))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from rulemeld.data.builtin import BUILT_IN
+from rulemeld.data.image_folders import has_image_suffix, read_image_folder, table_of_images
 from rulemeld.data.reading import read_table
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.table import Table
@@ -52,9 +53,9 @@ def _read(
             hint = f" Nor is it a built-in data set. {suggest(path.name, BUILT_IN)}"
             raise InputError(f"There is no file or folder {source}.{hint * is_bare_name}")
         if path.is_dir():
-            from rulemeld.data.image_folders import read_image_folder
-
             return read_image_folder(path)
+        if has_image_suffix(path):
+            return table_of_images([path])
     return read_table(
         source, settings.reading, settings.columns, expected=expected, features=features
     )

@@ -79,6 +79,7 @@ def score_figures(total: Counts) -> dict[str, float | None]:
     """D.1's metrics from summed `count_scores`. Those not marked `covered` count every image."""
     images, covered, active, faithful, top_1, top_5 = total[: len(SCORE_COUNTS)].tolist()
     fired = total[len(SCORE_COUNTS) :]
+    valid = int(((fired > 0) & (fired < images)).sum())
 
     def share(count: int, among: int) -> float | None:
         return count / among if among else None
@@ -86,7 +87,7 @@ def score_figures(total: Counts) -> dict[str, float | None]:
     return {
         "images": images,
         "predicates": len(fired),
-        "valid_predicates": int(((fired > 0) & (fired < images)).sum()),
+        "valid_predicates": valid if fired.sum() == active else None,  # a site held some back
         "predicates_per_image": share(active, images),
         "coverage": share(covered, images),
         "fidelity": share(faithful, images),

@@ -66,6 +66,7 @@ def test_a_messy_folder_gives_its_images_and_names_the_bad_ones(tmp_path, paint)
     for stray in ("notes.txt", ".DS_Store", "._0.png", "Thumbs.db"):
         (red / stray).write_text("BMI")
     (red / "loop").symlink_to(folder)
+    (folder / "all").symlink_to(red)
     os.mkfifo(red / "pipe.png")
 
     for _ in ("first run", "from the cache"):

@@ -86,6 +86,9 @@ def test_predict_names_the_predicates_and_heeds_edited_rules(simulate, colours, 
     assert predicted["prediction"].tolist() == ["red"] * 6
     assert predicted["rule"].str.fullmatch(r"rank score: (ch\d+ >= [\d.e-]+(; )?)+").all()
 
+    one = rulemeld.load(tmp_path / "run").predict(colours[1] / "blue/0.png")
+    assert one["prediction"].tolist() == ["blue"]
+
     model = json.loads((tmp_path / "run/model.json").read_text())
     model["rules"], model["otherwise"]["then"] = [], "blue"
     (tmp_path / "run/model.json").write_text(json.dumps(model))
@@ -132,6 +135,19 @@ def test_real_sites_take_part_and_send_no_path_or_rare_class(paint, untrained, t
     assert record.metrics.learner["rank_score"]["fidelity"] == 1
     sent = repr([dict(reply.content[HEADER]) for reply in link.replies])
     assert "blue" in sent and MARKER not in sent and "green" not in sent
+
+
+def test_class_sums_are_asked_once_and_an_unlearnable_class_is_named(
+    simulate, colours, monkeypatch, caplog
+):
+    """Two sums over sets that differ by one image would give that image's activations away."""
+    sums, count = [], answers.statistics.count_moments
+    monkeypatch.setattr(
+        answers.statistics, "count_moments", lambda *given: sums.append(given) or count(*given)
+    )
+    simulate(read_image_folder(colours[0]).take(np.arange(61)), sites=2)
+    assert len(sums) == 2
+    assert "cannot learn 'red'" in caplog.text
 
 
 def test_the_only_image_of_a_class_enters_no_sum():

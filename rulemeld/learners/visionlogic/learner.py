@@ -11,7 +11,7 @@ from rulemeld.learners.agreement import agree_on_schema
 from rulemeld.learners.base import Handlers, Learner, Predictions, apply_rules
 from rulemeld.learners.visionlogic.answers import new_handlers
 from rulemeld.learners.visionlogic.images import activations, channel_columns
-from rulemeld.learners.visionlogic.network import common_backbone, pretrained_head, train_head
+from rulemeld.learners.visionlogic.network import common_backbone, settle_head
 from rulemeld.learners.visionlogic.proposals import short_formula
 from rulemeld.learners.visionlogic.vocabulary import beats, learn_rank_score
 from rulemeld.logic.dnf import Connector
@@ -20,6 +20,7 @@ from rulemeld.logic.rows import Rows
 from rulemeld.logic.rules import RuleList
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.progress import log
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.images import CountRankScore, CountRivals
 from rulemeld.protocol.payloads import Brief
@@ -53,18 +54,23 @@ class VisionLogicLearner(Learner):
         )
         brief = Brief(settings=federation.brief.settings, details=terms.model_dump(mode="json"))
         federation.share(brief)
-        pretrained = pretrained_head(card, schema.classes, self.settings.vision.head)
-        head = pretrained or train_head(federation)
-        federation.share(brief.model_copy(update={"arrays": as_arrays(head)}))
-        score, figures = learn_rank_score(federation, head)
+        head, moments, origin = settle_head(federation, card, schema.classes)
+        score, figures = learn_rank_score(federation, head, moments)
+        if unseen := [
+            name for name, n in zip(schema.classes, moments.images, strict=True) if not n
+        ]:
+            log.warning(
+                "The rank score cannot learn %s: no site has two usable images. "
+                "Add images, or use fewer sites.",
+                ", ".join(map(repr, unseen)),
+            )
         conditions = score.predicates.conditions
         names = dict.fromkeys(condition.column for condition in conditions)
         features = tuple(Feature(name, "number") for name in names)
         return Brief(
             settings=brief.settings,
             vocabulary=Vocabulary(schema.label, schema.classes, features, conditions),
-            details=brief.details
-            | {"head": "pretrained" if pretrained else "trained", "thresholds": figures},
+            details=brief.details | {"head": origin, "thresholds": figures},
             arrays=as_arrays(head) | as_arrays(score),
         )
 

@@ -16,6 +16,7 @@ from rulemeld.vision.statistics import Moments
 from rulemeld.vision.stored import as_arrays
 
 _IMAGENET_CLASSES = 1000
+_SUSPECT_SHARE = 0.75
 
 
 def common_backbone(federation: Federation, name: str) -> BackboneCard:
@@ -30,7 +31,7 @@ def common_backbone(federation: Federation, name: str) -> BackboneCard:
     return card
 
 
-def pretrained_head(card: BackboneCard, classes: tuple[str, ...], wanted: str) -> Head | None:
+def _pretrained_head(card: BackboneCard, classes: tuple[str, ...], wanted: str) -> Head | None:
     """Return None where the sites should train a head. `wanted` is the `head` setting."""
     if wanted == "trained":
         return None
@@ -50,15 +51,41 @@ def pretrained_head(card: BackboneCard, classes: tuple[str, ...], wanted: str) -
     return None
 
 
-def train_head(federation: Federation) -> Head:
-    moments = Moments.of(federation.total(CountMoments(only_correct=False))[0])
+def settle_head(
+    federation: Federation, card: BackboneCard, classes: tuple[str, ...]
+) -> tuple[Head, Moments, str]:
+    """Share the head. Return it, the channels' moments, and whether it is pretrained or trained.
+
+    Moments are asked for only once: two sums over nearly the same images would give one away.
+    """
+    head = _pretrained_head(card, classes, federation.settings.vision.head)
+    if head is None:
+        moments = Moments.of(federation.total(CountMoments(only_correct=False))[0])
+        head = _train_head(federation, moments)
+        _share(federation, head)
+        return head, moments, "trained"
+    _share(federation, head)
+    moments = Moments.of(federation.total(CountMoments(only_correct=True))[0])
+    offered = sum(federation.site_rows.values()) * (1 - federation.settings.vision.validation)
+    if 0 < (share := moments.images.sum() / offered) < _SUSPECT_SHARE:
+        log.warning(
+            "Only about %.0f%% of the images are usable under the pretrained head. If your "
+            "classes are not ImageNet's of the same names, set vision.head=trained.",
+            100 * share,
+        )
+    return head, moments, "pretrained"
+
+
+def _share(federation: Federation, head: Head) -> None:
+    federation.share(federation.brief.model_copy(update={"arrays": as_arrays(head)}))
+
+
+def _train_head(federation: Federation, moments: Moments) -> Head:
     if np.count_nonzero(moments.images) < 2:
         raise InputError(
             "Too few images: a site takes part for a class only with two or more of it. "
             "Add images, or use fewer sites."
         )
-    if loners := sum(federation.site_rows.values()) - moments.images.sum():
-        log.warning("Left out %d image(s), each the only one of its class at its site.", loners)
     steps, done = federation.settings.vision.head_steps, count()
 
     def summed_gradient(head: Head) -> Counts:

@@ -38,11 +38,12 @@ class _Candidate(NamedTuple):
         return self.faithful / self.images if self.images else None
 
 
-def learn_rank_score(federation: Federation, head: Head) -> tuple[RankScore, dict[str, JsonValue]]:
+def learn_rank_score(
+    federation: Federation, head: Head, moments: Moments
+) -> tuple[RankScore, dict[str, JsonValue]]:
     """Seed, train, harden and rank. Also return what each step did to validation fidelity."""
     settings = federation.settings.vision
     budget = _HEADROOM * settings.max_active or inf
-    moments = Moments.of(federation.total(ask.CountMoments(only_correct=True))[0])
     if not moments.images.any():
         raise InputError(
             "No site has two images of one class that the network classifies rightly. "
