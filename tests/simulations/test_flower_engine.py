@@ -1,0 +1,76 @@
+"""Real Flower processes. Run these with no network but loopback, as `.ci/run` does."""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import rulemeld
+from rulemeld.protocol import processes
+from tests.builders import noisy_task, write_csv
+
+PROJECT = Path(__file__).parents[2]
+
+
+def survivors(mark):
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("RULEMELD_TEST_MARK") == mark:
+                found.append(process.cmdline())
+    return found
+
+
+def simulate_on_flower(folder, *arguments):
+    mark = uuid.uuid4().hex
+    command = [sys.executable, "-m", "rulemeld", "simulate", "--engine", "flower", *arguments]
+    environment = os.environ | {"RULEMELD_TEST_MARK": mark}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert survivors(mark) == []
+    return done
+
+
+@pytest.mark.parametrize("strategy", ["lr-xfl", "meld"])
+def test_both_engines_give_the_same_run(tmp_path, strategy):
+    data = write_csv(tmp_path / "data.csv", noisy_task(600))
+    options = ["--strategy", strategy, "--sites", "3", "--rounds", "2", "--set", "meld.steps=5"]
+    done = simulate_on_flower(tmp_path, "data.csv", *options, "--seed", "4", "--out", "run")
+    assert done.returncode == 0, done.stderr
+    local = rulemeld.simulate(data, strategy=strategy, sites=3, rounds=2, seed=4, meld={"steps": 5})
+    remote = rulemeld.load(tmp_path / "run")
+    assert (remote.rules, remote.metrics) == (local.rules, local.metrics)
+    assert (remote._record.weights["weight"] == local._record.weights["weight"]).all()
+    assert local.rules[0] in done.stdout
+    assert (tmp_path / "run" / "report.html").exists()
+
+
+def test_an_error_inside_the_server_app_sets_the_exit_code(tmp_path):
+    write_csv(tmp_path / "data.csv", noisy_task(100))
+    done = simulate_on_flower(tmp_path, "data.csv", "--sites", "2", "--cost", "sik=2")
+    assert done.returncode == 2
+    assert "Did you mean 'sick'" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_plain_flwr_run_of_the_project(tmp_path):
+    for name in ("east", "west"):
+        write_csv(tmp_path / f"{name}.csv", noisy_task(200, len(name) + ord(name[0])))
+    home, log_file, port = tmp_path / "home", tmp_path / "link.log", processes.free_port()
+    processes.write_home(home, port)
+    command = ["flower-superlink", "--insecure", "--simulation", "--port", str(port)]
+    offline = {"FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1"}
+    run_config = {"data": str(tmp_path / "*.csv"), "strategy": "ddt", "out": str(tmp_path / "run")}
+    lines = []
+    with processes.running(command, home, log_file, **offline) as link:
+        processes.wait_for_port(port, link, log_file)
+        outcome = processes.run_app(PROJECT, home, lines.append, run_config)
+    assert outcome.completed, lines
+    history = json.loads((tmp_path / "run" / "history.json").read_text())
+    assert history["site_rows"] == {"east": 140, "west": 140}
+    assert (tmp_path / "run" / "report.html").exists()
