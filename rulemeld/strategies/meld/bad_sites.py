@@ -4,40 +4,49 @@ Two accounts of each site are weighed: its labels follow the shared rules about 
 sites' do, or not at all. A small or one-sided site can show neither, and so is left alone.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from rulemeld.protocol.scoring import SiteResult
 
 _LEAST_SITES = 3
-_LOG_ODDS_AGAINST = 4.0
-_NATURAL_SPREAD = 0.25  # honest sites differ by about this share of their common informedness
+_NATURAL_SPREAD = 0.2  # honest sites differ by about this share of their common informedness
+_IMAGINARY_BAD_SITES = 0.15
+_LEAST_LOG_ODDS = 0.5
 
 
-def find_bad_sites(results: Mapping[str, SiteResult]) -> tuple[str, ...]:
+def find_bad_sites(
+    results: Mapping[str, SiteResult], set_aside: Collection[str], flattery: float
+) -> tuple[str, ...]:
+    """Rules fit even random labels a little: by `flattery` standard errors, unless `set_aside`."""
     known = {
         s: r for s, r in results.items() if r.informedness is not None and r.informedness_error
     }
     if len(known) < _LEAST_SITES:
         return ()
     observed = np.array([result.informedness for result in known.values()], float)
-    noise = np.array([result.informedness_error for result in known.values()], float) ** 2
+    error = np.array([result.informedness_error for result in known.values()], float)
     # Rules that give nearly one answer at a site cannot follow its labels, however good they are.
-    # Noise times rows is how much the answers vary there, relative to the labels.
-    variety = noise * [result.rows for result in known.values()]
+    # Squared error times rows is how much the answers vary there, relative to the labels.
+    variety = error**2 * [result.rows for result in known.values()]
     reach = np.minimum(variety / min(np.median(variety), 1), 1)
+    by_fitting = flattery * np.array([site not in set_aside for site in known])
+    misfit_if_bad = np.maximum(observed / error - by_fitting, 0) ** 2 + np.log(error**2)
+
     # Start from the site that is most surely good: most of the sites may be bad.
-    common = max(float(np.max(observed - np.sqrt(noise))), 0.0)
-    is_bad = np.zeros(len(known), np.bool_)
-    for _ in range(10):
-        spread = noise + (_NATURAL_SPREAD * common * reach) ** 2
-        misfit_if_good = np.minimum(observed - common * reach, 0) ** 2 / spread + np.log(spread)
-        misfit_if_bad = np.maximum(observed, 0) ** 2 / noise + np.log(noise)
-        # Once other sites are known to be bad, less evidence is needed for one more.
-        needed = _LOG_ODDS_AGAINST / (1 + is_bad.sum() - is_bad)
-        is_bad = (misfit_if_good - misfit_if_bad) / 2 > needed
-        if is_bad.all() or not common:
+    common = float(np.max(observed - error))
+    belief = np.full(len(known), 0.5)
+    for _ in range(30):
+        if common <= 0:
             return ()
-        common = max(float(np.average(observed[~is_bad], weights=1 / spread[~is_bad])), 0.0)
-    return tuple(site for site, bad in zip(known, is_bad, strict=True) if bad)
+        spread = error**2 + (_NATURAL_SPREAD * common * reach) ** 2
+        misfit_if_good = np.minimum(observed - common * reach, 0) ** 2 / spread + np.log(spread)
+        evidence = (misfit_if_good - misfit_if_bad) / 2
+        # The more of the other sites are bad, the less evidence is needed for one more.
+        others = belief.sum() - belief
+        log_odds = evidence + np.log((others + _IMAGINARY_BAD_SITES) / (len(known) - others))
+        belief = 1 / (1 + np.exp(-log_odds.clip(-30, 30)))
+        common = float(np.average(observed, weights=(1 - belief) / spread))
+    is_bad = (log_odds > 0) & (evidence > _LEAST_LOG_ODDS)
+    return () if is_bad.all() else tuple(s for s, bad in zip(known, is_bad, strict=True) if bad)

@@ -31,7 +31,9 @@ from rulemeld.strategies.meld.search import Search
 from rulemeld.strategies.meld.sizing import PRICES, USUAL_PRICE, Curve, choose_size
 
 _BACKUP_STEPS = 6
-_SITE_CHECKS = (0.2, 0.4, 0.6)  # how far into the search
+# How far into the search the sites are checked, and how much the rules may flatter one by then.
+# Early checks are bolder: a site that is set aside is next judged by rules that never saw it.
+_SITE_CHECKS = {0.15: 1.5, 0.3: 1.5, 0.45: 1.5, 0.62: 1.0}
 
 
 class Meld(LrXfl):
@@ -99,12 +101,12 @@ class Meld(LrXfl):
 
     def _run(self, search: Search, steps: int) -> None:
         prices, answering = _prices(steps), None
-        site_checks = {round(share * steps) for share in _SITE_CHECKS} & set(range(1, steps - 1))
+        site_checks = {round(share * steps): bias for share, bias in _SITE_CHECKS.items()}
         for step in range(steps):
             if step == steps - _BACKUP_STEPS > 0 and len(self.vocabulary.classes) > 2:
                 search.start_backups(USUAL_PRICE)
             checks = []
-            if self.settings.meld.down_weight and step in site_checks:
+            if self.settings.meld.down_weight and step in site_checks and 0 < step < steps - 1:
                 checks = [TryRules(lists=(search.rules(USUAL_PRICE, np.inf),))]
             answers = self.federation.exchange(search.ask(prices[step], self._set_aside), checks)
             if answering not in (None, answers.sites):
@@ -115,7 +117,8 @@ class Meld(LrXfl):
             if step == 0 and self.learner.reads_tables:
                 warn_of_leaks(search.first_histograms(answers.totals[0]), bins_of(self.vocabulary))
             for by_site in answers.each:
-                bad = find_bad_sites({site: answer.results[0] for site, answer in by_site.items()})
+                results = {site: answer.results[0] for site, answer in by_site.items()}
+                bad = find_bad_sites(results, self._set_aside, site_checks[step])
                 if bad != self._set_aside:
                     self._set_aside = bad
                     search.start_over()
