@@ -17,7 +17,7 @@ from rulemeld.api.grounding.image_run import ImageRun, read_images
 from rulemeld.data.image_folders import image_paths
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.backbones import load_backbone
-from rulemeld.vision.grounding.boxes import whole_picture
+from rulemeld.vision.grounding.boxes import Box, whole_picture
 from rulemeld.vision.grounding.locating import random_boxes
 from rulemeld.vision.grounding.store import ground_pairs
 
@@ -45,6 +45,12 @@ def trimap(path, backbone):
         return np.array(image.resize(size, Image.Resampling.NEAREST, crop))
 
 
+def centred(box, whole):
+    """Pets are photographed in the middle, so this is a harder baseline than a random place."""
+    left, top = (whole.width - box.width) // 2, (whole.height - box.height) // 2
+    return Box(left, top, left + box.width, top + box.height)
+
+
 def on_animal(regions, labels):
     """Return the regions' mean share. One that lies wholly on the border has none."""
     inside = [labels[region.mask(labels.shape)] for region in regions]
@@ -69,12 +75,20 @@ def main():
             labels, box = trimap(path, backbone), evidence.region.frame
             whole = whole_picture(labels.shape)
             anywhere = random_boxes(box, whole, GroundingSettings(random_boxes=200))
-            kinds = [box], [evidence.region], anywhere, [whole]
+            kinds = [box], [evidence.region], anywhere, [centred(box, whole)], [whole]
             areas = box.area / whole.area, evidence.area
             rows.append([*(on_animal(regions, labels) for regions in kinds), *areas])
             outlined.append(evidence.is_outlined)
     print(f"{len(rows)} of {len(findings)} pairs grounded, on {options.images} images")
-    names = "boxes", "refined", "random boxes", "whole picture", "box area", "refined area"
+    names = (
+        "boxes",
+        "refined",
+        "random boxes",
+        "centred boxes",
+        "whole picture",
+        "box area",
+        "refined area",
+    )
     for title, chosen in (("All", np.array(rows)), ("Outline passed", np.array(rows)[outlined])):
         means = zip(names, chosen.mean(axis=0), strict=True)
         print(f"{title} ({len(chosen)}):", ", ".join(f"{name} {mean:.1%}" for name, mean in means))

@@ -22,6 +22,7 @@ from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.backbones import load_backbone
 from rulemeld.vision.features import backbone_card, image_features
 from rulemeld.vision.grounding.experiment import Experiment
+from rulemeld.vision.grounding.findings import FORMAT_VERSION
 from rulemeld.vision.grounding.locating import find_box, ground_predicate
 from rulemeld.vision.grounding.predicate import Predicate
 
@@ -125,9 +126,7 @@ def measure(search, count, card, predicates, results):
     known = {row["key"]: row for row in map(json.loads, results.read_text().splitlines())}
     run, rows = {"paper": measure_paper, "fast": measure_fast}[search], []
     for photo, predicate, original in pairs(card, predicates, count):
-        key = (
-            f"{card.name} {search} {Path(photo).name} {predicate.channel} {predicate.threshold:.3g}"
-        )
+        key = f"{FORMAT_VERSION} {card.hash} {search} {Path(photo).name} {predicate}"
         if key not in known:
             backbone = load_backbone(card.name)
             known[key] = {"key": key, **run(backbone, backbone.read(photo), predicate, original)}

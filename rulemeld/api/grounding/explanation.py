@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rulemeld.api.grounding.image_run import ImageRun, is_threshold, make_folder
-from rulemeld.data.image_folders import IMAGE
+from rulemeld.data.image_folders import table_of_images
 from rulemeld.errors import InputError
 from rulemeld.logic.conditions import Condition
 from rulemeld.logic.rows import Rows
-from rulemeld.logic.table import Column, Table
+from rulemeld.logic.table import Table
 from rulemeld.report.gallery.tables import describe_prediction
 from rulemeld.runs.files import write_atomically
 from rulemeld.settings.grounding import GroundingSettings
@@ -38,7 +38,7 @@ def explain(
     from rulemeld.vision.images import read_image
 
     read_image(image, at_least=1)  # A bad file is named before a backbone is loaded.
-    table = Table(str(image), {IMAGE: Column.of_text([path])})
+    table = table_of_images([path])
     features = opened.features(table)
     facts, conditions = _decision(opened, table, features)
     predicates = {opened.text(condition): opened.predicate(condition) for condition in conditions}
@@ -73,7 +73,9 @@ def _decision(
     (label,), (probability,), (reason,) = learner.predict(run.model, table, brief)
     rows = Rows(learner.encode(table, brief), np.zeros(1, np.intp))
     (line,) = rows.first_match(run.model.rule_list.clauses)
-    in_rule = [c for c in run.model.lines[line].when if is_threshold(c) and run.needs_presence(c)]
+    agrees = run.model.lines[line].then == run.model.classes[label]
+    clause = run.model.lines[line].when if agrees else ()
+    in_rule = [c for c in clause if is_threshold(c) and run.needs_presence(c)]
     (is_on,), known = run.score.predicates.active(features), run.score.predicates.conditions
     by_rank = [known[i] for i in np.argsort(run.score.ranks[label], kind="stable") if is_on[i]]
     facts = {
@@ -81,6 +83,7 @@ def _decision(
         "probability": float(probability),
         "decided_by": "rank score" if reason.startswith("rank score: ") else "rules",
         "rule": run.run.rules[line],
+        "rule_agrees": agrees,
         "network": run.model.classes[run.head.predict(features)[0]],
     }
     return facts, [*in_rule, *by_rank]

@@ -21,7 +21,7 @@ _HEADING = "# Name what each channel responds to, then: rulemeld ground RUN --na
 def name_predicates(run: str | Path, names: str | Path) -> None:
     """Store the file's names in the run, whose rules then print with them.
 
-    Channels that the file leaves out keep their names, and an empty name removes one.
+    Channels that the file leaves out or blank keep their names, and `false` removes one.
     """
     from rulemeld.report.page import refresh_page
 
@@ -59,12 +59,15 @@ def _with_names(model: Model, file: str | Path) -> Model:
             raise InputError(
                 f"{file} names {channel!r}, which the run lacks. {suggest(channel, known)}"
             )
+        if name is False:
+            shown[channel] = None
+            continue
         if not isinstance(name, str) or len(name) > LONGEST_NAME or not name.isprintable():
             raise InputError(
                 f"In {file}, the name of {channel} is not one line of at most {LONGEST_NAME} "
                 f'characters. Write it as {channel} = "steeple".'
             )
-        shown[channel] = name.strip() or None
+        shown[channel] = name.strip() or shown[channel]
     # Printed rules must read back, so a name may stand for one channel only.
     owners = {channel: channel for channel in known}
     for channel, name in shown.items():

@@ -19,7 +19,17 @@ from rulemeld.vision.cache import content_key
 if TYPE_CHECKING:
     from rulemeld.vision.grounding.probes import Change, Subject
 
-_COLUMNS = ("image", "perturbation", "strength", "before", "after", "cause", "lost", "gained")
+_COLUMNS = (
+    "image",
+    "perturbation",
+    "strength",
+    "before",
+    "after",
+    "rank_score_after",
+    "cause",
+    "lost",
+    "gained",
+)
 
 
 def probe(
@@ -49,7 +59,7 @@ def probe(
 
     backbone, subject = load_backbone(opened.terms.backbone), _subject(opened)
     counts = {name: dict.fromkeys(CAUSES, 0) for name in PERTURBATIONS}
-    probed, lines = 0, []
+    probed, same_class, lines = 0, 0, []
     for done, path in enumerate(image_paths(sample), 1):
         noise = generator(seed, "noise", content_key(path))
         label, changes = probe_picture(subject, backbone.read(path), noise)
@@ -57,11 +67,12 @@ def probe(
         for name, change in changes.items():
             if change:
                 counts[name][change.cause] += 1
+                same_class += change.label == change.predicates_label
                 lines.append([path, name, *_cells(opened, label, change)])
         advance("Probing", done, len(sample))
     write_atomically(file, _as_csv(lines))
     sizes = {"images": len(table), "drawn": len(sample), "probed": probed}
-    return {**sizes, "causes": counts, "file": str(file)}
+    return {**sizes, "causes": counts, "same_class": same_class, "file": str(file)}
 
 
 def _subject(run: ImageRun) -> "Subject":
@@ -85,8 +96,8 @@ def _cells(run: ImageRun, label: int, change: "Change") -> list[str]:
         "; ".join(run.text(conditions[position]) for position in positions)
         for positions in (change.lost, change.gained)
     )
-    strength = f"{change.strength:.3g}"
-    return [strength, classes[label], classes[change.label], change.cause, lost, gained]
+    names = [(*classes, "")[each] for each in (label, change.label, change.predicates_label)]
+    return [f"{change.strength:.3g}", *names, change.cause, lost, gained]
 
 
 def _as_csv(lines: list[list[str]]) -> bytes:

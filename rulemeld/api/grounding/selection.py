@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.api.grounding.image_run import ImageRun, is_threshold
-from rulemeld.data.conform import class_positions
+from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import CLASS, image_paths
 from rulemeld.logic.conditions import Condition
 from rulemeld.logic.table import Table, format_number
@@ -85,12 +85,13 @@ def _unnamed(condition: Condition) -> str:
 
 
 def _labels(run: ImageRun, images: Table, features: Floats) -> NDArray[np.intp]:
-    """An image's class is its subfolder, or else what the network says."""
+    """An image's class is its subfolder, if the run knows that, or else what the network says."""
     labels = run.head.predict(features)
     named = np.zeros(len(images), bool)
     if CLASS in images.columns:
-        named = ~images.columns[CLASS].missing
-        labels[named] = class_positions(images.take(named), CLASS, run.model.classes)
+        positions = recode(images.columns[CLASS], run.model.classes).values
+        named = (positions >= 0) & (positions < len(run.model.classes))
+        labels[named] = positions[named]
     if not named.all():
         log.warning(
             "%s: %d image(s) are in no class's subfolder, and take the network's class.",

@@ -17,7 +17,7 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 _TILE, _GAP, _COLUMNS, _LINE = 260, 20, 4, 22
 _THUMB = _TILE // 2 - 2
-_CELL_HEIGHT = _TILE + _THUMB + 3 * _LINE + _GAP + 8
+_CELL_HEIGHT = _TILE + _THUMB + 4 * _LINE + _GAP + 8
 _WIDTH = _COLUMNS * (_TILE + _GAP) + _GAP
 _TEXT, _MUTED, _ON, _OFF = "#1c2127", "#56616d", "#0a6b3d", "#b3261e"
 _KEY = (
@@ -75,6 +75,8 @@ def _cell(picture: Tensor, panel: Panel, settings: GroundingSettings) -> Image.I
     ):
         cell.paste(view.resize((_THUMB, _THUMB)), (left, below + _LINE))
         draw.text((left, below + _LINE + _THUMB + 3), caption, ink, font)
+    chance = f"Random boxes that pass: {evidence.random_passed} of {evidence.random_boxes}"
+    draw.text((0, below + 2 * _LINE + _THUMB), chance, _MUTED, font)
     return cell
 
 

@@ -40,7 +40,8 @@ def describe_prediction(result: Result) -> list[str]:
         lines.append(f"Decided by the rule: {result['rule']}")
     else:
         lines.append("Decided by the rank score: the predicates that are on fit this class best.")
-        lines.append(f"The short rule that matches: {result['rule']}")
+        verdict = "agree" if result["rule_agrees"] else "disagree"
+        lines.append(f"The short rules {verdict}: {result['rule']}")
     if result["network"] != result["prediction"]:
         lines.append(f"The network itself says {result['network']}.")
     return lines if result["predicates"] else [*lines, "No predicate is on."]
@@ -51,12 +52,14 @@ def list_explanation(result: Result) -> str:
         show = partial(format_activation, threshold=entry["threshold"])
         start, found = [entry["predicate"], show(entry["activation"])], entry["evidence"]
         if not found:
-            return [*start, "-", "-", "not grounded"]
-        return [*start, show(found["hidden"]), show(found["alone"]), f"{found['area']:.0%}"]
+            return [*start, "-", "-", "not grounded", "-"]
+        tests = [show(found["hidden"]), show(found["alone"]), f"{found['area']:.0%}"]
+        return [*start, *tests, f"{found['random_passed']} of {found['random_boxes']}"]
 
     text = "\n".join(describe_prediction(result))
     if rows := list(map(row, result["predicates"])):
-        text += "\n\n" + format_table(["predicate", "as it is", "hidden", "alone", "area"], rows)
+        headings = ["predicate", "as it is", "hidden", "alone", "area", "random boxes pass"]
+        text += "\n\n" + format_table(headings, rows)
     return text
 
 
@@ -69,7 +72,8 @@ def list_causes(result: Result) -> str:
     return (
         f"Drew {result['drawn']} of {result['images']} images, and probed the {result['probed']} "
         f"on which the predicates give the network's class.\n\n"
-        f"{format_table(headings, rows)}\n\n{_CAUSES}"
+        f"{format_table(headings, rows)}\n\n{_CAUSES}\n"
+        f"In {result['same_class']} changes, the predicates moved to the same class as the network."
     )
 
 

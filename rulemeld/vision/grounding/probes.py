@@ -46,6 +46,7 @@ class Change:
 
     strength: float
     label: int
+    predicates_label: int  # -1 if none is on
     cause: Cause
     lost: list[int]
     gained: list[int]
@@ -88,7 +89,9 @@ def _changes(subject: Subject, label: int, before: Active, attempts: Attempts) -
         if new_label != label:
             lost, gained = np.flatnonzero(before & ~after), np.flatnonzero(after & ~before)
             cause = cause_of(before, after, subject.decide)
-            yield Change(strength, new_label, cause, lost.tolist(), gained.tolist())
+            yield Change(
+                strength, new_label, subject.decide(after), cause, lost.tolist(), gained.tolist()
+            )
 
 
 def _weakest(changes: Iterator[Change]) -> Change | None:

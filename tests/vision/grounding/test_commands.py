@@ -154,7 +154,9 @@ def test_names_print_in_rules_and_are_not_lost(study, run, command):
     assert "größe square" in command("ground", run, study / "images", "--per-predicate", 1)
     first, *added = names.read_text().splitlines()
     assert first.endswith("# mine") and added
-    names.write_text(f'{channel} = ""')
+    names.write_text(f'{channel} = ""')  # as in another site's file
+    assert "größe square" in command("ground", run, "--names", names)
+    names.write_text(f"{channel} = false")
     assert f"if {channel} " in command("ground", run, "--names", names)
 
 
@@ -204,8 +206,10 @@ def test_the_page_shows_failures_and_absences_and_keeps_text_as_text(study, run,
         assert page.locator("article:target h3 code").inner_text().startswith(blue.column)
 
 
-def test_images_without_classes_take_the_networks(study, run, caplog):
-    summary = ground(run, study / "images" / "red", per_predicate=1, fill="mean")
+@pytest.mark.parametrize("subfolder", ["", "2024"])
+def test_images_without_known_classes_take_the_networks(study, run, caplog, subfolder):
+    shutil.copytree(study / "images" / "red", run / "loose" / subfolder)
+    summary = ground(run, run / "loose", per_predicate=1, fill="mean")
     assert {concept["class"] for concept in summary["concepts"]} == {"red"}
     assert "16 image(s) are in no class's subfolder" in caplog.text
 
@@ -233,6 +237,8 @@ def test_probe_counts_what_it_lists(study, run, command):
     changes = list(csv.DictReader((run / "probes.csv").read_text().splitlines()))
     assert changes and all(change["before"] != change["after"] for change in changes)
     assert not any(cell.startswith("=") for change in changes for cell in change.values())
+    same = sum(change["after"] == change["rank_score_after"] for change in changes)
+    assert f"In {same} changes" in out
     for name in ("gaussian", "pixelate", "pgd"):
         causes = [change["cause"] for change in changes if change["perturbation"] == name]
         a, b, b_with_a, unexplained = map(causes.count, ("A", "B", "B with A", "unexplained"))
@@ -244,11 +250,9 @@ def test_probe_counts_what_it_lists(study, run, command):
 def test_bad_input_gets_one_message(study, run, command, tmp_path):
     images, image = study / "images", study / "images" / "red" / "0.png"
     (tmp_path / "index.html").write_text("mine")
-    shutil.copytree(image.parent, tmp_path / "other" / "purple")
     for arguments, message in [
         (["ground", run], "Give a folder of IMAGES"),
         (["ground", run, image], "There is no folder"),
-        (["ground", run, tmp_path / "other"], "purple"),
         (["ground", run, images, "--fill", "grey"], "'blur', 'noise', 'mean'"),
         (["ground", run, images, "--segmenter", "sum"], "Did you mean 'sam'"),
         (["ground", run, images, "--out", tmp_path], "index.html that is no gallery's"),
