@@ -74,9 +74,10 @@ def class_predicates(run: ImageRun, label: int) -> dict[Condition, Role]:
             else:
                 roles.setdefault(condition.negated(), "off")
     if "on" not in roles.values():  # such as the class of `otherwise`
-        conditions = run.score.predicates.conditions
-        for position in np.argsort(run.score.ranks[label], kind="stable")[:_FROM_PROFILE]:
-            roles.setdefault(conditions[position], "profile")
+        conditions, ranks = run.score.predicates.conditions, run.score.ranks[label]
+        for position in np.argsort(ranks, kind="stable")[:_FROM_PROFILE]:
+            if ranks[position] < len(ranks):  # The worst rank is for what the class never showed.
+                roles.setdefault(conditions[position], "profile")
     return dict(sorted(roles.items(), key=lambda entry: entry[1] == "off"))
 
 

@@ -187,7 +187,7 @@ def test_the_page_shows_failures_and_absences_and_keeps_text_as_text(study, run,
     always, never = Condition(red.column, ">=", 0.0), Condition(red.column, ">=", 1e6)
     set_rules(run, ([red, blue.negated()], "red"), ([blue, always], MARKUP), ([never], "red"))
     summary = ground(run, study / "images", out=tmp_path / "page", per_predicate=2, fill="mean")
-    assert [c["role"] for c in summary["concepts"] if c["class"] == "=green"] == ["profile"] * 2
+    assert {c["role"] for c in summary["concepts"] if c["class"] == "=green"} == {"profile"}
 
     with playwright.sync_playwright() as driver:
         page, requests = driver.chromium.launch(executable_path=chromium).new_page(), []
