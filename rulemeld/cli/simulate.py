@@ -83,7 +83,7 @@ def _command(
     costs = dict(_split(text, "--cost", "CLASS=COST", last=True) for text in cost or ())
     settings = load_settings(config, **flags, costs=costs, reading=reading)
     for assignment in assignments or ():
-        settings = override(settings, **_nested(assignment))
+        settings = override(settings, **read_assignment(assignment))
     if settings.resume and settings.out is None:
         raise InputError("--resume needs the --out of the unfinished run.")
     (_simulate if context.info_name == "simulate" else _compare)(settings)
@@ -129,7 +129,7 @@ def _split(text: str, flag: str, form: str, *, last: bool = False) -> tuple[str,
     return key.strip(), value.strip()
 
 
-def _nested(assignment: str) -> dict[str, Any]:
+def read_assignment(assignment: str) -> dict[str, Any]:
     """Read `net.epochs=50` as a line of TOML would be read, but let text go without quotes."""
     key, text = _split(assignment, "--set", "KEY=VALUE")
     try:

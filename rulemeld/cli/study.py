@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rulemeld.cli.simulate import MOST_RULES_SHOWN, _nested, option
+from rulemeld.cli.simulate import MOST_RULES_SHOWN, option, read_assignment
 from rulemeld.progress import log
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ def _assign(settings: "Settings", assignments: list[str] | None) -> "Settings":
     from rulemeld.settings.loading import override
 
     for assignment in assignments or ():
-        settings = override(settings, **_nested(assignment))
+        settings = override(settings, **read_assignment(assignment))
     return settings
 
 

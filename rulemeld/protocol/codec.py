@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.metadata import version
 from typing import Any
 
@@ -145,7 +145,7 @@ def _encode(payloads: Sequence[Payload], fields: Fields, blobs: Mapping[str, byt
 
 def parse(kind: type[Payload], body: str | bytes, arrays: dict[str, Any]) -> Any:
     try:
-        payload = kind.model_validate_json(body)
+        payload = _validated(kind, body)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         place = ".".join(map(str, problem["loc"]))[:80]
@@ -153,6 +153,12 @@ def parse(kind: type[Payload], body: str | bytes, arrays: dict[str, Any]) -> Any
             f"its {kind.__name__} is wrong at {place!r}: {problem['msg']}"
         ) from None
     return payload.model_copy(update={"arrays": arrays})
+
+
+@lru_cache(maxsize=8)
+def _validated(kind: type[Payload], body: str | bytes) -> Payload:
+    """Simulated sites in one process all get the same questions, and payloads are frozen."""
+    return kind.model_validate_json(body)
 
 
 def _read_blob(content: RecordDict, name: str) -> bytes:
