@@ -4,7 +4,8 @@ The price of a literal falls from exchange to exchange, so the search passes thr
 on its way to long ones, and keeps the best of each size.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from rulemeld.logic.rules import RuleList
 from rulemeld.logic.table import name_key
 from rulemeld.progress import advance, log
 from rulemeld.protocol.payloads import Tally
-from rulemeld.protocol.scoring import TryRules
+from rulemeld.protocol.scoring import SiteResults, TryRules
 from rulemeld.protocol.searching import CountBuckets
 from rulemeld.protocol.weights import Weights
 from rulemeld.strategies.assessment import Learned
@@ -31,6 +32,7 @@ from rulemeld.strategies.meld.search import Search
 from rulemeld.strategies.meld.sizing import PRICES, USUAL_PRICE, Curve, choose_size
 
 _BACKUP_STEPS = 6
+_EXTRA_STEPS = 4
 # How far into the search the sites are checked, and how much the rules may flatter one by then.
 # Early checks are bolder: a site that is set aside is next judged by rules that never saw it.
 _SITE_CHECKS = {0.15: 1.5, 0.3: 1.5, 0.45: 1.5, 0.62: 1.0}
@@ -101,29 +103,48 @@ class Meld(LrXfl):
 
     def _run(self, search: Search, steps: int) -> None:
         prices, answering = _prices(steps), None
-        site_checks = {round(share * steps): bias for share, bias in _SITE_CHECKS.items()}
-        for step in range(steps):
-            if step == steps - _BACKUP_STEPS > 0 and len(self.vocabulary.classes) > 2:
+        checks = self._site_checks(steps)
+        may_extend = True
+        for step in count():
+            if step == len(prices):
+                break
+            if len(self.vocabulary.classes) > 2 and step == steps - _BACKUP_STEPS > 0:
                 search.start_backups(USUAL_PRICE)
-            checks = []
-            if self.settings.meld.down_weight and step in site_checks and 0 < step < steps - 1:
-                checks = [TryRules(lists=(search.rules(USUAL_PRICE, np.inf),))]
-            answers = self.federation.exchange(search.ask(prices[step], self._set_aside), checks)
-            if answering not in (None, answers.sites):
+            each = [TryRules(lists=(search.rules(USUAL_PRICE, np.inf),))] if step in checks else []
+            answers = self.federation.exchange(search.ask(prices[step], self._set_aside), each)
+            has_changed = answering not in (None, answers.sites)
+            if has_changed:
                 search.forget_scores()  # they came from other sites' rows
-                prices[step + 1 :] = _prices(steps - step - 1)
             answering = answers.sites
             search.learn(*answers.totals)
             if step == 0 and self.learner.reads_tables:
                 warn_of_leaks(search.first_histograms(answers.totals[0]), bins_of(self.vocabulary))
-            for by_site in answers.each:
-                results = {site: answer.results[0] for site, answer in by_site.items()}
-                bad = find_bad_sites(results, self._set_aside, site_checks[step])
-                if bad != self._set_aside:
-                    self._set_aside = bad
-                    search.start_over()
-                    prices[step + 1 :] = _prices(steps - step - 1)
-            advance("Searching", step + 1, steps)
+            if each and self._judge_sites(answers.each[0], checks[step]):
+                has_changed = True
+                search.start_over()
+                # Many bad sites, and still not settled: look once more, and leave time after it.
+                is_unsettled = step == max(checks) and 3 * len(self._set_aside) >= len(answering)
+                if is_unsettled and may_extend:
+                    checks[step + _EXTRA_STEPS] = checks[step]
+                    prices += prices[-1:] * _EXTRA_STEPS
+                    may_extend = False
+            if has_changed:
+                prices[step + 1 :] = _prices(len(prices) - step - 1)
+            advance("Searching", step + 1, len(prices))
+
+    def _site_checks(self, steps: int) -> dict[int, float]:
+        planned = {round(share * steps): flattery for share, flattery in _SITE_CHECKS.items()}
+        possible = range(1, steps - 1) if self.settings.meld.down_weight else ()
+        return {step: flattery for step, flattery in planned.items() if step in possible}
+
+    def _judge_sites(self, answers: Mapping[str, SiteResults], flattery: float) -> bool:
+        """Decide anew which sites are set aside, and return whether that has changed."""
+        results = {site: answer.results[0] for site, answer in answers.items()}
+        before, self._set_aside = (
+            self._set_aside,
+            find_bad_sites(results, self._set_aside, flattery),
+        )
+        return before != self._set_aside
 
     def _polish(self, chosen: RuleList, curve: Curve) -> tuple[RuleList, Curve]:
         """Cut points are refined in the chosen rules, but not where the settings fix them."""
