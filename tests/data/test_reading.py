@@ -105,7 +105,7 @@ def test_a_guessed_code_page_is_noted_and_can_be_overridden(tmp_path):
 
 
 def test_compressed_text(tmp_path):
-    assert cells_of(read_text(tmp_path, gzip.compress(PLAIN.encode()))) == CELLS
+    assert cells_of(read_text(tmp_path, gzip.compress(PLAIN.encode(), mtime=0))) == CELLS
 
 
 @pytest.mark.parametrize(
@@ -189,8 +189,8 @@ def test_a_short_row_is_filled_and_named(tmp_path):
         (bytes(range(256)) * 4, "is not a table"),
         (b"PK\x03\x04 cut short", "cannot be read as a workbook"),
         (b"PAR1\0 cut short", "cannot be read as Parquet"),
-        (gzip.compress(PLAIN.encode())[:-9], "cannot be read"),
-        (gzip.compress(PLAIN.encode())[:12] + b"\xff" * 40, "cannot be read"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-9], "cannot be read"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:12] + b"\xff" * 40, "cannot be read"),
         ("<html><table></table></html>", "holds HTML"),
         ("1," * 10_001 + "1\n", "limit of 10,000 columns"),
     ],
@@ -203,7 +203,7 @@ def test_unreadable_files_get_one_message(tmp_path, content, message):
 
 def test_too_many_rows_are_refused(tmp_path):
     with pytest.raises(InputError, match="limit of 20,000,000 rows"):
-        read_text(tmp_path, gzip.compress(b"x\n" + b"1\n" * 20_000_001, 1))
+        read_text(tmp_path, gzip.compress(b"x\n" + b"1\n" * 20_000_001, 1, mtime=0))
 
 
 def test_a_wrong_path_gets_the_nearest_file(tmp_path):
