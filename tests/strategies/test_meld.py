@@ -176,3 +176,16 @@ def test_tic_tac_toe_gives_the_eight_lines(real_data):
 def test_mushroom_is_all_but_exact(real_data):
     run = rulemeld.simulate(real_data / "tables/agaricus-lepiota.data", label="c1")
     assert run.metrics["test"]["macro_f1"] >= 0.999
+
+
+def test_no_site_is_blamed_where_there_is_nothing_to_learn():
+    rng = np.random.default_rng(0)
+    data = table(x=rng.integers(0, 3, 300), y=rng.integers(0, 2, 300))
+    assert rulemeld.simulate(data, meld=QUICK).history["set_aside"] == []
+
+
+@pytest.mark.parametrize("steps", range(2, 9))
+def test_short_searches_survive_a_bad_site(steps):
+    sites = {"a": noisy_task(200), "b": noisy_task(200, 1), "bad": shuffled(noisy_task(200, 2), 0)}
+    run = rulemeld.simulate(sites, meld={"steps": steps})
+    assert run.history["set_aside"] == (["bad"] if steps > 2 else [])

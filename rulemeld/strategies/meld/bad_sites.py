@@ -27,6 +27,8 @@ def find_bad_sites(
         return ()
     observed = np.array([result.informedness for result in known.values()], float)
     error = np.array([result.informedness_error for result in known.values()], float)
+    if np.sum((observed / error) ** 2) < len(known) + 4 * np.sqrt(2 * len(known)):
+        return ()  # the rules say no more than chance anywhere, so no site can stand out
     # Rules that give nearly one answer at a site cannot follow its labels, however good they are.
     # Squared error times rows is how much the answers vary there, relative to the labels.
     variety = error**2 * [result.rows for result in known.values()]

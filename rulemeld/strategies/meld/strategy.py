@@ -122,8 +122,9 @@ class Meld(LrXfl):
             if each and self._judge_sites(answers.each[0], checks[step]):
                 has_changed = True
                 search.start_over()
+                checks.pop(step + 1, None)  # there are no rules to judge by until the next step
                 # Many bad sites, and still not settled: look once more, and leave time after it.
-                is_unsettled = step == max(checks) and 3 * len(self._set_aside) >= len(answering)
+                is_unsettled = step >= max(checks) and 3 * len(self._set_aside) >= len(answering)
                 if is_unsettled and may_extend:
                     checks[step + _EXTRA_STEPS] = checks[step]
                     prices += prices[-1:] * _EXTRA_STEPS
