@@ -54,7 +54,12 @@ def _connect(
 def _carry_out(task: RuntimeHttpClient) -> None:
     heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(task))
     heartbeat.start()
-    message, context, _, bundle = pull_task_input(task)
+    try:
+        message, context, _, bundle = pull_task_input(task)
+    except Exception as error:  # the SuperNode has discarded the message, and closed its task
+        log.warning("A message was withdrawn before it could be read: %s", type(error).__name__)
+        heartbeat.stop()
+        return
     with _ending_after(message.metadata.ttl):
         reply = _reply(message, context, bundle.content)
     push_message(task, reply, context)
