@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 log = logging.getLogger("rulemeld")
 
@@ -35,11 +35,26 @@ def collect_warnings() -> Iterator[list[str]]:
 
 
 @contextmanager
-def muted() -> Iterator[None]:
-    """Show nothing of work that is only a step towards something else."""
-    level = log.level
-    log.setLevel(logging.ERROR)
+def at_level(level: int, logger: logging.Logger = log) -> Iterator[None]:
+    before = logger.level
+    logger.setLevel(level)
     try:
         yield
     finally:
-        log.setLevel(level)
+        logger.setLevel(before)
+
+
+@contextmanager
+def shown_by(handler: logging.Handler) -> Iterator[None]:
+    """Pass progress and warnings to this handler."""
+    log.addHandler(handler)
+    try:
+        with at_level(logging.INFO):
+            yield
+    finally:
+        log.removeHandler(handler)
+
+
+def muted() -> AbstractContextManager[None]:
+    """Show nothing of work that is only a step towards something else."""
+    return at_level(logging.ERROR)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rulemeld.progress import log
+from rulemeld.progress import shown_by
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -64,12 +64,9 @@ class _Terminal(logging.Handler):
 
 @contextmanager
 def showing_log() -> Iterator[None]:
-    terminal, level = _Terminal(), log.level
-    log.addHandler(terminal)
-    log.setLevel(logging.INFO)
+    terminal = _Terminal()
     try:
-        yield
+        with shown_by(terminal):
+            yield
     finally:
         terminal.clear()
-        log.removeHandler(terminal)
-        log.setLevel(level)

@@ -8,8 +8,7 @@ revealed, and the caller starts again with the others.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -29,6 +28,8 @@ from flwr.server.strategy import FedAvg
 from flwr.server.workflow import SecAggPlusWorkflow
 from flwr.server.workflow import constant as workflow
 from numpy.typing import NDArray
+
+from rulemeld.progress import at_level
 
 MIN_SITES = 3  # of two sites, each could subtract its own share from the total
 _MAX_SHARES = 9  # sharing a key costs the square of this
@@ -80,7 +81,7 @@ def add_securely(
         quantization_range=int(_ARITHMETIC[Key.TARGET_RANGE]),
         modulus_range=int(_ARITHMETIC[Key.MOD_RANGE]),
     )
-    with _without_flowers_commentary():
+    with at_level(logging.WARNING, logging.getLogger("flwr")):
         protocol(
             cast(Any, SimpleNamespace(send_and_receive=send_and_receive)),
             LegacyContext(Context(0, 0, {}, state, {}), strategy=collector),
@@ -162,14 +163,3 @@ class _Collector(FedAvg):
     def aggregate_fit(self, server_round: int, results: Any, failures: Any) -> Any:
         self.means = parameters_to_ndarrays(results[0][1].parameters)
         return None, {}
-
-
-@contextmanager
-def _without_flowers_commentary() -> Iterator[None]:
-    logger = logging.getLogger("flwr")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rulemeld.errors import InputError, RunError
-from rulemeld.progress import advance, log
+from rulemeld.progress import advance, log, shown_by
 
 _LINE = re.compile(r"\[rulemeld (info|warning|progress|bad input|failed)\] (.*)")
 
@@ -20,17 +20,12 @@ class _Printer(logging.Handler):
 @contextmanager
 def printed_log() -> Iterator[None]:
     """In the ServerApp: print log records, and an error that ends the run, as marked lines."""
-    printer, level = _Printer(), log.level
-    log.addHandler(printer)
-    log.setLevel(logging.INFO)
     try:
-        yield
+        with shown_by(_Printer()):
+            yield
     except (InputError, RunError) as error:
         _print("bad input" if isinstance(error, InputError) else "failed", str(error))
         raise
-    finally:
-        log.removeHandler(printer)
-        log.setLevel(level)
 
 
 class Relay:
