@@ -17,7 +17,7 @@ RunArgument = Annotated[Path, typer.Argument(help="A run folder.", show_default=
 DataArgument = Annotated[str, typer.Argument(help="A table, or images.", show_default=False)]
 SizeOption = Annotated[
     int | None,
-    typer.Option(min=0, metavar="N", help="Use the run's largest rules of at most this size."),
+    typer.Option(min=0, metavar="N", help="Use the run's best rules with at most N conditions."),
 ]
 
 
@@ -54,7 +54,7 @@ def predict(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Write prediction,probability,rule as CSV, one line for each row or image."""
+    """Write prediction,probability,rule as CSV, for each row or image."""
     from rulemeld.report.spreadsheet import spreadsheet_safe
 
     opened = open_run(run, max_literals)

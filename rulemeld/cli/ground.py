@@ -53,7 +53,7 @@ def ground(
     seed: SeedOption = 0,
     out: Annotated[Path | None, _out("FOLDER", "The gallery's folder (RUN/gallery).")] = None,
 ) -> None:
-    """Make a gallery of what each rule predicate responds to."""
+    """Make a gallery of what each predicate responds to."""
     from rulemeld.api.grounding import gallery
     from rulemeld.api.grounding.names import name_predicates
     from rulemeld.report.gallery.tables import list_concepts
@@ -81,7 +81,7 @@ def explain(
     seed: SeedOption = 0,
     out: Annotated[Path | None, _out("FILE", "The PNG file (in RUN/explanations).")] = None,
 ) -> None:
-    """Draw one image's prediction, its rule, and each active predicate's region."""
+    """Draw one image's prediction, and the regions behind it."""
     from rulemeld.api.grounding import explanation
     from rulemeld.report.gallery.tables import list_explanation
 
@@ -98,7 +98,7 @@ def probe(
     seed: SeedOption = 0,
     out: Annotated[Path | None, _out("FILE", "The list of changes (RUN/probes.csv).")] = None,
 ) -> None:
-    """Perturb images, and put each changed prediction down to its predicates."""
+    """Perturb images, and trace changed predictions to predicates."""
     from rulemeld.api.grounding import probing
     from rulemeld.report.gallery.tables import list_causes
 

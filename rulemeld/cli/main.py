@@ -6,22 +6,36 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
-from rulemeld.cli import apply, export, ground, review, simulate, site, study
+from rulemeld.cli.help_pages import Group, add_commands
 from rulemeld.cli.terminal import showing_log
 from rulemeld.errors import InputError, RunError
 
+# Modules of this package, by their heading in the help. Each one's `register` adds its commands.
+_COMMANDS = {
+    "Learn rules on this machine": ["simulate"],
+    "Use a finished run": ["apply", "export", "review"],
+    "See what an image run responds to": ["ground"],
+    "Learn rules at real sites": ["study", "site"],
+}
+
 app = typer.Typer(
+    cls=Group,
     help="Sites that may not pool their data learn one short set of readable rules together.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
-for commands in (simulate, apply, export, review, ground, study, site):
-    commands.register(app)
+for heading, modules in _COMMANDS.items():
+    commands = typer.Typer()
+    for module in modules:
+        import_module(f"rulemeld.cli.{module}").register(commands)
+    add_commands(app, commands, heading)
 
 
 def _show_version(wanted: bool) -> None:
@@ -36,7 +50,7 @@ def _show_version(wanted: bool) -> None:
 def _options(
     _: Annotated[
         bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the release."),
     ] = False,
 ) -> None:
     os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
+from rulemeld.cli.help_pages import READING
+
 
 def _option(kind: Any, metavar: str, description: str) -> Any:
-    return Annotated[
-        kind | None, typer.Option(metavar=metavar, help=description, show_default=False)
-    ]
+    option = typer.Option(metavar=metavar, help=description, rich_help_panel=READING)
+    return Annotated[kind | None, option]
 
 
 _OPTIONS = {
@@ -23,7 +24,7 @@ _OPTIONS = {
     "decimal": _option(str, "MARK", "A point or a comma."),
     "date_order": _option(str, "ORDER", "dmy, mdy or ymd."),
     "missing": _option(list[str], "TEXT", "Means missing, instead of NA, ? ...; repeatable."),
-    "malformed": _option(str, "HOW", "warn or error, on a cell or row that cannot be read."),
+    "malformed": _option(str, "HOW", "warn or error, on an unreadable cell or row (warn)."),
 }
 
 

@@ -20,7 +20,7 @@ def register(app: typer.Typer) -> None:
 
 def review(
     run: RunArgument,
-    edits: Annotated[Path, option("FILE", "Lines such as `ban rule 2` or `pin if ... then ...`.")],
+    edits: Annotated[Path, option("FILE", "Lines such as `ban rule 2`.")],
     out: Annotated[Path | None, option("RUN", "The new version's folder (RUN-v2).")] = None,
     max_literals: SizeOption = None,
     data: Annotated[
@@ -28,12 +28,12 @@ def review(
     ] = None,
     test_data: Annotated[str | None, option("DATA", "Where the test data is now.")] = None,
     study: Annotated[
-        Path | None, option("STUDY", "The study whose sites score (the one that RUN lies in).")
+        Path | None, option("STUDY", "The study to ask (the one that RUN lies in).")
     ] = None,
     overwrite: Annotated[bool, option("", "Replace the run in --out.", "--overwrite")] = False,
     no_report: Annotated[bool, option("", "Do not write report.html.", "--no-report")] = False,
 ) -> None:
-    """Score an expert's edits at the sites, and save the edited rules as a new version."""
+    """Score an expert's edits at the sites, and save a new version."""
     from rulemeld.report.page import write_page
     from rulemeld.report.review_summary import summarise_review
     from rulemeld.report.summary import list_rules

@@ -1,11 +1,13 @@
 """`rulemeld simulate` and `rulemeld compare`, which take the same options."""
 
 import tomllib
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rulemeld.cli.help_pages import RARE
 from rulemeld.cli.reading_options import with_reading_options
 from rulemeld.errors import InputError
 from rulemeld.progress import log
@@ -24,8 +26,16 @@ def register(app: typer.Typer) -> None:
     app.command("compare", help="Run every strategy, and each site alone, on one split.")(command)
 
 
-def option(metavar: str, description: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=description, show_default=False)
+def option(metavar: str, description: str, *names: str, heading: str | None = None) -> Any:
+    return typer.Option(
+        *names, metavar=metavar, help=description, show_default=False, rich_help_panel=heading
+    )
+
+
+_common = partial(option, heading="Common options")
+_sites = partial(option, heading="Sites and test rows")
+_method = partial(option, heading="How rules are learned")
+_rare = partial(option, heading=RARE)
 
 
 def _command(
@@ -33,44 +43,55 @@ def _command(
     data: Annotated[
         list[str] | None,
         typer.Argument(
-            help="One table or image folder to spread over sites, or one for each site.",
-            show_default=False,
+            help="A table, image folder or built-in name (breast-cancer). "
+            "One is spread over sites; several are one site each."
         ),
     ] = None,
-    label: Annotated[str | None, option("COL", "The column to predict (the last).")] = None,
-    drop: Annotated[list[str] | None, option("COL", "A column to leave out; repeatable.")] = None,
-    out: Annotated[str | None, option("RUN", "The run folder (a new one in runs/).")] = None,
-    strategy: Annotated[
-        str | None, option("NAME", "meld, lr-xfl, fedavg-logic, ddt or centralised.")
+    label: Annotated[str | None, _common("COL", "The column to predict (the last).")] = None,
+    drop: Annotated[list[str] | None, _common("COL", "A column to leave out; repeatable.")] = None,
+    max_literals: Annotated[
+        int | None, _common("N", "Most conditions in all rules together.")
     ] = None,
-    max_literals: Annotated[int | None, option("N", "Most conditions in all rules.")] = None,
-    objective: Annotated[str | None, option("NAME", "macro-f1 or accuracy.")] = None,
-    cost: Annotated[
-        list[str] | None, option("CLASS=COST", "Cost of missing a row of a class.")
-    ] = None,
-    edits: Annotated[str | None, option("FILE", "An expert's edits to respect.")] = None,
-    sites: Annotated[int | None, option("N", "Sites to spread one table over (10).")] = None,
-    site_column: Annotated[str | None, option("COL", "One site per value of this column.")] = None,
-    partition: Annotated[str | None, option("HOW", "iid or dirichlet:ALPHA.")] = None,
-    noisy_sites: Annotated[
-        float | None, option("SHARE", "Sites whose labels are shuffled.")
-    ] = None,
-    test_fraction: Annotated[float | None, option("SHARE", "Rows kept for testing (0.2).")] = None,
-    test_data: Annotated[str | None, option("DATA", "Test on this instead.")] = None,
-    learner: Annotated[str | None, option("NAME", "entropy or visionlogic.")] = None,
-    backbone: Annotated[str | None, option("NAME", "The image model, or its weights file.")] = None,
-    rounds: Annotated[int | None, option("N", "Rounds of training the net.")] = None,
-    seed: Annotated[int | None, option("N", "The source of all randomness (0).")] = None,
-    engine: Annotated[str | None, option("NAME", "local or flower.")] = None,
-    config: Annotated[Path | None, option("FILE", "A TOML file of settings.")] = None,
-    assignments: Annotated[
-        list[str] | None, option("KEY=VALUE", "Any setting, such as net.epochs=50.", "--set")
-    ] = None,
+    out: Annotated[str | None, _common("RUN", "The run folder (a new one in runs/).")] = None,
     overwrite: Annotated[
-        bool | None, option("", "Replace the run in --out.", "--overwrite")
+        bool | None, _common("", "Replace the run in --out.", "--overwrite")
     ] = None,
-    resume: Annotated[bool | None, option("", "Continue the run in --out.", "--resume")] = None,
-    no_report: Annotated[bool, option("", "Do not write report.html.", "--no-report")] = False,
+    config: Annotated[Path | None, _common("FILE", "A TOML file of settings.")] = None,
+    assignments: Annotated[
+        list[str] | None, _common("KEY=VALUE", "Any setting, such as min-count=10.", "--set")
+    ] = None,
+    sites: Annotated[int | None, _sites("N", "Sites to spread one table over (10).")] = None,
+    site_column: Annotated[str | None, _sites("COL", "One site per value of this column.")] = None,
+    test_fraction: Annotated[
+        float | None, _sites("F", "The fraction of rows kept for testing (0.2).")
+    ] = None,
+    test_data: Annotated[str | None, _sites("DATA", "Test on this instead.")] = None,
+    strategy: Annotated[str | None, _method("NAME", "{strategies}.")] = None,
+    learner: Annotated[str | None, _method("NAME", "{learners}.")] = None,
+    backbone: Annotated[
+        str | None, _method("NAME", "The pretrained net for images, or its file (resnet18).")
+    ] = None,
+    edits: Annotated[str | None, _method("FILE", "An expert's edits to respect.")] = None,
+    seed: Annotated[int | None, _method("N", "The source of all randomness (0).")] = None,
+    objective: Annotated[str | None, _rare("NAME", "macro-f1 or accuracy (macro-f1).")] = None,
+    cost: Annotated[
+        list[str] | None, _rare("CLASS=COST", "The cost of missing a row of a class; repeatable.")
+    ] = None,
+    rounds: Annotated[int | None, _rare("N", "Rounds of training the net.")] = None,
+    partition: Annotated[
+        str | None, _rare("HOW", "How rows are spread: iid or dirichlet:ALPHA (iid).")
+    ] = None,
+    noisy_sites: Annotated[
+        float | None, _rare("F", "The fraction of sites that get noise (0).")
+    ] = None,
+    noise_level: Annotated[
+        float | None, _rare("F", "The fraction of their rows that it touches (1).")
+    ] = None,
+    engine: Annotated[
+        str | None, _rare("NAME", "local, or flower for real processes (local).")
+    ] = None,
+    resume: Annotated[bool | None, _rare("", "Continue the run in --out.", "--resume")] = None,
+    no_report: Annotated[bool, _rare("", "Do not write report.html.", "--no-report")] = False,
     *,
     reading: dict[str, Any],
 ) -> None:
