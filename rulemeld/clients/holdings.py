@@ -15,7 +15,7 @@ from rulemeld.learners.base import Learner
 from rulemeld.logic.table import Table
 from rulemeld.protocol.payloads import Brief
 from rulemeld.settings.loading import from_run_config, validate
-from rulemeld.settings.policy import POLICY_FILE, Policy, read_file
+from rulemeld.settings.policy import Policy, load_policy
 from rulemeld.settings.reading import ReadingSettings
 from rulemeld.settings.run import Settings
 from rulemeld.sites.simulated import deal_for_strategy
@@ -36,7 +36,7 @@ def is_real(context: Context) -> bool:
 def read_policy(context: Context) -> Policy:
     """A node that was started without a site folder has the default policy."""
     folder = context.node_config.get("folder")
-    return read_file(Policy, Path(str(folder), POLICY_FILE)) if folder else Policy()
+    return load_policy(Path(str(folder))) if folder else Policy()
 
 
 def read_own_table(config: UserConfig, settings: Settings) -> Table:

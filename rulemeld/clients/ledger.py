@@ -2,18 +2,22 @@
 
 import hashlib
 import io
+import json
 import os
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, JsonValue, ValidationError
 
+from rulemeld.errors import InputError
+from rulemeld.formats import check_version
 from rulemeld.protocol.payloads import Payload, Problem
 from rulemeld.runs.files import write_atomically
 
+LEDGER_VERSION = 1
 LEDGER = "sent.jsonl"
 _ARRAYS = "sent"
 
@@ -31,7 +35,7 @@ class Item(BaseModel, defer_build=True):
 class Entry(BaseModel, defer_build=True):
     """One reply. `step` is that of a secure sum. `note` is for the operator, and was not sent."""
 
-    format_version: Literal[1] = 1
+    format_version: int = LEDGER_VERSION
     time: str
     run: str
     step: str | None
@@ -59,9 +63,18 @@ class Ledger:
             file.seek(start)
             for line in file:
                 try:
-                    yield Entry.model_validate_json(line)
-                except ValidationError:
+                    content = json.loads(line)
+                except ValueError:
                     continue  # cut short by a crash, so its reply never left
+                # Passing over a whole line would hide a reply, and hand its questions back.
+                check_version(content, LEDGER_VERSION, self.path)
+                try:
+                    yield Entry.model_validate(content)
+                except ValidationError:
+                    raise InputError(
+                        f"{self.path} has a line that is not a reply's record: "
+                        f"{line[:60].decode(errors='replace').strip()!r}. Restore it, or remove it."
+                    ) from None
 
     def questions_answered(self) -> int:
         size = self.path.stat().st_size if self.path.exists() else 0

@@ -4,16 +4,16 @@ These settings decide what is read and how. A server that could vary them could 
 through the errors and row counts that follow, or have a file of its choice opened as a backbone.
 """
 
-from pathlib import Path
 from typing import Any
 
 from flwr.app import UserConfig
 
 from rulemeld.clients.limits import Refusal
 from rulemeld.logic.table import name_key
-from rulemeld.settings.loading import read_toml, validate
+from rulemeld.settings.loading import read_versioned, validate
 from rulemeld.settings.run import Settings
 
+INVITATION_VERSION = 1
 CELL_MEANINGS = {"missing", "decimal", "date_order", "malformed"}
 
 
@@ -21,7 +21,8 @@ def check_invited(config: UserConfig, settings: Settings) -> None:
     """A node that was started without an invitation takes the server's word."""
     if "invitation" not in config:
         return
-    invited = validate(Settings, read_toml(Path(str(config["invitation"]))).get("settings", {}))
+    invitation = read_versioned(str(config["invitation"]), INVITATION_VERSION)
+    invited = validate(Settings, invitation.get("settings", {}))
     agreed = _binding(invited)
     changed = [key for key, value in _binding(settings).items() if value != agreed[key]]
     if not set(map(name_key, invited.drop)) <= set(map(name_key, settings.drop)):

@@ -12,6 +12,7 @@ from typing import Any
 import tomli_w
 
 from rulemeld.errors import InputError
+from rulemeld.formats import TOML_KEY
 
 
 def write(path: Path, text: str, secret: bool = False) -> None:
@@ -24,9 +25,15 @@ def write(path: Path, text: str, secret: bool = False) -> None:
     Path(draft).replace(path)
 
 
-def write_toml(path: Path, values: Mapping[str, Any], heading: str = "") -> None:
+def write_toml(path: Path, values: Mapping[str, Any]) -> None:
+    """Write a file for Flower."""
+    write(path, tomli_w.dumps(values))
+
+
+def write_versioned(path: Path, values: Mapping[str, Any], version: int, heading: str) -> None:
+    """Write a TOML file in one of rulemeld's own formats."""
     comment = "".join(f"# {line}\n" for line in heading.splitlines())
-    write(path, comment + tomli_w.dumps(values, multiline_strings=True))
+    write(path, comment + tomli_w.dumps({TOML_KEY: version, **values}, multiline_strings=True))
 
 
 @contextmanager

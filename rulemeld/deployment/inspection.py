@@ -7,6 +7,7 @@ from flwr.app import Context, RecordDict
 
 from rulemeld.clients import limits
 from rulemeld.clients.holdings import open_own_data
+from rulemeld.clients.ledger import Ledger
 from rulemeld.data.holdout import SiteData
 from rulemeld.data.image_folders import IMAGE, holds_images
 from rulemeld.deployment.invitation import Invitation
@@ -41,6 +42,7 @@ class Findings:
 def inspect(site: Site) -> Findings:
     """Open the data exactly as a run would."""
     settings, policy = site.invitation.run_settings, site.policy
+    answered = Ledger(site.folder).questions_answered()
     context = Context(0, 0, dict(site.node_config), RecordDict(), {})
     try:
         data = open_own_data(context, Brief(settings=settings), make_learner(settings), policy)
@@ -54,6 +56,8 @@ def inspect(site: Site) -> Findings:
     if not named:
         faults.append(f"No class has the {policy.min_rows} training rows that min-rows asks for.")
     cautions = list(_cautions(site, schema, named))
+    if policy.max_questions is not None and answered >= policy.max_questions:
+        cautions.append(f"The budget of {policy.max_questions} questions is used up.")
     return Findings(list(_outgoing(data, schema, settings, policy)), faults, cautions)
 
 

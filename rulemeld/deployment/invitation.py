@@ -2,15 +2,21 @@
 
 import ipaddress
 import re
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from rulemeld.clients.terms import INVITATION_VERSION
+from rulemeld.deployment import files
 from rulemeld.deployment.tls import fingerprint
+from rulemeld.errors import InputError
 from rulemeld.settings.base import Section
 from rulemeld.settings.loading import validate
+from rulemeld.settings.policy import read_file
 from rulemeld.settings.run import Settings
 
+_HEADING = "The lead gives this file to each site, for `rulemeld site create`. It holds no secret."
 _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 
 
@@ -33,7 +39,6 @@ def split_address(address: str) -> tuple[str, int]:
 class Terms(Section):
     """What the study's own `study.toml` and its invitations share."""
 
-    format: Literal[1] = 1
     address: str
     classes: tuple[str, ...] = ()
     columns: dict[str, Literal["number", "date", "text"]] = Field(default_factory=dict)
@@ -51,6 +56,18 @@ class Invitation(Terms):
     rulemeld: str
     authority: str
     settings: dict[str, Any]
+
+    @staticmethod
+    def read(path: Path) -> "Invitation":
+        invitation = read_file(Invitation, path, INVITATION_VERSION)
+        try:
+            validate(Settings, invitation.settings)
+        except InputError as error:
+            raise InputError(f"{path}, from rulemeld {invitation.rulemeld}: {error}") from None
+        return invitation
+
+    def write(self, path: Path) -> None:
+        files.write_versioned(path, self.model_dump(), INVITATION_VERSION, _HEADING)
 
     @property
     def run_settings(self) -> Settings:

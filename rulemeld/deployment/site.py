@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
@@ -12,16 +12,18 @@ from rulemeld.clients.terms import CELL_MEANINGS
 from rulemeld.deployment import files, keys
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.errors import InputError
+from rulemeld.formats import TOML_KEY
 from rulemeld.settings.base import Section
 from rulemeld.settings.loading import validate
-from rulemeld.settings.policy import POLICY_FILE, Policy, read_file
+from rulemeld.settings.policy import POLICY_FILE, POLICY_VERSION, Policy, load_policy, read_file
 from rulemeld.settings.reading import ReadingSettings
+
+SITE_VERSION = 1
 
 
 class SiteFile(Section):
     """`site.toml`. A relative `data` starts at the site's folder."""
 
-    format: Literal[1] = 1
     name: str
     data: str
     reading: ReadingSettings = Field(default_factory=ReadingSettings)
@@ -32,7 +34,7 @@ class Site:
         self.folder = folder.resolve()
         if not (self.folder / "site.toml").is_file():
             raise InputError(f"{folder} is not a site folder. `rulemeld site create` makes one.")
-        stored = read_file(SiteFile, self.folder / "site.toml")
+        stored = read_file(SiteFile, self.folder / "site.toml", SITE_VERSION)
         self.name = stored.name
         self.reading = stored.reading
         self.data = self.folder / Path(stored.data).expanduser()
@@ -42,7 +44,7 @@ class Site:
         self.invitation_file = self.folder / "invitation.toml"
         self.home = self.folder / "flower"
         self.node_log = self.folder / "node.log"
-        self.invitation = read_file(Invitation, self.invitation_file)
+        self.invitation = Invitation.read(self.invitation_file)
 
     @classmethod
     def create(
@@ -53,7 +55,7 @@ class Site:
         name: str | None = None,
         reading: Mapping[str, Any] | None = None,
     ) -> "Site":
-        invited = read_file(Invitation, invitation)
+        invited = Invitation.read(invitation)
         if not data.exists():
             raise InputError(f"{data} does not exist. Name this site's table or folder of images.")
         name = re.sub(r"[^\w.-]+", "-", folder.resolve().name) if name is None else name
@@ -67,13 +69,14 @@ class Site:
         own = validate(ReadingSettings, {**suggested, **(reading or {})})
         private_key, public_key = keys.generate(name)
         with files.new_folder(folder) as draft:
-            stored = SiteFile(format=1, name=name, data=str(data.absolute()), reading=own)
-            files.write_toml(
+            stored = SiteFile(name=name, data=str(data.absolute()), reading=own)
+            files.write_versioned(
                 draft / "site.toml",
                 stored.model_dump(by_alias=True, exclude_unset=True),
+                SITE_VERSION,
                 _SITE_HEADING,
             )
-            files.write_toml(draft / "invitation.toml", invited.model_dump())
+            invited.write(draft / "invitation.toml")
             files.write(draft / POLICY_FILE, _POLICY)
             files.write(draft / "private.key", private_key, secret=True)
             files.write(draft / f"{name}.pub", public_key.line)
@@ -81,7 +84,7 @@ class Site:
 
     @property
     def policy(self) -> Policy:
-        return read_file(Policy, self.policy_file)
+        return load_policy(self.folder)
 
     @property
     def node_config(self) -> dict[str, str]:
@@ -100,8 +103,9 @@ class Site:
 
 
 _SITE_HEADING = "Where this site's data is, and under [reading] how the file is laid out."
-_POLICY = """\
+_POLICY = f"""\
 # This site's own limits. No server can loosen them. A change holds from the next message on.
+{TOML_KEY} = {POLICY_VERSION}
 
 # The only columns that may be used, the label among them. Unset: all of them.
 # columns = ["age", "sex", "outcome"]

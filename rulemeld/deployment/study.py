@@ -15,10 +15,12 @@ from rulemeld.deployment.invitation import Invitation, Terms, split_address
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.schema import names_in
 from rulemeld.server.app import check_for_real_sites
-from rulemeld.settings.loading import validate
+from rulemeld.settings.loading import SETTINGS_VERSION, validate
 from rulemeld.settings.policy import read_file
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.registry import strategy_type
+
+STUDY_VERSION = 1
 
 
 class StudyTerms(Terms):
@@ -46,7 +48,7 @@ class Study:
         self.link_log = self.folder / "server.log"
         if not self.terms_file.is_file():
             raise InputError(f"{folder} is not a study folder. `rulemeld study create` makes one.")
-        self.terms = read_file(StudyTerms, self.terms_file)
+        self.terms = read_file(StudyTerms, self.terms_file, STUDY_VERSION)
 
     @classmethod
     def create(
@@ -61,7 +63,6 @@ class Study:
         host, port = split_address(validate(Terms, {"address": address}).address)
         _check(settings)
         terms = {
-            "format": 1,
             "address": address,
             "listen": _listen_address(host, port),
             "classes": list(classes),
@@ -75,8 +76,10 @@ class Study:
             terms["columns"] = {name: column.kind for name, column in columns.items()}
         certificates = tls.issue(host)
         with files.new_folder(folder) as draft:
-            files.write_toml(draft / "study.toml", terms, _TERMS_HEADING)
-            files.write_toml(draft / "settings.toml", _as_toml(settings), _SETTINGS_HEADING)
+            files.write_versioned(draft / "study.toml", terms, STUDY_VERSION, _TERMS_HEADING)
+            files.write_versioned(
+                draft / "settings.toml", _as_toml(settings), SETTINGS_VERSION, _SETTINGS_HEADING
+            )
             files.write(draft / "tls" / "ca.crt", certificates.authority)
             server = certificates.server + certificates.server_key
             files.write(draft / "tls" / "server.pem", server, secret=True)
@@ -86,7 +89,7 @@ class Study:
 
     @property
     def settings(self) -> Settings:
-        settings = read_file(Settings, self.settings_file)
+        settings = read_file(Settings, self.settings_file, SETTINGS_VERSION)
         _check(settings)
         return settings
 
@@ -98,7 +101,7 @@ class Study:
             authority=self.authority.read_text(),
             settings=_as_toml(self.settings.for_sites()),
         )
-        files.write_toml(self.invitation_file, invitation.model_dump(), _INVITATION_HEADING)
+        invitation.write(self.invitation_file)
         project = bundle.project(self.settings_file, len(self.sites()), self.folder / "run")
         files.write_toml(self.app / "pyproject.toml", project)
 
@@ -165,4 +168,3 @@ Sites connect to `address`, for which the certificate was made; this machine lis
 `rulemeld site check` holds a site's data against `classes` and `columns` (number, date or text).
 After a change, `rulemeld study invite` writes the invitation again."""
 _SETTINGS_HEADING = "The settings of this study's runs. Every key of a settings file works here."
-_INVITATION_HEADING = "Give this file to each site, for `rulemeld site create`. It holds no secret."

@@ -4,17 +4,19 @@ The server is deterministic given the answers, so replaying them restores any st
 """
 
 import hashlib
+import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from rulemeld.errors import InputError, RunError
+from rulemeld.formats import check_version
 from rulemeld.progress import log
 from rulemeld.protocol import codec
 from rulemeld.protocol.answers import Answers, Request
@@ -22,13 +24,15 @@ from rulemeld.protocol.payloads import Counted, Problem
 from rulemeld.settings.network import CHECKPOINT
 from rulemeld.settings.run import Settings
 
+CHECKPOINT_VERSION = 1
 _CHECKSUM_BYTES = 32
 
 
 class _Entry(BaseModel, defer_build=True):
     """A file is its checksum, this as one line of JSON, and the arrays as safetensors."""
 
-    format_version: Literal[1] = 1
+    format_version: int = CHECKPOINT_VERSION
+    release: str
     request: str
     sites: tuple[str, ...]
     totals: int
@@ -59,6 +63,8 @@ class Journal:
         except ValidationError:
             raise self.mismatch("another release of rulemeld") from None
         if entry.request != fingerprint + self._inputs:
+            if entry.release != codec.release():  # which may well ask other questions
+                raise self.mismatch(f"rulemeld {entry.release}")
             raise self.mismatch("other settings, data or edits")
         self.position += 1
         return _unpack(entry, codec.from_blob(blob), request)
@@ -96,6 +102,7 @@ class Journal:
         count = 0
         while self._folder and (path := self._path(count)).is_file():
             stored = path.read_bytes()
+            check_version(_heading(stored), CHECKPOINT_VERSION, path)
             if hashlib.sha256(stored[_CHECKSUM_BYTES:]).digest() != stored[:_CHECKSUM_BYTES]:
                 log.warning("%s is damaged, so the run goes on from there.", path)
                 break
@@ -124,12 +131,20 @@ def discarded_on_bad_input(settings: Settings) -> Iterator[None]:
         raise
 
 
+def _heading(stored: bytes) -> object:
+    try:
+        return json.loads(stored[_CHECKSUM_BYTES:].partition(b"\n")[0])
+    except ValueError:
+        return None
+
+
 def _pack(request: str, answers: Answers) -> tuple[_Entry, dict[str, Any]]:
     arrays = {f"total/{i}": Counted.of(t).arrays["counts"] for i, t in enumerate(answers.totals)}
     for index, by_site in enumerate(answers.each):
         for position, answer in enumerate(by_site.values()):
             arrays |= {f"{index}.{position}/{name}": a for name, a in answer.arrays.items()}
     entry = _Entry(
+        release=codec.release(),
         request=request,
         sites=answers.sites,
         totals=len(answers.totals),

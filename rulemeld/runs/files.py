@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from rulemeld.errors import InputError, RunError
-from rulemeld.runs.model import FORMAT_VERSION
+from rulemeld.formats import JSON_KEY, check_version, without_version
 
 Content = TypeVar("Content", bound=BaseModel)
 
@@ -38,7 +38,7 @@ def to_json(value: object, indent: str = "") -> str:
     return flat
 
 
-def read_stored(path: Path, kind: type[Content]) -> Content:
+def read_stored(path: Path, kind: type[Content], newest: int) -> Content:
     """Read a JSON file of the run folder, and refuse one from a newer release."""
     try:
         if path.stat().st_size > _MAX_BYTES:
@@ -51,12 +51,9 @@ def read_stored(path: Path, kind: type[Content]) -> Content:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}.") from None
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this rulemeld reads up to "
-            f"{FORMAT_VERSION}. Upgrade rulemeld."
-        )
+    check_version(content, newest, path)
+    if isinstance(content, dict) and JSON_KEY not in kind.model_fields:
+        text = json.dumps(without_version(content, newest, path))
     try:
         # From Python values, pydantic would turn the categories "01" and "02" into numbers.
         return kind.model_validate_json(text)

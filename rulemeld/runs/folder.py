@@ -5,17 +5,29 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from rulemeld.errors import InputError
+from rulemeld.formats import JSON_KEY, check_version
 from rulemeld.logic.printing import format_rules
 from rulemeld.runs.files import read_stored, to_json, write_atomically
-from rulemeld.runs.model import Model
-from rulemeld.runs.record import Curve, History, Metrics, RunRecord
+from rulemeld.runs.model import MODEL_VERSION, Model
+from rulemeld.runs.record import (
+    CURVE_VERSION,
+    HISTORY_VERSION,
+    METRICS_VERSION,
+    Curve,
+    History,
+    Metrics,
+    RunRecord,
+)
+from rulemeld.settings.loading import SETTINGS_VERSION
 from rulemeld.settings.network import CHECKPOINT
 from rulemeld.settings.run import Settings
 
+WEIGHTS_VERSION = 1
 MODEL = "model.json"
 _WEIGHTS = "weights.safetensors"
 _WRITTEN = (
@@ -59,15 +71,20 @@ def save_run(record: RunRecord, folder: Path) -> None:
     tensors = {f"net/{name}": array for name, array in record.weights.items()}
     tensors |= {f"shared/{name}": array for name, array in record.arrays.items()}
     if tensors:
-        write_atomically(
-            folder / _WEIGHTS, save({n: a.copy(order="C") for n, a in tensors.items()})
-        )
-    lines = format_rules(record.model.rule_list, record.model.vocabulary)
-    write_atomically(folder / "rules.txt", "\n".join(lines) + "\n")
-    for name in ("settings", "history", "curve", "metrics", "model"):
-        content = getattr(record, name).model_dump(mode="json", by_alias=True)
-        write_atomically(folder / f"{name}.json", to_json(content) + "\n")
+        contiguous = {name: array.copy(order="C") for name, array in tensors.items()}
+        write_atomically(folder / _WEIGHTS, save(contiguous, {JSON_KEY: str(WEIGHTS_VERSION)}))
+    _save_json(folder / "settings.json", record.settings, SETTINGS_VERSION)
+    _save_json(folder / "history.json", record.history, HISTORY_VERSION)
+    _save_json(folder / "curve.json", record.curve, CURVE_VERSION)
+    _save_json(folder / "metrics.json", record.metrics, METRICS_VERSION)
+    save_model(record.model, folder)
     shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
+
+
+def save_model(model: Model, folder: Path) -> None:
+    lines = format_rules(model.rule_list, model.vocabulary)
+    write_atomically(folder / "rules.txt", "\n".join(lines) + "\n")
+    _save_json(folder / MODEL, model, MODEL_VERSION)
 
 
 def load_model(run: Path) -> Model:
@@ -76,7 +93,7 @@ def load_model(run: Path) -> Model:
         raise InputError(f"There is no run folder {run}.")
     if run.is_dir() and not (run / MODEL).exists():
         raise InputError(f"{run} holds no finished run: it has no {MODEL}.")
-    return read_stored(run / MODEL if run.is_dir() else run, Model)
+    return read_stored(run / MODEL if run.is_dir() else run, Model, MODEL_VERSION)
 
 
 def load_run(folder: Path) -> RunRecord:
@@ -84,10 +101,10 @@ def load_run(folder: Path) -> RunRecord:
     tensors = _load_tensors(folder / _WEIGHTS)
     return RunRecord(
         model,
-        read_stored(folder / "metrics.json", Metrics),
-        read_stored(folder / "history.json", History),
-        read_stored(folder / "curve.json", Curve),
-        read_stored(folder / "settings.json", Settings),
+        read_stored(folder / "metrics.json", Metrics, METRICS_VERSION),
+        read_stored(folder / "history.json", History, HISTORY_VERSION),
+        read_stored(folder / "curve.json", Curve, CURVE_VERSION),
+        read_stored(folder / "settings.json", Settings, SETTINGS_VERSION),
         weights={n.removeprefix("net/"): a for n, a in tensors.items() if n.startswith("net/")},
         arrays={
             n.removeprefix("shared/"): a for n, a in tensors.items() if n.startswith("shared/")
@@ -95,8 +112,19 @@ def load_run(folder: Path) -> RunRecord:
     )
 
 
+def _save_json(path: Path, content: BaseModel, version: int) -> None:
+    values = content.model_dump(mode="json", by_alias=True, exclude={JSON_KEY})
+    write_atomically(path, to_json({JSON_KEY: version} | values) + "\n")
+
+
 def _load_tensors(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
     try:
-        return load(path.read_bytes()) if path.exists() else {}
+        with safe_open(path, "numpy") as file:
+            version = (file.metadata() or {}).get(JSON_KEY, "1")  # metadata can only be text
+            found = int(version) if version.isdecimal() else version
+            check_version({JSON_KEY: found}, WEIGHTS_VERSION, path)
+            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is damaged: {error}.") from None

@@ -12,7 +12,7 @@ from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.settings.reading import ReadingSettings
 
-FORMAT_VERSION = 1
+MODEL_VERSION = 1
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -63,7 +63,7 @@ class Model(Stored):
     `reading` and `missing_codes` keep those settings that change what a cell means.
     """
 
-    format_version: int = Field(default=FORMAT_VERSION, ge=1)
+    format_version: int = MODEL_VERSION
     classes: tuple[str, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     majority: str
     rules: tuple[StoredRule, ...] = Field(max_length=MAX_RULES)

@@ -8,8 +8,12 @@ from pydantic import Field, JsonValue, ValidationError
 
 from rulemeld.errors import InputError
 from rulemeld.logic.dnf import Connector
-from rulemeld.runs.model import FORMAT_VERSION, Model, Stored, StoredRule
+from rulemeld.runs.model import Model, Stored, StoredRule
 from rulemeld.settings.run import Settings
+
+METRICS_VERSION = 1
+HISTORY_VERSION = 1
+CURVE_VERSION = 1
 
 
 class Figures(Stored):
@@ -42,7 +46,7 @@ class SiteFigures(Stored):
 class Metrics(Stored):
     """`metrics.json`. `learner` holds figures that only some learners have."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = METRICS_VERSION
     strategy: str
     sites: int
     exchanges: int
@@ -136,7 +140,7 @@ class History(Stored):
     expert's standing edits, written out in full. `comparison` is filled by `compare`.
     """
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = HISTORY_VERSION
     site_rows: dict[str, int]
     rounds: tuple[Round, ...]
     set_aside: tuple[str, ...] = ()
@@ -166,7 +170,7 @@ class CurvePoint(Stored):
 class Curve(Stored):
     """`curve.json`: score against size, from the smallest rules to the largest."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = CURVE_VERSION
     points: tuple[CurvePoint, ...] = ()
 
 

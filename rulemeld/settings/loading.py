@@ -11,7 +11,10 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from rulemeld.errors import InputError, suggest
+from rulemeld.formats import without_version
 from rulemeld.settings.run import Settings
+
+SETTINGS_VERSION = 1
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -22,7 +25,7 @@ _NAMED_BY_USER = ("columns", "costs")
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
     """Read the file `config`, if any, and lay the overrides that are not None over it."""
     given = {key: value for key, value in overrides.items() if value is not None}
-    stored = {} if config is None else read_toml(config)
+    stored = {} if config is None else read_versioned(config, SETTINGS_VERSION)
     return validate(Settings, _merge(_hyphenate(stored), _hyphenate(given)))
 
 
@@ -43,6 +46,11 @@ def from_run_config(run_config: Mapping[str, Any]) -> Settings:
         patterns = str(given["data"]).split(",")
         given["data"] = [path for p in patterns for path in sorted(glob(p)) or [p]]  # noqa: PTH207
     return load_settings(given.pop("config", None), **given)
+
+
+def read_versioned(path: str | Path, newest: int) -> dict[str, Any]:
+    """Return a file's keys other than its format version, which may be at most `newest`."""
+    return without_version(read_toml(path), newest, path)
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:

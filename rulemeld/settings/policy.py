@@ -6,8 +6,9 @@ from pydantic import Field
 
 from rulemeld.errors import InputError
 from rulemeld.settings.base import Section
-from rulemeld.settings.loading import Model, read_toml, validate
+from rulemeld.settings.loading import Model, read_versioned, validate
 
+POLICY_VERSION = 1
 POLICY_FILE = "policy.toml"
 
 
@@ -22,9 +23,13 @@ class Policy(Section):
     site_evidence: bool = True
 
 
-def read_file(model: type[Model], path: Path) -> Model:
+def load_policy(folder: Path) -> Policy:
+    return read_file(Policy, folder / POLICY_FILE, POLICY_VERSION)
+
+
+def read_file(model: type[Model], path: Path, newest: int) -> Model:
     """Read a policy, or another small TOML file, with errors that name the file."""
-    values = read_toml(path)
+    values = read_versioned(path, newest)
     try:
         return validate(model, values)
     except InputError as error:

@@ -8,16 +8,19 @@ from typing import Any
 from urllib.parse import quote
 
 from rulemeld.api.grounding.image_run import ImageRun, make_folder, read_images
-from rulemeld.api.grounding.names import write_names_template
+from rulemeld.api.grounding.names import check_names_version, write_names_template
 from rulemeld.api.grounding.selection import select
 from rulemeld.errors import InputError
+from rulemeld.formats import JSON_KEY
 from rulemeld.runs.files import to_json, write_atomically
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.settings.loading import validate
 from rulemeld.vision.grounding.concepts import Concept, Example, Figures
-from rulemeld.vision.grounding.findings import FORMAT_VERSION, to_record
+from rulemeld.vision.grounding.findings import to_record
 from rulemeld.vision.predicates import channel_name
 
+REGIONS_VERSION = 1
+SUMMARY_VERSION = 1
 GALLERY, PAGE = "gallery", "index.html"
 
 
@@ -38,6 +41,7 @@ def ground(
         raise InputError(f"per_predicate must be at least 1, but is {per_predicate}.")
     folder = Path(run, GALLERY) if out is None else Path(out)
     _check_free(folder)
+    check_names_version(folder / "names.toml")
     table = read_images(images, method.seed)
 
     from rulemeld.report.gallery.page import render_gallery
@@ -104,7 +108,7 @@ def _summary(concepts: Sequence[Concept]) -> dict[str, Any]:
         if not concept.shown_under
     ]
     total = Figures.of(concepts).counts()
-    return {"format_version": FORMAT_VERSION, "total": total, "concepts": entries}
+    return {JSON_KEY: SUMMARY_VERSION, "total": total, "concepts": entries}
 
 
 def _regions(concepts: Sequence[Concept], method: GroundingSettings, side: int) -> dict[str, Any]:
@@ -119,7 +123,7 @@ def _regions(concepts: Sequence[Concept], method: GroundingSettings, side: int) 
         for path, finding in concept.examples
     ]
     return {
-        "format_version": FORMAT_VERSION,
+        JSON_KEY: REGIONS_VERSION,
         "picture_side": side,
         "settings": method.model_dump(),
         "findings": entries,

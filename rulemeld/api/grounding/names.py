@@ -8,14 +8,19 @@ from pathlib import Path
 
 from rulemeld.api.grounding.image_run import ImageRun
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.printing import format_rules, quote
+from rulemeld.formats import TOML_KEY, check_version
+from rulemeld.logic.printing import quote
 from rulemeld.runs import folder
-from rulemeld.runs.files import to_json, write_atomically
+from rulemeld.runs.files import write_atomically
 from rulemeld.runs.model import Model
-from rulemeld.settings.loading import read_toml
+from rulemeld.settings.loading import read_toml, read_versioned
 
+NAMES_VERSION = 1
 LONGEST_NAME = 60
-_HEADING = "# Name what each channel responds to, then: rulemeld ground RUN --names THIS_FILE\n"
+_HEADING = f"""\
+# Name what each channel responds to, then: rulemeld ground RUN --names THIS_FILE
+{TOML_KEY} = {NAMES_VERSION}
+"""
 
 
 def name_predicates(run: str | Path, names: str | Path) -> None:
@@ -25,12 +30,17 @@ def name_predicates(run: str | Path, names: str | Path) -> None:
     """
     from rulemeld.report.page import refresh_page
 
-    model = _with_names(ImageRun.open(run).model, names)
-    lines = format_rules(model.rule_list, model.vocabulary)
-    write_atomically(Path(run, "rules.txt"), "\n".join(lines) + "\n")
-    content = model.model_dump(mode="json", by_alias=True)
-    write_atomically(Path(run, folder.MODEL), to_json(content) + "\n")
+    folder.save_model(_with_names(ImageRun.open(run).model, names), Path(run))
     refresh_page(Path(run))
+
+
+def check_names_version(file: Path) -> None:
+    """Lines must not be added to a newer release's file. One that is half written may stay so."""
+    try:
+        content = read_toml(file)
+    except InputError:
+        return
+    check_version(content, NAMES_VERSION, file)
 
 
 def write_names_template(file: Path, model: Model, uses: Iterable[tuple[str, str]]) -> None:
@@ -54,7 +64,7 @@ def write_names_template(file: Path, model: Model, uses: Iterable[tuple[str, str
 def _with_names(model: Model, file: str | Path) -> Model:
     known = model.vocabulary.by_name
     shown = {channel: feature.display_name for channel, feature in known.items()}
-    for channel, name in read_toml(file).items():
+    for channel, name in read_versioned(file, NAMES_VERSION).items():
         if channel not in known:
             raise InputError(
                 f"{file} names {channel!r}, which the run lacks. {suggest(channel, known)}"

@@ -9,6 +9,7 @@ import numpy as np
 from rulemeld.vision.grounding.boxes import Box, Region, Segment
 
 # Raise this when the stored form, a search or a test changes: earlier findings are then redone.
+# A gallery's regions.json holds the same form, under a version of its own.
 FORMAT_VERSION = 1
 
 
