@@ -56,7 +56,7 @@ def type_cells(
         return Typed(column.as_text() if wanted == "category" else column)
     typed = None
     if wanted not in ("category", "date"):
-        typed = _as_numbers(cells, gaps, reading, wanted, habits)
+        typed = _as_numbers(cells, gaps, reading, wanted, habits, known)
     if typed is None and wanted in (None, "date"):
         typed = _as_dates(cells, gaps, reading, wanted, habits)
     coded = [value for code in codes if not np.isnan(value := numbers.parse_number(code))]
@@ -86,7 +86,12 @@ def _probe(cells: Cells, test: Callable[[str], bool]) -> bool:
 
 
 def _as_numbers(
-    cells: Cells, gaps: Mask, reading: ReadingSettings, wanted: str | None, habits: Habits
+    cells: Cells,
+    gaps: Mask,
+    reading: ReadingSettings,
+    wanted: str | None,
+    habits: Habits,
+    known: Feature | None,
 ) -> Typed | None:
     texts = cells.spellings
     forced = wanted in ("number", "probability")
@@ -96,6 +101,9 @@ def _as_numbers(
     shown = reading.decimal or numbers.decimal_mark(texts[:: 1 + len(texts) // 2000])
     has_comma = any("," in text for text in texts)
     mark = shown or habits.decimal or (_continental_mark(texts) if habits.continental else ".")
+    unsure = not shown and not habits.decimal and (has_comma or habits.continental)
+    if unsure and known:
+        mark = _mark_of_known_size(texts, known) or mark
     parsed = np.array([numbers.parse_number(text, mark) for text in texts])
     if not reading.decimal:  # 12,5 among numbers with a point can mean only one thing
         for i in np.flatnonzero(np.isnan(parsed)):
@@ -107,7 +115,6 @@ def _as_numbers(
     if not forced and (_are_codes(texts, values) or not _strays_are_few(cells, values, strays)):
         return None
     guesses = []
-    unsure = not shown and not habits.decimal and (has_comma or habits.continental)
     if unsure and (example := next(filter(numbers.is_ambiguous, texts), None)):
         value = numbers.parse_number(example, mark)
         guesses.append(f"read {example!r} as {value:g}; set --decimal if that is wrong")
@@ -134,6 +141,24 @@ def _continental_mark(texts: list[str]) -> str:
     # Beside 950 and 12, cells with exactly three digits after the mark are grouped thousands.
     bare = [len(digits) for text in texts if (digits := text.lstrip("-")).isdecimal()]
     return numbers.OTHER_MARK[written] if max(bare, default=0) == 3 else written
+
+
+def _mark_of_known_size(texts: list[str], known: Feature) -> str | None:
+    """The two readings of 1,250 differ a thousandfold, so a model's cut points often rule one out.
+
+    Unlike the mark of the training files, that holds however the new file was saved.
+    """
+    sizes = [abs(cut) for cut in known.cuts if cut]
+    marked = list(filter(numbers.is_ambiguous, texts[:_PROBE]))
+    if not sizes or not marked:
+        return None
+    low, high = min(sizes) / 10, max(sizes) * 10
+    fitting = [
+        mark
+        for mark in ".,"
+        if all(low <= abs(numbers.parse_number(text, mark)) <= high for text in marked)
+    ]
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def _are_codes(texts: list[str], values: NDArray[np.float64]) -> bool:
