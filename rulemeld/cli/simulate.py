@@ -132,7 +132,7 @@ def _compare(settings: "Settings") -> None:
     from rulemeld.report.summary import format_table
     from rulemeld.simulations.comparison import compare
 
-    headings = ["", "accuracy", "macro-F1", "literals", "model", "Eq. 6", "fidelity", "exchanges"]
+    headings = ["", "accuracy", "macro-F1", "conditions", "model", "Eq. 6", "fidelity", "exchanges"]
     records = compare(name_sources(settings.data), settings)
     entries = records[settings.strategy].history.comparison
     print(format_table(headings, [list(dict(entry).values()) for entry in entries]), flush=True)

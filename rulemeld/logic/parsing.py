@@ -228,4 +228,4 @@ class _Parser:
 
 def _check_size(clauses: int) -> None:
     if clauses > _MAX_CLAUSES:
-        raise InputError(f"this line multiplies out to more than {_MAX_CLAUSES:,} clauses")
+        raise InputError(f"this line multiplies out to more than {_MAX_CLAUSES:,} rules")

@@ -16,7 +16,7 @@ def summarise_review(review: Review) -> str:
     changes = [f"{sign} {line}" for sign, line in review.changes] or ["The rules are the same."]
     size = (
         f"Rules: {len(review.rules_before) - 1} before, {len(review.rules_after) - 1} after. "
-        f"Literals: {before.literals} before, {after.literals} after."
+        f"Conditions: {before.literals} before, {after.literals} after."
     )
     return "\n".join([*changes, size, "", f"Before and after, on the {review.part} rows:", table])
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pydantic import JsonValue
 
 from rulemeld.logic.printing import format_rules
+from rulemeld.report.page.wording import counted
 from rulemeld.runs.model import Evidence, Model
 from rulemeld.runs.record import Figures, RunRecord
 
@@ -14,9 +15,9 @@ _WIDEST_RULE = 72
 def summarise(record: RunRecord, most_rules: int | None = None) -> str:
     metrics = record.metrics
     heading = (
-        f"# {record.model.vocabulary.label}: {len(record.model.rules)} rules with "
-        f"{metrics.literals} literals, by {metrics.strategy} over {metrics.sites} site(s) "
-        f"in {metrics.exchanges} exchanges"
+        f"# {record.model.vocabulary.label}: {counted(len(record.model.rules), 'rule')} with "
+        f"{counted(metrics.literals, 'condition')}, by {metrics.strategy} over "
+        f"{counted(metrics.sites, 'site')} in {counted(metrics.exchanges, 'exchange')}"
     )
     tested = metrics.test.rows > 0
     figures = list_figures(
@@ -67,7 +68,7 @@ def list_curve(record: RunRecord) -> str:
         ]
         for point in record.curve.points
     ]
-    table = format_table(["literals", "rules", "held-out score", ""], rows)
+    table = format_table(["conditions", "rules", "validation score", ""], rows)
     return f"Other sizes (take one with --max-literals):\n{table}"
 
 
@@ -90,6 +91,7 @@ def _describe(evidence: Evidence) -> str:
     if evidence.precision is None or evidence.interval is None:
         return "too few rows to show"
     low, high = evidence.interval
+    low = min(low, 0.99)  # rounding must not promise certainty
     return f"{evidence.support:,} rows, {evidence.precision:.0%} right ({100 * low:.0f}-{high:.0%})"
 
 

@@ -21,6 +21,7 @@ from rulemeld.logic.vocabulary import Feature, Vocabulary
 _OPERATORS = {"!=": "<>", "is missing": "IS NULL", "is present": "IS NOT NULL"}
 # Otherwise SQLite and PostgreSQL copy a column's expression into every condition on it.
 _FENCE = "  LIMIT 1000000000000000 OFFSET 0  -- so that each cell is tidied only once"
+_GOES_ON = "\n        "  # breaks a long WHEN
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896.99999  # the years 1 and 9999
 _EMPTY_TIMESTAMP = "0000-00-00 00:00:00.000000"
 
@@ -85,7 +86,7 @@ def _value(feature: Feature, used: list[Condition], codes: Sequence[str], usual:
     elif feature.kind == "date":
         text = f"RTRIM({text}, 'Z')"
         padded = f"REPLACE({text}, 'T', ' ') || SUBSTR('{_EMPTY_TIMESTAMP}', LENGTH({text}) + 1)"
-        cases.append(f"WHEN {text} LIKE '____-__-__%' THEN {padded}")
+        cases.append(f"WHEN {text} LIKE '____-__-__%'{_GOES_ON}THEN {padded}")
     else:
         cases += _number_cases(feature, stored, text, codes)
     return "\n      ".join(["CASE", *cases]) + "\n    END"
@@ -98,7 +99,7 @@ def _category_cases(feature: Feature, used: list[Condition], text: str, usual: b
     if all(condition.op == "=" for condition in used):  # then a gap matters only if it can match
         keys = set(map(category_key, named))
         gaps = {gap for gap in gaps if category_key(gap) in keys}
-    cases = [f"WHEN {text} IN ({', '.join(map(_text, sorted(gaps)))}) THEN NULL"] if gaps else []
+    cases = [f"WHEN {text} IN {_list(map(_text, gaps))} THEN NULL"] if gaps else []
     for name in named:
         alike = {name} | (
             (YES if yes_no_key(name) == "yes" else NO) if is_yes_no(categories) else set()
@@ -120,7 +121,10 @@ def _number_cases(feature: Feature, stored: str, text: str, codes: Sequence[str]
     # This leaves out `?`, NaN and infinity, which the databases would rank above every number.
     starts_with_digit = f"SUBSTR(LTRIM({text}, '+-.'), 1, 1) BETWEEN '0' AND '9'"
     holds_no_words = f"LTRIM({text}, '0123456789.eE+-') = ''"
-    return [*cases, f"WHEN {starts_with_digit} AND {holds_no_words} THEN {number}"]
+    return [
+        *cases,
+        f"WHEN {starts_with_digit}{_GOES_ON}AND {holds_no_words}{_GOES_ON}THEN {number}",
+    ]
 
 
 def _is_among(text: str, names: Iterable[str]) -> str:
@@ -135,7 +139,13 @@ def _is_among(text: str, names: Iterable[str]) -> str:
             found |= {f"LOWER({_text(form)})" for form in forms if category_key(form) == key}
         if key.removeprefix("-").isdecimal():
             found.add(_text(f"{key}.0"))
-    return f"LOWER(RTRIM({text}, '.')) IN ({', '.join(sorted(found))})"
+    return f"LOWER(RTRIM({text}, '.')) IN {_list(found)}"
+
+
+def _list(items: Iterable[str]) -> str:
+    ordered = sorted(items)
+    lines = [", ".join(ordered[start : start + 8]) for start in range(0, len(ordered), 8)]
+    return f"({lines[0]})" if len(lines) == 1 else f"({_GOES_ON}{f',{_GOES_ON}'.join(lines)})"
 
 
 def _number(value: float) -> str:

@@ -53,7 +53,7 @@ def render_explanation(
 
 
 def _original(picture: Tensor) -> Image.Image:
-    return _titled("What the network sees", as_image(picture))
+    return _titled("What the net sees", as_image(picture))
 
 
 def _cell(picture: Tensor, panel: Panel, settings: GroundingSettings) -> Image.Image:

@@ -14,7 +14,7 @@ _ROLES = {"on": "", "off": " (must be off)", "profile": " (typical)"}
 _CAUSES = """\
 Type A: the predicates that went off are enough to lose the class.
 Type B: it takes predicates that came on. B alone: those are enough even if none goes off.
-Unexplained: the network changed its class, and the predicates did not."""
+Unexplained: the net changed its class, and the predicates did not."""
 
 
 def list_concepts(summary: Result) -> str:
@@ -43,7 +43,7 @@ def describe_prediction(result: Result) -> list[str]:
         verdict = "agree" if result["rule_agrees"] else "disagree"
         lines.append(f"The short rules {verdict}: {result['rule']}")
     if result["network"] != result["prediction"]:
-        lines.append(f"The network itself says {result['network']}.")
+        lines.append(f"The net itself says {result['network']}.")
     return lines if result["predicates"] else [*lines, "No predicate is on."]
 
 
@@ -71,9 +71,9 @@ def list_causes(result: Result) -> str:
     ]
     return (
         f"Drew {result['drawn']} of {result['images']} images, and probed the {result['probed']} "
-        f"on which the predicates give the network's class.\n\n"
+        f"on which the predicates give the net's class.\n\n"
         f"{format_table(headings, rows)}\n\n{_CAUSES}\n"
-        f"In {result['same_class']} changes, the predicates moved to the same class as the network."
+        f"In {result['same_class']} changes, the predicates moved to the same class as the net."
     )
 
 

@@ -22,7 +22,7 @@ class SiteWeight(NamedTuple):
 
 def curve_chart(record: RunRecord) -> Chart | None:
     points, settings = record.curve.points, record.settings
-    series = {"on held-out training rows": [(p.literals, p.held_out_score) for p in points]}
+    series = {"on validation rows": [(p.literals, p.held_out_score) for p in points]}
     if not settings.costs:
         figure = settings.objective.replace("-", "_")
         series["on the test rows"] = [(p.literals, getattr(p.test, figure)) for p in points]
@@ -34,7 +34,7 @@ def rounds_chart(record: RunRecord) -> Chart | None:
     rounds = record.history.rounds
     return line_chart(
         {
-            "the model's accuracy": [(r.number, r.validation_accuracy) for r in rounds],
+            "the net's accuracy": [(r.number, r.validation_accuracy) for r in rounds],
             "the selected rules' mean score": [(r.number, _mean_score(r)) for r in rounds],
         },
         next((played.number for played in rounds if played.kept), None),

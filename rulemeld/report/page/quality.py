@@ -52,13 +52,10 @@ def baselines(record: RunRecord) -> list[Baseline]:
     note = "as edited" if history.reviews else _STRATEGIES.get(metrics.strategy, "")
     lines = [Baseline("These rules", note, own.accuracy, own.macro_f1, metrics.literals, "own")]
     if own.model_accuracy is not None and metrics.strategy != "ddt":
-        name = {"entropy": "The neural net", "visionlogic": "The image network"}
-        note = "the model behind the rules, which cannot be read"
-        lines.append(
-            Baseline(name.get(record.model.learner, "The model"), note, own.model_accuracy)
-        )
+        note = "stands behind the rules, and cannot be read"
+        lines.append(Baseline("The net", note, own.model_accuracy))
     elif net := next((e.model_accuracy for e in history.comparison if e.name == "lr-xfl"), None):
-        lines.append(Baseline("The model of lr-xfl", "cannot be read as rules", net))
+        lines.append(Baseline("The net of lr-xfl", "cannot be read as rules", net))
     score = metrics.learner.get("rank_score")
     if isinstance(score, dict) and isinstance(accuracy := score.get("accuracy"), float):
         lines.append(Baseline("The rank score", "weighs all of an image's predicates", accuracy))

@@ -1,0 +1,36 @@
+"""The manual's commands and Python on tables run as they are printed."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.command_line import command
+
+DOCS = Path(__file__).parents[2] / "docs"
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+STATEMENT = re.compile(r"cat > (\S+) <<'END'\n(.*?)^END\n|([^\n]+)\n", re.MULTILINE | re.DOTALL)
+
+
+def run_shell(block):
+    for file, content, line in STATEMENT.findall(block):
+        if file:
+            Path(file).write_text(content)
+        elif "my-" not in line:  # such paths are the reader's own
+            program, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
+            assert program == "rulemeld"
+            assert command(*arguments).out
+
+
+@pytest.mark.parametrize("page", ["settings", "review", "export", "report", "meld"])
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = (DOCS / f"{page}.md").read_text(encoding="utf-8").partition("## Measured")[0]
+    names = {}
+    for language, block in BLOCK.findall(text):
+        if language == "sh":
+            run_shell(block)
+        else:
+            exec(block, names)
+    assert list(tmp_path.glob("runs/*/report.html"))
