@@ -36,7 +36,7 @@ class _Run:
                 continue
             key = item.question, "in a secure sum" if entry.step else "in the open"
             self.answers[key] += 1
-            self.numbers[key] += item.numbers
+            self.numbers[key] += item.numbers + _count_numbers(item.fields)
             self.names |= dict.fromkeys(_names_in(item.fields))
             self.clauses += _count_clauses(item.fields)
 
@@ -70,6 +70,13 @@ def _names_in(fields: dict[str, Any]) -> Iterator[str]:
     yield from fields.get("table", {}).get("classes", ())
     for names in fields.get("names", {}).values():
         yield from names
+
+
+def _count_numbers(value: object) -> int:
+    """Row counts and evidence travel in an answer's fields, not in its arrays."""
+    if isinstance(value, dict | list):
+        return sum(map(_count_numbers, value.values() if isinstance(value, dict) else value))
+    return type(value) in (int, float)
 
 
 def _count_clauses(fields: dict[str, Any]) -> int:

@@ -128,10 +128,17 @@ def test_a_study_knows_its_site_and_invites_another():
 
 def test_a_site_checks_its_data_and_knows_what_has_left():
     assert "training rows (192) and test rows (48)" in command("site", "check", "ash").out
-    assert "3 questions answered, of a budget of 500" in command("site", "log", "ash").out
+    log = " ".join(command("site", "log", "ash").out.split())
+    assert "Describe in the open 1 2 CountValues in the open 1 4014" in log
+    assert "3 questions answered, of a budget of 500" in log
     *_, last = Ledger(Path("ash")).entries()
     with np.load(Path("ash", last.items[0].arrays)) as sent:
         assert sent["counts"].size == 4014
+
+
+def test_a_site_is_told_that_its_budget_is_used_up():
+    Path("ash/policy.toml").write_text("max-questions = 3")
+    assert "The budget of 3 questions is used up." in command("site", "check", "ash").err
 
 
 def test_a_checkpoint_gives_its_answers_back():
