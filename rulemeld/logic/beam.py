@@ -23,11 +23,6 @@ class Join(NamedTuple):
     connector: Connector
     formulas: tuple[Dnf, ...]
 
-    @property
-    def clause_count(self) -> int:
-        sizes = map(len, self.formulas)
-        return prod(sizes) if self.connector == "and" else sum(sizes)
-
 
 class Selection(NamedTuple):
     join: Join
@@ -44,8 +39,13 @@ class _Beam:
     kept: list[tuple[int, ...]] = field(default_factory=lambda: [()])
     useful: Sequence[int] = ()
 
+    def __post_init__(self) -> None:
+        self._clauses = [len(formula) for formula in self.pool.formulas]
+        self._literals = [count_literals(formula) for formula in self.pool.formulas]
+
     def join_of(self, subset: tuple[int, ...]) -> Join:
-        return self.pool._replace(formulas=tuple(self.pool.formulas[i] for i in subset))
+        label, connector, formulas = self.pool
+        return Join(label, connector, tuple([formulas[i] for i in subset]))
 
     def extensions(self) -> list[tuple[int, ...]]:
         grown = {
@@ -54,9 +54,8 @@ class _Beam:
             for added in self.useful or range(len(self.pool.formulas))
             if added not in subset
         }
-        return sorted(
-            s for s in grown if len(s) == 1 or self.join_of(s).clause_count <= MAX_CLAUSES
-        )
+        size, clauses = prod if self.pool.connector == "and" else sum, self._clauses.__getitem__
+        return sorted(s for s in grown if len(s) == 1 or size(map(clauses, s)) <= MAX_CLAUSES)
 
     def keep(self, scored: list[tuple[tuple[int, ...], float]], width: int) -> list[float]:
         """Keep the best subsets, and return their scores."""
@@ -66,7 +65,7 @@ class _Beam:
         return [score for _, score in scored[:width]]
 
     def _length(self, subset: tuple[int, ...]) -> int:
-        return sum(count_literals(self.pool.formulas[i]) for i in subset)
+        return sum(map(self._literals.__getitem__, subset))
 
 
 def select(

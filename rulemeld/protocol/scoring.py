@@ -31,12 +31,15 @@ class CountJoins(Tally):
 
     @classmethod
     def of(cls, joins: list[Join], part: Part = "train") -> "CountJoins":
+        # Joins share their formulas, and hashing each again would cost more than counting rows.
+        given = {id(formula): formula for join in joins for formula in join.formulas}
         positions: dict[Dnf, int] = {}
+        places = {key: positions.setdefault(f, len(positions)) for key, f in given.items()}
         compact = tuple(
-            (label, connector, tuple(positions.setdefault(f, len(positions)) for f in formulas))
+            (label, connector, tuple([places[id(formula)] for formula in formulas]))
             for label, connector, formulas in joins
         )
-        return cls(formulas=tuple(positions), joins=compact, part=part)
+        return cls.model_construct(formulas=tuple(positions), joins=compact, part=part)
 
     def shape(self, brief: Brief) -> tuple[int, ...]:
         return len(self.joins), 2
