@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from rulemeld.logic.dnf import entails, tidy
+from rulemeld.logic.dnf import count_literals, entails, tidy
 from rulemeld.logic.rules import Rule
 
 ANY_CLASS = -1
@@ -19,6 +19,10 @@ class Constraints:
     offered: tuple[Rule, ...] = ()
     banned: tuple[Rule, ...] = ()
     banned_columns: tuple[str, ...] = ()
+
+    @property
+    def pinned_literals(self) -> int:
+        return count_literals(rule.clause for rule in self.pinned)
 
     def allows(self, rule: Rule) -> bool:
         """A ban also covers every narrower rule, except those that the expert wrote."""

@@ -2,24 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from rulemeld.logic.dnf import count_literals
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.strategies.meld.front import Front, Scored
 
 
 def assemble(
-    fronts: Sequence[Front], pinned: tuple[Rule, ...], price: float, most_literals: float = np.inf
+    fronts: Sequence[Front], constraints: Constraints, price: float, most_literals: float
 ) -> RuleList:
     """Return the pinned rules, followed by the best that fit into the rest of `most_literals`."""
-    room = max(most_literals - count_literals(rule.clause for rule in pinned), 0)
+    room = max(most_literals - constraints.pinned_literals, 0)
     found = (
         _two_classes(fronts, price, room)
         if len(fronts) == 2
         else _many_classes(fronts, price, room)
     )
-    return found._replace(rules=(*pinned, *found.rules))
+    return found._replace(rules=(*constraints.pinned, *found.rules))
 
 
 def add_backups(

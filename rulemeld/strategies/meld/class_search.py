@@ -25,18 +25,33 @@ from rulemeld.strategies.meld.growth import GAIN, PRECISION, SURPRISE, Beam, Ext
 from rulemeld.strategies.meld.objective import ClassObjective, Surcharges
 
 
+class Breadth(NamedTuple):
+    """How much one class's search asks in an exchange."""
+
+    widths: tuple[int, ...]  # of a beam, at each clause length
+    variations: int
+    table_clauses: int
+
+    @classmethod
+    def for_classes(cls, classes: int) -> "Breadth":
+        """All classes share each exchange, so with more of them each gets less."""
+        if classes <= 4:
+            return cls(widths=(6, 6, 4, 2, 1), variations=24, table_clauses=13)
+        if classes <= 20:
+            return cls(widths=(3, 3, 2, 1), variations=12, table_clauses=10)
+        return cls(widths=(2, 2, 1, 1), variations=8, table_clauses=8)
+
+
 @dataclass(frozen=True)
 class Scope:
-    """What all class searches share. `widths` is the beam's width at each clause length."""
+    """What all class searches share."""
 
     bins: Bins
     surcharges: Surcharges
     allows: Callable[[Rule], bool]
     max_length: int
     max_literals: float
-    widths: tuple[int, ...]
-    variations: int
-    table_clauses: int
+    breadth: Breadth
 
 
 class Requests(NamedTuple):
@@ -130,7 +145,7 @@ class ClassSearch:
         formula = self._formula
         worst = max(formula, key=lambda c: (self._false_alarms.get(c, 0), len(c)), default=None)
         contexts = formula, tuple(clause for clause in formula if clause != worst)
-        widths = self.scope.widths[: self.scope.max_length - 1]
+        widths = self.scope.breadth.widths[: self.scope.max_length - 1]
         for beam, covered in zip(self._beams, contexts, strict=True):
             beam.covered = covered
             clauses = beam.next_clauses(widths, partial(self._is_new, covered))
@@ -142,7 +157,7 @@ class ClassSearch:
 
     def _vary(self) -> Iterator[Group]:
         """Each clause, and each with one condition less, on the rows that the others leave."""
-        room = self.scope.variations
+        room = self.scope.breadth.variations
         for clause in _rotated(self._formula, self._turn * 3):
             rest = tuple(other for other in self._formula if other != clause)
             shorter = [clause[:i] + clause[i + 1 :] for i in range(len(clause))]
@@ -157,7 +172,7 @@ class ClassSearch:
 
     def _table(self, previous: Dnf) -> Group:
         """A long formula keeps some clauses fixed, in turns, to leave room for new ones."""
-        size = self.scope.table_clauses
+        size = self.scope.breadth.table_clauses
         in_turn = _rotated(self._formula, self._turn * 3)
         free, fixed = in_turn[: size * 2 // 3], in_turn[size * 2 // 3 :]
         seeds, self._seeds = self._seeds[: size // 2], self._seeds[size // 2 :]
@@ -203,7 +218,7 @@ class ClassSearch:
             found = list(growth.best_extensions(group.clauses, counts, marks, self.scope.bins, 2))
             if is_beam:
                 found += growth.best_extensions(
-                    [()], counts[:1], marks[:1], self.scope.bins, self.scope.widths[0] * 2
+                    [()], counts[:1], marks[:1], self.scope.bins, self.scope.breadth.widths[0] * 2
                 )
             allowed = (extension for _, extension in found if self._is_allowed(extension.clause))
             ranked.append(sorted(allowed, key=lambda extension: -extension.mark))

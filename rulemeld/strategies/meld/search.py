@@ -36,7 +36,7 @@ class Search:
         self.folds = range(min(folds, FOLDS))
         self._scope = scope
         self._objective = objective
-        self._pinned = constraints.pinned
+        self._constraints = constraints
         self._class_rows = buckets.sum(axis=1)
         self.draw = Draw.plan(buckets)
         self._views: dict[int | None, list[ClassSearch]] = {
@@ -77,7 +77,7 @@ class Search:
     def ask(self, price: float, without: tuple[str, ...]) -> list[Tally]:
         self._requests = [search.ask(price) for search in self._searches]
         shared: dict[str, Any] = {
-            "pinned": self._pinned,
+            "pinned": self._constraints.pinned,
             "draw": self.draw,
             "without": without,
         }
@@ -123,7 +123,7 @@ class Search:
         left_out: int | None = None,
     ) -> RuleList:
         fronts = [search.front for search in self._views[left_out] if search.front]
-        rules = assemble(fronts, self._pinned, price, most_literals)
+        rules = assemble(fronts, self._constraints, price, most_literals)
         if with_backups:
             backups = [search.front for search in self._backups[left_out] if search.front]
             rules = add_backups(rules, backups, price, most_literals)

@@ -36,6 +36,15 @@ class _HeldOut(NamedTuple):
     worth: float
 
 
+def price_schedule(steps: int) -> list[float]:
+    """Down from dear to cheap, and then back up, to polish the middle of the curve."""
+    down = steps * 2 // 3
+    return [
+        *np.geomspace(PRICES[1], PRICES[-1], down),
+        *np.geomspace(PRICES[-3], PRICES[2], steps - down),
+    ]
+
+
 def choose_size(
     search: Search, objective: Objective, most_literals: float, total: Total
 ) -> tuple[RuleList, Curve]:
