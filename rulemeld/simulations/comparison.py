@@ -24,6 +24,7 @@ from rulemeld.server.running import save
 from rulemeld.settings.loading import override
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import run_locally, simulate
+from rulemeld.sites.simulated import deal_for_strategy
 from rulemeld.strategies.registry import STRATEGIES, strategy_type
 
 
@@ -37,20 +38,26 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
     strategy_type(settings.strategy)
     each = {name: _settings_for(name, settings) for name in STRATEGIES}
     for own in each.values():
+        STRATEGIES[own.strategy].check(own)
         if own.out is not None:
             check_free(Path(own.out), overwrite=own.overwrite, resume=own.resume)
     records = {}
-    with collect_warnings():
+    with collect_warnings() as warnings:
+        holdings = load_holdings(sources, settings)
+        of_the_data = list(warnings)
         for done, (name, own) in enumerate(each.items()):
             advance("Strategies", done, len(each))
-            records[name] = simulate(sources, own)
+            if own.engine == "local":
+                dealt = deal_for_strategy(holdings, make_learner(own), own)
+                records[name] = run_locally(dealt, own, of_the_data)
+            else:
+                records[name] = simulate(sources, own)
         advance("Strategies", len(each), len(each))
     chosen = records[settings.strategy]
-    unbanned = settings.model_copy(update={"drop": chosen.settings.drop})
+    dropped, test = chosen.settings.drop, chosen.metrics.test  # with the banned columns
     with muted():
-        sites = deal(load_holdings(sources, unbanned), settings, 0).sites
-    test = chosen.metrics.test
-    own = each[settings.strategy].model_copy(update={"drop": unbanned.drop})
+        sites = deal([_without(site, dropped) for site in holdings], settings, 0).sites
+    own = each[settings.strategy].model_copy(update={"drop": dropped})
     alone = list(_sites_alone(sites, own, chosen.model.classes))
     means = np.array([(entry.accuracy, entry.macro_f1) for entry in alone]).mean(axis=0).tolist()
     entries = (
@@ -83,6 +90,13 @@ def _settings_for(name: str, settings: Settings) -> Settings:
     if settings.rounds is not None and settings.rounds < strategy.least_rounds:
         update["rounds"] = None
     return settings.model_copy(update=update)
+
+
+def _without(site: SiteData, columns: Sequence[str]) -> SiteData:
+    def narrowed(table: Table) -> Table:
+        return table.without(n for n in map(table.find, columns) if n and n != site.label)
+
+    return replace(site, train=narrowed(site.train), test=narrowed(site.test))
 
 
 def _entry(name: str, record: RunRecord) -> Entry:
