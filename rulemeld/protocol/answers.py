@@ -19,6 +19,10 @@ class Request:
     each: Sequence[Question] = ()
     may_decline: bool = False
 
+    @classmethod
+    def of(cls, question: Question) -> "Request":
+        return cls(summed=[question]) if isinstance(question, Tally) else cls(each=[question])
+
     @property
     def questions(self) -> list[Question]:
         return [*self.summed, *self.each]

@@ -18,12 +18,15 @@ from rulemeld.protocol.courier import Courier
 from rulemeld.protocol.exchanging import Exchange
 from rulemeld.protocol.journal import Journal
 from rulemeld.protocol.payloads import Brief, Counted, Question, Tally
+from rulemeld.protocol.replies import CheckedReply, read_checked
 from rulemeld.protocol.training import Train, Update
 from rulemeld.protocol.weights import Weights, from_fixed, to_fixed
 from rulemeld.settings.network import NetworkSettings
 from rulemeld.settings.run import Settings
 
 Result = TypeVar("Result")
+
+_NO_NODE = 0  # a sum has none, and nor has a site that is known only from the checkpoint
 
 
 class Scorer(Protocol):
@@ -48,8 +51,6 @@ class Federation:
         self._attendance = Attendance(self._courier, settings.network, expected_sites)
         self._journal = Journal(settings)
         self._insisting: set[str] = set()
-        self._composed = Request()
-        self._delivered: Answers | None = None
         # Sites need not know how long the server waits, and a resumed run may change that.
         travelling = settings.for_sites().model_copy(update={"network": NetworkSettings()})
         self.share(Brief(settings=travelling))
@@ -100,35 +101,38 @@ class Federation:
                 total += share * to_fixed(updates[site].arrays)
         return from_fixed(total, sum(shares.values()), question.arrays)
 
-    def compose(self, questions: Sequence[Question]) -> list[Message]:
-        """Return one message with all the questions for each site, for `deliver` to send."""
-        summed = [question for question in questions if isinstance(question, Tally)]
-        self._composed = Request(summed, [q for q in questions if not isinstance(q, Tally)])
-        self._delivered = None
+    def compose(self, question: Question) -> list[Message]:
+        """Return the question as one message for each site, for `deliver` or a Grid to send."""
+        request = Request.of(question)
         self._attendance.invited()
-        content = self._encode(self._composed)
-        return [self._address(content, node, self._composed) for node in self._courier.names]
+        content = self._encode(request)
+        return [self._address(content, node, request) for node in self._courier.names]
 
-    def deliver(self, messages: Iterable[Message]) -> list[Message]:
-        """Carry out the exchange that was composed last. `read` gives its answers."""
-        by_node = {message.metadata.dst_node_id: message for message in messages}
-        self._delivered = self._settle(self._composed, by_node)
-        return []
+    def deliver(self, messages: Iterable[Message], question: Question) -> list[Message]:
+        """Send the messages, and return a checked reply from each site, or one with their sum."""
+        request = Request.of(question)
+        answers = self._settle(request, {m.metadata.dst_node_id: m for m in messages})
+        by_site = (
+            {"all sites": Counted.of(answers.totals[0])} if answers.totals else answers.each[0]
+        )
+        nodes = {site: node for node, site in self._courier.names.items()}
+        return [
+            CheckedReply.of(
+                site, answer, self._address(RecordDict(), nodes.get(site, _NO_NODE), request)
+            )
+            for site, answer in by_site.items()
+        ]
 
-    def read(self, replies: Iterable[Message], question: Question) -> dict[str, Any]:
-        """Return the usable answers to one question, in the order of the sites' names.
-
-        `replies` matter only to a caller who sent the messages without `deliver`.
-        """
-        answers, self._delivered = self._delivered, None
-        if answers is None:
-            by_node = {reply.metadata.src_node_id: reply for reply in replies}
-            outcomes: Any = {n: r for n, r in by_node.items() if n in self._courier.names}
-            answers = self._exchange(Request(each=[question])).read(outcomes)
-            self._attendance.require_quorum(answers, self.brief)
-            self._attendance.note(answers)
-        if answers.totals:
-            return {"all sites": Counted.of(answers.totals[0])}
+    def read(self, replies: Sequence[Message], question: Question) -> dict[str, Any]:
+        """Return the usable answers by site. Replies straight from a Grid are checked here."""
+        if replies and all(isinstance(reply, CheckedReply) for reply in replies):
+            return read_checked(replies, question)
+        by_node: Any = {reply.metadata.src_node_id: reply for reply in replies}
+        outcomes = {node: by_node[node] for node in self._courier.names if node in by_node}
+        answers = self._exchange(Request(each=[question])).read(outcomes)
+        self._attendance.require_quorum(answers, self.brief)
+        self._attendance.note(answers)
+        self.exchanges += 1
         return answers.each[0]
 
     def _settle(self, request: Request, messages: Mapping[int, Message] | None = None) -> Answers:

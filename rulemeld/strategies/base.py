@@ -1,13 +1,13 @@
 """What all strategies share: the course of a run, as a Flower `Strategy`."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Protocol
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 from pydantic import JsonValue
@@ -20,6 +20,7 @@ from rulemeld.logic.rules import RuleList
 from rulemeld.progress import advance, collect_warnings, log
 from rulemeld.protocol.federation import Federation, Scorer
 from rulemeld.protocol.payloads import Brief, Counted, Question
+from rulemeld.protocol.replies import to_arrays, to_weights
 from rulemeld.protocol.scoring import CountModel
 from rulemeld.protocol.weights import Weights
 from rulemeld.runs.record import Round, RunRecord
@@ -109,34 +110,63 @@ class RuleStrategy(Strategy):
         train_config: ConfigRecord | None = None,
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+        *,
+        hooks: Strategy | None = None,
     ) -> RuleResult:
-        """Run everything. Arguments that are left out come from the settings and the learner."""
+        """Run everything. Arguments that are left out come from the settings and the learner.
+
+        `hooks` is a strategy that wraps this one, and whose four round methods are called instead.
+        """
+        settings = self.settings_for(num_rounds, timeout)
+        rounds, steps, flower = self.round_limit(settings.rounds or 0), hooks or self, Result()
+        steps.summary()
+        with collect_warnings() as warnings:
+            initial = self.connect(grid, settings)
+            flower.arrays = (initial_arrays or initial) if rounds else ArrayRecord()
+            for number in range(1, rounds + 1):
+                self._train(steps, number, flower, train_config or ConfigRecord())
+                self._evaluate(steps, number, flower, evaluate_config or ConfigRecord())
+                if evaluate_fn and (measured := evaluate_fn(number, flower.arrays)) is not None:
+                    flower.evaluate_metrics_serverapp[number] = measured
+                advance("Rounds", number, rounds)
+                if self._has_reached_target():
+                    log.info("Reached the target accuracy in round %d.", number)
+                    break
+            return RuleResult(**vars(flower), record=self.conclude(flower.arrays, warnings))
+
+    def settings_for(self, rounds: int | None, timeout: float | None) -> Settings:
+        """Return the checked settings of one run, with its number of rounds filled in."""
         usual = min(self.default_rounds, self.learner.useful_rounds or self.default_rounds)
-        rounds = next(n for n in (num_rounds, self.settings.rounds, usual) if n is not None)
+        rounds = next(n for n in (rounds, self.settings.rounds, usual) if n is not None)
         network = self.settings.network.model_copy(update={"timeout": timeout} if timeout else {})
         settings = self.settings.model_copy(
             update={"rounds": rounds, "network": network, "strategy": self.name}
         )
         self.check(settings)
-        self.summary()
-        flower = Result()
-        with collect_warnings() as warnings:
-            self._connect(grid, settings)
-            initial = to_arrays(self.begin())
-            flower.arrays = (initial_arrays or initial) if rounds else ArrayRecord()
-            for number in range(1, self.round_limit(rounds) + 1):
-                self._play_round(number, flower, train_config, evaluate_config)
-                if evaluate_fn and (measured := evaluate_fn(number, flower.arrays)) is not None:
-                    flower.evaluate_metrics_serverapp[number] = measured
-                advance("Rounds", number, self.round_limit(rounds))
-                if self._has_reached_target():
-                    log.info("Reached the target accuracy in round %d.", number)
-                    break
-            learned = replace(self.finish(to_weights(flower.arrays)), rounds=tuple(self.rounds))
-            warn_of_declined(learned.rules, self.constraints, self.vocabulary)
-            record = assess(self.federation, self.learner, learned, warnings)
-        edits = format_constraints(self.constraints, self.vocabulary)
-        return RuleResult(**vars(flower), record=record.with_history(edits=edits))
+        return settings
+
+    def connect(self, grid: Grid, settings: Settings) -> ArrayRecord:
+        """Agree on the vocabulary with the sites, and return the weights for the first round."""
+        self.rounds: list[Round] = []
+        sites = 1 if self.pools_rows else settings.sites or 1
+        self.federation = EditedFederation(grid, settings, sites)
+        if settings.edits is not None:
+            self.federation.heed(read_edits(settings.edits), self.learner.reads_tables)
+        agree = partial(self.learner.agree, self.federation)
+        self.federation.share(self.federation.together(agree))
+        self.vocabulary = self.federation.brief.agreed
+        self.constraints = self.federation.constraints()
+        self.scorer: Scorer = (
+            self.server_table(self.federation.brief) if self.server_table else self.federation
+        )
+        return to_arrays(self.begin())
+
+    def conclude(self, arrays: ArrayRecord, warnings: Sequence[str]) -> RunRecord:
+        """Find the rules once the rounds are over, and have the sites assess them."""
+        learned = replace(self.finish(to_weights(arrays)), rounds=tuple(self.rounds))
+        warn_of_declined(learned.rules, self.constraints, self.vocabulary)
+        record = assess(self.federation, self.learner, learned, warnings)
+        return record.with_history(edits=format_constraints(self.constraints, self.vocabulary))
 
     def round_limit(self, rounds: int) -> int:
         return rounds
@@ -153,7 +183,7 @@ class RuleStrategy(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        answers = self.federation.read(replies, self._question)
+        answers = self.federation.read(list(replies), self._question)
         weights, played = self.combine(server_round, self._question, answers)
         self.rounds.append(played)
         return to_arrays(weights), MetricRecord({"sites": len(answers)})
@@ -168,47 +198,33 @@ class RuleStrategy(Strategy):
         return self._compose(self._question, config)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
-        answers: Iterable[Counted] = self.federation.read(replies, self._question).values()
+        answers: Iterable[Counted] = self.federation.read(list(replies), self._question).values()
         counts = np.array([answer.arrays["counts"] for answer in answers], np.int64).sum(axis=0)
         return MetricRecord({"accuracy": self._note_accuracy(counts)})
 
-    def _connect(self, grid: Grid, settings: Settings) -> None:
-        self.rounds: list[Round] = []
-        sites = 1 if self.pools_rows else settings.sites or 1
-        self.federation = EditedFederation(grid, settings, sites)
-        if settings.edits is not None:
-            self.federation.heed(read_edits(settings.edits), self.learner.reads_tables)
-        agree = partial(self.learner.agree, self.federation)
-        self.federation.share(self.federation.together(agree))
-        self.vocabulary = self.federation.brief.agreed
-        self.constraints = self.federation.constraints()
-        self.scorer: Scorer = (
-            self.server_table(self.federation.brief) if self.server_table else self.federation
-        )
-
     def _compose(self, question: Question, config: ConfigRecord) -> list[Message]:
-        messages = self.federation.compose([question])
+        messages = self.federation.compose(question)
         for message in messages if config else ():
             message.content["config"] = config  # for mods that users add to the ClientApp
         return messages
 
-    def _play_round(
-        self, number: int, flower: Result, train: ConfigRecord | None, evaluate: ConfigRecord | None
-    ) -> None:
-        grid, deliver = self.federation.grid, self.federation.deliver
+    def _train(self, steps: Strategy, number: int, flower: Result, config: ConfigRecord) -> None:
+        def once() -> tuple[ArrayRecord | None, MetricRecord | None]:
+            messages = steps.configure_train(number, flower.arrays, config, self.federation.grid)
+            return steps.aggregate_train(number, self.federation.deliver(messages, self._question))
 
-        def train_once() -> tuple[ArrayRecord, MetricRecord]:
-            messages = self.configure_train(number, flower.arrays, train or ConfigRecord(), grid)
-            return self.aggregate_train(number, deliver(messages))
+        arrays, measured = self.federation.together(once)
+        if arrays is not None:
+            flower.arrays = arrays
+        if measured is not None:
+            flower.train_metrics_clientapp[number] = measured
 
-        flower.arrays, measured = self.federation.together(train_once)
-        flower.train_metrics_clientapp[number] = measured
-        if messages := self.configure_evaluate(
-            number, flower.arrays, evaluate or ConfigRecord(), grid
-        ):
-            flower.evaluate_metrics_clientapp[number] = self.aggregate_evaluate(
-                number, deliver(messages)
-            )
+    def _evaluate(self, steps: Strategy, number: int, flower: Result, config: ConfigRecord) -> None:
+        grid = self.federation.grid
+        if messages := list(steps.configure_evaluate(number, flower.arrays, config, grid)):
+            replies = self.federation.deliver(messages, self._question)
+            if (measured := steps.aggregate_evaluate(number, replies)) is not None:
+                flower.evaluate_metrics_clientapp[number] = measured
         elif self.server_table and flower.arrays:
             self._note_accuracy(self.scorer.total(CountModel(arrays=to_weights(flower.arrays)))[0])
 
@@ -220,11 +236,3 @@ class RuleStrategy(Strategy):
     def _has_reached_target(self) -> bool:
         target, reached = self.settings.lr_xfl.target_accuracy, self.rounds[-1].validation_accuracy
         return target is not None and reached is not None and reached >= target
-
-
-def to_arrays(weights: Weights) -> ArrayRecord:
-    return ArrayRecord({name: Array(array) for name, array in weights.items()})
-
-
-def to_weights(arrays: ArrayRecord) -> Weights:
-    return {name: array.numpy() for name, array in arrays.items()}
