@@ -17,6 +17,8 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from rulemeld.api.choices import choose
+from rulemeld.api.own_strategy import FindRules
 from rulemeld.api.run import Run, load
 from rulemeld.api.simulation import simulate
 from rulemeld.data.conform import conform, recode
@@ -27,7 +29,6 @@ from rulemeld.logic.rows import Rows
 from rulemeld.logic.spellings import as_labels
 from rulemeld.logic.table import Column, Table
 from rulemeld.report.exports.rule_table import rule_table
-from rulemeld.settings.loading import load_settings
 
 _FEWEST_ROWS_PER_SITE = 20
 
@@ -45,7 +46,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        strategy: str | None = None,
+        strategy: str | FindRules | None = None,
         sites: int | None = None,
         max_literals: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -69,7 +70,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         classifier.n_features_in_ = len(classifier.feature_names_in_)
         return classifier._adopt(opened)
 
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
         """Learn the rules. `groups` names each row's site; without it, rows are dealt at random."""
         label = y.name if isinstance(y, pd.Series) and isinstance(y.name, str) else "label"
         validate_data(self, X, y, skip_check_array=True)
@@ -79,8 +80,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         check_consistent_length(frame, targets, groups)
         self.classes_, positions = np.unique(targets, return_inverse=True)
         settings = self._settings(len(frame), is_grouped=groups is not None)
-        given = {key: value for key, value in settings.items() if key != "learner"}
-        table = load_table(frame, load_settings(**given))
+        table = load_table(frame, choose(**settings).settings)
         while table.find(label):
             label += "'"
         labels = Column("text", positions.astype(np.int32), self._class_names())

@@ -36,7 +36,9 @@ if TYPE_CHECKING:
 class Run:
     """Rules with their evidence and figures. Get one from `simulate` or `load`."""
 
-    def __init__(self, content: RunRecord | Model, learner: LearnerFactory = make_learner) -> None:
+    def __init__(
+        self, content: RunRecord | Model, *, learner: LearnerFactory = make_learner
+    ) -> None:
         self._whole = content if isinstance(content, RunRecord) else None
         self._model = content.model if isinstance(content, RunRecord) else content
         self._make_learner = learner
@@ -65,7 +67,7 @@ class Run:
 
     def at_size(self, max_literals: int) -> "Run":
         """Take another point of the score-against-size curve, without running again."""
-        return Run(self._record.at_size(max_literals), self._make_learner)
+        return Run(self._record.at_size(max_literals), learner=self._make_learner)
 
     def predict(self, data: Source, **reading: Any) -> "DataFrame":
         """Return `prediction`, `probability` and `rule` for each row, in the rows' order.
@@ -127,7 +129,7 @@ class Run:
             if data is not None and not isinstance(data, Mapping):
                 data = name_sources(data if isinstance(data, list | tuple) else [data])
             reviewed = review_simulated(draft, learner, data, test_data)
-        return Run(reviewed, self._make_learner)
+        return Run(reviewed, learner=self._make_learner)
 
     def save(self, out: str | Path, *, overwrite: bool = False, report: bool = True) -> None:
         """Write the run folder. `report` says whether it gets a `report.html`."""

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rulemeld.api.choices import choose
 from rulemeld.api.run import Run
 from rulemeld.data.dealing import name_sources
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
-from rulemeld.learners.registry import make_learner
-from rulemeld.settings.loading import load_settings
 from rulemeld.simulations import engines
+from rulemeld.strategies.registry import known_by_name
 
 
 def simulate(
@@ -24,25 +24,22 @@ def simulate(
 
     `data` is one table to spread over sites, or one table per site in a list or by site name. A
     table is a path, a built-in name or a DataFrame. Other keyword arguments are the settings of
-    docs/settings.md, with `_` for `-`. `learner` may also be a subclass of `Learner`. The run is
+    docs/settings.md, with `_` for `-`. `strategy` and `learner` may also be your own. The run is
     saved only if `out` is given.
     """
     given = _listed(data)
     paths = [os.fspath(source) for source in given if isinstance(source, str | Path)]
-    learner = make_learner
-    if isinstance(settings.get("learner"), type):
-        learner = settings["learner"]
-        settings["learner"] = learner.__name__
     test_data = None
     if not isinstance(settings.get("test_data"), str | Path | None):
         test_data = settings.pop("test_data")
-    resolved = load_settings(config, data=paths or None, **settings)
+    resolved, strategy, learner = choose(config, data=paths or None, **settings)
     sources = (
         {str(name): source for name, source in data.items()}
         if isinstance(data, Mapping)
         else name_sources(given or resolved.data)
     )
-    return Run(engines.simulate(sources, resolved, test_data, learner), learner)
+    with known_by_name(strategy):
+        return Run(engines.simulate(sources, resolved, test_data, learner), learner=learner)
 
 
 def _listed(data: Any) -> list[Source]:

@@ -9,22 +9,23 @@ from rulemeld.data.image_folders import holds_images
 from rulemeld.errors import InputError
 from rulemeld.learners.base import Learner
 from rulemeld.settings.run import Settings
-from rulemeld.strategies.registry import strategy_type
+from rulemeld.strategies.registry import STRATEGIES
 
 PAPER_VALIDATION_FRACTION = 0.1
 
 
 def deal_for_strategy(holdings: Sequence[SiteData], learner: Learner, settings: Settings) -> Deal:
-    strategy = strategy_type(settings.strategy)
+    """A user's own strategy gets the plain deal, so that its run can be reviewed without it."""
+    strategy = STRATEGIES.get(settings.strategy)
     fraction = settings.validation_fraction
     on_tables = learner.reads_tables and not holds_images(holdings[0].train)
     if fraction and not on_tables:
         raise InputError("Images stay at the sites, so validation-fraction must be 0.")
-    if not strategy.uses_server_table or not on_tables:
+    if not (strategy and strategy.uses_server_table and on_tables):
         fraction = 0
     elif fraction is None:
         fraction = PAPER_VALIDATION_FRACTION if settings.test_fraction else 0
     dealt = deal(holdings, settings, fraction)
-    if strategy.pools_rows:
+    if strategy and strategy.pools_rows:
         return replace(dealt, sites=(pool_sites(dealt.sites, "pooled"),))
     return dealt

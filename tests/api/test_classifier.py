@@ -58,7 +58,9 @@ def test_one_estimator_refitted_equals_fresh_ones(wards):
 def test_groups_are_sites_and_settings_reach_the_run(wards):
     rows, labels = wards
     groups = ["north", "south"] * 150
-    fitted = RuleClassifier(strategy="ddt", settings={"drop": ["age"]}).fit(rows, labels, groups)
+    fitted = RuleClassifier(strategy="ddt", settings={"drop": ["age"]}).fit(
+        rows, labels, groups=groups
+    )
     assert fitted.run_.history["site_rows"] == {"north": 150, "south": 150}
     assert fitted.run_.metrics["strategy"] == "ddt"
     assert not fitted.rules_["rule"].str.contains("age").any()

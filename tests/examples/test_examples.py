@@ -52,6 +52,12 @@ def test_custom_learner(tmp_path):
     assert float(figures["model accuracy"]) > 0.93
 
 
+def test_custom_strategy(tmp_path):
+    printed = python("custom_strategy.py", tmp_path)
+    assert len(re.findall(r"if .* then malignant", printed)) == 1
+    assert float(re.findall(r"\n  accuracy +([\d.]+)", printed)[0]) > 0.88
+
+
 def test_flower_app(tmp_path, monkeypatch):
     project = tomllib.loads((EXAMPLES / "flower_app" / "pyproject.toml").read_text())
     app = project["tool"]["flwr"]["app"]

@@ -38,8 +38,7 @@ def start(tmp_path):
             {"name": name, "data": str(write_csv(tmp_path / f"{name}.csv", noisy_task(200, seed)))}
             for seed, name in enumerate(SITES)
         ]
-        settings = rulemeld.load_settings(label="state", sites=3, rounds=2)
-        strategy = rulemeld.LrXfl(settings, rulemeld.EntropyLearner(settings))
+        strategy = rulemeld.FlowerStrategy(strategy="lr-xfl", label="state", sites=3, rounds=2)
         return strategy.start(grid_type(app, nodes), **arguments)
 
     return run
@@ -67,7 +66,7 @@ def with_rule(update, condition, label=0):
     ],
 )
 def test_a_malformed_reply_is_set_aside_by_name(start, tamper, reason):
-    history = start(tamper).record.history
+    history = start(tamper).run._record.history
     assert [list(played.weights) for played in history.rounds] == [["ash", "cedar"]] * 2
     assert any("birch" in warning and reason in warning for warning in history.warnings)
 
@@ -76,7 +75,7 @@ def test_a_reply_with_no_rules_and_numpy_scalars_arrives_whole(start):
     def strip(update):
         return Update(arrays=update.arrays, rows=np.int64(5), passed_gate=np.True_, proposals=())
 
-    history = start(strip).record.history
+    history = start(strip).run._record.history
     assert history.rounds[0].weights["birch"] == 0
     assert not any("birch" in warning and "aside" in warning for warning in history.warnings)
 
@@ -86,7 +85,7 @@ def test_the_order_of_replies_does_not_matter(start):
         def send_and_receive(self, messages, *, timeout=None):
             return list(super().send_and_receive(messages))[::-1]
 
-    forward, backward = start().record, start(grid_type=Reversing).record
+    forward, backward = start().run._record, start(grid_type=Reversing).run._record
     assert (forward.model, forward.history.rounds) == (backward.model, backward.history.rounds)
     assert (forward.weights["weight"] == backward.weights["weight"]).all()
 

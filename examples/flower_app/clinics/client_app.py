@@ -6,12 +6,12 @@ from sklearn.datasets import load_breast_cancer
 import rulemeld
 
 
-def own_rows(context: Context, brief, learner):
+def own_rows(context: Context):
     """Put your database query here. This takes the node's share of a public table."""
     index, count = context.node_config["partition-id"], context.node_config["num-partitions"]
     public = load_breast_cancer(as_frame=True)
     frame = public.data.assign(diagnosis=public.target_names[public.target])
-    return rulemeld.site_data(f"clinic-{index + 1}", frame.iloc[index::count], brief.settings)
+    return f"clinic-{index + 1}", frame.iloc[index::count]
 
 
 app = rulemeld.make_client_app(data=own_rows)

@@ -11,13 +11,14 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     config = context.run_config
-    settings = rulemeld.load_settings(
-        label="diagnosis", sites=config["sites"], max_literals=config["max-literals"]
+    strategy = rulemeld.FlowerStrategy(
+        strategy="meld",
+        label="diagnosis",
+        sites=config["sites"],
+        max_literals=config["max-literals"],
     )
-    strategy = rulemeld.Meld(settings, rulemeld.EntropyLearner(settings))
     result = strategy.start(grid, num_rounds=2)
 
-    # `result.arrays` holds the net's weights, as with any strategy, and `record` the rules.
-    run = rulemeld.Run(result.record)
-    run.save(str(config["out"]), overwrite=True)
-    print(run)
+    # `result.arrays` holds the net's weights, as with any strategy, and `result.run` the rules.
+    result.run.save(str(config["out"]), overwrite=True)
+    print(result.run)

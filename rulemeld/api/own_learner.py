@@ -1,0 +1,113 @@
+"""A user's own model of tables. It sees only arrays, so nothing else need stay as it is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rulemeld.errors import InputError
+from rulemeld.learners import base
+from rulemeld.learners.entropy import net_inputs
+from rulemeld.learners.extraction import propose_rules
+from rulemeld.learners.registry import LEARNERS, LearnerFactory, make_learner
+from rulemeld.logic.dnf import Connector
+from rulemeld.logic.randomness import generator
+from rulemeld.logic.rows import Rows
+from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.training import Proposal
+from rulemeld.protocol.weights import Weights
+from rulemeld.settings.run import Settings
+
+
+class Learner(ABC):
+    """A model that the sites train together, and from which they propose rules.
+
+    `inputs` has a line for each row and a column for each concept. Classes are numbered from 0.
+    One object serves all simulated sites, so it must keep nothing from one call to the next.
+    """
+
+    @abstractmethod
+    def initial_weights(
+        self, concepts: int, classes: int, rng: np.random.Generator
+    ) -> Mapping[str, ArrayLike]:
+        """At the server: named arrays, which keep their shapes from round to round."""
+
+    @abstractmethod
+    def train(
+        self,
+        weights: Weights,
+        inputs: NDArray[np.float32],
+        labels: NDArray[np.intp],
+        rng: np.random.Generator,
+    ) -> Mapping[str, ArrayLike]:
+        """At a site: return the weights after one round."""
+
+    @abstractmethod
+    def classify(self, weights: Weights, inputs: NDArray[np.float32]) -> ArrayLike:
+        """At a site: return each row's class."""
+
+    @abstractmethod
+    def relevant_concepts(self, weights: Weights) -> Sequence[Sequence[int]] | NDArray[Any]:
+        """At a site: for each class, the concepts that its rule may use, the best first."""
+
+
+def learner_name(own: object) -> str:
+    if not isinstance(own, Learner):
+        raise InputError(
+            f"`learner` must be a name or an instance of a subclass of Learner, but is {own!r}."
+        )
+    if (name := type(own).__name__) in LEARNERS:
+        raise InputError(f"rulemeld has a learner named {name!r}. Give your class another name.")
+    return name
+
+
+def learner_factory(own: Any) -> LearnerFactory:
+    """A node with a learner of its own still serves runs that name another."""
+    name = learner_name(own)
+    return lambda given: _Adapted(given, own) if given.learner == name else make_learner(given)
+
+
+class _Adapted(base.Learner):
+    def __init__(self, settings: Settings, own: Learner) -> None:
+        super().__init__(settings)
+        self._own = own
+
+    def initial_weights(self, brief: Brief) -> Weights:
+        concepts, classes = len(brief.agreed.concepts), len(brief.agreed.classes)
+        rng = generator(self.settings.seed, "own learner")
+        return _copied(self._own.initial_weights(concepts, classes, rng))
+
+    def train(
+        self, rows: Rows, weights: Weights, brief: Brief, rng: np.random.Generator
+    ) -> Weights:
+        inputs, labels = net_inputs(rows, brief.agreed).copy(), rows.labels.copy()
+        return _copied(self._own.train(_copied(weights), inputs, labels, rng))
+
+    def classify(self, rows: Rows, weights: Weights, brief: Brief) -> NDArray[np.intp]:
+        inputs = net_inputs(rows, brief.agreed).copy()
+        found = np.asarray(self._own.classify(_copied(weights), inputs))
+        classes = len(brief.agreed.classes)
+        if found.shape != (rows.size,) or not np.isin(found, range(classes)).all():
+            raise InputError(f"`classify` must give each row a class from 0 to {classes - 1}.")
+        return found.astype(np.intp)
+
+    def explain(
+        self, rows: Rows, weights: Weights, brief: Brief, connector: Connector | None
+    ) -> list[Proposal]:
+        vocabulary, known = brief.agreed, set(range(len(brief.agreed.concepts)))
+        relevant = [list(own)[::-1] for own in self._own.relevant_concepts(_copied(weights))]
+        if len(relevant) != len(vocabulary.classes) or not all(
+            own and known.issuperset(own) for own in relevant
+        ):
+            raise InputError(
+                f"`relevant_concepts` must give each of the {len(vocabulary.classes)} classes at "
+                f"least one concept, numbered from 0 to {len(known) - 1}."
+            )
+        predicted = self.classify(rows, weights, brief)
+        return propose_rules(rows, predicted, relevant, vocabulary, self.settings.lr_xfl, connector)
+
+
+def _copied(weights: Mapping[str, ArrayLike]) -> Weights:
+    return {name: np.array(array, np.float32) for name, array in weights.items()}

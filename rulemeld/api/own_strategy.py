@@ -1,0 +1,111 @@
+"""A user's own strategy: a function that asks the sites for counts, and returns rules as text."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.errors import InputError
+from rulemeld.logic.beam import Join
+from rulemeld.logic.conditions import Condition
+from rulemeld.logic.dnf import Dnf, join
+from rulemeld.logic.parsing import find_class, parse_formula
+from rulemeld.logic.printing import format_condition
+from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.federation import Scorer
+from rulemeld.protocol.scoring import CountJoins, CountMatches
+from rulemeld.protocol.weights import Weights
+from rulemeld.strategies.assessment import Learned
+from rulemeld.strategies.base import RuleStrategy
+from rulemeld.strategies.expert import admit_offered, pin_and_ban
+from rulemeld.strategies.lr_xfl import LrXfl
+from rulemeld.strategies.registry import STRATEGIES
+
+
+class Sites:
+    """The sites together, as a strategy of your own sees them.
+
+    A condition is text, as in printed rules. A clause is a list of conditions that must all hold.
+    """
+
+    def __init__(self, scorer: Scorer, vocabulary: Vocabulary, proposed: Iterable[Rule]) -> None:
+        self._scorer = scorer
+        self._vocabulary = vocabulary
+        self._proposed = tuple(dict.fromkeys(proposed))
+        self._parsed: dict[str, Dnf] = {}
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The classes' names."""
+        return self._vocabulary.classes
+
+    @property
+    def conditions(self) -> list[str]:
+        """The agreed concepts and their negations. A clause may use other cut points too."""
+        return self._spell(dict.fromkeys(self._vocabulary.concepts + self._vocabulary.negations))
+
+    @property
+    def proposed(self) -> list[tuple[list[str], str]]:
+        """The (clause, class) pairs that the sites proposed, if the run has rounds."""
+        return [(self._spell(clause), self.classes[label]) for clause, label in self._proposed]
+
+    def count(self, clauses: Iterable[Sequence[str]]) -> NDArray[np.int64]:
+        """Count the training rows by (clause that they match, class), in one exchange."""
+        classes, formulas = range(len(self.classes)), map(self._read_clause, clauses)
+        joins = [Join(label, "or", (formula,)) for formula in formulas for label in classes]
+        (counts,) = self._scorer.total(CountJoins.of(joins))
+        return counts[:, 0].reshape(-1, len(classes))
+
+    def _spell(self, conditions: Iterable[Condition]) -> list[str]:
+        return [format_condition(condition, self._vocabulary) for condition in conditions]
+
+    def _read_clause(self, clause: Sequence[str]) -> Dnf:
+        """Conditions that contradict each other give a formula that matches no row."""
+        if not isinstance(clause, list | tuple) or not all(isinstance(c, str) for c in clause):
+            raise InputError(f"A clause is a list such as ['age > 55', 'sex = 1'], not {clause!r}.")
+        for text in clause:
+            if text not in self._parsed:
+                try:
+                    self._parsed[text] = parse_formula(text, self._vocabulary)
+                except InputError as error:
+                    raise InputError(f"In the condition {text!r}: {error}") from None
+        return join([self._parsed[text] for text in clause], "and")
+
+    def _read_rules(self, pairs: object) -> Iterator[Rule]:
+        for pair in pairs if isinstance(pairs, Iterable) else [pairs]:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise InputError(f"A strategy returns pairs of (clause, class), not {pair!r}.")
+            label = find_class(str(pair[1]), self._vocabulary)
+            yield from (Rule(clause, label) for clause in self._read_clause(pair[0]))
+
+
+FindRules = Callable[[Sites], Iterable[tuple[Sequence[str], str]]]
+
+
+def as_strategy(find_rules: FindRules) -> type[RuleStrategy]:
+    """Like meld, it comes after LR-XFL rounds, if there are any."""
+    own_name = getattr(find_rules, "__name__", type(find_rules).__name__)
+    if own_name in STRATEGIES:
+        raise InputError(f"rulemeld has a strategy named {own_name!r}. Give yours another name.")
+
+    class Own(LrXfl):
+        name = own_name
+        default_rounds = 0
+        least_rounds = 0
+        uses_server_table = False
+
+        def finish(self, weights: Weights) -> Learned:
+            sites = Sites(self.federation, self.vocabulary, self.proposed)
+            rules = self.federation.together(lambda: tuple(sites._read_rules(find_rules(sites))))
+            found = pin_and_ban(RuleList(rules, 0), self.constraints)
+            found = _with_otherwise(found, self.federation)
+            return Learned(admit_offered(found, self.constraints, self.federation), weights)
+
+    return Own
+
+
+def _with_otherwise(found: RuleList, scorer: Scorer) -> RuleList:
+    """Rows that no rule matches get their commonest class, and ties go to the larger class."""
+    (matches,) = scorer.total(CountMatches(ordered=found.clauses))
+    return found._replace(otherwise=int(np.lexsort((-matches.sum(axis=0), -matches[-1]))[0]))
