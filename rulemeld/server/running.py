@@ -9,6 +9,7 @@ from flwr.serverapp import Grid
 from rulemeld.data.builtin import DEFAULT
 from rulemeld.data.checksums import checksums
 from rulemeld.data.dealing import Deal
+from rulemeld.data.edits_file import VERSION_LINE
 from rulemeld.data.sources import is_built_in
 from rulemeld.learners.base import Learner
 from rulemeld.protocol.journal import discarded_on_bad_input
@@ -80,6 +81,6 @@ def _save_edits(edits: tuple[str, ...], path: Path) -> None:
     if path.exists() and not path.read_bytes().startswith(_EDITS_HEADING.encode()):
         return
     if edits:
-        write_atomically(path, "\n".join([_EDITS_HEADING, *edits, ""]))
+        write_atomically(path, "\n".join([_EDITS_HEADING, VERSION_LINE, *edits, ""]))
     else:
         path.unlink(missing_ok=True)
