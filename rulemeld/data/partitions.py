@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.data.holdout import SiteData
+from rulemeld.logic.schema import common_order
 from rulemeld.logic.table import Column, Table
 
 RowNumbers = NDArray[np.intp]
@@ -58,7 +59,8 @@ def _stack(parts: Sequence[Column]) -> Column:
     kinds = {part.kind for part in parts if not part.missing.all()}
     if len(kinds) == 1 and "text" not in kinds:
         values = [np.where(part.missing, np.nan, part.values) for part in parts]
-        return Column(kinds.pop(), np.concatenate(values))
+        order = common_order(part.date_order for part in parts)
+        return Column(kinds.pop(), np.concatenate(values), date_order=order)
     positions: dict[str, int] = {}
     codes = []
     for text in map(Column.as_text, parts):

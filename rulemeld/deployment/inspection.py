@@ -10,6 +10,7 @@ from rulemeld.clients.holdings import open_own_data
 from rulemeld.clients.ledger import Ledger
 from rulemeld.data.holdout import SiteData
 from rulemeld.data.image_folders import IMAGE, holds_images
+from rulemeld.data.reading.dates import ORDER_NAMES
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.deployment.site import Site
 from rulemeld.errors import InputError, suggest
@@ -119,6 +120,8 @@ def _outgoing(data: SiteData, schema: Schema, settings: Settings, policy: Policy
         list(limits.common_names(columns[data.label], policy))
     )
     yield "the columns' names and kinds: " + ", ".join(f"{n} ({k})" for n, k in schema.columns)
+    if schema.date_order:
+        yield f"that dates are written with the {ORDER_NAMES[schema.date_order]}"
     for name, kind in schema.columns:
         if kind in ("text", "yes/no") and not (is_images and name == IMAGE):
             common = limits.common_names(columns[name], policy)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +73,8 @@ def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
             is_guessed = all_probabilities and low < 0.5 < high and own == _untyped(own)
             passes = own.type == "probability" or is_guessed
             feature = features.numeric_feature(heading, histogram, own, search_cuts, passes)
+            if feature.kind == "date":
+                feature = replace(feature, date_order=schema.date_order)
             cuts = feature.cuts
             if own.cuts is None and len(cuts) > federation.settings.net.cuts:
                 cuts = histogram.cuts(federation.settings.net.cuts, with_tails=False)

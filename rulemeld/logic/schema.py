@@ -1,7 +1,7 @@
 """What kind of table a site holds, and whether the sites' tables fit together."""
 
 import string
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.limits import MAX_CLASSES
 from rulemeld.logic.spellings import category_key, distinct_names, is_yes_no, key_for
-from rulemeld.logic.table import Column, Table, name_key
+from rulemeld.logic.table import Column, DateOrder, Table, name_key
 
 # "binary" holds only 0 and 1, "yes/no" only words for them, and "empty" nothing at all.
 ColumnKind = Literal["number", "binary", "date", "text", "yes/no", "empty"]
@@ -44,11 +44,13 @@ class Schema:
     label: str
     classes: tuple[str, ...]
     columns: tuple[Heading, ...]
+    date_order: DateOrder | None = None
 
 
 def describe(table: Table, label: str) -> Schema:
     columns = (Heading(n, _kind(column)) for n, column in table.columns.items() if n != label)
-    return Schema(len(table), label, names_in(table.columns[label]), tuple(columns))
+    order = common_order(column.date_order for column in table.columns.values())
+    return Schema(len(table), label, names_in(table.columns[label]), tuple(columns), order)
 
 
 def names_in(column: Column) -> tuple[str, ...]:
@@ -67,7 +69,14 @@ def reconcile(schemas: Mapping[str, Schema]) -> Schema:
         for name, _ in first.columns
     )
     rows = sum(schema.rows for schema in schemas.values())
-    return Schema(rows, first.label, _common_classes(first.label, schemas), columns)
+    order = common_order(schema.date_order for schema in schemas.values())
+    return Schema(rows, first.label, _common_classes(first.label, schemas), columns, order)
+
+
+def common_order(orders: Iterable[DateOrder | None]) -> DateOrder | None:
+    """The order of dates, if all that have one agree."""
+    found = {order for order in orders if order}
+    return found.pop() if len(found) == 1 else None
 
 
 def _kind(column: Column) -> ColumnKind:

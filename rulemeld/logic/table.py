@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from rulemeld.errors import InputError, suggest
 
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
 EPOCH = datetime(1970, 1, 1)
 _YEAR_1, _END_OF_YEAR_9999 = -62_135_596_800, 253_402_300_799  # in seconds from EPOCH
 
@@ -45,12 +47,14 @@ class Column:
     """One column.
 
     Numbers and dates (days since 1970) are finite float64, with NaN for a missing cell. Text is
-    int32 positions in `names`, with -1 for a missing cell.
+    int32 positions in `names`, with -1 for a missing cell. `date_order` is the order in which dates
+    were read, where that made a difference.
     """
 
     kind: Literal["number", "date", "text"]
     values: NDArray[Any]
     names: tuple[str, ...] = ()
+    date_order: DateOrder | None = None
 
     @classmethod
     def of_numbers(cls, values: Sequence[float | None] | NDArray[Any]) -> "Column":

@@ -7,6 +7,7 @@ from typing import Literal
 
 from rulemeld.logic.conditions import LOWER_BOUNDS, UPPER_BOUNDS, Condition
 from rulemeld.logic.dnf import Complements
+from rulemeld.logic.table import DateOrder
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,8 @@ class Feature:
 
     `values` lists the categories, or the values of a number that takes only a few; `has_others`
     says that some were too rare to list. `cuts` are the cut points that a search may try. A
-    probability enters the net as it is.
+    probability enters the net as it is. `date_order` is that of the training files, for a new
+    file that does not show its own.
     """
 
     name: str
@@ -25,6 +27,7 @@ class Feature:
     has_missing: bool = False
     has_others: bool = False
     display_name: str | None = None
+    date_order: DateOrder | None = None
 
     @property
     def is_binary(self) -> bool:

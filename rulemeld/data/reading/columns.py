@@ -1,6 +1,7 @@
 """From a raw table to a typed one, with a word on every cell and row that could not be read."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -150,6 +151,6 @@ def _blank(column: Column, rows: Mask) -> Column:
     if not rows.any():
         return column
     if column.kind != "text":
-        return Column(column.kind, np.where(rows, np.nan, column.values))
+        return replace(column, values=np.where(rows, np.nan, column.values))
     cells = Cells(list(column.names), column.values).blank(rows)
     return Column("text", cells.codes, tuple(cells.spellings))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice
 
-from rulemeld.logic.table import EPOCH
+from rulemeld.logic.table import EPOCH, DateOrder
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -99,7 +99,7 @@ def may_start_with_year(texts: Iterable[str]) -> bool:
     )
 
 
-def date_order(texts: Iterable[str]) -> str | None:
+def date_order(texts: Iterable[str]) -> DateOrder | None:
     """Return the order under which more of the texts are dates, if there is one."""
     lead = sum(
         math.isnan(parse_date(text, "mdy")) - math.isnan(parse_date(text, "dmy"))

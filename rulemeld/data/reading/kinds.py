@@ -11,7 +11,7 @@ from rulemeld.data.reading.cells import Cells, Mask
 from rulemeld.data.reading.missing import MAY_BE_A_CATEGORY, MISSING, is_missing_number
 from rulemeld.logic.limits import MAX_CATEGORIES
 from rulemeld.logic.spellings import category_key, is_yes_no, yes_no_key
-from rulemeld.logic.table import Column
+from rulemeld.logic.table import Column, DateOrder
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.reading import ColumnSettings, ReadingSettings
 
@@ -24,7 +24,7 @@ class Habits:
     """What the rest of the file shows, and what its region suggests where it shows nothing."""
 
     decimal: str | None
-    date_order: str | None
+    date_order: DateOrder | None
     continental: bool
 
 
@@ -58,7 +58,7 @@ def type_cells(
     if wanted not in ("category", "date"):
         typed = _as_numbers(cells, gaps, reading, wanted, habits, known)
     if typed is None and wanted in (None, "date"):
-        typed = _as_dates(cells, gaps, reading, wanted, habits)
+        typed = _as_dates(cells, gaps, reading, wanted, habits, known)
     coded = [value for code in codes if not np.isnan(value := numbers.parse_number(code))]
     if typed is None:
         categories = set(known.values) if known else set()
@@ -169,14 +169,21 @@ def _are_codes(texts: list[str], values: NDArray[np.float64]) -> bool:
 
 
 def _as_dates(
-    cells: Cells, gaps: Mask, reading: ReadingSettings, wanted: str | None, habits: Habits
+    cells: Cells,
+    gaps: Mask,
+    reading: ReadingSettings,
+    wanted: str | None,
+    habits: Habits,
+    known: Feature | None,
 ) -> Typed | None:
     texts = cells.spellings
     if not wanted and not _probe(cells, dates.is_date):
         return None
     shown = reading.date_order or dates.date_order(texts) or habits.date_order
     example = None if shown else next(filter(dates.depends_on_order, texts), None)
-    order = shown or ("dmy" if habits.continental or "/" not in (example or "") else "mdy")
+    regional: DateOrder = "dmy" if habits.continental or "/" not in (example or "") else "mdy"
+    order = shown or (known.date_order if known and example else None) or regional
+    is_ordered = bool(shown or example)
     parsed = np.array([dates.parse_date(text, order) for text in texts])
     serials = None
     if wanted:
@@ -190,7 +197,8 @@ def _as_dates(
     if not reading.date_order and not example and dates.may_start_with_year(texts):
         example = next(filter(dates.is_date, texts))
     guess = f"read {example!r} with the {dates.ORDER_NAMES[order]}; set --date-order if wrong"
-    return Typed(Column("date", values), strays, [guess] if example else [])
+    column = Column("date", values, date_order=order if is_ordered else None)
+    return Typed(column, strays, [guess] if example else [])
 
 
 def _spread(
