@@ -10,7 +10,7 @@ _MOST_CLASSES_IN_A_TABLE = 12
 _MIX_UPS = 12
 _MOST_DOTS = 20_000
 _SHADES = (0.05, 0.2, 0.5)
-_STRATEGIES = {
+_NOTES = {
     "meld": "a search through the sites' summed counts",
     "lr-xfl": "the best of the rules that the sites' nets propose",
     "fedavg-logic": "all the rules that the sites' nets propose",
@@ -49,7 +49,7 @@ class Confusion(NamedTuple):
 def baselines(record: RunRecord) -> list[Baseline]:
     metrics, history = record.metrics, record.history
     own = metrics.test if metrics.test.rows else metrics.train
-    note = "as edited" if history.reviews else _STRATEGIES.get(metrics.strategy, "")
+    note = "as edited" if history.reviews else _NOTES.get(metrics.strategy, "")
     lines = [Baseline("These rules", note, own.accuracy, own.macro_f1, metrics.literals, "own")]
     if own.model_accuracy is not None and metrics.strategy != "ddt":
         note = "stands behind the rules, and cannot be read"
@@ -61,8 +61,9 @@ def baselines(record: RunRecord) -> list[Baseline]:
         lines.append(Baseline("The rank score", "weighs all of an image's predicates", accuracy))
     for entry in history.comparison:
         figures = entry.accuracy, entry.macro_f1, entry.literals
-        if entry.name in _STRATEGIES and (history.reviews or entry.name != metrics.strategy):
-            lines.append(Baseline(entry.name, _STRATEGIES[entry.name], *figures))
+        if entry.exchanges is not None:  # only a strategy has any
+            if history.reviews or entry.name != metrics.strategy:
+                lines.append(Baseline(entry.name, _NOTES.get(entry.name, ""), *figures))
         elif entry.name == "mean of the sites alone":
             lines.append(Baseline("A site alone", "the mean, had each learned by itself", *figures))
         elif entry.name.endswith(" alone"):
