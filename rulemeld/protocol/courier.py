@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from flwr.app import Message
@@ -23,7 +23,7 @@ _LOST_ON_THE_WAY = (
     ErrorCode.CLIENT_APP_CRASHED,
 )
 
-Outcomes = dict[int, Message | Problem]
+Outcome = Message | Problem
 
 
 def is_deployed(grid: Grid) -> bool:
@@ -62,24 +62,28 @@ class Courier:
             time.sleep(0.2)
         return sorted(nodes)
 
-    def send(self, messages: Mapping[int, Message], may_repeat: bool = True) -> Outcomes:
-        """Return each node's reply, or why there is none.
+    def send(
+        self, messages: Mapping[int, Message], may_repeat: bool = True
+    ) -> Iterator[tuple[int, Outcome]]:
+        """Give each node's reply, or why there is none.
 
         With `may_repeat`, a node that is away is waited for, and asked again when it is back.
         """
         if not any(connected := self.roll_call().values()) and len(connected) >= len(messages):
             return self._send_once(messages)
-        return _Trip(self, messages, MAX_ATTEMPTS if may_repeat else 1).run()
+        return iter(_Trip(self, messages, MAX_ATTEMPTS if may_repeat else 1).run().items())
 
     def late(self) -> Problem:
         return Problem(cause="late", reason=f"it did not answer in time ({self.timeout:g} s)")
 
-    def _send_once(self, messages: Mapping[int, Message]) -> Outcomes:
+    def _send_once(self, messages: Mapping[int, Message]) -> Iterator[tuple[int, Outcome]]:
         """For a Grid without a SuperLink, which cannot tell that a node has restarted."""
         sent = [_copy(message, ttl=None) for message in messages.values()]
-        replies = self.grid.send_and_receive(sent, timeout=self.timeout)
-        by_node = {reply.metadata.src_node_id: reply for reply in replies}
-        return {node: by_node.get(node) or self.late() for node in messages}
+        awaited = dict.fromkeys(messages, True)
+        for reply in self.grid.send_and_receive(sent, timeout=self.timeout):
+            if awaited.pop(reply.metadata.src_node_id, False):
+                yield reply.metadata.src_node_id, reply
+        yield from ((node, self.late()) for node in awaited)
 
 
 @dataclass
@@ -87,12 +91,12 @@ class _Trip:
     courier: Courier
     messages: Mapping[int, Message]
     max_attempts: int
-    outcomes: Outcomes = field(default_factory=dict)
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
     attempts: Counter[int] = field(default_factory=Counter)
     away_since: dict[int, float] = field(default_factory=dict)
     under_way: dict[str, tuple[int, str]] = field(default_factory=dict)  # (node, connected at)
 
-    def run(self) -> Outcomes:
+    def run(self) -> dict[int, Outcome]:
         deadline = time.monotonic() + self.courier.timeout
         pauses, next_roll_call = Pauses(longest=1, shortest=FOR_THE_SUPERLINK), 0.0
         while len(self.outcomes) < len(self.messages) and time.monotonic() < deadline:

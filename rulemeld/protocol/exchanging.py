@@ -1,7 +1,7 @@
 """Put a request to the nodes, in the open or as a secure sum, and check what comes back."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from math import prod
 
@@ -13,8 +13,9 @@ from rulemeld.logic.metrics import Counts
 from rulemeld.progress import log
 from rulemeld.protocol import codec, secure_sums
 from rulemeld.protocol.answers import Answers, Request
-from rulemeld.protocol.courier import MAX_ATTEMPTS, Courier, Outcomes
+from rulemeld.protocol.courier import MAX_ATTEMPTS, Courier, Outcome
 from rulemeld.protocol.payloads import Brief, Counted, Payload, Problem, Question
+from rulemeld.protocol.running_total import RunningTotal
 from rulemeld.protocol.training import Update
 
 Problems = dict[int, Problem]
@@ -50,22 +51,25 @@ class Exchange:
             return self._sum_securely(sorted(messages), fewest)
         return self.read(self._send(messages))
 
-    def read(self, outcomes: Outcomes) -> Answers:
-        """Check replies that are in the open, and add up their tallies."""
-        request = self._request
-        opened = {node: self._open(node, outcome) for node, outcome in outcomes.items()}
-        problems = {node: given for node, given in opened.items() if isinstance(given, Problem)}
-        usable = {node: given for node, given in opened.items() if not isinstance(given, Problem)}
-        by_site = {site: usable[node] for site, node in self._by_name(list(usable)).items()}
-        totals = [np.zeros(tally.shape(self._brief), np.int64) for tally in request.summed]
-        for given in by_site.values():
+    def read(self, outcomes: Iterable[tuple[int, Outcome]]) -> Answers:
+        """Check replies that are in the open. Tallies are added as they come, and not kept."""
+        totals = [RunningTotal(tally.shape(self._brief)) for tally in self._request.summed]
+        problems: Problems = {}
+        own_answers: dict[int, list[Payload]] = {}
+        for node, outcome in outcomes:
+            given = self._open(node, outcome)
+            if isinstance(given, Problem):
+                problems[node] = given
+                continue
             for total, answer in zip(totals, given, strict=False):
-                total += answer.arrays["counts"]
+                total.add(answer.arrays["counts"])
+            own_answers[node] = given[len(totals) :]
+        by_site = {site: own_answers[n] for site, n in self._by_name(list(own_answers)).items()}
         each = [
             {site: given[i] for site, given in by_site.items() if not isinstance(given[i], Problem)}
-            for i in range(len(totals), len(request.questions))
+            for i in range(len(self._request.each))
         ]
-        return self._answers(list(usable), totals, each, problems)
+        return self._answers(list(own_answers), [t.result() for t in totals], each, problems)
 
     def _sum_securely(self, nodes: list[int], fewest: int) -> Answers:
         problems: Problems = {}
@@ -100,7 +104,7 @@ class Exchange:
     def _take_step(self, messages: list[Message]) -> list[Message]:
         """Only the first step can be repeated for one node: the others build on its keys."""
         by_node = {message.metadata.dst_node_id: message for message in messages}
-        outcomes = self._send(by_node, may_repeat=secure_sums.is_first_step(messages[0]))
+        outcomes = dict(self._send(by_node, may_repeat=secure_sums.is_first_step(messages[0])))
         found = {node: self._objection(node, outcome) for node, outcome in outcomes.items()}
         if problems := {node: problem for node, problem in found.items() if problem}:
             raise _BrokenOff(problems)
@@ -115,11 +119,13 @@ class Exchange:
         part = Exchange(self._courier, request, self._brief, self._sealed, secure=True)
         return part.read(outcomes).each
 
-    def _send(self, messages: Mapping[int, Message], may_repeat: bool = True) -> Outcomes:
+    def _send(
+        self, messages: Mapping[int, Message], may_repeat: bool = True
+    ) -> Iterator[tuple[int, Outcome]]:
         self._round_trips += 1
         return self._courier.send(messages, may_repeat)
 
-    def _objection(self, node: int, outcome: Message | Problem) -> Problem | None:
+    def _objection(self, node: int, outcome: Outcome) -> Problem | None:
         """Return the problem that stands for a node's whole reply, if there is one."""
         if isinstance(outcome, Problem):
             return outcome
@@ -147,7 +153,7 @@ class Exchange:
         if codec.read_field(content, "insists", bool):
             self._insisting.add(name)
 
-    def _open(self, node: int, outcome: Message | Problem) -> list[Payload] | Problem:
+    def _open(self, node: int, outcome: Outcome) -> list[Payload] | Problem:
         problem = self._objection(node, outcome)
         if isinstance(outcome, Problem):
             return outcome

@@ -127,8 +127,8 @@ class Federation:
         """Return the usable answers by site. Replies straight from a Grid are checked here."""
         if replies and all(isinstance(reply, CheckedReply) for reply in replies):
             return read_checked(replies, question)
-        by_node: Any = {reply.metadata.src_node_id: reply for reply in replies}
-        outcomes = {node: by_node[node] for node in self._courier.names if node in by_node}
+        by_node = {reply.metadata.src_node_id: reply for reply in replies}
+        outcomes = [(node, by_node[node]) for node in self._courier.names if node in by_node]
         answers = self._exchange(Request(each=[question])).read(outcomes)
         self._attendance.require_quorum(answers, self.brief)
         self._attendance.note(answers)

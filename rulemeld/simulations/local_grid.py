@@ -75,7 +75,9 @@ class LocalGrid(Grid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
-        return self.pull_messages(self.push_messages(messages))
+        """A node works when its reply is wanted, so that a thousand are not held at once."""
+        for message in messages:
+            yield from self.pull_messages(self.push_messages([message]))
 
     def _call(self, message: Message) -> Message:
         try:
