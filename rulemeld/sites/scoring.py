@@ -38,7 +38,7 @@ def _count_joins(site: BriefedSite, question: CountJoins) -> Counted:
     for label, connector, members in question.joins:
         combine = operator.and_ if connector == "and" else operator.or_
         covered = reduce(combine, (matching[member] for member in members))
-        counts.append(_split(covered, rows.of_class[label]))
+        counts.append(split(covered, rows.of_class[label]))
     return Counted.of(np.array(counts, np.int64).reshape(-1, 2))
 
 
@@ -56,11 +56,12 @@ def _count_model(site: BriefedSite, question: CountModel) -> Counted:
     counts = []
     for label, (members, firing) in enumerate(zip(rows.of_class, fired, strict=True)):
         chosen = pack(predicted == label)
-        counts.append([chosen.bit_count(), (chosen & members).bit_count(), *_split(firing, chosen)])
+        counts.append([chosen.bit_count(), (chosen & members).bit_count(), *split(firing, chosen)])
     return Counted.of(counts)
 
 
-def _split(covered: int, members: int) -> tuple[int, int]:
+def split(covered: int, members: int) -> tuple[int, int]:
+    """Count the covered rows among the members, and among the others."""
     hits = (covered & members).bit_count()
     return hits, covered.bit_count() - hits
 

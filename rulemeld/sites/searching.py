@@ -1,6 +1,6 @@
 """A site's tallies for meld's search."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -20,9 +20,8 @@ from rulemeld.protocol.searching import (
     Group,
     SearchTally,
 )
-from rulemeld.sites.scoring import match_counts
-
-_CELLS_PER_PASS = 2**17  # small enough to stay in the processor's cache
+from rulemeld.sites.histograms import count_histograms
+from rulemeld.sites.scoring import match_counts, split
 
 
 class _SearchRows:
@@ -77,30 +76,8 @@ def _count_bins(site: BriefedSite, question: CountBins) -> Counted:
             matching = rows.matching(clause) & still_open
             own = matching & rows.of_class[group.label]
             row_sets += [own, matching ^ own]
-    histograms = _histograms(row_sets, search.located, search.bins.size)
+    histograms = count_histograms(row_sets, search.located, search.bins.size)
     return Counted(arrays={"counts": histograms.reshape(-1, 2, search.bins.size)})
-
-
-def _histograms(
-    row_sets: Sequence[int], located: NDArray[np.integer], bins: int
-) -> NDArray[np.integer]:
-    """Count the bins of each set of rows. Many small sets share one pass."""
-    rows, columns = located.shape
-    narrow = np.uint8 if rows < 2**8 else np.uint16 if rows < 2**16 else np.int32
-    histograms = np.zeros((len(row_sets), bins), narrow)
-    line_of = {bits: line for line, bits in enumerate(row_sets) if bits}
-    distinct = list(line_of)
-    work = np.cumsum([bits.bit_count() * columns + bins + rows for bits in distinct])
-    starts = np.flatnonzero(np.diff(work // _CELLS_PER_PASS, prepend=-1)).tolist()
-    for start, stop in zip(starts, [*starts[1:], len(distinct)], strict=False):
-        batch = distinct[start:stop]
-        which, members = np.divmod(np.flatnonzero(unpack(batch, rows)), rows)
-        cells = located.take(members, axis=0).astype(np.intp)
-        if len(batch) > 1:
-            cells += (which * (bins + 1))[:, np.newaxis]
-        counted = np.bincount(cells.ravel(), minlength=len(batch) * (bins + 1))
-        histograms[[line_of[bits] for bits in batch]] = counted.reshape(len(batch), -1)[:, :bins]
-    return histograms[[line_of.get(bits, line) for line, bits in enumerate(row_sets)]]
 
 
 def _count_patterns(site: BriefedSite, question: CountPatterns) -> Counted:
@@ -123,7 +100,8 @@ def _count_patterns(site: BriefedSite, question: CountPatterns) -> Counted:
         else:
             closed.append((0, still_open))
         for line, bits in closed:
-            counts[start + line] = (bits & members).bit_count(), (bits & ~members).bit_count()
+            if bits:
+                counts[start + line] = split(bits, members)
         start += patterns + 2
     return Counted.of(counts)
 
