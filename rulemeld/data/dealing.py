@@ -11,6 +11,7 @@ from rulemeld.data.builtin import DEFAULT
 from rulemeld.data.conform import class_positions, recode
 from rulemeld.data.holdout import SiteData, class_codes, hold_out, label_rows, stratified_sample
 from rulemeld.data.image_folders import holds_images, image_paths
+from rulemeld.data.noise import add_noise
 from rulemeld.data.sources import Source, is_built_in, load_table
 from rulemeld.errors import InputError
 from rulemeld.logic.randomness import generator
@@ -103,12 +104,7 @@ def deal(holdings: Sequence[SiteData], settings: Settings, validation_fraction: 
             f"The data already forms {len(sites)} sites, one for each file or each value of "
             "--site-column. Leave out --sites and --partition."
         )
-    noisy = generator(settings.seed, "noisy sites").permutation(len(sites))
-    for index in sorted(noisy[: round(settings.noisy_sites * len(sites))]):
-        log.info("Shuffling the labels at %s.", sites[index].name)
-        rng = generator(settings.seed, "noise", sites[index].name)
-        sites[index] = partitions.shuffle_labels(sites[index], settings.noise_level, rng)
-    return Deal(tuple(sites), validation)
+    return Deal(tuple(add_noise(sites, settings)), validation)
 
 
 def pool_sites(sites: Sequence[SiteData], name: str) -> SiteData:

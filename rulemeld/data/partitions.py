@@ -1,12 +1,10 @@
-"""Ways to spread one table's rows over simulated sites, and to spoil a site's labels."""
+"""Ways to spread one table's rows over simulated sites, and to pool them again."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.data.holdout import SiteData
 from rulemeld.logic.schema import common_order
 from rulemeld.logic.table import Column, Table
 
@@ -33,15 +31,6 @@ def dirichlet(
 def group_rows(owners: NDArray[np.integer], groups: int) -> list[RowNumbers]:
     sizes = np.bincount(owners, minlength=groups)
     return np.split(np.argsort(owners, kind="stable"), np.cumsum(sizes)[:-1])
-
-
-def shuffle_labels(site: SiteData, share: float, rng: np.random.Generator) -> SiteData:
-    """LR-XFL's noise: a share of the training rows swap their labels at random."""
-    order = np.arange(len(site.train))
-    chosen = rng.choice(order, round(share * len(order)), replace=False)
-    order[np.sort(chosen)] = chosen
-    columns = {**site.train.columns, site.label: site.train.columns[site.label].take(order)}
-    return replace(site, train=replace(site.train, columns=columns))
 
 
 def pool(tables: Sequence[Table], source: str) -> Table:

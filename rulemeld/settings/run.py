@@ -31,6 +31,8 @@ class Settings(Section):
     site_column: str | None = None
     partition: str = "iid"
     noisy_sites: float = Field(default=0, ge=0, le=1)
+    noise: Literal["shuffle", "class-flip", "concept-flip"] = "shuffle"
+    flips: dict[str, str] = Field(default_factory=dict)
     noise_level: float = Field(default=1, ge=0, le=1)
 
     strategy: str = "meld"
