@@ -58,3 +58,14 @@ def shown_by(handler: logging.Handler) -> Iterator[None]:
 def muted() -> AbstractContextManager[None]:
     """Show nothing of work that is only a step towards something else."""
     return at_level(logging.ERROR)
+
+
+@contextmanager
+def unshown() -> Iterator[None]:
+    """Show nothing, but unlike `muted`, let warnings be collected."""
+    before = log.handlers, log.propagate
+    log.handlers, log.propagate = [logging.NullHandler()], False
+    try:
+        yield
+    finally:
+        log.handlers, log.propagate = before

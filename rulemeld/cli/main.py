@@ -17,7 +17,7 @@ from rulemeld.errors import InputError, RunError
 
 # Modules of this package, by their heading in the help. Each one's `register` adds its commands.
 _COMMANDS = {
-    "Learn rules on this machine": ["simulate"],
+    "Learn rules on this machine": ["simulate", "sweep"],
     "Use a finished run": ["apply", "export", "review"],
     "See what an image run responds to": ["ground"],
     "Learn rules at real sites": ["study", "site"],

@@ -101,7 +101,7 @@ def _command(
     # Flags have the names of the settings, so they need not be listed again.
     flags = {key: value for key, value in context.params.items() if key in Settings.model_fields}
     flags |= {"data": data or None, "drop": drop or None, "report": False if no_report else None}
-    costs = dict(_split(text, "--cost", "CLASS=COST", last=True) for text in cost or ())
+    costs = dict(split_assignment(text, "--cost", "CLASS=COST", last=True) for text in cost or ())
     settings = load_settings(config, **flags, costs=costs, reading=reading)
     for assignment in assignments or ():
         settings = override(settings, **read_assignment(assignment))
@@ -143,7 +143,7 @@ def _compare(settings: "Settings") -> None:
         log.info("Open %s in a browser for the full report.", page)
 
 
-def _split(text: str, flag: str, form: str, *, last: bool = False) -> tuple[str, str]:
+def split_assignment(text: str, flag: str, form: str, *, last: bool = False) -> tuple[str, str]:
     key, equals, value = text.rpartition("=") if last else text.partition("=")
     if not key or not equals:
         raise InputError(f"{flag} takes {form}, not {text!r}.")
@@ -152,7 +152,7 @@ def _split(text: str, flag: str, form: str, *, last: bool = False) -> tuple[str,
 
 def read_assignment(assignment: str) -> dict[str, Any]:
     """Read `net.epochs=50` as a line of TOML would be read, but let text go without quotes."""
-    key, text = _split(assignment, "--set", "KEY=VALUE")
+    key, text = split_assignment(assignment, "--set", "KEY=VALUE")
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
@@ -160,7 +160,7 @@ def read_assignment(assignment: str) -> dict[str, Any]:
     section, *rest = key.split(".")
     if section == "columns" and len(rest) > 2:  # a column's own name may hold dots
         rest = [".".join(rest[:-1]), rest[-1]]
-    elif section == "costs" and rest:
+    elif section in ("costs", "flips") and rest:
         rest = [".".join(rest)]
     for part in reversed(rest):
         value = {part: value}

@@ -1,5 +1,6 @@
 """Data sets that need no download: they come with scikit-learn."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -16,7 +17,7 @@ def _bundled(name: str, label: str) -> Table:
 
     bunch = getattr(datasets, f"load_{name.replace('-', '_')}")()
     columns = {
-        str(heading).replace(" ", "_"): Column.of_numbers(values)
+        re.sub(r"\W+", "_", heading).strip("_"): Column.of_numbers(values)
         for heading, values in zip(bunch.feature_names, bunch.data.T, strict=True)
     }
     classes = Column.of_text(str(bunch.target_names[target]) for target in bunch.target)

@@ -40,7 +40,7 @@ class _Listed(str):
 def read_image_folder(folder: str | Path) -> Table:
     """List a folder's readable images in the order of their paths. The notes name the others."""
     root = Path(folder).absolute()
-    paths = [str(path) for path in _files(root) if _is_meant_as_image(path)]
+    paths = [str(path) for path in files_in(root) if _is_meant_as_image(path)]
     if not paths:
         raise InputError(f"{folder} holds no images. Put each class's images in a subfolder.")
     require_vision()
@@ -122,7 +122,9 @@ def write_digit_folder(folder: Path, images: np.ndarray, digits: np.ndarray) -> 
             ) from None
 
 
-def _files(root: Path) -> list[Path]:
+def files_in(root: Path) -> list[Path]:
+    """List every file at any depth, in order, without hidden ones."""
+
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
 

@@ -14,11 +14,11 @@ from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
+from rulemeld import processes
 from rulemeld.deployment import files, keys
 from rulemeld.deployment.site import Site
 from rulemeld.errors import InputError
 from rulemeld.progress import log
-from rulemeld.protocol import processes
 
 _RETRY_SECONDS = 2
 _SHORTEST_HEALTHY_LIFE = 10

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from rulemeld import processes
 from rulemeld.deployment import files, link
 from rulemeld.deployment.study import Study
 from rulemeld.errors import InputError, RunError
 from rulemeld.progress import log
-from rulemeld.protocol import processes
 from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.app import check_for_real_sites

@@ -4,6 +4,7 @@ import json
 import os
 import tomllib
 from collections.abc import Mapping
+from functools import reduce
 from glob import glob
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -19,22 +20,25 @@ SETTINGS_VERSION = 1
 Model = TypeVar("Model", bound=BaseModel)
 
 # In these sections the keys are the user's own column or class names.
-_NAMED_BY_USER = ("columns", "costs")
+_NAMED_BY_USER = ("columns", "costs", "flips")
 
 
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
     """Read the file `config`, if any, and lay the overrides that are not None over it."""
     given = {key: value for key, value in overrides.items() if value is not None}
     stored = {} if config is None else read_versioned(config, SETTINGS_VERSION)
-    return validate(Settings, _merge(_hyphenate(stored), _hyphenate(given)))
+    return validate(Settings, layered(stored, given))
 
 
 def override(settings: Settings, **overrides: Any) -> Settings:
     """Return a checked copy with some settings changed."""
-    return validate(
-        Settings,
-        _merge(settings.model_dump(by_alias=True, exclude_unset=True), _hyphenate(overrides)),
-    )
+    own = settings.model_dump(by_alias=True, exclude_unset=True)
+    return validate(Settings, layered(own, overrides))
+
+
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay each mapping of settings over those before it, section by section."""
+    return reduce(_merge, map(_hyphenate, layers), {})
 
 
 def from_run_config(run_config: Mapping[str, Any]) -> Settings:

@@ -1,13 +1,12 @@
 """Run a simulation on Flower's multi-process runtime, under a SuperLink of its own."""
 
 import os
-import tempfile
 from pathlib import Path
 
+from rulemeld import processes
 from rulemeld.data.sources import is_built_in
 from rulemeld.errors import RunError
 from rulemeld.progress import log
-from rulemeld.protocol import processes
 from rulemeld.runs.folder import load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.log_lines import Relay
@@ -32,16 +31,10 @@ clientapp = "rulemeld.clients.app:app"
 [tool.flwr.app.config]
 config = ""
 """
-# Ray puts sockets under its folder, and a socket's path may have only about 100 bytes.
-_LONGEST_TEMP_PATH = 24
 
 
 def run_on_flower(settings: Settings, nodes: int) -> RunRecord:
-    short_root = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
-    with tempfile.TemporaryDirectory(
-        prefix="rm", dir=short_root, ignore_cleanup_errors=True
-    ) as name:
-        scratch = Path(name)
+    with processes.short_scratch_folder() as scratch:
         out = Path(settings.out).absolute() if settings.out else scratch / "run"
         app, home, link_log = scratch / "app", scratch / "home", scratch / "superlink.log"
         app.mkdir()
@@ -56,7 +49,7 @@ def run_on_flower(settings: Settings, nodes: int) -> RunRecord:
             *("--port", str(port), "--disable-runtime-dependency-installation"),
         ]
         relay = Relay()
-        with processes.running(command, home, link_log, RAY_TMPDIR=name) as superlink:
+        with processes.running(command, home, link_log, RAY_TMPDIR=str(scratch)) as superlink:
             processes.wait_for_port(port, superlink, link_log)
             outcome = processes.run_app(
                 app,

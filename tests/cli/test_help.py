@@ -20,6 +20,7 @@ SURFACE = {
     "": "--version",
     "simulate": LEARNING,
     "compare": LEARNING,
+    "sweep": "FILE --out --ray-address --workers --serial --only --set --overwrite",
     "show": "RUN --max-literals",
     "predict": f"RUN DATA --max-literals {READING}",
     "evaluate": f"RUN DATA --max-literals --json {READING}",

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import psutil
 
+from rulemeld import processes
 from rulemeld.deployment import link
 from rulemeld.deployment.site import Site
 from rulemeld.deployment.study import Study
-from rulemeld.protocol import processes
 from rulemeld.settings.loading import load_settings
 
 PATIENCE = 900

@@ -48,7 +48,7 @@ def render(record: RunRecord, gallery: str | None = None) -> str:
         "rounds_chart": course.rounds_chart(record),
         "site_weights": course.site_weights(record),
     }
-    return _environment().get_template("page.html.md").render(view)
+    return environment().get_template("page.html.md").render(view)
 
 
 def _has_gallery(folder: Path) -> bool:
@@ -60,10 +60,10 @@ def _has_gallery(folder: Path) -> bool:
 
 
 @cache
-def _environment() -> "Environment":
+def environment() -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-    environment = Environment(
+    pages = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
@@ -71,5 +71,5 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         optimized=False,  # a page is rendered once, so compiling costs more than it saves
     )
-    environment.filters |= wording.FILTERS
-    return environment
+    pages.filters |= wording.FILTERS
+    return pages

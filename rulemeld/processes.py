@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,6 +29,7 @@ NO_PHONING_HOME = {
 }
 _PR_SET_PDEATHSIG = 1
 _LONGEST_START = 300
+_LONGEST_TEMP_PATH = 24
 
 Command = Sequence[str | Path]
 
@@ -99,6 +101,14 @@ def running(
         yield process
     finally:
         stop(process)
+
+
+@contextmanager
+def short_scratch_folder() -> Iterator[Path]:
+    """Ray puts sockets under its folder, and a socket's path may have only about 100 bytes."""
+    root = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="rm", dir=root, ignore_cleanup_errors=True) as name:
+        yield Path(name)
 
 
 def free_port() -> int:

@@ -1,0 +1,71 @@
+"""`rulemeld sweep`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rulemeld.cli.simulate import option, read_assignment, split_assignment
+from rulemeld.errors import InputError, RunError
+from rulemeld.progress import log
+
+if TYPE_CHECKING:
+    from rulemeld.sweeps.grid import Sweep
+    from rulemeld.sweeps.running import SweepRun
+
+
+def register(app: typer.Typer) -> None:
+    app.command("sweep", help="Run a grid of simulations on Ray, and tabulate the results.")(_sweep)
+
+
+def _sweep(
+    file: Annotated[Path, typer.Argument(help="The sweep file, in TOML.")],
+    out: Annotated[
+        Path | None, option("FOLDER", "For the results (runs/ and the file's name).")
+    ] = None,
+    ray_address: Annotated[
+        str | None, option("ADDRESS", "A running Ray cluster (else Ray starts here).")
+    ] = None,
+    workers: Annotated[int | None, option("N", "Most cells at once (one for each core).")] = None,
+    serial: Annotated[bool, option("", "Run in this process, without Ray.", "--serial")] = False,
+    only: Annotated[
+        list[str] | None, option("AXIS=ENTRY", "Keep this entry of an axis; repeatable.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, option("KEY=VALUE", "A setting for every cell; repeatable.", "--set")
+    ] = None,
+    overwrite: Annotated[bool, option("", "Run finished cells again.", "--overwrite")] = False,
+) -> None:
+    from rulemeld.sweeps.grid import read_sweep
+    from rulemeld.sweeps.running import SweepRun, Workers
+
+    if serial and (ray_address or workers):
+        raise InputError("--serial runs without Ray, so leave out --ray-address and --workers.")
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers should be at least 1, but is {workers}.")
+    kept = [split_assignment(text, "--only", "AXIS=ENTRY") for text in only or ()]
+    sweep = read_sweep(file, [read_assignment(text) for text in assignments or ()], kept)
+    out = out or Path("runs", file.stem)
+    run = SweepRun(sweep, out, overwrite=overwrite)
+    try:
+        run.finish(Workers(serial, ray_address, workers))
+    except KeyboardInterrupt:
+        log.info("Stopped. The same command goes on from here.")
+        _report(sweep, run, out)
+        raise
+    _report(sweep, run, out)
+    if failed := sum(run.results[key].error is not None for key, _ in run.cells):
+        raise RunError(
+            f"{failed} of {len(run.cells)} cells failed. {out / 'results.csv'} says why, and the "
+            "same command tries them again."
+        )
+
+
+def _report(sweep: "Sweep", run: "SweepRun", out: Path) -> None:
+    from rulemeld.sweeps.tables import Tables
+    from rulemeld.sweeps.writing import as_text, write_outputs
+
+    if ended := [(key, cell, run.results[key]) for key, cell in run.cells if key in run.results]:
+        tables = Tables(sweep, ended)
+        print(as_text(tables), flush=True)
+        log.info("Open %s in a browser for the plots.", write_outputs(tables, out))

@@ -1,0 +1,1 @@
+"""Grids of simulations: their files, their runs on Ray, and their tables and page."""
