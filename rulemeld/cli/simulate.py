@@ -84,6 +84,9 @@ def _command(
     noisy_sites: Annotated[
         float | None, _rare("F", "The fraction of sites that get noise (0).")
     ] = None,
+    noise: Annotated[
+        str | None, _rare("KIND", "shuffle, class-flip or concept-flip (shuffle).")
+    ] = None,
     noise_level: Annotated[
         float | None, _rare("F", "The fraction of their rows that it touches (1).")
     ] = None,

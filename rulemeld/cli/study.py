@@ -24,7 +24,7 @@ def register(app: typer.Typer) -> None:
 Assignments = Annotated[
     list[str] | None, option("KEY=VALUE", "Any setting, such as network.quorum=3.", "--set")
 ]
-Strategy = Annotated[str | None, option("NAME", "meld, lr-xfl, fedavg-logic or ddt.")]
+Strategy = Annotated[str | None, option("NAME", "As for simulate, but none that pools rows.")]
 
 
 @commands.command()
@@ -40,8 +40,10 @@ def create(
         list[str] | None, option("NAME", "How a class is spelled; repeatable.", "--class")
     ] = None,
     strategy: Strategy = None,
-    learner: Annotated[str | None, option("NAME", "entropy or visionlogic.")] = None,
-    backbone: Annotated[str | None, option("NAME", "The image model.")] = None,
+    learner: Annotated[str | None, option("NAME", "{learners}.")] = None,
+    backbone: Annotated[
+        str | None, option("NAME", "The pretrained net for images (resnet18).")
+    ] = None,
     config: Annotated[Path | None, option("FILE", "A TOML file of settings.")] = None,
     assignments: Assignments = None,
 ) -> None:

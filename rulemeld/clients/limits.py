@@ -34,7 +34,7 @@ class Misfit(InputError):
 def tighten(brief: Brief, policy: Policy) -> Brief:
     """Let the site work to the stricter of the study's settings and its own."""
     settings, ddt = brief.settings, brief.settings.ddt
-    depth = min(ddt.max_depth, policy.max_clause_length or ddt.max_depth)
+    depth = min(ddt.max_depth, policy.max_rule_length or ddt.max_depth)
     stricter = {
         "min_count": max(settings.min_count, policy.min_rows),
         "ddt": ddt.model_copy(update={"max_depth": depth}),
@@ -108,9 +108,9 @@ def check_question(question: Question, site: Site, policy: Policy) -> None:
 
         if isinstance(question, HashBackbone):
             check_backbone(question.name, site.brief)
-    limit = policy.max_clause_length
+    limit = policy.max_rule_length
     if limit is not None and (length := _longest_clause(question)) > limit:
-        raise Refusal(f"its policy allows {limit} condition(s) in a clause, not {length}")
+        raise Refusal(f"its policy allows {limit} condition(s) in a rule, not {length}")
 
 
 def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
@@ -132,7 +132,7 @@ def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
     if isinstance(answer, Tree):
         return _trim_leaves(answer, site.rows("train"), policy)
     if not all(_may_leave(clause, site.rows("train"), policy) for clause in answer.clauses()):
-        raise Refusal("the answer holds a clause that its policy keeps back")
+        raise Refusal("the answer holds a rule that its policy keeps back")
     return answer
 
 
@@ -156,7 +156,7 @@ def _trim_leaves(tree: Tree, rows: Rows, policy: Policy) -> Tree:
 
 
 def _may_leave(clause: Clause, rows: Rows, policy: Policy) -> bool:
-    is_short = policy.max_clause_length is None or len(clause) <= policy.max_clause_length
+    is_short = policy.max_rule_length is None or len(clause) <= policy.max_rule_length
     return is_short and rows.matching(clause).bit_count() >= policy.min_rows
 
 

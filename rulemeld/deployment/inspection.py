@@ -106,10 +106,10 @@ def _cautions(site: Site, schema: Schema, named: tuple[str, ...]) -> Iterator[st
     if policy.require_secure_sums and settings.network.secure_sums is False:
         yield "The policy requires secure sums, which the study has turned off."
     longest = settings.meld.max_rule_length + 1  # it also counts each rule with a condition added
-    if settings.strategy == "meld" and (policy.max_clause_length or longest) < longest:
+    if settings.strategy == "meld" and (policy.max_rule_length or longest) < longest:
         yield (
-            f"The study asks about clauses of up to {longest} conditions, and the policy allows "
-            f"{policy.max_clause_length}. Ask the lead to lower meld.max-rule-length."
+            f"The study asks about rules of up to {longest} conditions, and the policy allows "
+            f"{policy.max_rule_length}. Ask the lead to lower meld.max-rule-length."
         )
 
 
@@ -132,7 +132,7 @@ def _outgoing(data: SiteData, schema: Schema, settings: Settings, policy: Policy
         how += " unless the study has under three sites or turns them off"
     yield f"counts of rows{' and sums over images' * is_images}, and any weights, {how}"
     if settings.strategy != "meld" or settings.rounds:
-        yield f"rules learned here, each clause true of at least {policy.min_rows} rows"
+        yield f"rules learned here, each true of at least {policy.min_rows} rows"
     if policy.site_evidence:
         yield "how well the study's rules do here, rounded"
 

@@ -47,7 +47,7 @@ class _Run:
             rows = [[*key, n, self.numbers[key]] for key, n in self.answers.items()]
             yield from format_table(["question", "sent", "answers", "numbers"], rows).splitlines()
             yield f"Names of classes and categories: {', '.join(map(repr, self.names)) or 'none'}"
-            yield f"Clauses and tree leaves: {self.clauses}"
+            yield f"Rules and tree leaves: {self.clauses}"
         for reason, count in self.unanswered.items():
             yield f"Not answered, {count} time(s): {reason}"
 

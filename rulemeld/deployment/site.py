@@ -110,11 +110,11 @@ _POLICY = f"""\
 # The only columns that may be used, the label among them. Unset: all of them.
 # columns = ["age", "sex", "outcome"]
 
-# The fewest rows behind a clause, tree leaf or category name that this site sends.
+# The fewest rows behind a rule, tree leaf or category name that this site sends.
 min-rows = 5
 
-# The most conditions in a clause that this site counts rows for, or sends. Unset: no limit.
-# max-clause-length = 8
+# The most conditions in a rule that this site counts rows for, or sends. Unset: no limit.
+# max-rule-length = 8
 
 # How many questions this site answers, over all runs and restarts. Unset: no limit.
 # max-questions = 500

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from rulemeld.errors import InputError, suggest
-from rulemeld.learners.base import Learner
-from rulemeld.settings.run import Settings
 
-LearnerFactory = Callable[[Settings], Learner]
+if TYPE_CHECKING:
+    from rulemeld.learners.base import Learner
+    from rulemeld.settings.run import Settings
+
+LearnerFactory = Callable[["Settings"], "Learner"]
 
 LEARNERS = {
     "entropy": "rulemeld.learners.concepts:ConceptLearner",
@@ -15,7 +18,7 @@ LEARNERS = {
 }
 
 
-def make_learner(settings: Settings) -> Learner:
+def make_learner(settings: "Settings") -> "Learner":
     if settings.learner not in LEARNERS:
         raise InputError(
             f"There is no learner {settings.learner!r}. {suggest(settings.learner, LEARNERS)}"

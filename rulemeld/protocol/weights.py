@@ -31,7 +31,7 @@ def from_fixed(total: NDArray[np.int64], divisor: int, like: Mapping[str, NDArra
 
 def check_weights(weights: Mapping[str, NDArray[Any]], like: Mapping[str, NDArray[Any]]) -> None:
     if weights.keys() != like.keys():
-        raise ValueError("its weights are not those of the model")
+        raise ValueError("its weights are not those of the net")
     for name, array in weights.items():
         if array.shape != like[name].shape or array.dtype.kind != "f":
             raise ValueError(f"its weights {name!r} have the wrong shape or type")

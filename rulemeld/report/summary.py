@@ -63,7 +63,7 @@ def list_curve(record: RunRecord) -> str:
         [
             point.literals,
             len(point.rules),
-            point.held_out_score,
+            point.validation_score,
             "chosen" * (point.literals == record.metrics.literals),
         ]
         for point in record.curve.points

@@ -156,10 +156,10 @@ class History(Stored):
 
 
 class CurvePoint(Stored):
-    """The best rules of one size. `held_out_score` is the objective on training rows held out."""
+    """The best rules of one size. `validation_score` is the objective on training rows held out."""
 
     literals: int
-    held_out_score: float | None
+    validation_score: float | None
     rules: tuple[StoredRule, ...]
     otherwise: StoredRule
     test: Figures
@@ -206,7 +206,7 @@ class RunRecord:
     def _lack_of_size(self, max_literals: int) -> str:
         if self.curve.points:
             smallest = self.curve.points[0].literals
-            return f"This run's smallest rules have {smallest} literals, not {max_literals}."
+            return f"This run's smallest rules have {smallest} conditions, not {max_literals}."
         if self.history.reviews:
             return "A reviewed version has no score-against-size curve. Use the first version."
         return "This run has no score-against-size curve: only `meld` keeps one."

@@ -28,7 +28,7 @@ class LrXflSettings(Section):
     score: Literal["accuracy", "f1"] = "accuracy"
     gate_informedness: float = Field(default=0.1, ge=0, le=1)
     gate_accuracy: float = Field(default=0, ge=0, le=1)
-    site_holdout: float = Field(default=0, ge=0, le=0.5)
+    site_validation_fraction: float = Field(default=0, ge=0, le=0.5)
     beam_width: int = Field(default=3, ge=1, le=100)
     beam_depth: int = Field(default=10, ge=1, le=100)
     keep_round: Literal["best", "last"] = "best"

@@ -17,7 +17,7 @@ class Policy(Section):
 
     columns: tuple[str, ...] | None = None
     min_rows: int = Field(default=5, ge=1)
-    max_clause_length: int | None = Field(default=None, ge=1)
+    max_rule_length: int | None = Field(default=None, ge=1)
     max_questions: int | None = Field(default=None, ge=0)
     require_secure_sums: bool = False
     site_evidence: bool = True

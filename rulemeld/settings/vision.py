@@ -26,7 +26,7 @@ class VisionSettings(Section):
     """The `[vision]` section. docs/images.md describes every key; zero turns a feature off."""
 
     preset: Literal["default", "paper"] = "default"
-    validation: float = Field(default=0.2, ge=0, le=0.5)
+    validation_fraction: float = Field(default=0.2, ge=0, le=0.5)
 
     head: Literal["auto", "pretrained", "trained"] = "auto"
     head_steps: int = Field(default=12, ge=2, le=1000)

@@ -38,7 +38,7 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
     strategy_type(settings.strategy)
     each = {name: _settings_for(name, settings) for name in STRATEGIES}
     for own in each.values():
-        STRATEGIES[own.strategy].check(own)
+        strategy_type(own.strategy).check(own)
         if own.out is not None:
             check_free(Path(own.out), overwrite=own.overwrite, resume=own.resume)
     records = {}
@@ -79,7 +79,7 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
 
 def _settings_for(name: str, settings: Settings) -> Settings:
     """Leave out what only another strategy can heed."""
-    strategy = STRATEGIES[name]
+    strategy = strategy_type(name)
     update: dict[str, object] = {
         "strategy": name,
         "out": settings.out and str(Path(settings.out, name)),

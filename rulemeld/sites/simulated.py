@@ -9,14 +9,14 @@ from rulemeld.data.image_folders import holds_images
 from rulemeld.errors import InputError
 from rulemeld.learners.base import Learner
 from rulemeld.settings.run import Settings
-from rulemeld.strategies.registry import STRATEGIES
+from rulemeld.strategies.registry import STRATEGIES, strategy_type
 
 PAPER_VALIDATION_FRACTION = 0.1
 
 
 def deal_for_strategy(holdings: Sequence[SiteData], learner: Learner, settings: Settings) -> Deal:
     """A user's own strategy gets the plain deal, so that its run can be reviewed without it."""
-    strategy = STRATEGIES.get(settings.strategy)
+    strategy = strategy_type(settings.strategy) if settings.strategy in STRATEGIES else None
     fraction = settings.validation_fraction
     on_tables = learner.reads_tables and not holds_images(holdings[0].train)
     if fraction and not on_tables:

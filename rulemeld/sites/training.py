@@ -41,7 +41,7 @@ def _train(site: BriefedSite, question: Train) -> Update:
 def _split_for_gate(site: BriefedSite) -> tuple[Rows, Rows]:
     """Return the rows to train on, and those on which the gate judges the result."""
     rows, settings = site.rows("train"), site.brief.settings
-    held = int(settings.lr_xfl.site_holdout * rows.size)
+    held = int(settings.lr_xfl.site_validation_fraction * rows.size)
     if not held:
         return rows, rows
     order = generator(settings.seed, "gate", site.data.name).permutation(rows.size)

@@ -127,7 +127,7 @@ def _measure(
         tested = {site: answer.results[index] for site, answer in on_test.items()}
         points[rules] = CurvePoint(
             literals=rules.literals,
-            held_out_score=curve.get(rules),
+            validation_score=curve.get(rules),
             rules=tuple(lines),
             otherwise=otherwise,
             train=train_figures.model_copy(update={"confusion": None}),

@@ -89,7 +89,7 @@ class ClassRuleStrategy(RuleStrategy):
         if shut_out := [r.number for r in self.rounds if len(r.failed_gate) == len(r.weights)]:
             log.warning(
                 "Every site failed the accuracy gate in %d of %d rounds, so those rounds have no "
-                "rules and average by row count. The sites' models did little better than "
+                "rules and average by row count. The sites' nets did little better than "
                 "guessing, or missed lr-xfl.gate-accuracy, or each site holds one class.",
                 len(shut_out),
                 len(self.rounds),

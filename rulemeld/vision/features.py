@@ -103,5 +103,5 @@ def cached_vectors(
         if done == len(rows) or time.monotonic() - stored_at > _SECONDS_PER_WRITE:
             shelf.put(fresh)
             fresh, stored_at = {}, time.monotonic()
-            advance("Computing image features", done, len(rows))
+            advance("Computing activations", done, len(rows))
     return vectors

@@ -1,6 +1,8 @@
 """The commands and flags are public: add to `SURFACE`, but never rename or remove."""
 
 import re
+import subprocess
+import sys
 
 import click
 import pytest
@@ -14,8 +16,8 @@ READING = """--separator --encoding --sheet --header --no-header --skip-lines --
     --date-order --missing --malformed"""
 LEARNING = f"""DATA --label --drop --max-literals --out --overwrite --config --set --sites
     --site-column --test-fraction --test-data --strategy --learner --backbone --edits --seed
-    --objective --cost --rounds --partition --noisy-sites --noise-level --engine --resume
-    --no-report {READING}"""
+    --objective --cost --rounds --partition --noisy-sites --noise --noise-level --engine
+    --resume --no-report {READING}"""
 SURFACE = {
     "": "--version",
     "simulate": LEARNING,
@@ -86,3 +88,10 @@ def test_help_lists_whatever_is_registered(monkeypatch):
 
 def test_a_misspelt_command_gets_one_suggestion():
     assert command("simulat", code=2).err.count("Did you mean") == 1
+
+
+def test_help_imports_nothing_heavy():
+    line = [sys.executable, "-X", "importtime", "-m", "rulemeld", "simulate", "--help"]
+    imported = subprocess.run(line, capture_output=True, text=True, check=True).stderr.split()
+    assert "typer" in imported
+    assert not {"flwr", "numpy", "pydantic"} & set(imported)

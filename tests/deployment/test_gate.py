@@ -77,15 +77,15 @@ def test_a_forbidden_column_is_neither_described_nor_counted_nor_made_the_label(
 @pytest.mark.parametrize("secure", [False, True])
 def test_a_clause_beyond_the_policy_is_refused(sites, question, secure):
     federation = agreed(Link(sites), secure_sums=secure)
-    set_policy(sites, "max-clause-length = 3")
+    set_policy(sites, "max-rule-length = 3")
     assert federation.total(question)[0].any()
-    set_policy(sites, "max-clause-length = 2")
-    with pytest.raises(RunError, match=r"allows 2 condition\(s\) in a clause, not 3"):
+    set_policy(sites, "max-rule-length = 2")
+    with pytest.raises(RunError, match=r"allows 2 condition\(s\) in a rule, not 3"):
         federation.total(question)
 
 
 def test_meld_counts_clauses_at_most_one_condition_longer_than_its_rules(sites):
-    set_policy(sites, "max-clause-length = 3")
+    set_policy(sites, "max-rule-length = 3")
     record = learn(Link(sites), meld={"steps": 8, "max_rule_length": 2})
     assert not [warning for warning in record.history.warnings if "policy" in warning]
 

@@ -36,7 +36,7 @@ def test_the_spread_of_the_rows_does_not_change_the_rules(seed, sites, alpha):
     pooled = rulemeld.simulate(data, sites=1, **fixed)
     spread = rulemeld.simulate(data, sites=sites, partition=f"dirichlet:{alpha}", **fixed)
     points = [
-        [(p.literals, p.held_out_score) for p in r._record.curve.points] for r in (pooled, spread)
+        [(p.literals, p.validation_score) for p in r._record.curve.points] for r in (pooled, spread)
     ]
     assert (spread.rules, points[1]) == (pooled.rules, points[0])
 
@@ -48,10 +48,10 @@ def test_xor_is_found_among_useless_columns():
     assert (run.metrics["literals"], run.metrics["test"]["accuracy"]) == (4, 1)
 
 
-def test_few_distinct_rows_still_get_a_true_held_out_score():
+def test_few_distinct_rows_still_get_a_true_validation_score():
     columns = {name: np.tile(values, 50) for name, values in truth_table("ab").items()}
     run = rulemeld.simulate(table(**columns, y=columns["a"] != columns["b"]), meld=QUICK)
-    assert run._record.curve.points[-1].held_out_score == run.metrics["test"]["accuracy"] == 1
+    assert run._record.curve.points[-1].validation_score == run.metrics["test"]["accuracy"] == 1
 
 
 def test_a_cut_point_in_the_tail_is_found_on_a_sample(monkeypatch):

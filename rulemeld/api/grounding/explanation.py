@@ -84,6 +84,6 @@ def _decision(
         "decided_by": "rank score" if reason.startswith("rank score: ") else "rules",
         "rule": run.run.rules[line],
         "rule_agrees": agrees,
-        "network": run.model.classes[run.head.predict(features)[0]],
+        "net": run.model.classes[run.head.predict(features)[0]],
     }
     return facts, [*in_rule, *by_rank]

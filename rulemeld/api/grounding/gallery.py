@@ -108,7 +108,7 @@ def _summary(concepts: Sequence[Concept]) -> dict[str, Any]:
         if not concept.shown_under
     ]
     total = Figures.of(concepts).counts()
-    return {JSON_KEY: SUMMARY_VERSION, "total": total, "concepts": entries}
+    return {JSON_KEY: SUMMARY_VERSION, "total": total, "predicates": entries}
 
 
 def _regions(concepts: Sequence[Concept], method: GroundingSettings, side: int) -> dict[str, Any]:

@@ -95,7 +95,7 @@ def _labels(run: ImageRun, images: Table, features: Floats) -> NDArray[np.intp]:
         labels[named] = positions[named]
     if not named.all():
         log.warning(
-            "%s: %d image(s) are in no class's subfolder, and take the network's class.",
+            "%s: %d image(s) are in no class's subfolder, and take the net's class.",
             images.source,
             (~named).sum(),
         )

@@ -41,11 +41,11 @@ class _Answers:
 
     @cached_property
     def correct(self) -> Images:
-        return self.training.correct(self.head, self.settings.validation)
+        return self.training.correct(self.head, self.settings.validation_fraction)
 
     @cached_property
     def validation(self) -> Images:
-        return self.training.validation(self.settings.validation)
+        return self.training.validation(self.settings.validation_fraction)
 
     def moments(self, question: asked.CountMoments) -> np.ndarray:
         images = self.correct if question.only_correct else self.training.without_loners()

@@ -66,7 +66,9 @@ def settle_head(
         return head, moments, "trained"
     _share(federation, head)
     moments = Moments.of(federation.total(CountMoments(only_correct=True))[0])
-    offered = sum(federation.site_rows.values()) * (1 - federation.settings.vision.validation)
+    offered = sum(federation.site_rows.values()) * (
+        1 - federation.settings.vision.validation_fraction
+    )
     if 0 < (share := moments.images.sum() / offered) < _SUSPECT_SHARE:
         log.warning(
             "Only about %.0f%% of the images are usable under the pretrained head. If your "

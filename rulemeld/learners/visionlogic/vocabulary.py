@@ -46,7 +46,7 @@ def learn_rank_score(
     budget = _HEADROOM * settings.max_active or inf
     if not moments.images.any():
         raise InputError(
-            "No site has two images of one class that the network classifies rightly. "
+            "No site has two images of one class that the net classifies rightly. "
             "Add images, use fewer sites, or set vision.head=trained."
         )
     grid = Grid.of(moments)

@@ -27,7 +27,7 @@ def list_concepts(summary: Result) -> str:
 
     rows = [
         [quote(c["class"]), c["predicate"] + _ROLES[c["role"]], c["name"] or "", *figures(c)]
-        for c in summary["concepts"]
+        for c in summary["predicates"]
     ]
     headings = ["class", "predicate", "name", "grounded", "mean area", "random boxes pass"]
     return format_table(headings, [*rows, ["all", "", "", *figures(summary["total"])]])
@@ -42,8 +42,8 @@ def describe_prediction(result: Result) -> list[str]:
         lines.append("Decided by the rank score: the predicates that are on fit this class best.")
         verdict = "agree" if result["rule_agrees"] else "disagree"
         lines.append(f"The short rules {verdict}: {result['rule']}")
-    if result["network"] != result["prediction"]:
-        lines.append(f"The net itself says {result['network']}.")
+    if result["net"] != result["prediction"]:
+        lines.append(f"The net itself says {result['net']}.")
     return lines if result["predicates"] else [*lines, "No predicate is on."]
 
 

@@ -22,7 +22,7 @@ class SiteWeight(NamedTuple):
 
 def curve_chart(record: RunRecord) -> Chart | None:
     points, settings = record.curve.points, record.settings
-    series = {"on validation rows": [(p.literals, p.held_out_score) for p in points]}
+    series = {"on validation rows": [(p.literals, p.validation_score) for p in points]}
     if not settings.costs:
         figure = settings.objective.replace("-", "_")
         series["on the test rows"] = [(p.literals, getattr(p.test, figure)) for p in points]

@@ -47,7 +47,9 @@ class Meld(LrXfl):
         self._answering: tuple[str, ...] = ()
         self._checks = SiteChecks(self.settings.meld.steps, enabled=self.settings.meld.down_weight)
         if (pinned := self.constraints.pinned_literals) > self._most_literals:
-            raise InputError(f"The pinned rules alone have {pinned} literals, above max-literals.")
+            raise InputError(
+                f"The pinned rules alone have {pinned} conditions, above max-literals."
+            )
         return super().begin()
 
     def finish(self, weights: Weights) -> Learned:
@@ -58,7 +60,9 @@ class Meld(LrXfl):
         )
         for site in self._checks.set_aside:
             log.warning(
-                "The labels at %s disagree with the other sites', so it was given no weight.", site
+                "The labels at %s disagree with the other sites', so it was given no weight. "
+                "Set meld.down-weight=false to keep it.",
+                site,
             )
         return Learned(rules, weights, curve=curve, set_aside=self._checks.set_aside)
 

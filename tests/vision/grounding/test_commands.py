@@ -103,8 +103,8 @@ def test_every_reported_region_passes_when_tested_again(study, run, command):
 def test_the_summary_holds_only_names_and_counts(study, run):
     summary = ground(run, study / "images", per_predicate=2, fill="mean")
     assert summary == read(run / "gallery" / "summary.json")
-    assert summary["total"]["tried"] == 2 * len(summary["concepts"])
-    for concept in summary["concepts"]:
+    assert summary["total"]["tried"] == 2 * len(summary["predicates"])
+    for concept in summary["predicates"]:
         words = {key for key, value in concept.items() if not isinstance(value, int)}
         assert words == {"class", "predicate", "name", "role"}
 
@@ -187,7 +187,7 @@ def test_the_page_shows_failures_and_absences_and_keeps_text_as_text(study, run,
     always, never = Condition(red.column, ">=", 0.0), Condition(red.column, ">=", 1e6)
     set_rules(run, ([red, blue.negated()], "red"), ([blue, always], MARKUP), ([never], "red"))
     summary = ground(run, study / "images", out=tmp_path / "page", per_predicate=2, fill="mean")
-    assert {c["role"] for c in summary["concepts"] if c["class"] == "=green"} == {"profile"}
+    assert {c["role"] for c in summary["predicates"] if c["class"] == "=green"} == {"profile"}
 
     with playwright.sync_playwright() as driver:
         page, requests = driver.chromium.launch(executable_path=chromium).new_page(), []
@@ -210,7 +210,7 @@ def test_the_page_shows_failures_and_absences_and_keeps_text_as_text(study, run,
 def test_images_without_known_classes_take_the_networks(study, run, caplog, subfolder):
     shutil.copytree(study / "images" / "red", run / "loose" / subfolder)
     summary = ground(run, run / "loose", per_predicate=1, fill="mean")
-    assert {concept["class"] for concept in summary["concepts"]} == {"red"}
+    assert {concept["class"] for concept in summary["predicates"]} == {"red"}
     assert "16 image(s) are in no class's subfolder" in caplog.text
 
 
