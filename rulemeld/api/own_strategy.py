@@ -14,10 +14,11 @@ from rulemeld.logic.printing import format_condition
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.federation import Scorer
-from rulemeld.protocol.scoring import CountJoins, CountMatches
+from rulemeld.protocol.scoring import CountJoins
 from rulemeld.protocol.weights import Weights
 from rulemeld.strategies.assessment import Learned
 from rulemeld.strategies.base import RuleStrategy
+from rulemeld.strategies.class_rules import with_otherwise
 from rulemeld.strategies.expert import admit_offered, pin_and_ban
 from rulemeld.strategies.lr_xfl import LrXfl
 from rulemeld.strategies.registry import STRATEGIES
@@ -99,13 +100,7 @@ def as_strategy(find_rules: FindRules) -> type[RuleStrategy]:
             sites = Sites(self.federation, self.vocabulary, self.proposed)
             rules = self.federation.together(lambda: tuple(sites._read_rules(find_rules(sites))))
             found = pin_and_ban(RuleList(rules, 0), self.constraints)
-            found = _with_otherwise(found, self.federation)
+            found = with_otherwise(found, self.federation)
             return Learned(admit_offered(found, self.constraints, self.federation), weights)
 
     return Own
-
-
-def _with_otherwise(found: RuleList, scorer: Scorer) -> RuleList:
-    """Rows that no rule matches get their commonest class, and ties go to the larger class."""
-    (matches,) = scorer.total(CountMatches(ordered=found.clauses))
-    return found._replace(otherwise=int(np.lexsort((-matches.sum(axis=0), -matches[-1]))[0]))

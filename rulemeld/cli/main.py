@@ -1,6 +1,5 @@
 """The `rulemeld` command. Bad input exits with 2 and a failed run with 1, each with one message."""
 
-import gc
 import io
 import os
 import signal
@@ -14,6 +13,7 @@ import typer
 from rulemeld.cli.help_pages import Group, add_commands
 from rulemeld.cli.terminal import showing_log
 from rulemeld.errors import InputError, RunError
+from rulemeld.garbage import collect_garbage_rarely
 
 # Modules of this package, by their heading in the help. Each one's `register` adds its commands.
 _COMMANDS = {
@@ -60,7 +60,7 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, results are UTF-8
-    gc.set_threshold(50_000)  # a search makes many small objects, and hardly any cycles
+    collect_garbage_rarely()
     # Leaving by an exception lets a command stop the processes that it started.
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:

@@ -1,10 +1,7 @@
 """LR-XFL's client: an entropy net on the vocabulary's concepts, and the rules that explain it."""
 
-from functools import cache
-
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
 from rulemeld.learners import entropy_net
 from rulemeld.learners.base import Learner
@@ -12,6 +9,7 @@ from rulemeld.learners.extraction import concept_signs, propose_rules
 from rulemeld.logic.dnf import Connector
 from rulemeld.logic.randomness import generator
 from rulemeld.logic.rows import Rows
+from rulemeld.logic.threads import one_thread
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.payloads import Brief
 from rulemeld.protocol.training import Proposal
@@ -19,12 +17,8 @@ from rulemeld.protocol.weights import Weights
 
 _RELEVANT = np.log(0.5)
 
-_thread_pools = cache(ThreadpoolController)
-
 
 class EntropyLearner(Learner):
-    """It computes on one thread: the matrices are small, and sums then come in a fixed order."""
-
     def initial_weights(self, brief: Brief) -> Weights:
         vocabulary = brief.agreed
         shape = len(vocabulary.classes), self.settings.net.hidden, len(vocabulary.concepts)
@@ -34,12 +28,12 @@ class EntropyLearner(Learner):
         self, rows: Rows, weights: Weights, brief: Brief, rng: np.random.Generator
     ) -> Weights:
         inputs = net_inputs(rows, brief.agreed)
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_thread():
             return entropy_net.fit(weights, inputs, rows.labels, self.settings.net)
 
     def classify(self, rows: Rows, weights: Weights, brief: Brief) -> NDArray[np.intp]:
         inputs = net_inputs(rows, brief.agreed)
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_thread():
             return entropy_net.logits(weights, inputs, self.settings.net.temperature).argmax(axis=1)
 
     def explain(

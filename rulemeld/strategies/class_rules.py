@@ -12,6 +12,7 @@ from rulemeld.logic.dnf import Connector, Dnf
 from rulemeld.logic.printing import format_clause
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.progress import log
+from rulemeld.protocol.federation import Scorer
 from rulemeld.protocol.scoring import CountJoins, CountMatches
 from rulemeld.protocol.training import Update
 from rulemeld.protocol.weights import Weights
@@ -138,6 +139,10 @@ class ClassRuleStrategy(RuleStrategy):
         precision = (counts[:, 0] + 0.5) / (counts.sum(axis=1) + 1)
         ordered = [rules[position] for position in np.argsort(-precision, kind="stable")]
         ordered = list(distinct([*self.constraints.pinned, *ordered]))
-        (matches,) = self.scorer.total(CountMatches(ordered=tuple(r.clause for r in ordered)))
-        commonest = np.lexsort((-matches.sum(axis=0), -matches[-1]))[0]
-        return RuleList(tuple(ordered), int(commonest))
+        return with_otherwise(RuleList(tuple(ordered), 0), self.scorer)
+
+
+def with_otherwise(rules: RuleList, scorer: Scorer) -> RuleList:
+    """Rows that no rule matches get their commonest class, and ties go to the larger class."""
+    (matches,) = scorer.total(CountMatches(ordered=rules.clauses))
+    return rules._replace(otherwise=int(np.lexsort((-matches.sum(axis=0), -matches[-1]))[0]))

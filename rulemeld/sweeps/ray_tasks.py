@@ -1,6 +1,5 @@
 """Run jobs as Ray tasks. A machine that lacks a job's files asks for them, and keeps them."""
 
-import gc
 import secrets
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rulemeld.garbage import collect_garbage_rarely
 from rulemeld.progress import log
 from rulemeld.sweeps.inputs import Input
 from rulemeld.sweeps.jobs import Job
@@ -93,7 +93,7 @@ def _clean_up(running: list[Any], store: str) -> None:
 @ray.remote(num_cpus=1, max_retries=0)
 def _work(job: Job, parcels: Parcels, store: str) -> Result | Input:
     """Return the result, or else an input that has to be sent first."""
-    gc.set_threshold(50_000)  # as the command line does
+    collect_garbage_rarely()
     folder, places = Path(tempfile.gettempdir(), store), {}
     for path, given in job.inputs.items():
         place = given.find(folder)

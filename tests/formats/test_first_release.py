@@ -20,6 +20,7 @@ from rulemeld.protocol.answers import Request
 from rulemeld.protocol.columns import Describe
 from rulemeld.protocol.journal import Journal
 from rulemeld.runs.files import read_stored
+from rulemeld.settings.loading import load_settings
 from rulemeld.settings.run import Settings
 from rulemeld.vision.grounding.concepts import Figures
 from rulemeld.vision.grounding.findings import from_record, to_record
@@ -83,7 +84,7 @@ def test_a_run_is_reviewed_on_the_rows_that_it_was_tested_on(edits):
 @pytest.mark.parametrize("config", ["settings.toml", "meld/settings.json", "lr-xfl/settings.json"])
 def test_settings_start_a_new_run(config):
     command("simulate", "clinic.csv", "--config", config, "--no-report", "--out", "new")
-    settings = rulemeld.load_settings("new/settings.json")
+    settings = load_settings("new/settings.json")
     assert (settings.sites, settings.test_fraction, settings.meld.steps) == (3, 0.25, 4)
     assert settings.columns["dose"].missing == ("-9",)
 
