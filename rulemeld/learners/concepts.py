@@ -23,10 +23,12 @@ from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import advance
+from rulemeld.protocol.codec import from_blob, to_blob
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.images import CountConcepts, CountImageSizes, TrainConcepts
 from rulemeld.protocol.payloads import Brief, Counted
 from rulemeld.protocol.weights import Weights, from_fixed, to_fixed
+from rulemeld.vision.cache import Shelf, content_key
 from rulemeld.vision.counting import ONE, fixed
 from rulemeld.vision.extra import require_vision
 from rulemeld.vision.features import cached_vectors
@@ -34,6 +36,7 @@ from rulemeld.vision.stored import Terms, pick
 
 _SIDES = 8, 128
 _SIZE_SAMPLE = 20
+_MOST_CACHED_WEIGHTS = 2**20  # a wider net would fill the disk: it is stored in every round
 
 
 class ExtractorTerms(Terms):
@@ -127,21 +130,28 @@ def _count_sizes(site: BriefedSite, question: CountImageSizes) -> Counted:
 
 
 def _train(site: BriefedSite, question: TrainConcepts) -> Counted:
+    """Results are cached: every strategy on a split would train the same extractor again."""
+    table, settings = site.data.train, site.brief.settings
+    paths, labels = image_paths(table), _concept_labels(table, question.concepts)
+    epochs, draw = settings.vision.concept_epochs, (settings.seed, question.round, site.data.name)
+    given = [question.model_dump_json(), epochs, draw, *map(content_key, paths)]
+    key = hashlib.sha256(ascii(given).encode() + to_blob({**question.arrays, "labels": labels}))
+    shelf = Shelf("concept-training")
+    for _, stored in shelf.get([key.hexdigest()]):
+        return Counted.of(len(table) * from_blob(stored)["trained"].astype(np.int64))
+
     from rulemeld.vision import concept_net
 
-    table, settings = site.data.train, site.brief.settings
+    rng = generator(draw[0], "concepts", *draw[1:])
     weights, loss = concept_net.train(
-        question.arrays,
-        question.side,
-        image_paths(table),
-        _concept_labels(table, question.concepts),
-        settings.vision.concept_epochs,
-        question.rate,
-        generator(settings.seed, "concepts", question.round, site.data.name),
+        question.arrays, question.side, paths, labels, epochs, question.rate, rng
     )
     if not np.isfinite(loss):
         raise InputError("The concept extractor diverged. Lower vision.concept-rate.")
-    return Counted.of(len(table) * np.append(to_fixed(weights), [fixed(loss), 1]))
+    trained = np.append(to_fixed(weights), [fixed(loss), 1])
+    if len(trained) <= _MOST_CACHED_WEIGHTS:
+        shelf.put({key.hexdigest(): to_blob({"trained": Counted.of(trained).arrays["counts"]})})
+    return Counted.of(len(table) * trained)
 
 
 def _count_right(site: BriefedSite, question: CountConcepts) -> Counted:
