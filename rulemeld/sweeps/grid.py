@@ -176,17 +176,22 @@ def _axes(grid: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, lis
 
 def _entry(axis: str, value: Any) -> _Entry:
     if not isinstance(value, dict) or axis == SEED:
-        label, settings = _label(value), value
-        for part in reversed(axis.split(".")):
-            settings = {part: settings}
-        return _Entry(label, settings)
+        return _Entry(_label(value), _setting(axis, value))
     settings = dict(value)
     if not isinstance(name := settings.pop("name", None), Label):
         raise InputError(f"Each table on the axis {axis!r} needs a name, beside its settings.")
     if (seeds := settings.pop(SEED, None)) is not None:
         seeds = seeds if isinstance(seeds, list) else [seeds]
         _refuse_repeats(seeds, f"The seed of {name!r}")
+    if axis.split(".")[0].replace("-", "_") in Settings.model_fields:
+        return _Entry(name, layered(_setting(axis, name), settings), seeds)
     return _Entry(name, settings, seeds)
+
+
+def _setting(dotted_key: str, value: Any) -> dict[str, Any]:
+    for part in reversed(dotted_key.split(".")):
+        value = {part: value}
+    return value
 
 
 def _label(value: Any) -> Label:
