@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import KBinsDiscretizer, MinMaxScaler
 
 from rulemeld.data.image_folders import CONCEPTS_FILE, IMAGE, write_digit_folder
 
@@ -39,13 +40,12 @@ def mimic(file: Path) -> pd.DataFrame:
     """12 flags, and 26 measures in three bins of equal width. Gaps are filled with the mean."""
     cohort = pd.read_csv(file, usecols=[*MIMIC_FLAGS, *MIMIC_MEASURES, "censor_flg"])
     filled = cohort.fillna(cohort.mean())
-    concepts = {name: filled[name] > 0.5 for name in MIMIC_FLAGS}
-    for name in MIMIC_MEASURES:
-        inner_edges = np.linspace(filled[name].min(), filled[name].max(), 4)[1:-1]
-        bins = inner_edges.searchsorted(filled[name])
-        for position, level in enumerate(("LOW", "NORMAL", "HIGH")):
-            concepts[f"{name}_{level}"] = bins == position
-    return pd.DataFrame(concepts | {"died": 1 - cohort["censor_flg"]}).astype(int)
+    # Scaling first, as Barbiero et al. do, decides the bin of a value that lies on an edge.
+    scaled = MinMaxScaler().fit_transform(filled[MIMIC_MEASURES])
+    bins = KBinsDiscretizer(3, encode="onehot-dense", strategy="uniform").fit_transform(scaled)
+    names = [f"{name}_{level}" for name in MIMIC_MEASURES for level in ("LOW", "NORMAL", "HIGH")]
+    concepts = filled[MIMIC_FLAGS].join(pd.DataFrame(bins.astype(int), columns=names))
+    return concepts.assign(died=1 - cohort["censor_flg"])
 
 
 def vdem(file: Path) -> pd.DataFrame:

@@ -49,7 +49,7 @@ def _sweep(
     run = SweepRun(sweep, out, overwrite=overwrite)
     try:
         run.finish(Workers(serial, ray_address, workers))
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):  # the second is SIGTERM
         log.info("Stopped. The same command goes on from here.")
         _report(sweep, run, out)
         raise

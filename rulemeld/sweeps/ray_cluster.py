@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -24,6 +25,7 @@ def joined(address: str | None, workers: int | None, tasks: int) -> Iterator[Non
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # so it listens on loopback only
     import ray
 
+    on_terminate = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
         if address is None:
             from ray._private.utils import get_num_cpus  # it heeds a container's limit
@@ -35,7 +37,7 @@ def joined(address: str | None, workers: int | None, tasks: int) -> Iterator[Non
                 num_cpus=min(workers or int(get_num_cpus()), tasks),
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
-                _temp_dir=str(scratch),
+                _temp_dir=str(scratch / "ray"),  # Ray opens its own folder to every user
                 **_QUIET,
             )
         else:
@@ -46,6 +48,7 @@ def joined(address: str | None, workers: int | None, tasks: int) -> Iterator[Non
                 ray.init(address, runtime_env={"py_modules": [str(_PACKAGE)]}, **_QUIET)
             except (ConnectionError, RuntimeError, ValueError, ImportError) as error:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler prints a stack trace
         yield
 
 

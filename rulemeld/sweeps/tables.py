@@ -13,7 +13,6 @@ from rulemeld.sweeps.statistics import Estimate, Estimates, Place
 
 _ESTIMATE = ("figure", "seeds", "mean", "low", "high")
 _TITLES = {
-    "macro_f1": "macro-F1",
     "literals": "conditions",
     "rule_accuracy": "rule accuracy (Eq. 6)",
 }
@@ -75,8 +74,8 @@ class Tables:
 
 
 def title_of(figure: str) -> str:
-    title = _TITLES.get(figure) or figure.replace("macro_f1", "macro-F1")
-    return title.replace("_", " ").replace(".", ": ")
+    own_name = figure.replace("macro_f1", "macro-F1").replace("_", " ").replace(".", ": ")
+    return _TITLES.get(figure, own_name)
 
 
 def is_baseline(figure: str) -> bool:

@@ -18,7 +18,7 @@ def test_digits_become_concepts_and_then_parity(tmp_path):
     assert (odd["prediction"] == "odd").mean() > 0.9
 
 
-def test_lr_xfl_on_a_users_folder_with_gaps_in_its_labels(tmp_path, paint):
+def test_lr_xfl_on_a_users_folder_with_gaps_in_its_labels(tmp_path, paint, monkeypatch):
     train, test = paint(tmp_path / "train", 12), paint(tmp_path / "test", 3, seed=1)
     flags = {"red": "yes,no", "green": "no,yes", "blue": "no,no"}
     lines = [f"{c}/{n}.png,{flags[c] if n else ','}" for c in flags for n in range(12)]
@@ -30,6 +30,13 @@ def test_lr_xfl_on_a_users_folder_with_gaps_in_its_labels(tmp_path, paint):
     assert run.predict(test / "green")["prediction"].tolist() == ["green"] * 3
     with pytest.raises(InputError, match="learned from a table"):
         rulemeld.simulate("iris", strategy="ddt").predict(test)
+
+    monkeypatch.delattr(concept_net, "train")  # from here on, only the cache can answer
+    again = rulemeld.simulate(train, test_data=test, sites=2, strategy="lr-xfl", vision=vision)
+    assert again.metrics == run.metrics
+    (train / "concepts.csv").write_text("\n".join(["image,warm,leafy", *lines[:-1]]))
+    with pytest.raises(rulemeld.RunError, match="no attribute 'train'"):
+        rulemeld.simulate(train, test_data=test, sites=2, strategy="lr-xfl", vision=vision)
 
 
 @pytest.mark.parametrize("side", [8, 28, 128])

@@ -1,0 +1,110 @@
+"""`rulemeld sweep --serial`: everything but Ray."""
+
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+
+import rulemeld
+from rulemeld.sweeps import inputs
+from rulemeld.sweeps.inputs import Input
+from tests.builders import noisy_task, write_csv
+from tests.command_line import command
+
+SWEEP = """
+[settings]
+data = "rows.csv"
+sites = 3
+rounds = 1
+[grid]
+noisy-sites = [0, 0.4]
+strategy = ["lr-xfl", "ddt"]
+seed = [0, 1]
+"""
+
+
+def sweep(text=SWEEP, *options, code=0):
+    if not Path("rows.csv").exists():
+        write_csv(Path("rows.csv"), noisy_task(300))
+    Path("s.toml").write_text(text, encoding="utf-8")
+    return command("sweep", "s.toml", "--serial", *options, code=code)
+
+
+def results():
+    return pd.read_csv("runs/s/results.csv")
+
+
+def test_a_cell_equals_the_single_run_and_every_output_is_written():
+    shown = sweep().out
+    line = results().iloc[5]
+    assert list(line[:3]) == [0.4, "lr-xfl", 1]
+    single = rulemeld.simulate(
+        "rows.csv", sites=3, rounds=1, noisy_sites=0.4, strategy="lr-xfl", seed=1
+    )
+    assert line["macro_f1"] == pytest.approx(single.metrics["test"]["macro_f1"])
+    stored = json.loads(Path(f"runs/s/cells/{line['cell']}.json").read_text())
+    assert stored["rules"] == list(single.rules)
+    assert "Each less lr-xfl, paired by seed" in shown
+    assert Path("runs/s/report.html").read_text().count("<img") == 3
+    assert ElementTree.parse("runs/s/plots/accuracy.svg").getroot().tag.endswith("svg")
+
+
+def test_only_new_or_changed_cells_run_again():
+    small = SWEEP.replace("[0, 0.4]", "[0]")
+    assert "Running 4 cell" in sweep(small).err
+    assert "Running" not in sweep(small).err
+    assert "Running 2 cell" in sweep(small.replace("[0, 1]", "[0, 1, 2]")).err
+    assert (
+        "Running 1 cell" in sweep(small, "--overwrite", "--only=seed=0", "--only=strategy=ddt").err
+    )
+    Path("rows.csv").write_text("\n".join(Path("rows.csv").read_text().splitlines()[:-1]))
+    assert "Running 4 cell" in sweep(small).err
+
+
+def test_failed_cells_are_recorded_and_tried_again_and_names_stay_text():
+    text = """
+        title = "<script>"
+        [settings]
+        strategy = "ddt"
+        [grid]
+        data = [
+            { name = "=$\\\\bad$ <b>", data = "rows.csv" },
+            { name = "no label", data = "rows.csv", label = "nothing" },
+            "later.csv",
+        ]
+    """
+    assert "2 of 3 cells failed" in sweep(text, code=1).err
+    assert results()["data"][0] == "'=$\\bad$ <b>"
+    _, no_label, no_file = results()["error"]
+    assert "no label column 'nothing'" in no_label
+    assert no_file == "There is no file or folder later.csv."
+    page = Path("runs/s/report.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
+    write_csv(Path("later.csv"), noisy_task(300))
+    assert "1 of 3 cells failed" in sweep(text, code=1).err
+
+
+def test_a_folder_that_holds_something_else_is_left_alone():
+    Path("runs/s").mkdir(parents=True)
+    Path("runs/s/report.html").write_text("mine")
+    assert "holds other files" in sweep(code=2).err
+    assert Path("runs/s/report.html").read_text() == "mine"
+
+
+def test_a_folder_arrives_whole_in_several_parcels(monkeypatch, tmp_path):
+    monkeypatch.setattr(inputs, "_PARCEL_BYTES", 4)
+    files = {"a/1.png": b"0123456789", "a/empty": b"", "b/c/2.png": b"xyz"}
+    for name, content in files.items():
+        Path("photos", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("photos", name).write_bytes(content)
+    given = Input.at("photos")
+    parcels = list(given.parcels())
+    Path("photos").rename("elsewhere")
+    assert given.find(tmp_path / "store") is None
+    place = given.unpack(parcels, tmp_path / "store")
+    assert len(parcels) == 4
+    assert {name: (place / name).read_bytes() for name in files} == files
+    assert given.find(tmp_path / "store") == place

@@ -1,0 +1,83 @@
+"""Real Ray processes. Run these with no network but loopback, as `.ci/run` does."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from rulemeld import processes
+from tests.builders import noisy_task, write_csv
+from tests.command_line import command
+from tests.sweeps.cluster import busy_workers, can_hide_folders, two_nodes
+
+SWEEP = """
+[settings]
+data = "private/rows.csv"
+edits = "private/edits.txt"
+sites = 3
+[grid]
+strategy = ["lr-xfl", { name = "meld", meld.steps = 6 }]
+seed = [0, 1, 2]
+"""
+
+
+@pytest.fixture
+def serial():
+    Path("private").mkdir()
+    write_csv(Path("private/rows.csv"), noisy_task(300))
+    first_column = Path("private/rows.csv").read_text().partition(",")[0]
+    Path("private/edits.txt").write_text(f"ban column {first_column}")
+    Path("s.toml").write_text(SWEEP)
+    command("sweep", "s.toml", "--serial", "--out", "serial")
+    return results("serial")
+
+
+def results(folder):
+    return pd.read_csv(f"{folder}/results.csv").drop(columns="cpu_seconds")
+
+
+def start(*options, **extra):
+    return subprocess.Popen(
+        [sys.executable, "-m", "rulemeld", "sweep", "s.toml", "--out", "ray", *options],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        **extra,
+    )
+
+
+def test_a_local_ray_gives_the_serial_results(serial):
+    sweep = start("--workers", "2")
+    errors = sweep.communicate(timeout=300)[1]
+    assert sweep.returncode == 0, errors
+    pd.testing.assert_frame_equal(results("ray"), serial)
+
+
+@pytest.mark.skipif(not can_hide_folders(), reason="hiding a folder needs Linux's unshare")
+def test_a_cluster_without_the_files_finishes_although_a_worker_is_killed(serial):
+    with two_nodes(hidden=Path("private").absolute()) as (address, nodes, scratch):
+        sweep = start(
+            "--ray-address", address, env=processes.environment(scratch, TMPDIR=str(scratch))
+        )
+        while not (any(Path("ray/cells").glob("*.json")) and (busy := busy_workers(nodes))):
+            assert sweep.poll() is None, sweep.communicate()[1]
+            time.sleep(0.02)
+        busy[0].kill()
+        errors = sweep.communicate(timeout=300)[1]
+        assert not list(scratch.glob("rulemeld-sweep-*"))
+    assert sweep.returncode == 0, errors
+    assert "rows.csv to the cluster" in errors
+    assert "A worker was lost" in errors
+    pd.testing.assert_frame_equal(results("ray"), serial)
+
+
+def test_an_address_at_which_nothing_listens_is_refused_at_once():
+    Path("s.toml").write_text("")
+    address = f"127.0.0.1:{processes.free_port()}"
+    assert (
+        "No Ray cluster answers" in command("sweep", "s.toml", "--ray-address", address, code=2).err
+    )
+    assert "takes HOST:PORT" in command("sweep", "s.toml", "--ray-address", "head", code=2).err
