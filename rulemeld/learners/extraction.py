@@ -6,6 +6,9 @@ whose removal does not hurt. A class rule joins the best sample rules greedily.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import accumulate
+from operator import and_, getitem
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +23,8 @@ from rulemeld.protocol.training import Proposal
 from rulemeld.settings.algorithms import LrXflSettings
 
 Score = Callable[[int], float]
+Literals = tuple[None, Condition, Condition]
+RowSets = tuple[int, int, int]
 
 # Only the commonest sample rules are scored, so that time grows in step with the rows.
 _MAX_SCORED = 128
@@ -36,23 +41,24 @@ def propose_rules(
     """`relevant` lists each class's concepts by position, from the least relevant to the most."""
     signs = concept_signs(rows, vocabulary)
     correct = np.where(predicted == rows.labels, predicted, -1)
+    literals, row_sets = _by_sign(rows, vocabulary)
     proposals = []
     for label in np.unique(correct[correct >= 0]).tolist():
         concepts = list(relevant[label])
         patterns, repeats = _distinct(signs[correct == label][:, concepts])
-        matrices = Cooccurrence.of(patterns, repeats)
-        chosen = connector or matrices.connector(settings.diagonality, settings.exclusivity)
-        literals = [{1: vocabulary.concepts[i], -1: vocabulary.negations[i]} for i in concepts]
-        samples = [
-            tuple(pair[sign] for pair, sign in zip(literals, pattern, strict=True) if sign)
-            for pattern in patterns[:_MAX_SCORED].tolist()
-        ]
-        score = _scorer(rows, label, settings)
-        best = sorted(filter(None, samples), key=lambda clause: -score(rows.matching(clause)))
-        shortened = [shorten(clause, rows, score) for clause in best[: settings.sample_rules]]
-        formula = join(
-            _pick_greedily(shortened, chosen, rows, score), chosen, vocabulary.complements
+        chosen = connector or Cooccurrence.of(patterns, repeats).connector(
+            settings.diagonality, settings.exclusivity
         )
+        score, own = _scorer(rows, label, settings), [literals[i] for i in concepts]
+        best = _best_samples(
+            patterns, [row_sets[i] for i in concepts], score, settings.sample_rules
+        )
+        shortened = {
+            _shorten([*filter(None, map(getitem, own, pattern))], rows, score): None
+            for pattern in best
+        }
+        picked = _pick_greedily(list(shortened), chosen, rows, score)
+        formula = join(picked, chosen, vocabulary.complements)
         if count_literals(formula):
             proposals.append(Proposal(label=label, formula=formula, connector=chosen))
     return proposals
@@ -69,21 +75,42 @@ def concept_signs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.int8]:
     return rows.derive("concept signs", compute)
 
 
-def shorten(clause: Clause, rows: Rows, score: Score) -> Clause:
+def _by_sign(rows: Rows, vocabulary: Vocabulary) -> tuple[list[Literals], list[RowSets]]:
+    """For each concept, its conditions and their rows, indexed by its sign: 0, 1 or -1."""
+
+    def compute() -> tuple[list[Literals], list[RowSets]]:
+        pairs = list(zip(vocabulary.concepts, vocabulary.negations, strict=True))
+        return (
+            [(None, holds, fails) for holds, fails in pairs],
+            [(rows.everything, rows.where(holds), rows.where(fails)) for holds, fails in pairs],
+        )
+
+    return rows.derive("by sign", compute)
+
+
+def _best_samples(
+    patterns: NDArray[np.int8], row_sets: Sequence[RowSets], score: Score, count: int
+) -> list[list[int]]:
+    samples = [pattern for pattern in patterns[:_MAX_SCORED].tolist() if any(pattern)]
+    samples.sort(key=lambda pattern: -score(reduce(and_, map(getitem, row_sets, pattern))))
+    return samples[:count]
+
+
+def _shorten(clause: Sequence[Condition], rows: Rows, score: Score) -> Clause:
     """Drop, from first to last, each condition without which the clause does no worse."""
-    later = [rows.everything]
-    for condition in reversed(clause):
-        later.append(later[-1] & rows.where(condition))
-    best = score(later.pop())
+    own = list(map(rows.where, clause))
+    later = list(accumulate(reversed(own), and_, initial=rows.everything))
+    covered = later.pop()
+    best, kept_rows = score(covered), rows.everything
     kept: list[Condition] = []
-    kept_rows = rows.everything
-    for condition in clause:
-        without = score(kept_rows & later.pop())
+    for condition, its_rows in zip(clause, own, strict=True):
+        wider = kept_rows & later.pop()
+        without = best if wider == covered else score(wider)
         if without >= best and (kept or later):
-            best = without
+            best, covered = without, wider
         else:
             kept.append(condition)
-            kept_rows &= rows.where(condition)
+            kept_rows &= its_rows
     return tuple(kept)
 
 
@@ -104,7 +131,11 @@ def _scorer(rows: Rows, label: int, settings: LrXflSettings) -> Score:
         hits = (covered & members).bit_count()
         return rule_score(kind, hits, covered.bit_count() - hits, member_count, size)
 
-    return score
+    def hits_less_false_alarms(covered: int) -> float:
+        """It ranks rules as Eq. 6 does, and this is the innermost loop."""
+        return 2 * (covered & members).bit_count() - covered.bit_count()
+
+    return hits_less_false_alarms if kind == "accuracy" else score
 
 
 def _pick_greedily(
@@ -112,9 +143,9 @@ def _pick_greedily(
 ) -> list[Dnf]:
     picked: list[Dnf] = []
     covered = rows.everything if connector == "and" else 0
-    best = -1.0
-    for clause in sorted(clauses, key=lambda clause: (-score(rows.matching(clause)), len(clause))):
-        matching = rows.matching(clause)
+    best = -np.inf
+    matched = [(clause, rows.matching(clause)) for clause in clauses]
+    for clause, matching in sorted(matched, key=lambda pair: (-score(pair[1]), len(pair[0]))):
         joined = covered & matching if connector == "and" else covered | matching
         if joined and score(joined) > best:
             picked.append((clause,))

@@ -1,6 +1,6 @@
 """A Flower Grid that calls a ClientApp in this process.
 
-This is the only file that touches Flower's private `TaskIdentity`, which every `Message` needs.
+It touches Flower's private `TaskIdentity`, which every `Message` needs, and its records' insides.
 """
 
 import copy
@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any
 
-from flwr.app import Array, ArrayRecord, Context, Error, Message, RecordDict, UserConfig
+from flwr.app import Context, Error, Message, RecordDict, UserConfig
+from flwr.app.message.typeddict import TypedDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.serverapp import Grid
@@ -91,12 +92,16 @@ class LocalGrid(Grid):
 def _copied(message: Message) -> Message:
     if message.has_error():
         return message
-    content = RecordDict()
-    for name, record in message.content.items():
-        if isinstance(record, ArrayRecord):  # its bytes cannot change, so they may be shared
-            arrays = {key: Array(a.dtype, a.shape, a.stype, a.data) for key, a in record.items()}
-            content[name] = ArrayRecord(arrays)
-        else:
-            items: Any = {key: copy.copy(item) for key, item in record.items()}
-            content[name] = type(record)(items)
-    return Message(metadata=copy.copy(message.metadata), content=content)  # type: ignore[call-overload]
+    twin = copy.copy(message)
+    vars(twin).update(_metadata=copy.copy(message.metadata), _content=_copy_of(message.content))
+    return twin
+
+
+def _copy_of(item: Any) -> Any:
+    """Flower's constructors would check every value again, which costs more than the copying."""
+    if isinstance(item, TypedDict):
+        twin = object.__new__(type(item))
+        items = {key: _copy_of(value) for key, value in vars(item)["_data"].items()}
+        vars(twin).update(vars(item), _data=items)
+        return twin
+    return item if isinstance(item, str | bytes | int | float) else copy.copy(item)
