@@ -1,7 +1,7 @@
-"""The whole MIMIC command beside `import torch`, and rule extraction beside torch-explain's.
+"""lr-xfl beside the same work on torch, in CPU time on one thread.
 
 pip install --no-deps torch-explain==1.5.1
-python -m benchmarks.lr_xfl_speed
+python -m benchmarks.lr_xfl_speed [mimic] [cub] [command]
 """
 
 import resource
@@ -10,96 +10,106 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from statistics import median
 
 import numpy as np
 import torch
-from torch_explain.logic.nn.entropy import explain_class
-from torch_explain.nn import EntropyLinear
 
 import rulemeld
-from benchmarks.reporting import cpu_time, print_table
-from benchmarks.tables import TASKS
-from rulemeld.data.conform import class_positions, conform
-from rulemeld.data.sources import load_table
-from rulemeld.learners.entropy import EntropyLearner, net_inputs
-from rulemeld.logic.rows import Rows
+from benchmarks import torch_peers
+from benchmarks.reporting import cpu_time, print_table, run_parts
+from benchmarks.tables import TASKS, cub_table
+from rulemeld.data.dealing import deal, load_holdings
+from rulemeld.data.holdout import SiteData
+from rulemeld.data.sources import Source
+from rulemeld.learners.entropy import EntropyLearner
+from rulemeld.settings.loading import load_settings
+from rulemeld.settings.run import Settings
+from rulemeld.simulations.engines import simulate
 
 REPEATS = 5
-SITE_ROWS = 142
+AUTHORS = {"temperature": 0.7, "entropy_weight": 1e-4}
 
 
-def seconds(command: Sequence[str]) -> tuple[float, float]:
-    """Return a command's wall time and CPU time."""
+def torch_rows(source: Source, settings: Settings) -> list[torch_peers.SiteRows]:
+    """Each site's training rows as rulemeld deals them, and last the server's."""
 
-    def clocks() -> np.ndarray:
-        return np.array(
-            [time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])]
-        )
+    def tensors(site: SiteData) -> torch_peers.SiteRows:
+        *concepts, labels = site.train.columns.values()
+        inputs = np.column_stack([column.values for column in concepts])
+        return torch.tensor(inputs, dtype=torch.float32), torch.tensor(labels.values).long()
 
-    start = clocks()
-    subprocess.run([sys.executable, *command], check=True, capture_output=True)
-    return tuple(clocks() - start)
+    dealt = deal(load_holdings({"all": source}, settings), settings, 0.1)
+    return [tensors(site) for site in (*dealt.sites, dealt.validation)]
 
 
-def whole_command() -> None:
+def mimic() -> None:
+    """Ours is the whole run from the file; theirs is only the rounds. They take turns."""
+    (data,) = TASKS["MIMIC"].arguments()["data"]
+    given = {"strategy": "lr-xfl", "rounds": 10, "net": {"hidden": 20, **AUTHORS}}
+    settings = load_settings(**given)
+    *sites, validation = torch_rows(data, settings)
+    net = torch_peers.new_net(2, 90, settings.net)
+    torch_peers.train(torch_peers.new_net(2, 90, settings.net), sites[0], settings.net)  # imports
+    rulemeld.simulate(data, **given)
+    ours, theirs = [], 0.0
+    for _ in range(10):
+        ours.append(cpu_time(lambda: rulemeld.simulate(data, **given))[1])
+        theirs += cpu_time(
+            lambda: torch_peers.lr_xfl_round(net, sites, validation, settings.net, settings.lr_xfl)
+        )[1]
+    figures = [median(ours), theirs, round(theirs / median(ours))]
+    print_table(["rulemeld, s", "torch-explain, s", "ratio"], [figures])
+
+
+def cub() -> None:
+    """All but training counts as extraction and the server's step, even reading the table."""
+    rounds, training = 3, []
+
+    class Timed(EntropyLearner):
+        def train(self, *arguments):
+            weights, seconds = cpu_time(lambda: EntropyLearner.train(self, *arguments))
+            training.append(seconds)
+            return weights
+
+    table = cub_table()
+    settings = load_settings(strategy="lr-xfl", rounds=rounds, net={"epochs": 50, **AUTHORS})
+    *sites, _ = torch_rows(table, settings)
+    whole = cpu_time(lambda: simulate({"all": table}, settings, learner=Timed))[1]
+    rows = [["rulemeld, a whole round", whole / rounds, 1.0]]
+    for name, layer in (
+        ("eager torch, weights scaled", torch_peers.FoldedEntropyLinear),
+        ("eager torch, torch-explain's layer", torch_peers.EntropyLinear),
+    ):
+        net = torch_peers.new_net(200, 108, settings.net, layer)
+        torch_peers.train(net, sites[0], settings.net.model_copy(update={"epochs": 1}))
+        start = time.process_time()
+        for site in sites:
+            torch_peers.train(net, site, settings.net)
+        seconds = time.process_time() - start
+        rows.append([f"{name}, training only", seconds, whole / rounds / seconds])
+    print_table(["", "CPU seconds", "rulemeld's fraction"], rows)
+    print(f"All but training takes {1 - sum(training) / whole:.3f} of rulemeld's round.\n")
+
+
+def seconds(arguments: Sequence[str]) -> float:
+    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
+
+
+def command() -> None:
+    """The whole MIMIC command, with its imports and its report, beside `import torch`."""
     (data,) = TASKS["MIMIC"].arguments()["data"]
     with tempfile.TemporaryDirectory() as out:
         ours = ["-m", "rulemeld", "simulate", data, "--strategy", "lr-xfl", "--rounds", "10"]
-        commands = [*ours, "--out", out, "--overwrite"], ["-c", "import torch"]
-        run, torch_import = np.median(
-            [list(map(seconds, commands)) for _ in range(REPEATS)], axis=0
-        )
-    rows = [
-        ["rulemeld simulate", *run],
-        ["import torch", *torch_import],
-        ["ratio", *run / torch_import],
-    ]
-    print_table(["", "seconds", "CPU seconds"], rows)
-
-
-def as_torch(weights: dict[str, np.ndarray], temperature: float) -> torch.nn.Module:
-    classes, hidden, concepts = weights["weight"].shape
-    layer, unit = EntropyLinear(concepts, hidden, classes, temperature), torch.nn.Linear(hidden, 1)
-    layer.weight.data = torch.tensor(weights["weight"])
-    layer.bias.data = torch.tensor(weights["bias"])[:, None]
-    unit.weight.data = torch.tensor(weights["unit"])[None]
-    return torch.nn.Sequential(layer, torch.nn.LeakyReLU(), unit)
-
-
-def extraction() -> None:
-    """Both explain both classes at each of ten sites, from the same weights and rows."""
-    arguments = TASKS["MIMIC"].arguments()
-    run = rulemeld.simulate(**arguments, strategy="lr-xfl")
-    brief, weights, vocabulary = run._brief, run._record.weights, run._model.vocabulary
-    table = load_table(arguments["data"][0], brief.settings)
-    labels = class_positions(table, vocabulary.label, vocabulary.classes)
-    everyone = Rows(conform(table, vocabulary.features), labels, 2)
-    learner, model = (
-        EntropyLearner(brief.settings),
-        as_torch(weights, brief.settings.net.temperature),
+        both = [*ours, "--out", out, "--overwrite"], ["-c", "import torch"]
+        run, loading = np.median([list(map(seconds, both)) for _ in range(REPEATS)], axis=0)
+    print_table(
+        ["rulemeld simulate, s", "import torch, s", "ratio"], [[run, loading, run / loading]]
     )
-    top = brief.settings.lr_xfl.sample_rules
-    ours = theirs = 0.0
-    for site in (
-        np.random.default_rng(0).permutation(everyone.size)[: 10 * SITE_ROWS].reshape(10, -1)
-    ):
-        rows = everyone.take(site)
-        # Each starts from the net's inputs, which training has already made.
-        inputs, every = torch.tensor(net_inputs(rows, vocabulary)), torch.arange(SITE_ROWS)
-        targets = torch.nn.functional.one_hot(torch.tensor(rows.labels))
-        # torch-explain calls a logit above 0 a prediction. The shared bias, which a softmax
-        # ignores, is set so that this agrees with the larger logit as far as it can.
-        model[2].bias.data -= model(inputs).mean().detach()
-        ours += cpu_time(lambda rows=rows: learner.explain(rows, weights, brief, None))[1]
-        start = time.process_time()
-        for label in range(2):
-            explain_class(model, inputs, targets, every, every, label, topk_explanations=top)
-        theirs += time.process_time() - start
-    headings = ["rulemeld, ms a site", "torch-explain, ms a site", "ratio"]
-    print_table(headings, [[100 * ours, 100 * theirs, round(theirs / ours)]])
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    whole_command()
-    extraction()
+    run_parts(__doc__, mimic, cub, command)

@@ -13,7 +13,7 @@ import pandas as pd
 
 import rulemeld
 from benchmarks.reporting import cpu_time, print_table
-from benchmarks.tables import data_folder
+from benchmarks.tables import cub_table
 
 
 def large_table(rows: int) -> pd.DataFrame:
@@ -48,17 +48,8 @@ def by_rows() -> None:
     )
 
 
-def cub_shaped(seed: int) -> pd.DataFrame:
-    """CUB's shape, not its task: each species' 108 concepts, repeated, with 2% of bits flipped."""
-    species = pd.read_csv(data_folder() / "cub/cub108_per_class.csv")
-    rows = species.iloc[np.arange(11_788) % len(species)].reset_index(drop=True)
-    concepts = rows.drop(columns="species")
-    flips = np.random.default_rng(seed).random(concepts.shape) < 0.02
-    return pd.concat([concepts ^ flips.astype(int), rows["species"]], axis=1)
-
-
 def by_classes() -> None:
-    run, cpu = cpu_time(lambda: rulemeld.simulate(cub_shaped(0)))
+    run, cpu = cpu_time(lambda: rulemeld.simulate(cub_table()))
     metrics, test = run.metrics, run.metrics["test"]
     figures = (
         test["accuracy"],

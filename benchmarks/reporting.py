@@ -1,6 +1,8 @@
 """Print results as Markdown, and keep the rows behind them."""
 
 import csv
+import logging
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -30,3 +32,13 @@ def save_rows(name: str, rows: Sequence[Mapping[str, object]]) -> None:
 def cpu_time(work: Callable[[], Result]) -> tuple[Result, float]:
     start = time.process_time()
     return work(), time.process_time() - start
+
+
+def run_parts(usage: str | None, *parts: Callable[[], object]) -> None:
+    """Run the parts that the command line names, or else all."""
+    by_name = {part.__name__: part for part in parts}
+    if not by_name.keys() >= set(sys.argv[1:]):
+        sys.exit(usage)
+    logging.disable(logging.WARNING)
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

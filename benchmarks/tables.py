@@ -5,6 +5,10 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
+
+from sweeps.prepare import cub_shaped
+
 
 class Task(NamedTuple):
     """A file pattern or a built-in name, its label, and the columns that leak the label."""
@@ -35,3 +39,7 @@ def data_folder() -> Path:
     if not os.environ.get("RULEMELD_DATA"):
         sys.exit("Set RULEMELD_DATA to the folder that docs/data.md describes.")
     return Path(os.environ["RULEMELD_DATA"])
+
+
+def cub_table() -> pd.DataFrame:
+    return cub_shaped(pd.read_csv(data_folder() / "cub/cub108_per_class.csv"))

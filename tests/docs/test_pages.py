@@ -23,10 +23,10 @@ def run_shell(block):
             assert command(*arguments).out
 
 
-@pytest.mark.parametrize("page", ["settings", "review", "export", "report", "meld"])
+@pytest.mark.parametrize("page", ["settings", "review", "export", "report", "meld", "sweeps"])
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = (DOCS / f"{page}.md").read_text(encoding="utf-8").partition("## Measured")[0]
+    text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
     names = {}
     for language, block in BLOCK.findall(text):
         if language == "sh":
