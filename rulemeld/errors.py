@@ -18,5 +18,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in names}
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
+    if not names:
+        return "There is none."
     shown = ", ".join(map(repr, names[:15]))
     return f"Choose from {shown}{', ...' if len(names) > 15 else '.'}"

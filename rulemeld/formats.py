@@ -12,6 +12,10 @@ JSON_KEY = "format_version"
 TOML_KEY = "format-version"
 
 
+class NewerFormat(InputError):
+    """The file is not damaged, so it must not be replaced."""
+
+
 def check_version(content: object, newest: int, source: object) -> None:
     """`content` is a file as parsed, and `source` its name. Without a version it has the first."""
     if not isinstance(content, Mapping):
@@ -23,7 +27,7 @@ def check_version(content: object, newest: int, source: object) -> None:
                 "number such as 1."
             )
         if version > newest:
-            raise InputError(
+            raise NewerFormat(
                 f"{source} has format version {version}, and this rulemeld reads up to {newest}. "
                 "Upgrade rulemeld."
             )

@@ -29,7 +29,7 @@ def _sweep(
     workers: Annotated[int | None, option("N", "Most cells at once (one for each core).")] = None,
     serial: Annotated[bool, option("", "Run in this process, without Ray.", "--serial")] = False,
     only: Annotated[
-        list[str] | None, option("AXIS=ENTRY", "Keep this entry of an axis; repeatable.")
+        list[str] | None, option("AXIS=ENTRY", "Run only this entry of an axis; repeatable.")
     ] = None,
     assignments: Annotated[
         list[str] | None, option("KEY=VALUE", "A setting for every cell; repeatable.", "--set")
@@ -46,17 +46,18 @@ def _sweep(
     kept = [split_assignment(text, "--only", "AXIS=ENTRY") for text in only or ()]
     sweep = read_sweep(file, [read_assignment(text) for text in assignments or ()], kept)
     out = out or Path("runs", file.stem)
-    run = SweepRun(sweep, out, overwrite=overwrite)
+    run = SweepRun(sweep, out)
     try:
-        run.finish(Workers(serial, ray_address, workers))
+        run.finish(Workers(serial, ray_address, workers), overwrite=overwrite)
     except (KeyboardInterrupt, SystemExit):  # the second is SIGTERM
-        log.info("Stopped. The same command goes on from here.")
+        log.info("Stopped. The same command%s goes on.", " without --overwrite" * overwrite)
         _report(sweep, run, out)
         raise
     _report(sweep, run, out)
-    if failed := sum(run.results[key].error is not None for key, _ in run.cells):
+    errors = [result.error for _, cell, result in run.ended if cell.is_wanted]
+    if failed := len(errors) - errors.count(None):
         raise RunError(
-            f"{failed} of {len(run.cells)} cells failed. {out / 'results.csv'} says why, and the "
+            f"{failed} of {len(errors)} cells failed. {out / 'results.csv'} says why, and the "
             "same command tries them again."
         )
 
@@ -65,7 +66,7 @@ def _report(sweep: "Sweep", run: "SweepRun", out: Path) -> None:
     from rulemeld.sweeps.tables import Tables
     from rulemeld.sweeps.writing import as_text, write_outputs
 
-    if ended := [(key, cell, run.results[key]) for key, cell in run.cells if key in run.results]:
-        tables = Tables(sweep, ended)
+    if run.ended:
+        tables = Tables(sweep, run.ended)
         print(as_text(tables), flush=True)
         log.info("Open %s in a browser for the plots.", write_outputs(tables, out))

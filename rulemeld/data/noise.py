@@ -23,6 +23,10 @@ def add_noise(sites: Sequence[SiteData], settings: Settings) -> list[SiteData]:
     order = generator(settings.seed, "noisy sites").permutation(len(sites))
     noisy = sorted(order[: round(settings.noisy_sites * len(sites))])
     flips = _flips(sites, settings.flips) if settings.noise == "class-flip" else {}
+    if settings.noisy_sites and not noisy:
+        log.warning("No site gets noise: %g of %d rounds to 0.", settings.noisy_sites, len(sites))
+    if settings.flips and not flips:
+        log.warning("The setting 'flips' does nothing unless noise is class-flip.")
     for index in noisy:
         site, level = sites[index], settings.noise_level
         rng, labels = generator(settings.seed, "noise", site.name), site.train.columns[site.label]
@@ -35,6 +39,12 @@ def add_noise(sites: Sequence[SiteData], settings: Settings) -> list[SiteData]:
             spoiled = {n: _flip_cells(site.train.columns[n], level, rng) for n in _concepts(site)}
         train = replace(site.train, columns={**site.train.columns, **spoiled})
         sites[index] = replace(site, train=train)
+    left = [recode(s.train.columns[s.label], tuple(flips)).values for s in sites if flips]
+    for position, name in enumerate(flips):
+        if not any(position in codes for codes in left):
+            raise InputError(
+                f"The flips leave no row of {name!r}. Lower noise-level or noisy-sites."
+            )
     return sites
 
 

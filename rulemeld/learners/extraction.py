@@ -5,10 +5,11 @@ whose removal does not hurt. A class rule joins the best sample rules greedily.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import accumulate
 from operator import and_, getitem
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,8 +93,12 @@ def _best_samples(
     patterns: NDArray[np.int8], row_sets: Sequence[RowSets], score: Score, count: int
 ) -> list[list[int]]:
     samples = [pattern for pattern in patterns[:_MAX_SCORED].tolist() if any(pattern)]
-    samples.sort(key=lambda pattern: -score(reduce(and_, map(getitem, row_sets, pattern))))
-    return samples[:count]
+
+    def its_score(pattern: list[int]) -> float:
+        own: Iterator[Any] = map(getitem, row_sets, pattern)
+        return score(reduce(and_, own))
+
+    return sorted(samples, key=its_score, reverse=True)[:count]
 
 
 def _shorten(clause: Sequence[Condition], rows: Rows, score: Score) -> Clause:

@@ -68,7 +68,9 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is not a valid settings file: {error}.") from None
+        is_escape = "hex value" in str(error) or "Unescaped" in str(error)
+        hint = " Write paths with /, or in single quotes." * is_escape
+        raise InputError(f"{path} is not a valid settings file: {error}.{hint}") from None
 
 
 def validate(model: type[Model], values: Mapping[str, Any]) -> Model:

@@ -30,7 +30,7 @@ class Input:
     @classmethod
     def at(cls, path: str, beside: tuple[str, ...] = ()) -> "Input":
         if not Path(path).exists():
-            raise InputError(f"There is no file or folder {path}.")
+            raise InputError(f"There is no file or folder {Path(path).absolute()}.")
         whole = Path(path).absolute()
         whole = whole.resolve() if whole.name == ".." else whole
         return cls(str(whole), beside, _digest(whole, beside), whole.is_dir())

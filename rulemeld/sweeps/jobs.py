@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,7 @@ class Job:
 
     def _result(self, **outcome: Any) -> Result:
         given = self.settings.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        return Result(release=release(), settings=given, **outcome)
+        return Result(release=release(), code=code_digest(), settings=given, **outcome)
 
     def _with_paths(self, new: Mapping[str, str]) -> tuple[dict[str, str], Settings]:
         settings = self.settings
@@ -89,6 +90,12 @@ class Job:
             update["backbone"] = settings.backbone.removesuffix(weights) + new[weights]
         sources = {name: new.get(path, path) for name, path in self.sources.items()}
         return sources, settings.model_copy(update=update)
+
+
+@cache
+def code_digest() -> str:
+    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()[:12]
 
 
 def _weights_file(settings: Settings) -> str | None:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from rulemeld.sweeps.grid import Label
+from rulemeld.sweeps.axes import Label
 from rulemeld.sweeps.statistics import Estimate, Place
 from rulemeld.sweeps.tables import Tables, title_of
 
@@ -21,7 +21,7 @@ MOST_PANELS = 24
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = "osD^vPX*"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with dollar signs stays text
     "svg.hashsalt": "rulemeld",
     "font.size": 9,

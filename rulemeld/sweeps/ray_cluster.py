@@ -6,12 +6,13 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from rulemeld.errors import InputError
 from rulemeld.processes import NO_PHONING_HOME, is_listening, short_scratch_folder
 
-_QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 _OBJECT_STORE_BYTES = 2**28  # on one machine only results pass through it
 _PACKAGE = Path(__file__).parent.parent
 

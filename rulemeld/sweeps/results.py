@@ -7,7 +7,9 @@ from typing import Any
 from pydantic import Field, JsonValue
 
 from rulemeld.errors import InputError
+from rulemeld.formats import NewerFormat
 from rulemeld.logic.printing import format_rules
+from rulemeld.progress import log
 from rulemeld.runs.files import read_stored, to_json, write_atomically
 from rulemeld.runs.model import Stored
 from rulemeld.runs.record import RunRecord
@@ -24,14 +26,18 @@ FIGURES = (
     *("literals", "rules", "exchanges", "test_rows", "train_accuracy", "train_macro_f1"),
     "cpu_seconds",
 )
-COLUMNS = (*FIGURES, "error", "cell")
+COLUMNS = (*FIGURES, "error", "cell", "minus", "figure", "seeds", "mean", "low", "high")
 
 
 class Result(Stored):
-    """`cells/KEY.json`. A cell that failed has an `error`, and no figures."""
+    """`cells/KEY.json`. A cell that failed has an `error`, and no figures.
+
+    `code` is a hash of the source that ran, which a developer changes within one release.
+    """
 
     format_version: int = RESULT_VERSION
     release: str
+    code: str = ""
     settings: dict[str, JsonValue]
     error: str | None = None
     figures: dict[str, int | float] = Field(default_factory=dict)
@@ -84,7 +90,16 @@ class CellFolder:
 
     def load(self, key: str) -> Result | None:
         path = self._folder / f"{key}.json"
-        return read_stored(path, Result, RESULT_VERSION) if path.exists() else None
+        try:
+            return read_stored(path, Result, RESULT_VERSION) if path.exists() else None
+        except NewerFormat:
+            raise
+        except InputError as error:
+            log.warning("%s Its cell counts as unfinished.", error)
+            return None
+
+    def discard(self, key: str) -> None:
+        (self._folder / f"{key}.json").unlink(missing_ok=True)
 
     def save(self, key: str, result: Result) -> None:
         content = result.model_dump(mode="json")

@@ -6,7 +6,8 @@ from itertools import permutations
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from rulemeld.sweeps.grid import SEED, Cell, Label, Sweep
+from rulemeld.sweeps.axes import SEED, Label
+from rulemeld.sweeps.grid import Cell, Sweep
 from rulemeld.sweeps.results import Result
 
 Place = tuple[Label, ...]

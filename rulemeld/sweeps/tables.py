@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from rulemeld.report.spreadsheet import spreadsheet_safe
 from rulemeld.sweeps import statistics
-from rulemeld.sweeps.grid import SEED, Cell, Sweep
+from rulemeld.sweeps.axes import SEED
+from rulemeld.sweeps.grid import Cell, Sweep
 from rulemeld.sweeps.results import FIGURES, Result
 from rulemeld.sweeps.statistics import Estimate, Estimates, Place
 

@@ -10,6 +10,7 @@ from rulemeld.report.page import PAGE, environment
 from rulemeld.report.summary import format_table
 from rulemeld.runs.files import write_atomically
 from rulemeld.sweeps.plots import plot
+from rulemeld.sweeps.results import FIGURES
 from rulemeld.sweeps.tables import Shown, Tables, is_baseline, title_of
 
 MOST_LINES = 2000  # on the page; the CSV files have all
@@ -20,9 +21,11 @@ def write_outputs(tables: Tables, out: Path) -> Path:
     for name, text in tables.as_csv().items():
         write_atomically(out / name, text)
     results = [result for *_, result in tables.ended]
-    if any(result.figures for result in results):
-        for figure in set(tables.sweep.figures) - set(tables.figures):
-            log.warning("No cell has the figure %r. results.csv shows what there is.", figure)
+    absent = [figure for figure in tables.sweep.figures if figure not in tables.figures]
+    if absent and any(result.figures for result in results):
+        untested = not any(result.figures.get("test_rows") for result in results)
+        hint = "Without test rows, ask for train_accuracy" if untested else "See results.csv"
+        log.warning("No cell has the figure %s. %s.", " or ".join(absent), hint)
     view = {
         "sweep": tables.sweep,
         "finished": sum(result.error is None for result in results),
@@ -58,6 +61,8 @@ def _text(tables: Tables, shown: Shown) -> str:
 def _write_pictures(tables: Tables, folder: Path) -> dict[str, str]:
     """Return each picture in base64, by its title, so that the page stands alone."""
     folder.mkdir(exist_ok=True)
+    for figure in FIGURES:  # an earlier grid's pictures would contradict the tables
+        (folder / f"{figure}.svg").unlink(missing_ok=True)
     pictures = {}
     for figure in tables.figures:
         if not is_baseline(figure):

@@ -18,7 +18,9 @@ def noisy(rows, **settings):
 def test_each_class_becomes_the_next_unless_the_flips_are_given():
     rows = table(x=[1, 2, 3], y=["b", "a", "c"])
     assert noisy(rows, noise="class-flip") == {"x": ["1", "2", "3"], "y": ["c", "b", "a"]}
-    assert noisy(rows, noise="class-flip", flips={"C": "a"})["y"] == ["b", "a", "a"]
+    assert noisy(rows, noise="class-flip", flips={"C": "a", "a": "c"})["y"] == ["b", "c", "a"]
+    with pytest.raises(InputError, match="leave no row of 'c'"):
+        noisy(rows, noise="class-flip", flips={"c": "a"})
     with pytest.raises(InputError, match="'flips' names a class 'd'"):
         noisy(rows, noise="class-flip", flips={"a": "d"})
 

@@ -63,6 +63,31 @@ def test_only_new_or_changed_cells_run_again():
     assert "Running 4 cell" in sweep(small).err
 
 
+def test_the_tables_keep_the_cells_that_only_leaves_out():
+    sweep(SWEEP, "--only=seed=0", "--only=noisy-sites=0")
+    assert (
+        "Running 1 cell"
+        in sweep(SWEEP, "--only=seed=1", "--only=noisy-sites=0", "--only=strategy=ddt").err
+    )
+    assert list(results()["seed"]) == [0, 0, 1]
+
+
+def test_a_damaged_cell_runs_again_and_one_from_other_code_is_pointed_out():
+    text = '[settings]\ndata = "rows.csv"\nstrategy = "ddt"\n[grid]\nseed = [0, 1]'
+    assert "other code" not in sweep(text).err + sweep(text).err
+    first, second = Path("runs/s/cells").iterdir()
+    first.write_text("")
+    second.write_text(json.dumps(json.loads(second.read_text()) | {"code": "older"}))
+    told = sweep(text).err
+    assert "Running 1 cell" in told
+    assert "1 of those ran under other code" in told
+
+
+def test_a_sweep_without_any_of_its_data_is_bad_input():
+    assert "No cell can run" in sweep(SWEEP, "--set=data=typo.csv", code=2).err
+    assert not Path("runs").exists()
+
+
 def test_failed_cells_are_recorded_and_tried_again_and_names_stay_text():
     text = """
         title = "<script>"
@@ -79,7 +104,7 @@ def test_failed_cells_are_recorded_and_tried_again_and_names_stay_text():
     assert results()["data"][0] == "'=$\\bad$ <b>"
     _, no_label, no_file = results()["error"]
     assert "no label column 'nothing'" in no_label
-    assert no_file == "There is no file or folder later.csv."
+    assert no_file == f"There is no file or folder {Path('later.csv').absolute()}."
     page = Path("runs/s/report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script>" not in page

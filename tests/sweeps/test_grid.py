@@ -12,7 +12,7 @@ def read(text, *arguments, **options):
 
 
 def labels(sweep):
-    return [tuple(cell.labels.values()) for cell in sweep.cells]
+    return [tuple(cell.labels.values()) for cell in sweep.cells if cell.is_wanted]
 
 
 def test_the_grid_is_the_product_of_its_axes_over_the_shared_settings():
@@ -62,8 +62,9 @@ def test_only_keeps_entries_and_an_override_reaches_every_cell():
     )
     assert labels(sweep) == [("meld", 1), ("lr-xfl", 1)]
     assert {cell.settings.sites for cell in sweep.cells} == {3}
-    with pytest.raises(InputError, match="'seed' is an axis of the grid"):
-        read(text, [{"seed": 3}])
+    assert (sweep.reference, sweep.choices) == ("ddt", {"sites": 3})
+    with pytest.raises(InputError, match="'noisy-sites' is an axis of the grid"):
+        read("[grid]\nnoisy-sites = [0, 1]", [{"noisy_sites": 0.5}])
 
 
 @pytest.mark.parametrize(
@@ -71,11 +72,16 @@ def test_only_keeps_entries_and_an_override_reaches_every_cell():
     [
         ('[grid]\nstrategy = ["medl"]', "no strategy 'medl'. Did you mean 'meld'"),
         ('[grid]\nlearner = ["entropi"]', "no learner 'entropi'"),
-        ("[grid]\nseeds = [1, 2]", "no setting 'seeds'. Did you mean 'seed'"),
+        ("[grid]\nseeds = [1, 2]", "Did you mean 'seed'"),
+        ("[grid]\nsite = [1, 2]", "no setting 'site'. Did you mean 'sites'"),
         ("[grid]\nsites = [3, 0]", "'sites' should be greater than or equal to 1, but is 0"),
         ("[grid]\nsites = 3", "should be a list of values"),
         ("[grid]\nsites = []", "should be a list of values"),
         ("[grid]\nseed = [1, 1]", "lists 1 twice"),
+        ("[grid]\nmin-count = [1]\nmin_count = [2]", "lists 'min-count' twice"),
+        ('[grid]\nsites = [2]\narm = [{ name = "x", sites = 3 }]', "overrides the axis 'sites'"),
+        ('[grid]\nnet = [{ name = "small", hidden = 5 }]', "is a section"),
+        (r'title = "C:\Users"', "Write paths with /"),
         ("[grid]\ntask = [{ sites = 3 }]", "needs a name"),
         ('[grid]\nrules = [{ name = "a" }]', "names a column of the results"),
         ('label = "y"', r"Put 'label' under \[settings\]"),
