@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from pydantic import create_model
 
@@ -159,3 +160,13 @@ def test_a_checkpoint_that_no_longer_fits_names_its_release_and_is_kept(monkeypa
     with pytest.raises(InputError, match=r"was made with rulemeld 0\.1\.0, so the run cannot be"):
         learn(link, out="study/run", resume=True, seed=1)
     assert len(list(Path("study/run/checkpoint").iterdir())) == 2
+
+
+def test_a_sweep_is_finished_and_gives_its_tables_again():
+    def tables():
+        return [pd.read_csv(f"sweep/{name}.csv") for name in ("results", "means", "differences")]
+
+    stored = tables()
+    assert "4 of 4 cells were finished" in command("sweep", "sweep.toml", "--out", "sweep").err
+    for before, now in zip(stored, tables(), strict=True):
+        pd.testing.assert_frame_equal(now[before.columns], before)

@@ -46,6 +46,7 @@ def contents():
         ("edits.txt", "simulate clinic.csv --edits edits.txt"),
         ("images/gallery/names.toml", "ground images --names images/gallery/names.toml"),
         ("images/gallery/names.toml", "ground images squares"),
+        ("sweep.toml", "sweep sweep.toml --out sweep"),
         ("study/study.toml", "study status study"),
         ("study/settings.toml", "study invite study"),
         ("study/invitation.toml", "site create elm --invitation study/invitation.toml --data ash"),
@@ -90,3 +91,8 @@ def test_a_spoiled_line_of_the_ledger_does_not_hand_its_questions_back():
     ledger = Path("ash/sent.jsonl")
     ledger.write_text(ledger.read_text().replace('"items"', '"itmes"'))
     assert "is not a reply's record" in command("site", "log", "ash", code=2).err
+
+
+def test_a_sweep_refuses_a_newer_cell():
+    min(Path("sweep/cells").iterdir()).write_bytes(JSON)
+    assert command("sweep", "sweep.toml", "--out", "sweep", code=2).err.endswith(REFUSAL)
