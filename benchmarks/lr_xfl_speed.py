@@ -5,11 +5,13 @@ python -m benchmarks.lr_xfl_speed [mimic] [cub] [command]
 """
 
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from statistics import median
 
 import numpy as np
@@ -28,6 +30,7 @@ from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import simulate
 
 REPEATS = 5
+PATIENCE = 400  # torch-explain is stopped after so many times our CPU time
 AUTHORS = {"temperature": 0.7, "entropy_weight": 1e-4}
 
 
@@ -44,22 +47,29 @@ def torch_rows(source: Source, settings: Settings) -> list[torch_peers.SiteRows]
 
 
 def mimic() -> None:
-    """Ours is the whole run from the file; theirs is only the rounds. They take turns."""
+    """At torch-explain's default number of sample rules, and at ours."""
+    headings = ["sample rules", "rulemeld, s", "torch-explain, s", "its rounds done", "ratio"]
+    print_table(headings, [_mimic(3), _mimic(10)])
+
+
+def _mimic(sample_rules: int) -> list[float]:
+    """Ours is the whole run from the file, and theirs only the rounds, or as many as fit."""
     (data,) = TASKS["MIMIC"].arguments()["data"]
-    given = {"strategy": "lr-xfl", "rounds": 10, "net": {"hidden": 20, **AUTHORS}}
+    given = {"strategy": "lr-xfl", "rounds": 10, "lr_xfl": {"sample_rules": sample_rules}}
     settings = load_settings(**given)
     *sites, validation = torch_rows(data, settings)
-    net = torch_peers.new_net(2, 90, settings.net)
     torch_peers.train(torch_peers.new_net(2, 90, settings.net), sites[0], settings.net)  # imports
-    rulemeld.simulate(data, **given)
-    ours, theirs = [], 0.0
-    for _ in range(10):
-        ours.append(cpu_time(lambda: rulemeld.simulate(data, **given))[1])
-        theirs += cpu_time(
-            lambda: torch_peers.lr_xfl_round(net, sites, validation, settings.net, settings.lr_xfl)
-        )[1]
-    figures = [median(ours), theirs, round(theirs / median(ours))]
-    print_table(["rulemeld, s", "torch-explain, s", "ratio"], [figures])
+    ours = median(cpu_time(lambda: rulemeld.simulate(data, **given))[1] for _ in range(REPEATS))
+    net, done, start = torch_peers.new_net(2, 90, settings.net), 0, time.process_time()
+    signal.signal(signal.SIGPROF, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_PROF, PATIENCE * ours)
+    with suppress(KeyboardInterrupt):
+        while done < 10:
+            torch_peers.lr_xfl_round(net, sites, validation, settings.net, settings.lr_xfl)
+            done += 1
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    theirs = time.process_time() - start
+    return [sample_rules, ours, theirs, done, round(theirs / ours)]
 
 
 def cub() -> None:

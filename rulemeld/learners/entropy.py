@@ -19,6 +19,8 @@ _RELEVANT = np.log(0.5)
 
 
 class EntropyLearner(Learner):
+    _classified: tuple[Rows, Weights, NDArray[np.intp]] | None = None
+
     def initial_weights(self, brief: Brief) -> Weights:
         vocabulary = brief.agreed
         shape = len(vocabulary.classes), self.settings.net.hidden, len(vocabulary.concepts)
@@ -32,9 +34,14 @@ class EntropyLearner(Learner):
             return entropy_net.fit(weights, inputs, rows.labels, self.settings.net)
 
     def classify(self, rows: Rows, weights: Weights, brief: Brief) -> NDArray[np.intp]:
-        inputs = net_inputs(rows, brief.agreed)
-        with one_thread():
-            return entropy_net.logits(weights, inputs, self.settings.net.temperature).argmax(axis=1)
+        """The gate and the extraction ask the same in turn, so the last answer is kept."""
+        last = self._classified
+        if last is None or last[0] is not rows or last[1] is not weights:
+            inputs = net_inputs(rows, brief.agreed)
+            with one_thread():
+                logits = entropy_net.logits(weights, inputs, self.settings.net.temperature)
+            last = self._classified = rows, weights, logits.argmax(axis=1)
+        return last[2]
 
     def explain(
         self, rows: Rows, weights: Weights, brief: Brief, connector: Connector | None

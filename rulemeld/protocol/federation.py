@@ -18,7 +18,7 @@ from rulemeld.protocol.courier import Courier
 from rulemeld.protocol.exchanging import Exchange
 from rulemeld.protocol.journal import Journal
 from rulemeld.protocol.payloads import Brief, Counted, Question, Tally
-from rulemeld.protocol.replies import CheckedReply, read_checked
+from rulemeld.protocol.replies import CheckedReply
 from rulemeld.protocol.training import Train, Update
 from rulemeld.protocol.weights import Weights, from_fixed, to_fixed
 from rulemeld.settings.network import NetworkSettings
@@ -125,8 +125,9 @@ class Federation:
 
     def read(self, replies: Sequence[Message], question: Question) -> dict[str, Any]:
         """Return the usable answers by site. Replies straight from a Grid are checked here."""
-        if replies and all(isinstance(reply, CheckedReply) for reply in replies):
-            return read_checked(replies, question)
+        checked = {r.site: r.answer for r in replies if isinstance(r, CheckedReply)}
+        if replies and len(checked) == len(replies):
+            return dict(sorted(checked.items()))
         by_node = {reply.metadata.src_node_id: reply for reply in replies}
         outcomes = [(node, by_node[node]) for node in self._courier.names if node in by_node]
         answers = self._exchange(Request(each=[question])).read(outcomes)

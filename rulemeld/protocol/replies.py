@@ -4,34 +4,23 @@ They are made from the answers, since an exchange that is replayed or summed sec
 message from each site.
 """
 
-from collections.abc import Iterable
-from typing import Any
-
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 
-from rulemeld.protocol import codec
-from rulemeld.protocol.payloads import Payload, Question
+from rulemeld.protocol.payloads import Payload
 from rulemeld.protocol.weights import Weights
 
 
 class CheckedReply(Message):
     """Its type vouches for it, since anything in a message's content could come from a site."""
 
+    site: str
+    answer: Payload
+
     @classmethod
     def of(cls, site: str, answer: Payload, to: Message) -> "CheckedReply":
-        fields = ConfigRecord({"site": site, "body": answer.model_dump_json()})
-        return cls(RecordDict({"answer": fields, "arrays": to_arrays(answer.arrays)}), reply_to=to)
-
-
-def read_checked(replies: Iterable[Message], question: Question) -> dict[str, Any]:
-    """Return the answers in the order of the sites' names."""
-    answers = {}
-    for reply in replies:
-        fields, arrays = reply.content["answer"], to_weights(reply.content.array_records["arrays"])
-        answers[str(fields["site"])] = codec.parse(
-            question.answer_type, str(fields["body"]), arrays
-        )
-    return dict(sorted(answers.items()))
+        reply = cls(RecordDict({"answer": ConfigRecord({"site": site})}), reply_to=to)
+        reply.site, reply.answer = site, answer
+        return reply
 
 
 def to_arrays(weights: Weights) -> ArrayRecord:
