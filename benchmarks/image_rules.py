@@ -80,11 +80,8 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--backbone", action="append")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--per-class", type=int, default=200, help="training photos to use")
     given = parser.parse_args()
     train = read_image_folder(DATA / "imagenette/train")
-    classes = train.columns["class"].values
-    train = train.take(np.arange(len(train)) - classes.searchsorted(classes) < given.per_class)
     test = read_image_folder(DATA / "imagenette/test")
     for backbone in given.backbone or ["resnet18", "resnet50"]:
         for name in given.parts:

@@ -5,13 +5,11 @@ python -m benchmarks.lr_xfl_speed [mimic] [cub] [command]
 """
 
 import resource
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from statistics import median
 
 import numpy as np
@@ -30,7 +28,6 @@ from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import simulate
 
 REPEATS = 5
-PATIENCE = 400  # torch-explain is stopped after so many times our CPU time
 AUTHORS = {"temperature": 0.7, "entropy_weight": 1e-4}
 
 
@@ -47,29 +44,28 @@ def torch_rows(source: Source, settings: Settings) -> list[torch_peers.SiteRows]
 
 
 def mimic() -> None:
-    """At torch-explain's default number of sample rules, and at ours."""
-    headings = ["sample rules", "rulemeld, s", "torch-explain, s", "its rounds done", "ratio"]
-    print_table(headings, [_mimic(3), _mimic(10)])
+    nets = {"the authors'": {"hidden": 20, **AUTHORS}, "rulemeld's defaults": {}}
+    rows = [[name, *_mimic(net)] for name, net in nets.items()]
+    print_table(["net", "rulemeld, s", "torch-explain, s", "ratio"], rows)
 
 
-def _mimic(sample_rules: int) -> list[float]:
-    """Ours is the whole run from the file, and theirs only the rounds, or as many as fit."""
+def _mimic(net_settings: dict[str, float]) -> list[float]:
+    """Ours is the whole run from the file, and theirs only the rounds. They take turns.
+
+    Both join three sample rules, torch-explain's default. With ten, one round takes it minutes.
+    """
     (data,) = TASKS["MIMIC"].arguments()["data"]
-    given = {"strategy": "lr-xfl", "rounds": 10, "lr_xfl": {"sample_rules": sample_rules}}
+    given = {"strategy": "lr-xfl", "rounds": 10, "net": net_settings, "lr_xfl": {"sample_rules": 3}}
     settings = load_settings(**given)
     *sites, validation = torch_rows(data, settings)
     torch_peers.train(torch_peers.new_net(2, 90, settings.net), sites[0], settings.net)  # imports
-    ours = median(cpu_time(lambda: rulemeld.simulate(data, **given))[1] for _ in range(REPEATS))
-    net, done, start = torch_peers.new_net(2, 90, settings.net), 0, time.process_time()
-    signal.signal(signal.SIGPROF, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_PROF, PATIENCE * ours)
-    with suppress(KeyboardInterrupt):
-        while done < 10:
-            torch_peers.lr_xfl_round(net, sites, validation, settings.net, settings.lr_xfl)
-            done += 1
-    signal.setitimer(signal.ITIMER_PROF, 0)
-    theirs = time.process_time() - start
-    return [sample_rules, ours, theirs, done, round(theirs / ours)]
+    net, ours, theirs = torch_peers.new_net(2, 90, settings.net), [], 0.0
+    for _ in range(10):
+        ours.append(cpu_time(lambda: rulemeld.simulate(data, **given))[1])
+        theirs += cpu_time(
+            lambda: torch_peers.lr_xfl_round(net, sites, validation, settings.net, settings.lr_xfl)
+        )[1]
+    return [median(ours), theirs, round(theirs / median(ours))]
 
 
 def cub() -> None:
