@@ -5,11 +5,13 @@ python -m benchmarks.lr_xfl_speed [mimic] [cub] [command]
 """
 
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from statistics import median
 
 import numpy as np
@@ -28,6 +30,7 @@ from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import simulate
 
 REPEATS = 5
+PATIENCE = 400  # torch-explain is stopped after so many times our CPU time
 AUTHORS = {"temperature": 0.7, "entropy_weight": 1e-4}
 
 
@@ -43,14 +46,22 @@ def torch_rows(source: Source, settings: Settings) -> list[torch_peers.SiteRows]
     return [tensors(site) for site in (*dealt.sites, dealt.validation)]
 
 
+class _OutOfTime(BaseException):
+    """SymPy catches ordinary exceptions."""
+
+
+def _give_up(*_: object) -> None:
+    raise _OutOfTime
+
+
 def mimic() -> None:
-    nets = {"the authors'": {"hidden": 20, **AUTHORS}, "rulemeld's defaults": {}}
-    rows = [[name, *_mimic(net)] for name, net in nets.items()]
-    print_table(["net", "rulemeld, s", "torch-explain, s", "ratio"], rows)
+    headings = ["net", "rulemeld, s", "torch-explain, s", "its rounds done", "ratio"]
+    for name, net in {"the authors'": {"hidden": 20, **AUTHORS}, "the default": {}}.items():
+        print_table(headings, [[name, *_mimic(net)]])
 
 
 def _mimic(net_settings: dict[str, float]) -> list[float]:
-    """Ours is the whole run from the file, and theirs only the rounds. They take turns.
+    """Ours is the whole run from the file, and theirs only the rounds, or as many as fit.
 
     Both join three sample rules, torch-explain's default. With ten, one round takes it minutes.
     """
@@ -59,13 +70,17 @@ def _mimic(net_settings: dict[str, float]) -> list[float]:
     settings = load_settings(**given)
     *sites, validation = torch_rows(data, settings)
     torch_peers.train(torch_peers.new_net(2, 90, settings.net), sites[0], settings.net)  # imports
-    net, ours, theirs = torch_peers.new_net(2, 90, settings.net), [], 0.0
-    for _ in range(10):
-        ours.append(cpu_time(lambda: rulemeld.simulate(data, **given))[1])
-        theirs += cpu_time(
-            lambda: torch_peers.lr_xfl_round(net, sites, validation, settings.net, settings.lr_xfl)
-        )[1]
-    return [median(ours), theirs, round(theirs / median(ours))]
+    ours = median(cpu_time(lambda: rulemeld.simulate(data, **given))[1] for _ in range(REPEATS))
+    net, done, start = torch_peers.new_net(2, 90, settings.net), 0, time.process_time()
+    signal.signal(signal.SIGPROF, _give_up)
+    signal.setitimer(signal.ITIMER_PROF, PATIENCE * ours)
+    with suppress(_OutOfTime):
+        while done < 10:
+            torch_peers.lr_xfl_round(net, sites, validation, settings.net, settings.lr_xfl)
+            done += 1
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    theirs = time.process_time() - start
+    return [ours, theirs, done, round(theirs / ours)]
 
 
 def cub() -> None:
