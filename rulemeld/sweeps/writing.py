@@ -10,7 +10,6 @@ from rulemeld.report.page import PAGE, environment
 from rulemeld.report.summary import format_table
 from rulemeld.runs.files import write_atomically
 from rulemeld.sweeps.plots import plot
-from rulemeld.sweeps.results import FIGURES
 from rulemeld.sweeps.tables import Shown, Tables, is_baseline, title_of
 
 MOST_LINES = 2000  # on the page; the CSV files have all
@@ -61,8 +60,8 @@ def _text(tables: Tables, shown: Shown) -> str:
 def _write_pictures(tables: Tables, folder: Path) -> dict[str, str]:
     """Return each picture in base64, by its title, so that the page stands alone."""
     folder.mkdir(exist_ok=True)
-    for figure in FIGURES:  # an earlier grid's pictures would contradict the tables
-        (folder / f"{figure}.svg").unlink(missing_ok=True)
+    for earlier in folder.glob("*.svg"):  # they would contradict the tables
+        earlier.unlink()
     pictures = {}
     for figure in tables.figures:
         if not is_baseline(figure):
