@@ -29,12 +29,13 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 class Job:
     """`sources` are by site name, and `inputs` by the path that the settings give.
 
-    If a file cannot be read, `problem` says why.
+    `weights` is the backbone's file, if it has one. If a file cannot be read, `problem` says why.
     """
 
     settings: Settings
     sources: Mapping[str, str]
     inputs: Mapping[str, Input]
+    weights: str | None = None
     problem: str | None = None
 
     @classmethod
@@ -47,9 +48,10 @@ class Job:
             paths[weights] = ("config.json",)
         try:
             sources = {name: str(source) for name, source in name_sources(settings.data).items()}
-            return cls(settings, sources, {path: look_up(path, paths[path]) for path in paths})
+            inputs = {path: look_up(path, paths[path]) for path in paths}
+            return cls(settings, sources, inputs, weights)
         except InputError as error:
-            return cls(settings, {}, {}, str(error))
+            return cls(settings, {}, {}, problem=str(error))
 
     @property
     def key(self) -> str:
@@ -86,8 +88,8 @@ class Job:
         update: dict[str, Any] = {"data": tuple(new.get(path, path) for path in settings.data)}
         for key in ("test_data", "edits"):
             update[key] = new.get(getattr(settings, key), getattr(settings, key))
-        if settings.backbone and (weights := _weights_file(settings)) and weights in new:
-            update["backbone"] = settings.backbone.removesuffix(weights) + new[weights]
+        if settings.backbone and self.weights and self.weights in new:
+            update["backbone"] = settings.backbone.removesuffix(self.weights) + new[self.weights]
         sources = {name: new.get(path, path) for name, path in self.sources.items()}
         return sources, settings.model_copy(update=update)
 

@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 
 import rulemeld
+from rulemeld.settings.run import Settings
 from rulemeld.sweeps import inputs
 from rulemeld.sweeps.inputs import Input
+from rulemeld.sweeps.jobs import Job
 from tests.builders import noisy_task, write_csv
 from tests.command_line import command
 
@@ -133,3 +135,12 @@ def test_a_folder_arrives_whole_in_several_parcels(monkeypatch, tmp_path):
     assert len(parcels) == 4
     assert {name: (place / name).read_bytes() for name in files} == files
     assert given.find(tmp_path / "store") == place
+
+
+def test_a_worker_without_the_weights_file_uses_the_copy_that_was_sent(tmp_path):
+    pytest.importorskip("timm", reason="the vision extra is not installed")
+    Path("net.safetensors").write_text("no weights")
+    given = {"data": "digits-parity", "learner": "visionlogic"}
+    job = Job.of(Settings(**given, backbone="resnet18@net.safetensors"), Input.at)
+    copy = Path("net.safetensors").rename(tmp_path / "sent.safetensors")
+    assert "sent.safetensors" in job.run({"net.safetensors": str(copy)}).error
