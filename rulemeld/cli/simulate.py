@@ -98,7 +98,7 @@ def _command(
     *,
     reading: dict[str, Any],
 ) -> None:
-    from rulemeld.settings.loading import load_settings, override
+    from rulemeld.settings.loading import load_settings
     from rulemeld.settings.run import Settings
 
     # Flags have the names of the settings, so they need not be listed again.
@@ -106,8 +106,7 @@ def _command(
     flags |= {"data": data or None, "drop": drop or None, "report": False if no_report else None}
     costs = dict(split_assignment(text, "--cost", "CLASS=COST", last=True) for text in cost or ())
     settings = load_settings(config, **flags, costs=costs, reading=reading)
-    for assignment in assignments or ():
-        settings = override(settings, **read_assignment(assignment))
+    settings = with_assignments(settings, assignments)
     if settings.resume and settings.out is None:
         raise InputError("--resume needs the --out of the unfinished run.")
     (_simulate if context.info_name == "simulate" else _compare)(settings)
@@ -153,8 +152,18 @@ def split_assignment(text: str, flag: str, form: str, *, last: bool = False) -> 
     return key.strip(), value.strip()
 
 
+def with_assignments(settings: "Settings", assignments: list[str] | None) -> "Settings":
+    from rulemeld.settings.loading import override
+
+    for assignment in assignments or ():
+        settings = override(settings, **read_assignment(assignment))
+    return settings
+
+
 def read_assignment(assignment: str) -> dict[str, Any]:
     """Read `net.epochs=50` as a line of TOML would be read, but let text go without quotes."""
+    from rulemeld.settings.loading import nested
+
     key, text = split_assignment(assignment, "--set", "KEY=VALUE")
     try:
         value = tomllib.loads(f"value = {text}")["value"]
@@ -165,6 +174,4 @@ def read_assignment(assignment: str) -> dict[str, Any]:
         rest = [".".join(rest[:-1]), rest[-1]]
     elif section in ("costs", "flips") and rest:
         rest = [".".join(rest)]
-    for part in reversed(rest):
-        value = {part: value}
-    return {section: value}
+    return nested([section, *rest], value)

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rulemeld.cli.simulate import MOST_RULES_SHOWN, option, read_assignment
+from rulemeld.cli.simulate import MOST_RULES_SHOWN, option, with_assignments
 from rulemeld.progress import log
 
 if TYPE_CHECKING:
     from rulemeld.deployment.study import Study
-    from rulemeld.settings.run import Settings
 
 commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -52,7 +51,7 @@ def create(
     from rulemeld.settings.loading import load_settings
 
     flags = {"label": label, "strategy": strategy, "learner": learner, "backbone": backbone}
-    settings = _assign(load_settings(config, drop=drop or None, **flags), assignments)
+    settings = with_assignments(load_settings(config, drop=drop or None, **flags), assignments)
     _show_invitation(Study.create(folder, address, settings, like, classes or ()))
 
 
@@ -128,7 +127,7 @@ def run(
     settings = load_settings(
         study.settings_file, out=out, edits=edits, resume=resume, overwrite=overwrite, **flags
     )
-    settings = _assign(settings, assignments)
+    settings = with_assignments(settings, assignments)
     record = run_study(study, settings)
     print(summarise(record, MOST_RULES_SHOWN), flush=True)
     log.info("Saved the run in %s", settings.out)
@@ -141,14 +140,6 @@ def _open(folder: Path) -> "Study":
     from rulemeld.deployment.study import Study
 
     return Study(folder)
-
-
-def _assign(settings: "Settings", assignments: list[str] | None) -> "Settings":
-    from rulemeld.settings.loading import override
-
-    for assignment in assignments or ():
-        settings = override(settings, **read_assignment(assignment))
-    return settings
 
 
 def _show_invitation(study: "Study") -> None:

@@ -18,9 +18,11 @@ LEARNERS = {
 }
 
 
+def check_learner(name: str) -> None:
+    if name not in LEARNERS:
+        raise InputError(f"There is no learner {name!r}. {suggest(name, LEARNERS)}")
+
+
 def make_learner(settings: "Settings") -> "Learner":
-    if settings.learner not in LEARNERS:
-        raise InputError(
-            f"There is no learner {settings.learner!r}. {suggest(settings.learner, LEARNERS)}"
-        )
+    check_learner(settings.learner)
     return resolve_name(LEARNERS[settings.learner])(settings)

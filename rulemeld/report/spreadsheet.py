@@ -1,6 +1,9 @@
 """Keep users' text from being run as a formula when a CSV file is opened in a spreadsheet."""
 
+import csv
+import io
 import re
+from collections.abc import Iterable
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]+")
 # Where the spreadsheet's own separator is not the comma, a new cell starts inside ours.
@@ -12,3 +15,12 @@ def spreadsheet_safe(text: str) -> str:
     text = _INNER_FORMULA.sub("'", text)
     starts_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if starts_formula and not _NUMBER.fullmatch(text) else text
+
+
+def csv_text(lines: Iterable[Iterable[object]]) -> str:
+    """Return the lines as CSV, with every text made safe."""
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows(
+        [spreadsheet_safe(c) if isinstance(c, str) else c for c in line] for line in lines
+    )
+    return out.getvalue()

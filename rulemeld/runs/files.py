@@ -38,6 +38,11 @@ def to_json(value: object, indent: str = "") -> str:
     return flat
 
 
+def write_stored(path: Path, content: BaseModel, version: int) -> None:
+    values = content.model_dump(mode="json", by_alias=True, exclude={JSON_KEY})
+    write_atomically(path, to_json({JSON_KEY: version} | values) + "\n")
+
+
 def read_stored(path: Path, kind: type[Content], newest: int) -> Content:
     """Read a JSON file of the run folder, and refuse one from a newer release."""
     try:

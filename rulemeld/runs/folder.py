@@ -5,14 +5,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from rulemeld.errors import InputError
 from rulemeld.formats import JSON_KEY, check_version
 from rulemeld.logic.printing import format_rules
-from rulemeld.runs.files import read_stored, to_json, write_atomically
+from rulemeld.runs.files import read_stored, write_atomically, write_stored
 from rulemeld.runs.model import MODEL_VERSION, Model
 from rulemeld.runs.record import (
     CURVE_VERSION,
@@ -73,10 +72,10 @@ def save_run(record: RunRecord, folder: Path) -> None:
     if tensors:
         contiguous = {name: array.copy(order="C") for name, array in tensors.items()}
         write_atomically(folder / _WEIGHTS, save(contiguous, {JSON_KEY: str(WEIGHTS_VERSION)}))
-    _save_json(folder / "settings.json", record.settings, SETTINGS_VERSION)
-    _save_json(folder / "history.json", record.history, HISTORY_VERSION)
-    _save_json(folder / "curve.json", record.curve, CURVE_VERSION)
-    _save_json(folder / "metrics.json", record.metrics, METRICS_VERSION)
+    write_stored(folder / "settings.json", record.settings, SETTINGS_VERSION)
+    write_stored(folder / "history.json", record.history, HISTORY_VERSION)
+    write_stored(folder / "curve.json", record.curve, CURVE_VERSION)
+    write_stored(folder / "metrics.json", record.metrics, METRICS_VERSION)
     save_model(record.model, folder)
     shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
 
@@ -84,7 +83,7 @@ def save_run(record: RunRecord, folder: Path) -> None:
 def save_model(model: Model, folder: Path) -> None:
     lines = format_rules(model.rule_list, model.vocabulary)
     write_atomically(folder / "rules.txt", "\n".join(lines) + "\n")
-    _save_json(folder / MODEL, model, MODEL_VERSION)
+    write_stored(folder / MODEL, model, MODEL_VERSION)
 
 
 def load_model(run: Path) -> Model:
@@ -110,11 +109,6 @@ def load_run(folder: Path) -> RunRecord:
             n.removeprefix("shared/"): a for n, a in tensors.items() if n.startswith("shared/")
         },
     )
-
-
-def _save_json(path: Path, content: BaseModel, version: int) -> None:
-    values = content.model_dump(mode="json", by_alias=True, exclude={JSON_KEY})
-    write_atomically(path, to_json({JSON_KEY: version} | values) + "\n")
 
 
 def _load_tensors(path: Path) -> dict[str, Any]:

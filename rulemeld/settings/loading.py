@@ -3,7 +3,7 @@
 import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from glob import glob
 from pathlib import Path
@@ -39,6 +39,13 @@ def override(settings: Settings, **overrides: Any) -> Settings:
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Lay each mapping of settings over those before it, section by section."""
     return reduce(_merge, map(_hyphenate, layers), {})
+
+
+def nested(keys: Sequence[str], value: Any) -> dict[str, Any]:
+    """Return the settings in which `value` stands under these keys, one inside the other."""
+    for key in reversed(keys):
+        value = {key: value}
+    return value
 
 
 def from_run_config(run_config: Mapping[str, Any]) -> Settings:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rulemeld.errors import InputError
-from rulemeld.settings.loading import layered
+from rulemeld.settings.loading import layered, nested
 from rulemeld.settings.run import Settings
 from rulemeld.sweeps.results import COLUMNS
 
@@ -53,7 +53,7 @@ def dotted(settings: Mapping[str, Any], section: str = "") -> Iterator[tuple[str
 
 def _entry(axis: str, value: Any) -> Entry:
     if not isinstance(value, dict) or axis == SEED:
-        return Entry(_label(value), layered(_setting(axis, value)))
+        return Entry(_label(value), layered(nested(axis.split("."), value)))
     settings = dict(value)
     if not isinstance(name := settings.pop("name", None), Label):
         raise InputError(f"Each table on the axis {axis!r} needs a name, beside its settings.")
@@ -64,13 +64,9 @@ def _entry(axis: str, value: Any) -> Entry:
     field = Settings.model_fields.get(section.replace("-", "_"))
     if field and field.default_factory and not dot:
         raise InputError(f"[{axis}] is a section. Call the axis otherwise, and write {axis}.KEY.")
-    return Entry(name, layered(_setting(axis, name) if field else {}, settings), True, seeds)
-
-
-def _setting(dotted_key: str, value: Any) -> dict[str, Any]:
-    for part in reversed(dotted_key.split(".")):
-        value = {part: value}
-    return value
+    return Entry(
+        name, layered(nested(axis.split("."), name) if field else {}, settings), True, seeds
+    )
 
 
 def _label(value: Any) -> Label:

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import Field
 
 from rulemeld.errors import InputError, suggest
-from rulemeld.learners.registry import LEARNERS
+from rulemeld.learners.registry import check_learner
 from rulemeld.settings.base import Section
 from rulemeld.settings.loading import layered, read_versioned, validate
 from rulemeld.settings.run import Settings
@@ -139,9 +139,7 @@ def _settings(given: Mapping[str, Any]) -> Settings:
         raise InputError(f"The setting {key!r} is for single runs, not for a sweep. Remove it.")
     settings = validate(Settings, given)
     strategy_type(settings.strategy)
-    if settings.learner not in LEARNERS:
-        name = settings.learner
-        raise InputError(f"There is no learner {name!r}. {suggest(name, LEARNERS)}")
+    check_learner(settings.learner)
     return settings
 
 

@@ -10,7 +10,7 @@ from rulemeld.errors import InputError
 from rulemeld.formats import NewerFormat
 from rulemeld.logic.printing import format_rules
 from rulemeld.progress import log
-from rulemeld.runs.files import read_stored, to_json, write_atomically
+from rulemeld.runs.files import read_stored, write_stored
 from rulemeld.runs.model import Stored
 from rulemeld.runs.record import RunRecord
 
@@ -89,7 +89,7 @@ class CellFolder:
             raise InputError(f"Cannot write to {self._folder.parent}: {error.strerror}.") from None
 
     def load(self, key: str) -> Result | None:
-        path = self._folder / f"{key}.json"
+        path = self._path(key)
         try:
             return read_stored(path, Result, RESULT_VERSION) if path.exists() else None
         except NewerFormat:
@@ -99,8 +99,10 @@ class CellFolder:
             return None
 
     def discard(self, key: str) -> None:
-        (self._folder / f"{key}.json").unlink(missing_ok=True)
+        self._path(key).unlink(missing_ok=True)
 
     def save(self, key: str, result: Result) -> None:
-        content = result.model_dump(mode="json")
-        write_atomically(self._folder / f"{key}.json", to_json(content) + "\n")
+        write_stored(self._path(key), result, RESULT_VERSION)
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{key}.json"

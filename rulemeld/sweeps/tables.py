@@ -1,11 +1,9 @@
 """A sweep's results as tables: whole in CSV files, and the chosen figures for reading."""
 
-import csv
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from rulemeld.report.spreadsheet import spreadsheet_safe
+from rulemeld.report.spreadsheet import csv_text
 from rulemeld.sweeps import statistics
 from rulemeld.sweeps.axes import SEED
 from rulemeld.sweeps.grid import Cell, Sweep
@@ -117,11 +115,7 @@ def _estimate_lines(estimates: Estimates) -> list[list[object]]:
 
 
 def _csv(headings: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
-    def cell(value: object) -> object:
-        if isinstance(value, str):
-            return spreadsheet_safe(value)
+    def rounded(value: object) -> object:
         return float(f"{value:.8g}") if isinstance(value, float) else value
 
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(cell, line) for line in (headings, *lines))
-    return text.getvalue()
+    return csv_text(map(rounded, line) for line in (headings, *lines))

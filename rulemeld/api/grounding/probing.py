@@ -1,7 +1,5 @@
 """`probe`: perturb images until the network changes its mind, and say which predicates did it."""
 
-import csv
-from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +10,7 @@ from rulemeld.data.image_folders import image_paths
 from rulemeld.errors import InputError
 from rulemeld.logic.randomness import generator
 from rulemeld.progress import advance
-from rulemeld.report.spreadsheet import spreadsheet_safe
+from rulemeld.report.spreadsheet import csv_text
 from rulemeld.runs.files import write_atomically
 from rulemeld.vision.cache import content_key
 
@@ -70,7 +68,7 @@ def probe(
                 same_class += change.label == change.predicates_label
                 lines.append([path, name, *_cells(opened, label, change)])
         advance("Probing", done, len(sample))
-    write_atomically(file, _as_csv(lines))
+    write_atomically(file, csv_text([_COLUMNS, *lines]).encode(errors="replace"))
     sizes = {"images": len(table), "drawn": len(sample), "probed": probed}
     return {**sizes, "causes": counts, "same_class": same_class, "file": str(file)}
 
@@ -98,9 +96,3 @@ def _cells(run: ImageRun, label: int, change: "Change") -> list[str]:
     )
     names = [(*classes, "")[each] for each in (label, change.label, change.predicates_label)]
     return [f"{change.strength:.3g}", *names, change.cause, lost, gained]
-
-
-def _as_csv(lines: list[list[str]]) -> bytes:
-    writer = csv.writer(text := StringIO(), lineterminator="\n")
-    writer.writerows([_COLUMNS, *(map(spreadsheet_safe, line) for line in lines)])
-    return text.getvalue().encode(errors="replace")

@@ -1,10 +1,7 @@
 """One row for each rule, with its evidence in all and at each site."""
 
-import csv
-import io
-
 from rulemeld.logic.printing import format_clause
-from rulemeld.report.spreadsheet import spreadsheet_safe
+from rulemeld.report.spreadsheet import csv_text
 from rulemeld.runs.model import Model
 
 Cell = str | float | None
@@ -30,10 +27,5 @@ def rule_table(model: Model) -> tuple[list[str], list[list[Cell]]]:
 
 def to_csv(model: Model) -> str:
     headings, rows = rule_table(model)
-    out = io.StringIO()
-    lines: list[list[Cell]] = [[*headings], *rows]
-    csv.writer(out, lineterminator="\n").writerows(
-        [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row] for row in lines
-    )
-    text = out.getvalue()
+    text = csv_text([headings, *rows])
     return text if text.isascii() else "\ufeff" + text  # without the mark, Excel assumes ANSI
