@@ -21,7 +21,8 @@ class Cooccurrence(NamedTuple):
         """`signs` has a line per distinct rule: 1 for a concept, -1 for its negation, else 0."""
         asserted = (signs > 0).astype(np.float64)
         weighted = asserted.T * repeats
-        length = np.count_nonzero(signs, axis=1) @ repeats
+        contributes = (signs > 0).any(axis=1) & (signs < 0).any(axis=1)
+        length = np.count_nonzero(signs, axis=1) @ (repeats * contributes)
         return cls(weighted @ asserted, weighted @ (signs < 0), float(length))
 
     @property
@@ -32,7 +33,7 @@ class Cooccurrence(NamedTuple):
 
     @property
     def exclusivity(self) -> float:
-        """Eq. 4."""
+        """Eq. 4, whose denominator counts only the rules that add to the negative matrix."""
         return float(self.negative.sum(axis=1).max(initial=0) / max(self.total_length, 1))
 
     def connector(self, diagonality: float, exclusivity: float) -> Connector:

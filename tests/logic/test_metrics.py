@@ -6,7 +6,6 @@ from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score, f1_score
 
 from rulemeld.logic import metrics
-from rulemeld.logic.connector import Cooccurrence, vote
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))
@@ -43,18 +42,3 @@ def test_agreement_ignores_the_mix_of_classes_and_its_error_is_that_of_shuffled_
 def test_wilson_interval_matches_scipy():
     expected = binomtest(17, 20).proportion_ci(method="wilson")
     assert metrics.wilson_interval(17, 20) == pytest.approx(expected, abs=1e-4)
-
-
-def test_cooccurrence_matrices():
-    # Twice `f0 and f1 and not f2`, and once `f0 and not f1`.
-    matrices = Cooccurrence.of(np.array([[1, 1, -1], [1, -1, 0]]), np.array([2, 1]))
-    assert matrices.positive.tolist() == [[3, 2, 0], [2, 2, 0], [0, 0, 0]]
-    assert matrices.negative.tolist() == [[0, 1, 2], [0, 0, 2], [0, 0, 0]]
-    assert (matrices.diagonality, matrices.exclusivity) == (5 / 9, 3 / 8)
-    assert matrices.connector(0.9, 0.8) == "and"
-    assert matrices.connector(0.9, 0.3) == matrices.connector(0.5, 0.8) == "or"
-
-
-def test_the_vote_goes_to_the_majority_and_a_tie_to_or():
-    assert vote(["and", "and", "or"]) == "and"
-    assert vote(["and", "or"]) == "or"

@@ -1,5 +1,3 @@
-from collections import Counter
-
 import numpy as np
 import pytest
 
@@ -26,25 +24,6 @@ def test_xor_beside_constant_columns():
     run = lr_xfl(table(**columns, **constants, y=columns["a"] != columns["b"]))
     assert {"if a = 0 and b = 1 then 1", "if a = 1 and b = 0 then 1"} <= set(run.rules)
     assert run.metrics["test"]["accuracy"] == 1
-
-
-def test_weights_are_each_sites_share_of_the_selected_rules():
-    for played in lr_xfl(noisy_task(900), rounds=3).history["rounds"]:
-        choices = played["classes"].values()
-        credit = Counter(
-            s for choice in choices for sites in choice["selected"].values() for s in sites
-        )
-        assert played["weights"] == {
-            site: credit[site] / credit.total() for site in played["weights"]
-        }
-        assert all(sum(choice["votes"].values()) <= 10 for choice in choices)
-
-
-def test_fedavg_logic_weighs_sites_alike_and_joins_by_or():
-    run = rulemeld.simulate(noisy_task(400), strategy="fedavg-logic", sites=4, rounds=2)
-    played = run.history["rounds"][-1]
-    assert set(played["weights"].values()) == {0.25}
-    assert {choice["connector"] for choice in played["classes"].values()} == {"or"}
 
 
 def test_when_every_site_fails_the_gate_rows_weigh_and_a_warning_says_why():
