@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from rulemeld.clients.ledger import Ledger
+from rulemeld.clients.audit_log import AuditLog
 from rulemeld.runs.folder import load_run
 from tests.deployment.deployed import Deployment, deployment
 
@@ -44,8 +44,8 @@ def cpu_seconds(study: Deployment) -> float:
 def agreement(study: Deployment) -> None:
     expected = local_model(study, "local")
     for name, options in (("open", IN_THE_OPEN), ("secure", ())):
-        ledgers = {site: Ledger(folder.folder) for site, folder in study.sites.items()}
-        before = {site: sum(1 for _ in ledger.entries()) for site, ledger in ledgers.items()}
+        ledgers = {site: AuditLog(folder.folder) for site, folder in study.sites.items()}
+        before = {site: sum(1 for _ in audit_log.entries()) for site, audit_log in ledgers.items()}
         start, cpu = time.monotonic(), cpu_seconds(study)
         run = study.start_run(name, *options)
         assert run.wait() == 0, run.output
@@ -55,8 +55,8 @@ def agreement(study: Deployment) -> None:
             f"{time.monotonic() - start:.0f} s, {cpu_seconds(study) - cpu:.0f} CPU s, "
             f"load {os.getloadavg()[0]:.1f}"
         )
-        for site, ledger in ledgers.items():
-            entries = list(ledger.entries())[before[site] :]
+        for site, audit_log in ledgers.items():
+            entries = list(audit_log.entries())[before[site] :]
             sent, received = sum(e.bytes_out for e in entries), sum(e.bytes_in for e in entries)
             print(f"  {site}: {sent / 1e6:.2f} MB sent, {received / 1e6:.2f} MB received")
 

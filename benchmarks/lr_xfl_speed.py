@@ -21,10 +21,10 @@ import rulemeld
 from benchmarks import torch_peers
 from benchmarks.reporting import cpu_time, print_table, run_parts
 from benchmarks.tables import TASKS, cub_table
-from rulemeld.data.dealing import deal, load_holdings
-from rulemeld.data.holdout import SiteData
+from rulemeld.data.datasets import ClientDataset
+from rulemeld.data.partitions import load_datasets, partition
 from rulemeld.data.sources import Source
-from rulemeld.learners.entropy import EntropyLearner
+from rulemeld.learners.entropy.learner import EntropyLearner
 from rulemeld.settings.loading import load_settings
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import simulate
@@ -37,13 +37,13 @@ AUTHORS = {"temperature": 0.7, "entropy_weight": 1e-4}
 def torch_rows(source: Source, settings: Settings) -> list[torch_peers.SiteRows]:
     """Each site's training rows as rulemeld deals them, and last the server's."""
 
-    def tensors(site: SiteData) -> torch_peers.SiteRows:
+    def tensors(site: ClientDataset) -> torch_peers.SiteRows:
         *concepts, labels = site.train.columns.values()
         inputs = np.column_stack([column.values for column in concepts])
         return torch.tensor(inputs, dtype=torch.float32), torch.tensor(labels.values).long()
 
-    dealt = deal(load_holdings({"all": source}, settings), settings, 0.1)
-    return [tensors(site) for site in (*dealt.sites, dealt.validation)]
+    partitioned = partition(load_datasets({"all": source}, settings), settings, 0.1)
+    return [tensors(site) for site in (*partitioned.sites, partitioned.validation)]
 
 
 class _OutOfTime(BaseException):

@@ -17,7 +17,7 @@ import pandas as pd
 
 import rulemeld
 from benchmarks.reporting import cpu_time, print_table, run_parts
-from rulemeld.garbage import collect_garbage_rarely
+from rulemeld.runtime.tuning import collect_garbage_rarely
 
 ROWS_A_SITE = 100
 STRATEGIES = {"lr-xfl": {"rounds": 3}, "fedavg-logic": {"rounds": 3}, "ddt": {}, "meld": {}}

@@ -14,7 +14,7 @@ import pandas as pd
 import rulemeld
 from benchmarks.reporting import print_table, save_rows
 from benchmarks.tables import TASKS
-from rulemeld.data.dealing import Deal, deal, load_holdings, name_sources, pool_sites
+from rulemeld.data.partitions import Partition, load_datasets, name_sources, partition, pool_sites
 from rulemeld.settings.loading import load_settings
 from rulemeld.simulations.comparison import compare
 from rulemeld.simulations.engines import run_locally
@@ -30,23 +30,23 @@ def shuffled() -> Rows:
     for table in TABLES:
         for seed in SEEDS:
             settings = load_settings(**TASKS[table].arguments(), seed=seed, report=False)
-            holdings = load_holdings(name_sources(settings.data), settings)
-            before = deal(holdings, settings, 0).sites
-            after = deal(holdings, settings.model_copy(update={"noisy_sites": 0.6}), 0).sites
+            datasets = load_datasets(name_sources(settings.data), settings)
+            before = partition(datasets, settings, 0).sites
+            after = partition(datasets, settings.model_copy(update={"noisy_sites": 0.6}), 0).sites
             clean = [
                 site
                 for site, noisy in zip(before, after, strict=True)
                 if np.array_equal(*(s.train.columns[s.label].values for s in (site, noisy)))
             ]
-            alone = replace(pool_sites(clean, "clean"), test=holdings[0].test)
-            mixed = run_locally(Deal(after), settings, [])
+            alone = replace(pool_sites(clean, "clean"), test=datasets[0].test)
+            mixed = run_locally(Partition(after), settings, [])
             honest = len({site.name for site in clean} & set(mixed.history.set_aside))
             yield {
                 "table": table,
                 "seed": seed,
                 "all sites": mixed.metrics.test.macro_f1,
                 "clean sites alone": run_locally(
-                    Deal((alone,)), settings, []
+                    Partition((alone,)), settings, []
                 ).metrics.test.macro_f1,
                 "shuffled named, of 6": len(mixed.history.set_aside) - honest,
                 "honest named, of 4": honest,

@@ -19,7 +19,7 @@ from sklearn.utils import compute_sample_weight
 from wittgenstein import RIPPER
 
 from benchmarks.tables import Task
-from rulemeld.data.dealing import load_holdings, name_sources, pool_sites
+from rulemeld.data.partitions import load_datasets, name_sources, pool_sites
 from rulemeld.logic.table import Table
 from rulemeld.settings.loading import load_settings
 
@@ -86,7 +86,7 @@ def score_references(task: Task, seed: int) -> Iterator[dict[str, object]]:
     """Each reference gets the class weights that do best on a quarter of its training rows."""
     warnings.simplefilter("ignore")
     settings = load_settings(**task.arguments(), seed=seed)
-    pooled = pool_sites(load_holdings(name_sources(settings.data), settings), "pooled")
+    pooled = pool_sites(load_datasets(name_sources(settings.data), settings), "pooled")
     both = pd.concat([_frame(pooled.train), _frame(pooled.test)], ignore_index=True)
     labels = pd.factorize(both.pop(pooled.label), sort=True)[0]
     is_train = np.arange(len(both)) < len(pooled.train)

@@ -7,8 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-from rulemeld.report.page import render
 from rulemeld.runs.folder import load_run
+from rulemeld.runs.report.page import render
 
 
 def main(run: Path) -> None:

@@ -9,7 +9,7 @@ from torch_explain.logic.nn.entropy import explain_class
 from torch_explain.nn import EntropyLinear
 from torch_explain.nn.functional import entropy_logic_loss
 
-from rulemeld.settings.algorithms import LrXflSettings, NetSettings
+from rulemeld.settings.run import LrXflSettings, NetSettings
 
 SiteRows = tuple[torch.Tensor, torch.Tensor]
 

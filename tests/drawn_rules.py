@@ -1,7 +1,6 @@
 """Random rule lists over columns with awkward names, for property tests."""
 
-from rulemeld.logic.conditions import Condition
-from rulemeld.logic.dnf import tidy
+from rulemeld.logic.formulas import Condition, tidy
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 

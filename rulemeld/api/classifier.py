@@ -17,18 +17,17 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from rulemeld.api.choices import choose
 from rulemeld.api.own_strategy import FindRules
 from rulemeld.api.run import Run, load
-from rulemeld.api.simulation import simulate
+from rulemeld.api.simulation import choose, simulate
 from rulemeld.data.conform import conform, recode
-from rulemeld.data.dealing import DEFAULT_SITES
+from rulemeld.data.partitions import DEFAULT_SITES
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
-from rulemeld.logic.rows import Rows
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.spellings import as_labels
 from rulemeld.logic.table import Column, Table
-from rulemeld.report.exports.rule_table import rule_table
+from rulemeld.runs.exports.tables import rule_table
 
 _FEWEST_ROWS_PER_SITE = 20
 

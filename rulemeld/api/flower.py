@@ -10,23 +10,23 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from rulemeld.api.choices import choose
 from rulemeld.api.own_learner import Learner, learner_factory
 from rulemeld.api.run import Run
+from rulemeld.api.simulation import choose
 from rulemeld.clients import app
-from rulemeld.clients.holdings import open_data
-from rulemeld.data.holdout import SiteData, hold_out, label_rows
+from rulemeld.clients.datasets import open_data
+from rulemeld.data.datasets import ClientDataset, hold_out, label_rows
 from rulemeld.data.sources import Source, load_table
 from rulemeld.errors import InputError
-from rulemeld.learners.registry import make_learner
+from rulemeld.learners import make_learner
 from rulemeld.progress import collect_warnings
-from rulemeld.protocol.journal import discarded_on_bad_input
-from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.queries import RunConfig
 from rulemeld.runs.folder import check_free
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.app import check_for_real_sites
+from rulemeld.server.checkpoint import discarded_on_bad_input
 from rulemeld.server.running import for_keeping, save
-from rulemeld.strategies.registry import known_by_name
+from rulemeld.strategies import known_by_name
 
 
 @dataclass(repr=False, kw_only=True)
@@ -146,10 +146,10 @@ def make_client_app(
     `data` returns the site's name and its table. `learner` is the server's, if that is your own.
     """
 
-    def open_given(context: Context, brief: Brief, own: Any) -> SiteData:
+    def open_given(context: Context, config: RunConfig, own: Any) -> ClientDataset:
         if data is None:
-            return open_data(context, brief, own)
-        given, settings = data(context), brief.settings
+            return open_data(context, config, own)
+        given, settings = data(context), config.settings
         if not isinstance(given, tuple) or len(given) != 2:
             raise InputError("The function `data` must return the site's name and its table.")
         return hold_out(label_rows(given[0], load_table(given[1], settings), settings), settings)

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rulemeld.errors import InputError
-from rulemeld.learners import base
-from rulemeld.learners.entropy import net_inputs
-from rulemeld.learners.extraction import propose_rules
-from rulemeld.learners.registry import LEARNERS, LearnerFactory, make_learner
-from rulemeld.logic.dnf import Connector
+from rulemeld.learners import LEARNERS, LearnerFactory, base, make_learner
+from rulemeld.learners.entropy.extraction import propose_rules
+from rulemeld.learners.entropy.learner import net_inputs
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.formulas import Connector
 from rulemeld.logic.randomness import generator
-from rulemeld.logic.rows import Rows
-from rulemeld.protocol.payloads import Brief
+from rulemeld.logic.rules import Rows
+from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.training import Proposal
-from rulemeld.protocol.weights import Weights
 from rulemeld.settings.run import Settings
 
 
@@ -74,29 +73,29 @@ class _Adapted(base.Learner):
         super().__init__(settings)
         self._own = own
 
-    def initial_weights(self, brief: Brief) -> Weights:
-        concepts, classes = len(brief.agreed.concepts), len(brief.agreed.classes)
+    def initial_weights(self, config: RunConfig) -> Weights:
+        concepts, classes = len(config.agreed.concepts), len(config.agreed.classes)
         rng = generator(self.settings.seed, "own learner")
         return _copied(self._own.initial_weights(concepts, classes, rng))
 
     def train(
-        self, rows: Rows, weights: Weights, brief: Brief, rng: np.random.Generator
+        self, rows: Rows, weights: Weights, config: RunConfig, rng: np.random.Generator
     ) -> Weights:
-        inputs, labels = net_inputs(rows, brief.agreed).copy(), rows.labels.copy()
+        inputs, labels = net_inputs(rows, config.agreed).copy(), rows.labels.copy()
         return _copied(self._own.train(_copied(weights), inputs, labels, rng))
 
-    def classify(self, rows: Rows, weights: Weights, brief: Brief) -> NDArray[np.intp]:
-        inputs = net_inputs(rows, brief.agreed).copy()
+    def classify(self, rows: Rows, weights: Weights, config: RunConfig) -> NDArray[np.intp]:
+        inputs = net_inputs(rows, config.agreed).copy()
         found = np.asarray(self._own.classify(_copied(weights), inputs))
-        classes = len(brief.agreed.classes)
+        classes = len(config.agreed.classes)
         if found.shape != (rows.size,) or not np.isin(found, range(classes)).all():
             raise InputError(f"`classify` must give each row a class from 0 to {classes - 1}.")
         return found.astype(np.intp)
 
     def explain(
-        self, rows: Rows, weights: Weights, brief: Brief, connector: Connector | None
+        self, rows: Rows, weights: Weights, config: RunConfig, connector: Connector | None
     ) -> list[Proposal]:
-        vocabulary, known = brief.agreed, set(range(len(brief.agreed.concepts)))
+        vocabulary, known = config.agreed, set(range(len(config.agreed.concepts)))
         relevant = [list(own)[::-1] for own in self._own.relevant_concepts(_copied(weights))]
         if len(relevant) != len(vocabulary.classes) or not all(
             own and known.issuperset(own) for own in relevant
@@ -105,7 +104,7 @@ class _Adapted(base.Learner):
                 f"`relevant_concepts` must give each of the {len(vocabulary.classes)} classes at "
                 f"least one concept, numbered from 0 to {len(known) - 1}."
             )
-        predicted = self.classify(rows, weights, brief)
+        predicted = self.classify(rows, weights, config)
         return propose_rules(rows, predicted, relevant, vocabulary, self.settings.lr_xfl, connector)
 
 

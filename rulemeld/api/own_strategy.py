@@ -7,21 +7,20 @@ from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
 from rulemeld.logic.beam import Join
-from rulemeld.logic.conditions import Condition
-from rulemeld.logic.dnf import Dnf, join
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.formulas import Condition, Dnf, join
 from rulemeld.logic.parsing import find_class, parse_formula
 from rulemeld.logic.printing import format_condition
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
-from rulemeld.protocol.federation import Scorer
 from rulemeld.protocol.scoring import CountJoins
-from rulemeld.protocol.weights import Weights
-from rulemeld.strategies.assessment import Learned
+from rulemeld.server.evaluation import Learned
+from rulemeld.server.federation import Scorer
+from rulemeld.strategies import STRATEGIES
 from rulemeld.strategies.base import RuleStrategy
 from rulemeld.strategies.class_rules import with_otherwise
 from rulemeld.strategies.expert import admit_offered, pin_and_ban
 from rulemeld.strategies.lr_xfl import LrXfl
-from rulemeld.strategies.registry import STRATEGIES
 
 
 class Sites:
@@ -98,7 +97,9 @@ def as_strategy(find_rules: FindRules) -> type[RuleStrategy]:
 
         def finish(self, weights: Weights) -> Learned:
             sites = Sites(self.federation, self.vocabulary, self.proposed)
-            rules = self.federation.together(lambda: tuple(sites._read_rules(find_rules(sites))))
+            rules = self.federation.with_fixed_cohort(
+                lambda: tuple(sites._read_rules(find_rules(sites)))
+            )
             found = pin_and_ban(RuleList(rules, 0), self.constraints)
             found = with_otherwise(found, self.federation)
             return Learned(admit_offered(found, self.constraints, self.federation), weights)

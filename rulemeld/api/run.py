@@ -5,28 +5,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rulemeld.clients.answers import Site
 from rulemeld.data.conform import class_positions, warn_of_new_categories
-from rulemeld.data.holdout import label_rows
+from rulemeld.data.datasets import label_rows
 from rulemeld.data.image_folders import holds_images, image_paths
 from rulemeld.data.sources import Source, load_table
 from rulemeld.errors import InputError
+from rulemeld.learners import LEARNERS, LearnerFactory, make_learner
 from rulemeld.learners.base import Learner, Predictions
-from rulemeld.learners.entropy import EntropyLearner
-from rulemeld.learners.registry import LEARNERS, LearnerFactory, make_learner
+from rulemeld.learners.entropy.learner import EntropyLearner
+from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.printing import format_rules
 from rulemeld.logic.spellings import as_labels
 from rulemeld.logic.table import Table
-from rulemeld.protocol.payloads import Brief
-from rulemeld.protocol.weights import Weights
-from rulemeld.report.summary import list_rules, summarise
+from rulemeld.protocol.queries import RunConfig
 from rulemeld.runs import folder
-from rulemeld.runs.model import Model
-from rulemeld.runs.record import Figures, RunRecord
+from rulemeld.runs.measurement import Measurement
+from rulemeld.runs.model import RuleModel
+from rulemeld.runs.record import Metrics, RunRecord
+from rulemeld.runs.summary import list_rules, summarise
 from rulemeld.settings.loading import override
-from rulemeld.settings.reading import ColumnSettings
-from rulemeld.settings.run import Settings
-from rulemeld.sites.site import Site
-from rulemeld.strategies.measurement import Measurement
+from rulemeld.settings.run import ColumnSettings, Settings
 
 if TYPE_CHECKING:
     from flwr.serverapp import Grid
@@ -37,7 +36,7 @@ class Run:
     """Rules with their evidence and figures. Get one from `simulate` or `load`."""
 
     def __init__(
-        self, content: RunRecord | Model, *, learner: LearnerFactory = make_learner
+        self, content: RunRecord | RuleModel, *, learner: LearnerFactory = make_learner
     ) -> None:
         self._whole = content if isinstance(content, RunRecord) else None
         self._model = content.model if isinstance(content, RunRecord) else content
@@ -89,13 +88,13 @@ class Run:
 
     def export(self, to: str, *, table: str | None = None) -> str:
         """Return the rules as `sql` (a query on `table`), `csv` or `latex`."""
-        from rulemeld.report import exports
+        from rulemeld.runs import exports
 
         return exports.export(self._model, to, table)
 
     def to_sympy(self) -> dict[str, Any]:
         """Return for each class a SymPy expression that is true where it is predicted."""
-        from rulemeld.report.exports.symbolic import to_sympy
+        from rulemeld.runs.exports.symbolic import to_sympy
 
         return to_sympy(self._model.rule_list, self._model.vocabulary)
 
@@ -113,8 +112,8 @@ class Run:
         have moved, or were DataFrames, give `data` and `test_data` as they were given to
         `simulate`. In a ServerApp, give its `grid`. The comparison is `history["reviews"][-1]`.
         """
-        from rulemeld.data.dealing import name_sources
         from rulemeld.data.edits_file import read_edits
+        from rulemeld.data.partitions import name_sources
         from rulemeld.server.reviewing import Draft, review
         from rulemeld.simulations.review import review_simulated
 
@@ -145,9 +144,9 @@ class Run:
         return self._whole
 
     @cached_property
-    def _brief(self) -> Brief:
+    def _config(self) -> RunConfig:
         model, whole = self._model, self._whole
-        return Brief(
+        return RunConfig(
             settings=whole.settings if whole else Settings(learner=model.learner),
             vocabulary=model.vocabulary,
             details=model.details,
@@ -156,7 +155,7 @@ class Run:
 
     @cached_property
     def _learner(self) -> Learner:
-        return self._factory(self._brief.settings)
+        return self._factory(self._config.settings)
 
     @property
     def _factory(self) -> LearnerFactory:
@@ -178,10 +177,10 @@ class Run:
         """Also return the paths of images, since damaged ones are skipped."""
         table = self._read(data, reading)
         images = image_paths(table) if holds_images(table) else []
-        return self._learner.predict(self._model, table, self._brief), images
+        return self._learner.predict(self._model, table, self._config), images
 
-    def _evaluate(self, data: Source, reading: dict[str, Any]) -> Figures:
-        model, brief, learner = self._model, self._brief, self._learner
+    def _evaluate(self, data: Source, reading: dict[str, Any]) -> Metrics:
+        model, config, learner = self._model, self._config, self._learner
         rows = label_rows("", self._read(data, reading), Settings(label=model.vocabulary.label))
         class_positions(rows.train, rows.label, model.classes)
         weights = self._whole.weights if self._whole else {}
@@ -191,9 +190,9 @@ class Run:
         ):
             # Only the net needs the columns that the rules do not name.
             has_model = False
-            brief = brief.model_copy(update={"vocabulary": model.vocabulary.only(model.columns)})
+            config = config.model_copy(update={"vocabulary": model.vocabulary.only(model.columns)})
         if has_model and learner.reads_tables:
-            _check_shapes(weights, learner.initial_weights(brief))
+            _check_shapes(weights, learner.initial_weights(config))
         measurement = Measurement(
             model.rule_list,
             len(model.classes),
@@ -201,7 +200,7 @@ class Run:
             model.class_formulas,
             weights if has_model else None,
         )
-        totals = Site(rows, brief, learner).total(*measurement.tallies())
+        totals = Site(rows, config, learner).total(*measurement.queries())
         return measurement.read(iter(totals), model.classes.index(model.majority))[1]
 
 

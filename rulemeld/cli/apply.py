@@ -1,4 +1,7 @@
-"""`rulemeld show`, `predict` and `evaluate`: use a finished run."""
+"""`rulemeld show`, `predict` and `evaluate`: use a finished run.
+
+`rulemeld export`: a run's rules for a database, a spreadsheet or a paper.
+"""
 
 import csv
 import json
@@ -25,6 +28,7 @@ def register(app: typer.Typer) -> None:
     app.command()(show)
     app.command()(with_reading_options(predict))
     app.command()(with_reading_options(evaluate))
+    app.command()(export)
 
 
 def open_run(run: Path, max_literals: int | None = None) -> "Run":
@@ -36,7 +40,7 @@ def open_run(run: Path, max_literals: int | None = None) -> "Run":
 def show(run: RunArgument, max_literals: SizeOption = None) -> None:
     """Print a run's rules and figures."""
     from rulemeld.progress import log
-    from rulemeld.report.summary import list_curve
+    from rulemeld.runs.summary import list_curve
 
     opened = open_run(run, max_literals)
     print(opened)
@@ -55,7 +59,7 @@ def predict(
     reading: dict[str, Any],
 ) -> None:
     """Write prediction,probability,rule as CSV, for each row or image."""
-    from rulemeld.report.spreadsheet import spreadsheet_safe
+    from rulemeld.runs.spreadsheet import spreadsheet_safe
 
     opened = open_run(run, max_literals)
     (labels, probabilities, reasons), images = opened._predict(data, reading)
@@ -81,7 +85,22 @@ def evaluate(
     reading: dict[str, Any],
 ) -> None:
     """Score a run's rules on labelled data."""
-    from rulemeld.report.summary import list_figures
+    from rulemeld.runs.summary import list_figures
 
     figures = open_run(run, max_literals)._evaluate(data, reading)
     print(json.dumps(figures.model_dump()) if as_json else list_figures(figures, "labelled"))
+
+
+def export(
+    run: RunArgument,
+    to: Annotated[str, typer.Option(metavar="FORMAT", help="sql, csv or latex.")],
+    table: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The table that the SQL reads (data).")
+    ] = None,
+    max_literals: SizeOption = None,
+) -> None:
+    """Write the rules as SQL, as a CSV table or as LaTeX."""
+    from rulemeld.runs import exports
+
+    text = exports.export(open_run(run, max_literals)._model, to.lower(), table)
+    sys.stdout.buffer.write(text.encode())  # UTF-8 whatever the locale

@@ -56,7 +56,7 @@ def ground(
     """Make a gallery of what each predicate responds to."""
     from rulemeld.api.grounding import gallery
     from rulemeld.api.grounding.names import name_predicates
-    from rulemeld.report.gallery.tables import list_concepts
+    from rulemeld.runs.gallery.tables import list_concepts
 
     if images is None and names is None:
         raise InputError("Give a folder of IMAGES to ground, or --names FILE, or both.")
@@ -83,7 +83,7 @@ def explain(
 ) -> None:
     """Draw one image's prediction, and the regions behind it."""
     from rulemeld.api.grounding import explanation
-    from rulemeld.report.gallery.tables import list_explanation
+    from rulemeld.runs.gallery.tables import list_explanation
 
     method = {"search": search, "fill": fill, "segmenter": segmenter, "seed": seed}
     result = explanation.explain(run, image, out=out, **method)
@@ -100,7 +100,7 @@ def probe(
 ) -> None:
     """Perturb images, and trace changed predictions to predicates."""
     from rulemeld.api.grounding import probing
-    from rulemeld.report.gallery.tables import list_causes
+    from rulemeld.runs.gallery.tables import list_causes
 
     result = probing.probe(run, images, out=out, limit=limit, seed=seed)
     print(list_causes(result))

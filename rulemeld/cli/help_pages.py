@@ -16,8 +16,8 @@ _OPTIONS = "Options"
 _WIDEST_TERM = 22
 # An option's help may hold one of these, which stands for the names that are registered.
 _REGISTRIES = {
-    "{strategies}": "rulemeld.strategies.registry:STRATEGIES",
-    "{learners}": "rulemeld.learners.registry:LEARNERS",
+    "{strategies}": "rulemeld.strategies:STRATEGIES",
+    "{learners}": "rulemeld.learners:LEARNERS",
 }
 
 Entries = dict[str, list[tuple[str, str]]]

@@ -13,12 +13,12 @@ import typer
 from rulemeld.cli.help_pages import Group, add_commands
 from rulemeld.cli.terminal import showing_log
 from rulemeld.errors import InputError, RunError
-from rulemeld.garbage import collect_garbage_rarely
+from rulemeld.runtime.tuning import collect_garbage_rarely
 
 # Modules of this package, by their heading in the help. Each one's `register` adds its commands.
 _COMMANDS = {
     "Learn rules on this machine": ["simulate", "sweep"],
-    "Use a finished run": ["apply", "export", "review"],
+    "Use a finished run": ["apply", "review"],
     "See what an image run responds to": ["ground"],
     "Learn rules at real sites": ["study", "site"],
 }

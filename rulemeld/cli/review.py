@@ -34,9 +34,8 @@ def review(
     no_report: Annotated[bool, option("", "Do not write report.html.", "--no-report")] = False,
 ) -> None:
     """Score an expert's edits at the sites, and save a new version."""
-    from rulemeld.report.page import write_page
-    from rulemeld.report.review_summary import summarise_review
-    from rulemeld.report.summary import list_rules
+    from rulemeld.runs.report.page import write_page
+    from rulemeld.runs.summary import list_rules, summarise_review
     from rulemeld.server.reviewing import check_destination, next_folder
     from rulemeld.server.running import save
 

@@ -113,9 +113,9 @@ def _command(
 
 
 def _simulate(settings: "Settings") -> None:
-    from rulemeld.data.dealing import name_sources
-    from rulemeld.report.page import write_page
-    from rulemeld.report.summary import summarise
+    from rulemeld.data.partitions import name_sources
+    from rulemeld.runs.report.page import write_page
+    from rulemeld.runs.summary import summarise
     from rulemeld.server.running import default_folder
     from rulemeld.simulations.engines import simulate
 
@@ -129,9 +129,9 @@ def _simulate(settings: "Settings") -> None:
 
 
 def _compare(settings: "Settings") -> None:
-    from rulemeld.data.dealing import name_sources
-    from rulemeld.report.page import PAGE, write_page
-    from rulemeld.report.summary import format_table
+    from rulemeld.data.partitions import name_sources
+    from rulemeld.runs.report.page import PAGE, write_page
+    from rulemeld.runs.summary import format_table
     from rulemeld.simulations.comparison import compare
 
     headings = ["", "accuracy", "macro-F1", "conditions", "model", "Eq. 6", "fidelity", "exchanges"]

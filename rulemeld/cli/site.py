@@ -11,7 +11,7 @@ from rulemeld.progress import log
 
 if TYPE_CHECKING:
     from rulemeld.deployment.inspection import Findings
-    from rulemeld.deployment.site import Site
+    from rulemeld.deployment.site import SiteFolder
 
 commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -34,9 +34,9 @@ def create(
 ) -> None:
     """Make a site folder with its key and its policy."""
     from rulemeld.deployment import keys, tls
-    from rulemeld.deployment.site import Site
+    from rulemeld.deployment.site import SiteFolder
 
-    site = Site.create(folder, invitation, data, name, reading)
+    site = SiteFolder.create(folder, invitation, data, name, reading)
     print(f"Send the lead {site.public_key}")
     print(f"This site's key has the fingerprint {keys.read_public(site.public_key).fingerprint}")
     print(
@@ -73,13 +73,13 @@ def show_log(folder: Folder) -> None:
     print(summarise(_open(folder)))
 
 
-def _open(folder: Path) -> "Site":
-    from rulemeld.deployment.site import Site
+def _open(folder: Path) -> "SiteFolder":
+    from rulemeld.deployment.site import SiteFolder
 
-    return Site(folder)
+    return SiteFolder(folder)
 
 
-def _inspect(site: "Site") -> "Findings":
+def _inspect(site: "SiteFolder") -> "Findings":
     from rulemeld.deployment.inspection import inspect
 
     findings = inspect(site)
@@ -88,6 +88,6 @@ def _inspect(site: "Site") -> "Findings":
     return findings
 
 
-def _require_fit(site: "Site", findings: "Findings") -> None:
+def _require_fit(site: "SiteFolder", findings: "Findings") -> None:
     if findings.faults:
         raise InputError("\n- ".join([f"{site.data} does not fit the study.", *findings.faults]))

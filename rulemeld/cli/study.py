@@ -117,8 +117,8 @@ def run(
 ) -> None:
     """Learn rules at the admitted sites. Starts the server too, unless it is up."""
     from rulemeld.deployment.submission import run_study
-    from rulemeld.report.page import write_page
-    from rulemeld.report.summary import summarise
+    from rulemeld.runs.report.page import write_page
+    from rulemeld.runs.summary import summarise
     from rulemeld.settings.loading import load_settings
 
     study = _open(folder)

@@ -10,8 +10,8 @@ from rulemeld.errors import InputError, RunError
 from rulemeld.progress import log
 
 if TYPE_CHECKING:
-    from rulemeld.sweeps.grid import Sweep
-    from rulemeld.sweeps.running import SweepRun
+    from rulemeld.simulations.sweeps.grid import Sweep
+    from rulemeld.simulations.sweeps.running import SweepRun
 
 
 def register(app: typer.Typer) -> None:
@@ -36,8 +36,8 @@ def _sweep(
     ] = None,
     overwrite: Annotated[bool, option("", "Run finished cells again.", "--overwrite")] = False,
 ) -> None:
-    from rulemeld.sweeps.grid import read_sweep
-    from rulemeld.sweeps.running import SweepRun, Workers
+    from rulemeld.simulations.sweeps.grid import read_sweep
+    from rulemeld.simulations.sweeps.running import SweepRun, Workers
 
     if serial and (ray_address or workers):
         raise InputError("--serial runs without Ray, so leave out --ray-address and --workers.")
@@ -63,8 +63,8 @@ def _sweep(
 
 
 def _report(sweep: "Sweep", run: "SweepRun", out: Path) -> None:
-    from rulemeld.sweeps.tables import Tables
-    from rulemeld.sweeps.writing import as_text, write_outputs
+    from rulemeld.simulations.sweeps.tables import Tables
+    from rulemeld.simulations.sweeps.writing import as_text, write_outputs
 
     if run.ended:
         tables = Tables(sweep, run.ended)

@@ -7,18 +7,19 @@ from flwr.app import Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 from rulemeld.clients import limits
+from rulemeld.clients.answers import Site
+from rulemeld.clients.datasets import is_real, open_data, open_own_data, site_name
 from rulemeld.clients.gate import Gate
-from rulemeld.clients.holdings import is_real, open_data, open_own_data, site_name
-from rulemeld.data.holdout import SiteData
+from rulemeld.data.datasets import ClientDataset
+from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.base import Learner
-from rulemeld.learners.registry import LearnerFactory, make_learner
-from rulemeld.protocol import codec, secure_sums
-from rulemeld.protocol.averaging import SumWeights
-from rulemeld.protocol.payloads import Brief, Question, Tally
+from rulemeld.protocol import codec
+from rulemeld.protocol.queries import Query, RunConfig, SumQuery
+from rulemeld.protocol.training import SumWeights
+from rulemeld.runtime import secure_sums
 from rulemeld.settings.policy import Policy
-from rulemeld.sites.site import Site
 
-OpenData = Callable[[Context, Brief, Learner], SiteData]
+OpenData = Callable[[Context, RunConfig, Learner], ClientDataset]
 
 
 def make_client_app(
@@ -60,27 +61,31 @@ class _Client:
             content = respond(message, context, gate)
         except Exception as error:  # Flower would send the server whatever text it has
             problem = gate.problem(error)
-            content = codec.encode_reply(self._name(context, gate), "", [problem], gate.insists)
+            content = codec.encode_reply(
+                self._name(context, gate), "", [problem], gate.requires_secure_sums
+            )
         return gate.release(content, step)
 
     def _answer(self, message: Message, context: Context, gate: Gate) -> RecordDict:
-        sealed = codec.read_brief(message.content)
+        sealed = codec.read_config(message.content)
         site = self._site(sealed, context, gate.policy)
-        answers = gate.answer(site, _questions(message, site))
-        return codec.encode_reply(site.data.name, sealed.digest, answers, gate.insists)
+        answers = gate.answer(site, _queries(message, site))
+        return codec.encode_reply(site.data.name, sealed.digest, answers, gate.requires_secure_sums)
 
     def _contribute(self, message: Message, context: Context, gate: Gate) -> RecordDict:
         def vector() -> tuple[secure_sums.Vector, bool]:
-            site = self._site(codec.read_brief(message.content), context, gate.policy)
-            tallies = _questions(message, site)
-            counts = [answer.arrays["counts"] for answer in gate.answer_masked(site, tallies)]
-            is_wide = any(isinstance(tally, Tally) and tally.signed for tally in tallies)
+            site = self._site(codec.read_config(message.content), context, gate.policy)
+            queries = _queries(message, site)
+            counts = [answer.arrays["counts"] for answer in gate.answer_masked(site, queries)]
+            is_wide = any(isinstance(query, SumQuery) and query.signed for query in queries)
             return np.concatenate(counts, axis=None, dtype=np.int64), is_wide
 
         is_first = secure_sums.is_first_step(message)
         content = secure_sums.contribute(message, context, vector).content
         if is_first:
-            content.update(codec.encode_reply(self._name(context, gate), "", [], gate.insists))
+            content.update(
+                codec.encode_reply(self._name(context, gate), "", [], gate.requires_secure_sums)
+            )
         return content
 
     def _name(self, context: Context, gate: Gate) -> str:
@@ -88,11 +93,11 @@ class _Client:
             return site.data.name
         return site_name(context)
 
-    def _site(self, sealed: codec.SealedBrief, context: Context, policy: Policy | None) -> Site:
+    def _site(self, sealed: codec.SealedConfig, context: Context, policy: Policy | None) -> Site:
         if self._opened_for != (context.run_id, sealed.digest):
             self._opened_for, self._sites = None, {}
-            self._brief = sealed.open()
-            self._learner = self._make_learner(self._brief.settings)
+            self._config = sealed.open()
+            self._learner = self._make_learner(self._config.settings)
             self._opened_for = context.run_id, sealed.digest
         node = context.node_id, policy
         if node not in self._sites:
@@ -101,15 +106,15 @@ class _Client:
 
     def _open(self, context: Context, policy: Policy | None) -> Site:
         if policy is None:
-            data = self._open_data(context, self._brief, self._learner)
-            return Site(data, self._brief, self._learner)
-        brief = limits.tighten(self._brief, policy)
-        return Site(open_own_data(context, brief, self._learner, policy), brief, self._learner)
+            data = self._open_data(context, self._config, self._learner)
+            return Site(data, self._config, self._learner)
+        config = limits.tighten(self._config, policy)
+        return Site(open_own_data(context, config, self._learner, policy), config, self._learner)
 
 
-def _questions(message: Message, site: Site) -> list[Question]:
-    known = site.question_types | {SumWeights.__name__: SumWeights}
-    return [q for q in codec.read_payloads(message.content, known) if isinstance(q, Question)]
+def _queries(message: Message, site: Site) -> list[Query]:
+    known = site.query_types | {SumWeights.__name__: SumWeights}
+    return [q for q in codec.read_payloads(message.content, known) if isinstance(q, Query)]
 
 
 def _count_simulated_nodes(message: Message, context: Context) -> Message:

@@ -11,21 +11,21 @@ from flwr.app import Context, Message, RecordDict
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 
 from rulemeld.clients import limits
-from rulemeld.clients.holdings import is_real, read_policy
-from rulemeld.clients.ledger import Ledger
+from rulemeld.clients.answers import Site
+from rulemeld.clients.audit_log import AuditLog
+from rulemeld.clients.datasets import is_real, read_policy
 from rulemeld.clients.limits import Refusal
 from rulemeld.errors import InputError
+from rulemeld.logic.fixed_point import to_fixed
 from rulemeld.progress import log
-from rulemeld.protocol import codec, secure_sums
-from rulemeld.protocol.averaging import SumWeights
-from rulemeld.protocol.payloads import Counted, Payload, Problem, Question, Tally
+from rulemeld.protocol import codec
+from rulemeld.protocol.queries import Counted, Payload, Problem, Query, SumQuery
 from rulemeld.protocol.scoring import TryRules
-from rulemeld.protocol.training import GrowTree, Train, Update
-from rulemeld.protocol.weights import to_fixed
+from rulemeld.protocol.training import GrowTree, SumWeights, Train, Update
+from rulemeld.runtime import secure_sums
 from rulemeld.settings.policy import Policy
-from rulemeld.sites.site import Site
 
-_ledger_in = cache(Ledger)
+_audit_log_in = cache(AuditLog)
 _WITHHELD = "The details stay there; its operator sees them with `rulemeld site log`."
 
 
@@ -37,7 +37,7 @@ class Gate:
         self._context = context
         self._is_real = is_real(context)
         folder = context.node_config.get("folder")
-        self._ledger = _ledger_in(Path(str(folder))) if folder else None
+        self._audit_log = _audit_log_in(Path(str(folder))) if folder else None
         self._given: list[tuple[str, Payload]] = []
         self._note: str | None = None
         self.policy: Policy | None = None
@@ -49,24 +49,24 @@ class Gate:
             self._check_budget(1)
 
     @property
-    def insists(self) -> bool:
+    def requires_secure_sums(self) -> bool:
         return self.policy is not None and self.policy.require_secure_sums
 
-    def answer(self, site: Site, questions: Sequence[Question]) -> list[Payload]:
+    def answer(self, site: Site, queries: Sequence[Query]) -> list[Payload]:
         """Answer in the open. What the policy refuses gets a Problem in its place."""
-        self._check_budget(len(questions))
-        self._given = [(type(q).__name__, self._in_the_open(site, q)) for q in questions]
+        self._check_budget(len(queries))
+        self._given = [(type(q).__name__, self._in_the_open(site, q)) for q in queries]
         return [answer for _, answer in self._given]
 
-    def answer_masked(self, site: Site, tallies: Sequence[Question]) -> list[Payload]:
+    def answer_masked(self, site: Site, queries: Sequence[Query]) -> list[Payload]:
         """Give the counts for a secure sum, which takes all of its tallies or none."""
-        self._check_budget(len(tallies))
-        for tally in tallies:
-            if not isinstance(tally, Tally):
+        self._check_budget(len(queries))
+        for query in queries:
+            if not isinstance(query, SumQuery):
                 raise codec.MalformedError("only tallies can be summed")
-            if self.insists and self._singles_out(site.data.name, tally):
+            if self.requires_secure_sums and self._singles_out(site.data.name, query):
                 raise Refusal("its policy allows no sum to which it alone contributes")
-        self._given = [(type(t).__name__, self._within_limits(site, t)) for t in tallies]
+        self._given = [(type(t).__name__, self._within_limits(site, t)) for t in queries]
         return [answer for _, answer in self._given]
 
     def problem(self, error: Exception) -> Problem:
@@ -77,8 +77,8 @@ class Gate:
 
     def release(self, content: RecordDict, step: str | None) -> Message:
         """Record the reply, and only then let it go."""
-        if self._ledger is not None:
-            self._ledger.record(
+        if self._audit_log is not None:
+            self._audit_log.record(
                 self._given,
                 run=str(self._context.run_id),
                 step=step,
@@ -88,42 +88,42 @@ class Gate:
             )
         return Message(content, reply_to=self._message)
 
-    def _in_the_open(self, site: Site, question: Question) -> Payload:
+    def _in_the_open(self, site: Site, query: Query) -> Payload:
         try:
-            answer = self._within_limits(site, question)
+            answer = self._within_limits(site, query)
             if isinstance(answer, Update) and codec.read_field(
                 self._message.content, "secure", bool
             ):
                 answer = answer.model_copy(update={"arrays": {}})
-            if answer.arrays and self.insists:
+            if answer.arrays and self.requires_secure_sums:
                 raise Refusal("its policy sends counts and weights only in secure sums")
         except Refusal as refusal:
             return self._explain(refusal)
         return answer
 
-    def _within_limits(self, site: Site, question: Question) -> Payload:
+    def _within_limits(self, site: Site, query: Query) -> Payload:
         if self.policy is None:
-            return _respond(site, question)
+            return _respond(site, query)
         policy = self.policy
-        if isinstance(question, TryRules) and not policy.site_evidence:
+        if isinstance(query, TryRules) and not policy.site_evidence:
             raise Refusal("its policy gives no evidence of its own")
-        if isinstance(question, GrowTree):
-            question = question.model_copy(update={"min_leaf": policy.min_rows})
-        limits.check_question(question, site, policy)
-        return limits.trim(_respond(site, question), site, policy)
+        if isinstance(query, GrowTree):
+            query = query.model_copy(update={"min_leaf": policy.min_rows})
+        limits.check_query(query, site, policy)
+        return limits.trim(_respond(site, query), site, policy)
 
-    def _check_budget(self, questions: int) -> None:
-        if self.policy is None or self.policy.max_questions is None or self._ledger is None:
+    def _check_budget(self, queries: int) -> None:
+        if self.policy is None or self.policy.max_questions is None or self._audit_log is None:
             return
-        if self._ledger.questions_answered() + questions > self.policy.max_questions:
+        if self._audit_log.queries_answered() + queries > self.policy.max_questions:
             raise Refusal(f"its budget of {self.policy.max_questions} questions is used up")
 
-    def _singles_out(self, name: str, tally: Tally) -> bool:
-        if isinstance(tally, SumWeights):
-            credited = {site for site, share in tally.shares.items() if share}
-            return credited - set(tally.without) == {name}
+    def _singles_out(self, name: str, query: SumQuery) -> bool:
+        if isinstance(query, SumWeights):
+            credited = {site for site, share in query.shares.items() if share}
+            return credited - set(query.without) == {name}
         others = secure_sums.sites_in_sum(self._context) - 1
-        return name not in tally.without and len(set(tally.without)) >= others
+        return name not in query.without and len(set(query.without)) >= others
 
     def _explain(self, error: Exception) -> Problem:
         """An error's own text may quote a cell, so a real site sends only text made for sending."""
@@ -147,16 +147,16 @@ class Gate:
         return Problem(cause="input" if is_input else "failure", reason=text[:2000])
 
 
-def _respond(site: Site, question: Question) -> Payload:
-    if not isinstance(question, SumWeights):
-        return site.answer(question)
-    kind = site.question_types.get(question.training_kind)
+def _respond(site: Site, query: Query) -> Payload:
+    if not isinstance(query, SumWeights):
+        return site.answer(query)
+    kind = site.query_types.get(query.training_kind)
     if kind is None or not issubclass(kind, Train):  # any other would get round the policy
         raise codec.MalformedError("only weights from training can be averaged")
-    share = question.shares.get(site.data.name, 0)
-    if not share or site.data.name in question.without:
-        return Counted.zeros(question.shape(site.brief))
-    training = codec.parse(kind, question.training, question.arrays)
+    share = query.shares.get(site.data.name, 0)
+    if not share or site.data.name in query.without:
+        return Counted.zeros(query.shape(site.config))
+    training = codec.parse(kind, query.training, query.arrays)
     return Counted.of(share * to_fixed(site.answer(training).arrays))
 
 

@@ -1,26 +1,36 @@
-"""What a policy takes out of a site's data, its questions and its answers."""
+"""What a policy takes out of a site's data, its questions and its answers.
+
+Hold a run to the invitation, which is what the operator saw and checked.
+
+These settings decide what is read and how. A server that could vary them could probe single cells
+through the errors and row counts that follow, or have a file of its choice opened as a backbone.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from flwr.app import UserConfig
 
+from rulemeld.clients.answers import Site
 from rulemeld.data.conform import recode
-from rulemeld.data.holdout import SiteData
+from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images
 from rulemeld.errors import InputError
-from rulemeld.logic.dnf import Clause
-from rulemeld.logic.rows import Rows
+from rulemeld.logic.formulas import Clause
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.spellings import distinct_names, key_for
 from rulemeld.logic.table import Column, Table, name_key
 from rulemeld.progress import log
 from rulemeld.protocol.columns import CategoryNames, Description
-from rulemeld.protocol.payloads import Brief, Payload, Question
+from rulemeld.protocol.queries import Payload, Query, RunConfig
 from rulemeld.protocol.scoring import CountJoins
 from rulemeld.protocol.searching import CountBins
 from rulemeld.protocol.training import Tree, Update
+from rulemeld.settings.loading import read_versioned, validate
 from rulemeld.settings.policy import Policy
-from rulemeld.sites.site import Site
+from rulemeld.settings.run import Settings
 
 
 class Refusal(Exception):
@@ -31,15 +41,15 @@ class Misfit(InputError):
     """Bad input whose text may go to the server, because it repeats only the server's words."""
 
 
-def tighten(brief: Brief, policy: Policy) -> Brief:
+def tighten(config: RunConfig, policy: Policy) -> RunConfig:
     """Let the site work to the stricter of the study's settings and its own."""
-    settings, ddt = brief.settings, brief.settings.ddt
+    settings, ddt = config.settings, config.settings.ddt
     depth = min(ddt.max_depth, policy.max_rule_length or ddt.max_depth)
     stricter = {
         "min_count": max(settings.min_count, policy.min_rows),
         "ddt": ddt.model_copy(update={"max_depth": depth}),
     }
-    return brief.model_copy(update={"settings": settings.model_copy(update=stricter)})
+    return config.model_copy(update={"settings": settings.model_copy(update=stricter)})
 
 
 def check_columns(names: Iterable[str], policy: Policy) -> None:
@@ -50,13 +60,13 @@ def check_columns(names: Iterable[str], policy: Policy) -> None:
                 raise Refusal(f"its policy does not allow the column {name!r}")
 
 
-def check_backbone(name: object, brief: Brief) -> None:
+def check_backbone(name: object, config: RunConfig) -> None:
     """A backbone's name can be a path, so only the one in the settings is opened."""
     if name is None:
         return
     from rulemeld.learners.visionlogic.learner import DEFAULT_BACKBONE
 
-    if name != (brief.settings.backbone or DEFAULT_BACKBONE):
+    if name != (config.settings.backbone or DEFAULT_BACKBONE):
         raise Refusal("it opens no backbone but the study's")
 
 
@@ -67,7 +77,9 @@ def allowed_columns(table: Table, policy: Policy) -> Table:
     return table.without(name for name in table.columns if name_key(name) not in allowed)
 
 
-def without_unnamed_classes(data: SiteData, classes: Collection[str], policy: Policy) -> SiteData:
+def without_unnamed_classes(
+    data: ClientDataset, classes: Collection[str], policy: Policy
+) -> ClientDataset:
     """Leave out the rows of a class that is too rare here to be named, and that no one else has."""
     key = key_for(classes)
     known = set(map(key, [*classes, *common_names(data.train.columns[data.label], policy)]))
@@ -95,9 +107,9 @@ def common_names(column: Column, policy: Policy) -> tuple[str, ...]:
     return tuple(name for name, common in zip(text.names, is_common, strict=True) if common)
 
 
-def check_question(question: Question, site: Site, policy: Policy) -> None:
-    named = [*getattr(question, "columns", ()), *getattr(question, "buckets", ())]
-    named += (condition.column for clause in question.clauses() for condition in clause)
+def check_query(query: Query, site: Site, policy: Policy) -> None:
+    named = [*getattr(query, "columns", ()), *getattr(query, "buckets", ())]
+    named += (condition.column for clause in query.clauses() for condition in clause)
     named = [name for name in named if isinstance(name, str)]
     if holds_images(site.data.train) and IMAGE in map(name_key, named):
         raise Refusal("it says nothing about the names of its image files")
@@ -106,10 +118,10 @@ def check_question(question: Question, site: Site, policy: Policy) -> None:
     else:
         from rulemeld.protocol.images import HashBackbone
 
-        if isinstance(question, HashBackbone):
-            check_backbone(question.name, site.brief)
+        if isinstance(query, HashBackbone):
+            check_backbone(query.name, site.config)
     limit = policy.max_rule_length
-    if limit is not None and (length := _longest_clause(question)) > limit:
+    if limit is not None and (length := _longest_clause(query)) > limit:
         raise Refusal(f"its policy allows {limit} condition(s) in a rule, not {length}")
 
 
@@ -160,15 +172,44 @@ def _may_leave(clause: Clause, rows: Rows, policy: Policy) -> bool:
     return is_short and rows.matching(clause).bit_count() >= policy.min_rows
 
 
-def _longest_clause(question: Question) -> int:
+def _longest_clause(query: Query) -> int:
     """A histogram adds a condition to its clause, and AND joins several clauses into one."""
-    longest = max(map(len, question.clauses()), default=0)
-    if isinstance(question, CountBins):
-        grown = (len(clause) + 1 for group in question.groups for clause in group.clauses)
+    longest = max(map(len, query.clauses()), default=0)
+    if isinstance(query, CountBins):
+        grown = (len(clause) + 1 for group in query.groups for clause in group.clauses)
         longest = max(longest, max(grown, default=0))
-    if isinstance(question, CountJoins):
-        for _, connector, members in question.joins:
+    if isinstance(query, CountJoins):
+        for _, connector, members in query.joins:
             if connector == "and":
-                parts = (max(map(len, question.formulas[member]), default=0) for member in members)
+                parts = (max(map(len, query.formulas[member]), default=0) for member in members)
                 longest = max(longest, sum(parts))
     return longest
+
+
+INVITATION_VERSION = 1
+CELL_MEANINGS = {"missing", "decimal", "date_order", "malformed"}
+
+
+def check_invited(node_config: UserConfig, settings: Settings) -> None:
+    """A node that was started without an invitation takes the server's word."""
+    if "invitation" not in node_config:
+        return
+    invitation = read_versioned(str(node_config["invitation"]), INVITATION_VERSION)
+    invited = validate(Settings, invitation.get("settings", {}))
+    agreed = _binding(invited)
+    changed = [key for key, value in _binding(settings).items() if value != agreed[key]]
+    if not set(map(name_key, invited.drop)) <= set(map(name_key, settings.drop)):
+        changed.append("drop")
+    if changed:
+        raise Refusal(f"the run's {changed[0]!r} is not that of its invitation: send it a new one")
+
+
+def _binding(settings: Settings) -> dict[str, Any]:
+    columns = settings.columns.items()
+    return {
+        "label": settings.label,
+        "learner": settings.learner,
+        "backbone": settings.backbone,
+        "reading": settings.reading.model_dump(include=CELL_MEANINGS),
+        "columns": {name: (c.type, c.missing) for name, c in columns if c.type or c.missing},
+    }

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rulemeld.data.reading.files import File, guess_encoding
 from rulemeld.errors import InputError
-from rulemeld.formats import TOML_KEY, check_version
 from rulemeld.logic.edits import Edits
+from rulemeld.storage import TOML_KEY, check_version
 
 EDITS_VERSION = 1
 VERSION_LINE = f"{TOML_KEY} = {EDITS_VERSION}"

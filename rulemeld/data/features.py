@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from rulemeld.data.histograms import Histogram
+from rulemeld.data.histograms import ValueHistogram
 from rulemeld.data.sketches import Sketch
-from rulemeld.logic.conditions import Condition
+from rulemeld.logic.formulas import Condition
 from rulemeld.logic.schema import Heading
 from rulemeld.logic.spellings import category_key, distinct_names, yes_no_key
 from rulemeld.logic.vocabulary import Feature
-from rulemeld.settings.reading import ColumnSettings
+from rulemeld.settings.run import ColumnSettings
 
 # A whole number with this few values may be a code, so rules may test it with `=`.
 _FEW_VALUES = 8
@@ -23,7 +23,7 @@ def search_cut_count(rows: int, columns: int) -> int:
     return max(16, min(max(rows // 16, 32), 250, _TOTAL_CUTS // max(columns, 1)))
 
 
-def is_numbered(name: str, histogram: Histogram, pairs_within_sites: int) -> bool:
+def is_numbered(name: str, histogram: ValueHistogram, pairs_within_sites: int) -> bool:
     """Whether whole numbers are named as an identifier, or never repeat though they lie close."""
     low, high = histogram.span
     rows, width = histogram.rows, high - low + 1
@@ -43,7 +43,11 @@ def is_numbered(name: str, histogram: Histogram, pairs_within_sites: int) -> boo
 
 
 def numeric_feature(
-    heading: Heading, histogram: Histogram, given: ColumnSettings, cuts: int, is_probability: bool
+    heading: Heading,
+    histogram: ValueHistogram,
+    given: ColumnSettings,
+    cuts: int,
+    is_probability: bool,
 ) -> Feature:
     values = histogram.values
     is_code = heading.kind != "date" and histogram.is_whole and len(values) <= _FEW_VALUES

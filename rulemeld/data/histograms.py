@@ -18,7 +18,7 @@ _MIN_ROWS_TO_DIVIDE = 4
 _TARGET_CELLS = 512
 
 
-def tally_length(edges: int) -> int:
+def counts_length(edges: int) -> int:
     return 2 * edges + 1 + _EXTRAS
 
 
@@ -36,40 +36,40 @@ def count_values(values: NDArray[np.float64], edges: NDArray[np.float64]) -> NDA
 
 
 @dataclass(frozen=True)
-class Histogram:
+class ValueHistogram:
     """One numeric column, summed over the sites."""
 
     edges: NDArray[np.float64]
-    tally: NDArray[np.int64]
+    counts: NDArray[np.int64]
 
     @property
     def at_edges(self) -> NDArray[np.int64]:
-        return self.tally[1:-_EXTRAS:2]
+        return self.counts[1:-_EXTRAS:2]
 
     @property
     def between_edges(self) -> NDArray[np.int64]:
-        return self.tally[0:-_EXTRAS:2]
+        return self.counts[0:-_EXTRAS:2]
 
     @property
     def rows(self) -> int:
-        return int(self.tally[:-_EXTRAS].sum())
+        return int(self.counts[:-_EXTRAS].sum())
 
     @property
     def has_missing(self) -> bool:
-        return bool(self.tally[-3])
+        return bool(self.counts[-3])
 
     @property
     def is_whole(self) -> bool:
-        return not self.tally[-2]
+        return not self.counts[-2]
 
     @property
     def repeats_within_sites(self) -> bool:
-        return bool(self.tally[-1])
+        return bool(self.counts[-1])
 
     @property
     def span(self) -> tuple[float, float]:
         """The two edges that enclose all values."""
-        occupied = np.flatnonzero(self.tally[:-_EXTRAS])
+        occupied = np.flatnonzero(self.counts[:-_EXTRAS])
         padded = np.concatenate([[-np.inf], self.edges, [np.inf]])
         return float(padded[(occupied[0] + 1) // 2]), float(padded[occupied[-1] // 2 + 1])
 
@@ -97,12 +97,12 @@ class Histogram:
 
     def cuts(self, count: int, *, with_tails: bool) -> tuple[float, ...]:
         """Return about `count` round cut points with similar numbers of rows between them."""
-        cells = self.tally[:-_EXTRAS].astype(np.float64)
+        cells = self.counts[:-_EXTRAS].astype(np.float64)
         # A value that many rows share must not use up the cut points that the others need.
         cells[1::2] = np.minimum(cells[1::2], self.rows / (count + 1))
         spacing = cells.sum() / (count + 1)
         position = np.cumsum(cells)[1::2] / spacing
-        below = np.cumsum(self.tally[:-_EXTRAS])[1::2]
+        below = np.cumsum(self.counts[:-_EXTRAS])[1::2]
         usable = np.flatnonzero((below > 0) & (below < self.rows))
         slot = np.floor(position[usable] + 0.5)
         is_common_value = cells[1::2][usable] >= spacing / 2

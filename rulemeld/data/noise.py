@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rulemeld.data.conform import recode
-from rulemeld.data.holdout import SiteData
+from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.randomness import generator
@@ -17,7 +17,7 @@ from rulemeld.progress import log
 from rulemeld.settings.run import Settings
 
 
-def add_noise(sites: Sequence[SiteData], settings: Settings) -> list[SiteData]:
+def add_noise(sites: Sequence[ClientDataset], settings: Settings) -> list[ClientDataset]:
     """For a seed, the noisy sites at a smaller fraction are among those at a larger one."""
     sites = list(sites)
     order = generator(settings.seed, "noisy sites").permutation(len(sites))
@@ -59,7 +59,7 @@ def _shuffle(labels: Column, level: float, rng: np.random.Generator) -> Column:
     return labels.take(order)
 
 
-def _flips(sites: Sequence[SiteData], given: Mapping[str, str]) -> dict[str, str]:
+def _flips(sites: Sequence[ClientDataset], given: Mapping[str, str]) -> dict[str, str]:
     """Return what each class becomes. If that is not given, each becomes the next."""
     names = sorted({name for site in sites for name in names_in(site.train.columns[site.label])})
     key = key_for(names)
@@ -85,7 +85,7 @@ def _flip_classes(
     return Column("text", codes, classes)
 
 
-def _concepts(site: SiteData) -> list[str]:
+def _concepts(site: ClientDataset) -> list[str]:
     kept = {site.label, IMAGE} if holds_images(site.train) else {site.label}
     if not (names := sorted(site.train.columns.keys() - kept)):
         raise InputError(f"{site.train.source} has no concepts to flip. Choose another noise.")

@@ -1,12 +1,186 @@
-"""Ways to spread one table's rows over simulated sites, and to pool them again."""
+"""Deal data out to simulated sites. For a seed, every strategy gets the same test rows.
 
-from collections.abc import Sequence
+Ways to spread one table's rows over simulated sites, and to pool them again.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.schema import common_order
+from rulemeld.data import partitions
+from rulemeld.data.conform import class_positions, recode
+from rulemeld.data.datasets import (
+    ClientDataset,
+    class_codes,
+    hold_out,
+    label_rows,
+    stratified_sample,
+)
+from rulemeld.data.image_folders import holds_images, image_paths
+from rulemeld.data.noise import add_noise
+from rulemeld.data.sources import DEFAULT, Source, is_built_in, load_table
+from rulemeld.errors import InputError
+from rulemeld.logic.randomness import generator
+from rulemeld.logic.schema import common_order, describe, names_in, reconcile
+from rulemeld.logic.spellings import category_key, distinct_names
 from rulemeld.logic.table import Column, Table
+from rulemeld.logic.vocabulary import Feature
+from rulemeld.progress import log
+from rulemeld.settings.run import Settings
+
+DEFAULT_SITES = 10
+MAX_SITES = 10_000
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The sites' rows, and the validation table that the paper gives the server, if any."""
+
+    sites: tuple[ClientDataset, ...]
+    validation: ClientDataset | None = None
+
+
+def name_sources(sources: Sequence[Source]) -> dict[str, Source]:
+    """Name each source after its file, or after its folder too where files share a name."""
+    sources = sources or [DEFAULT]
+    if not all(isinstance(source, str | Path) for source in sources):
+        return dict(zip(site_names(len(sources)), sources, strict=True))
+    paths = [Path(str(source)).absolute() for source in sources]
+    for names in ([p.stem for p in paths], [f"{p.parent.name}/{p.name}" for p in paths], paths):
+        if len(set(names)) == len(paths):
+            return dict(zip(map(str, names), sources, strict=True))
+    raise InputError(f"{max(paths, key=paths.count)} is given twice.")
+
+
+def site_names(count: int) -> list[str]:
+    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
+
+
+def load_datasets(
+    sources: Mapping[str, Source], settings: Settings, test_data: "Source | None" = None
+) -> list[ClientDataset]:
+    """Read and check the data, and set the test rows aside."""
+    tables = {name: load_table(source, settings) for name, source in sorted(sources.items())}
+    for name in settings.drop:
+        if not any(table.find(name) for table in tables.values()):
+            next(iter(tables.values())).require(name, "column to drop named")
+    datasets = [label_rows(name, table, settings) for name, table in tables.items()]
+    on_images = holds_images(datasets[0].train)
+    built_in = any(isinstance(source, str) and is_built_in(source) for source in sources.values())
+    if settings.label is None and not built_in and not on_images:
+        log.info("Predicting the last column, %r. Choose another with --label.", datasets[0].label)
+    if settings.site_column is not None:
+        datasets = _split_by_column(datasets, settings.site_column)
+    schema = reconcile({site.name: describe(site.train, site.label) for site in datasets})
+    test_data = settings.test_data if test_data is None else test_data
+    if test_data is None:
+        # One table's split must not depend on what its file is called.
+        alone = len(datasets) == 1
+        return [
+            replace(hold_out(replace(site, name="") if alone else site, settings), name=site.name)
+            for site in datasets
+        ]
+    # A test file may be too short to show that `1.10` is a code, or that 45000 is a date.
+    known = [
+        Feature(name, "date" if kind == "date" else "category", has_missing=True)
+        for name, kind in schema.columns
+        if kind in ("date", "text")
+    ]
+    table = load_table(test_data, settings, [*datasets[0].train.columns], known)
+    test = label_rows("test", table, settings.model_copy(update={"label": schema.label})).train
+    class_positions(test, schema.label, schema.classes)
+    if on_images:
+        image_paths(test)  # Test images need no concept labels.
+    else:
+        for name, _ in schema.columns:
+            test.require(name)
+    shares = partitions.iid(len(test), len(datasets), generator(settings.seed, "test data"))
+    return [
+        replace(site, test=test.take(rows)) for site, rows in zip(datasets, shares, strict=True)
+    ]
+
+
+def partition(
+    datasets: Sequence[ClientDataset], settings: Settings, validation_fraction: float
+) -> Partition:
+    """Take the server's validation rows, spread a single table over the sites, and add noise."""
+    sites, validation = _take_validation(datasets, settings, validation_fraction)
+    if len(sites) == 1 and settings.site_column is None:
+        sites = _spread(sites[0], settings)
+    elif settings.sites not in (None, len(sites)) or settings.partition != "iid":
+        raise InputError(
+            f"The data already forms {len(sites)} sites, one for each file or each value of "
+            "--site-column. Leave out --sites and --partition."
+        )
+    return Partition(tuple(add_noise(sites, settings)), validation)
+
+
+def pool_sites(sites: Sequence[ClientDataset], name: str) -> ClientDataset:
+    train = partitions.pool([site.train for site in sites], name)
+    test = partitions.pool([site.test for site in sites], name)
+    return ClientDataset(name, sites[0].label, train, test, sum(site.unlabelled for site in sites))
+
+
+def _split_by_column(datasets: Sequence[ClientDataset], site_column: str) -> list[ClientDataset]:
+    if len(datasets) > 1:
+        raise InputError("--site-column splits one table, but several were given.")
+    whole = datasets[0]
+    name = whole.train.require(site_column, "site column")
+    column = whole.train.columns[name]
+    if name == whole.label:
+        raise InputError(f"{name!r} cannot be both the label and the site column.")
+    if empty := int(column.missing.sum()):
+        raise InputError(f"In {whole.train.source}, {empty} row(s) have no site in {name!r}.")
+    names = distinct_names(names_in(column), category_key)
+    if len(names) > MAX_SITES:
+        raise InputError(f"The column {name!r} names more than {MAX_SITES:,} sites.")
+    groups = partitions.group_rows(recode(column, names).values, len(names))
+    train, test = whole.train.without([name]), whole.test.without([name])
+    sites = [
+        ClientDataset(site, whole.label, train.take(rows), test)
+        for site, rows in zip(names, groups, strict=True)
+    ]
+    return [replace(sites[0], unlabelled=whole.unlabelled), *sites[1:]]
+
+
+def _take_validation(
+    datasets: Sequence[ClientDataset], settings: Settings, fraction: float
+) -> tuple[list[ClientDataset], ClientDataset | None]:
+    if not fraction:
+        return list(datasets), None
+    sites = []
+    taken: list[Table] = []
+    for index, site in enumerate(datasets):
+        size = min(round(fraction * (len(site.train) + len(site.test))), len(site.train) // 2)
+        chosen = stratified_sample(site, size, generator(settings.seed, "validation", index))
+        sites.append(replace(site, train=site.train.take(~chosen)))
+        taken.append(site.train.take(chosen))
+    table = partitions.pool(taken, "the validation table")
+    server = ClientDataset("server", sites[0].label, table, table.take(np.arange(0)))
+    return sites, server if len(table) else None
+
+
+def _spread(whole: ClientDataset, settings: Settings) -> list[ClientDataset]:
+    rows = len(whole.train)
+    count = settings.sites or min(DEFAULT_SITES, rows)
+    if count > rows:
+        raise InputError(f"{rows} training rows cannot be spread over {count} sites.")
+    rng = generator(settings.seed, "partition")
+    alpha = settings.dirichlet_alpha
+    if alpha is None:
+        train = partitions.iid(rows, count, rng)
+    else:
+        train = partitions.dirichlet(class_codes(whole), count, alpha, rng)
+    test = partitions.iid(len(whole.test), count, rng)
+    sites = [
+        ClientDataset(name, whole.label, whole.train.take(train_rows), whole.test.take(test_rows))
+        for name, train_rows, test_rows in zip(site_names(count), train, test, strict=True)
+    ]
+    return [replace(sites[0], unlabelled=whole.unlabelled), *sites[1:]]
+
 
 RowNumbers = NDArray[np.intp]
 

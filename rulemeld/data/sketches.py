@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.limits import MAX_CATEGORIES
 from rulemeld.logic.schema import names_in
 from rulemeld.logic.spellings import category_key
-from rulemeld.logic.table import Column
+from rulemeld.logic.table import MAX_CATEGORIES, Column
 
 BUCKETS = 4096
 SKETCH_LENGTH = 2 * BUCKETS + 1  # the last entry counts missing cells
@@ -49,26 +48,26 @@ def _buckets(names: Sequence[str]) -> NDArray[np.intp]:
 class Sketch:
     """One text column, summed over the sites."""
 
-    tally: NDArray[np.int64]
+    counts: NDArray[np.int64]
 
     @property
     def has_missing(self) -> bool:
-        return bool(self.tally[-1])
+        return bool(self.counts[-1])
 
     @property
     def common_buckets(self) -> NDArray[np.intp]:
         """Buckets that hold a repeated category, and not just rare ones that collide."""
-        first = self.tally[:BUCKETS]
+        first = self.counts[:BUCKETS]
         is_crowded = np.count_nonzero(first) > _FEW_CATEGORIES
         least = 3 + first.sum() / MAX_CATEGORIES if is_crowded else 2
-        return np.flatnonzero(self.tally[:-1] >= least)
+        return np.flatnonzero(self.counts[:-1] >= least)
 
     @property
     def is_identifier(self) -> bool:
         """Whether most rows hold a value that hardly any other row has."""
         common = self.common_buckets
-        return bool(2 * self.tally[common[common < BUCKETS]].sum() < self.tally[:BUCKETS].sum())
+        return bool(2 * self.counts[common[common < BUCKETS]].sum() < self.counts[:BUCKETS].sum())
 
     def has_others(self, names: Sequence[str]) -> bool:
         """Whether some rows hold a category that is not among `names`."""
-        return bool(np.delete(self.tally[:-1], _buckets(names).ravel()).any())
+        return bool(np.delete(self.counts[:-1], _buckets(names).ravel()).any())

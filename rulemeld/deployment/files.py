@@ -12,7 +12,7 @@ from typing import Any
 import tomli_w
 
 from rulemeld.errors import InputError
-from rulemeld.formats import TOML_KEY
+from rulemeld.storage import TOML_KEY
 
 
 def write(path: Path, text: str, secret: bool = False) -> None:

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from flwr.app import Context, RecordDict
 
 from rulemeld.clients import limits
-from rulemeld.clients.holdings import open_own_data
-from rulemeld.clients.ledger import Ledger
-from rulemeld.data.holdout import SiteData
+from rulemeld.clients.audit_log import AuditLog
+from rulemeld.clients.datasets import open_own_data
+from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images
 from rulemeld.data.reading.dates import ORDER_NAMES
 from rulemeld.deployment.invitation import Invitation
-from rulemeld.deployment.site import Site
+from rulemeld.deployment.site import SiteFolder
 from rulemeld.errors import InputError, suggest
-from rulemeld.learners.registry import make_learner
+from rulemeld.learners import make_learner
 from rulemeld.logic.schema import Schema, describe, names_in
 from rulemeld.logic.spellings import key_for
 from rulemeld.logic.table import name_key
 from rulemeld.protocol.codec import release
-from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.policy import Policy
 from rulemeld.settings.run import Settings
 
@@ -40,13 +40,13 @@ class Findings:
     cautions: list[str]
 
 
-def inspect(site: Site) -> Findings:
+def inspect(site: SiteFolder) -> Findings:
     """Open the data exactly as a run would."""
     settings, policy = site.invitation.run_settings, site.policy
-    answered = Ledger(site.folder).questions_answered()
+    answered = AuditLog(site.folder).queries_answered()
     context = Context(0, 0, dict(site.node_config), RecordDict(), {})
     try:
-        data = open_own_data(context, Brief(settings=settings), make_learner(settings), policy)
+        data = open_own_data(context, RunConfig(settings=settings), make_learner(settings), policy)
     except limits.Refusal as refusal:
         raise InputError(f"{site.policy_file}: {refusal}, which is the study's label.") from None
     except limits.Misfit as misfit:
@@ -82,7 +82,7 @@ def _column_faults(schema: Schema, study: Invitation, policy: Policy) -> Iterato
         yield f"The study has no column {name!r}. Rename it, or leave it out by the policy."
 
 
-def _class_faults(schema: Schema, site: Site) -> Iterator[str]:
+def _class_faults(schema: Schema, site: SiteFolder) -> Iterator[str]:
     classes = site.invitation.classes
     key = key_for(classes)
     known = set(map(key, classes))
@@ -91,7 +91,7 @@ def _class_faults(schema: Schema, site: Site) -> Iterator[str]:
         yield f"The label {name!r} is not one of the study's classes. {suggest(name, classes)}"
 
 
-def _cautions(site: Site, schema: Schema, named: tuple[str, ...]) -> Iterator[str]:
+def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Iterator[str]:
     study, policy = site.invitation, site.policy
     settings = study.run_settings
     if study.rulemeld != release():
@@ -113,7 +113,9 @@ def _cautions(site: Site, schema: Schema, named: tuple[str, ...]) -> Iterator[st
         )
 
 
-def _outgoing(data: SiteData, schema: Schema, settings: Settings, policy: Policy) -> Iterator[str]:
+def _outgoing(
+    data: ClientDataset, schema: Schema, settings: Settings, policy: Policy
+) -> Iterator[str]:
     columns, is_images = data.train.columns, holds_images(data.train)
     yield f"the numbers of training rows ({len(data.train)}) and test rows ({len(data.test)})"
     yield f"the label {data.label!r} and its classes: " + _listed(

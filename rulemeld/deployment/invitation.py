@@ -7,14 +7,13 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from rulemeld.clients.terms import INVITATION_VERSION
+from rulemeld.clients.limits import INVITATION_VERSION
 from rulemeld.deployment import files
 from rulemeld.deployment.tls import fingerprint
 from rulemeld.errors import InputError
-from rulemeld.settings.base import Section
 from rulemeld.settings.loading import validate
 from rulemeld.settings.policy import read_file
-from rulemeld.settings.run import Settings
+from rulemeld.settings.run import Section, Settings
 
 _HEADING = "The lead gives this file to each site, for `rulemeld site create`. It holds no secret."
 _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from rulemeld.clients.ledger import Entry, Ledger
-from rulemeld.deployment.site import Site
-from rulemeld.protocol.payloads import Problem
-from rulemeld.report.summary import format_table
+from rulemeld.clients.audit_log import AuditLog, Entry
+from rulemeld.deployment.site import SiteFolder
+from rulemeld.protocol.queries import Problem
+from rulemeld.runs.summary import format_table
 
 
 @dataclass
@@ -52,18 +52,18 @@ class _Run:
             yield f"Not answered, {count} time(s): {reason}"
 
 
-def summarise(site: Site) -> str:
-    ledger = Ledger(site.folder)
+def summarise(site: SiteFolder) -> str:
+    audit_log = AuditLog(site.folder)
     runs: dict[str, _Run] = {}
-    for entry in ledger.entries():
+    for entry in audit_log.entries():
         runs.setdefault(entry.run, _Run(entry.time)).add(entry)
     if not runs:
         return f"Nothing has left {site.name}."
     parts = ["\n  ".join([f"Run {number}", *run.lines()]) for number, run in runs.items()]
     budget = site.policy.max_questions
-    used = f"{ledger.questions_answered()} questions answered"
+    used = f"{audit_log.queries_answered()} questions answered"
     used += " in all" if budget is None else f", of a budget of {budget}"
-    return "\n\n".join([*parts, f"{used}. Every reply is in {ledger.path}."])
+    return "\n\n".join([*parts, f"{used}. Every reply is in {audit_log.path}."])
 
 
 def _names_in(fields: dict[str, Any]) -> Iterator[str]:

@@ -22,13 +22,13 @@ from flwr.proto.control_pb2 import (
 )
 from flwr.supercore.control import ControlHttpClient
 
-from rulemeld import processes
 from rulemeld.deployment import files, proxy
 from rulemeld.deployment.invitation import split_address
 from rulemeld.deployment.keys import PublicKey
 from rulemeld.deployment.study import Study
 from rulemeld.errors import InputError
 from rulemeld.progress import log
+from rulemeld.runtime import processes
 
 
 def serve(study: Study) -> NoReturn:

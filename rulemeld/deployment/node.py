@@ -14,17 +14,17 @@ from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from rulemeld import processes
 from rulemeld.deployment import files, keys
-from rulemeld.deployment.site import Site
+from rulemeld.deployment.site import SiteFolder
 from rulemeld.errors import InputError
 from rulemeld.progress import log
+from rulemeld.runtime import processes
 
 _RETRY_SECONDS = 2
 _SHORTEST_HEALTHY_LIFE = 10
 
 
-def serve(site: Site) -> NoReturn:
+def serve(site: SiteFolder) -> NoReturn:
     """Answer the study until interrupted, through restarts at either end."""
     with site.running():
         while True:
@@ -36,7 +36,7 @@ def serve(site: Site) -> NoReturn:
             time.sleep(max(0, started + _SHORTEST_HEALTHY_LIFE - time.monotonic()))
 
 
-def knock(site: Site) -> str | None:
+def knock(site: SiteFolder) -> str | None:
     """Return why the server does not let the site in just now, or None if it does.
 
     The server takes a node that was killed for alive, and would turn its successor away for a
@@ -63,7 +63,7 @@ def knock(site: Site) -> str | None:
     return None
 
 
-def _wait_for_welcome(site: Site) -> None:
+def _wait_for_welcome(site: SiteFolder) -> None:
     said = None
     while obstacle := knock(site):
         if obstacle != said:
@@ -72,7 +72,7 @@ def _wait_for_welcome(site: Site) -> None:
 
 
 @contextmanager
-def _fleet(site: Site) -> Iterator[FleetHttpClient]:
+def _fleet(site: SiteFolder) -> Iterator[FleetHttpClient]:
     os.environ.update(processes.direct_loopback())
     key = keys.read_private(site.private_key)
     signature = NodeAuthHttpInterceptor(key, key.public_key())
@@ -83,7 +83,7 @@ def _fleet(site: Site) -> Iterator[FleetHttpClient]:
         yield fleet
 
 
-def _sign_off_last_node(site: Site, fleet: FleetHttpClient) -> bool:
+def _sign_off_last_node(site: SiteFolder, fleet: FleetHttpClient) -> bool:
     """Return whether the server still knows the site under the id that it last had."""
     with suppress(OSError, ValueError):
         try:
@@ -95,7 +95,7 @@ def _sign_off_last_node(site: Site, fleet: FleetHttpClient) -> bool:
     return False
 
 
-def _learn_node_id(site: Site, fleet: FleetHttpClient) -> None:
+def _learn_node_id(site: SiteFolder, fleet: FleetHttpClient) -> None:
     key = keys.PublicKey(site.name, keys.read_private(site.private_key).public_key())
     request = ActivateNodeRequest(public_key=key.pem, heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL)
     node_id = fleet.ActivateNode(request).node_id
@@ -103,7 +103,7 @@ def _learn_node_id(site: Site, fleet: FleetHttpClient) -> None:
     fleet.DeactivateNode(DeactivateNodeRequest(node_id=node_id))
 
 
-def _run_until_one_ends(site: Site) -> None:
+def _run_until_one_ends(site: SiteFolder) -> None:
     port = processes.free_port()
     secret, authority, config = (site.home / name for name in ("secret", "ca.crt", "node.toml"))
     files.write(secret, secrets.token_hex(32), secret=True)

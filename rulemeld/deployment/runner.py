@@ -23,9 +23,9 @@ from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, 
 
 from rulemeld.clients.app import app, refuse
 from rulemeld.deployment.bundle import is_thin
-from rulemeld.processes import is_listening
 from rulemeld.progress import log
-from rulemeld.protocol.pace import Pauses, retry_downloads_sooner
+from rulemeld.runtime.flower import Pauses, retry_downloads_sooner
+from rulemeld.runtime.processes import is_listening
 
 
 def serve(port: int, secret: bytes) -> None:

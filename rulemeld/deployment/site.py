@@ -8,15 +8,14 @@ from typing import Any
 
 from pydantic import Field
 
-from rulemeld.clients.terms import CELL_MEANINGS
+from rulemeld.clients.limits import CELL_MEANINGS
 from rulemeld.deployment import files, keys
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.errors import InputError
-from rulemeld.formats import TOML_KEY
-from rulemeld.settings.base import Section
 from rulemeld.settings.loading import validate
 from rulemeld.settings.policy import POLICY_FILE, POLICY_VERSION, Policy, load_policy, read_file
-from rulemeld.settings.reading import ReadingSettings
+from rulemeld.settings.run import ReadingSettings, Section
+from rulemeld.storage import TOML_KEY
 
 SITE_VERSION = 1
 
@@ -29,7 +28,7 @@ class SiteFile(Section):
     reading: ReadingSettings = Field(default_factory=ReadingSettings)
 
 
-class Site:
+class SiteFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         if not (self.folder / "site.toml").is_file():
@@ -54,7 +53,7 @@ class Site:
         data: Path,
         name: str | None = None,
         reading: Mapping[str, Any] | None = None,
-    ) -> "Site":
+    ) -> "SiteFolder":
         invited = Invitation.read(invitation)
         if not data.exists():
             raise InputError(f"{data} does not exist. Name this site's table or folder of images.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import field_validator
 
-from rulemeld.data.holdout import label_rows
+from rulemeld.data.datasets import label_rows
 from rulemeld.data.sources import load_table
 from rulemeld.deployment import bundle, files, keys, tls
 from rulemeld.deployment.invitation import Invitation, Terms, split_address
@@ -18,7 +18,7 @@ from rulemeld.server.app import check_for_real_sites
 from rulemeld.settings.loading import SETTINGS_VERSION, validate
 from rulemeld.settings.policy import read_file
 from rulemeld.settings.run import Settings
-from rulemeld.strategies.registry import strategy_type
+from rulemeld.strategies import strategy_type
 
 STUDY_VERSION = 1
 

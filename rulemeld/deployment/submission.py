@@ -6,18 +6,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from rulemeld import processes
 from rulemeld.deployment import files, link
 from rulemeld.deployment.study import Study
 from rulemeld.errors import InputError, RunError
 from rulemeld.progress import log
 from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
+from rulemeld.runtime import processes
+from rulemeld.runtime.log_lines import Relay
 from rulemeld.server.app import check_for_real_sites
-from rulemeld.server.log_lines import Relay
-from rulemeld.settings.network import CHECKPOINT
-from rulemeld.settings.run import Settings
-from rulemeld.strategies.registry import strategy_type
+from rulemeld.settings.run import CHECKPOINT, Settings
+from rulemeld.strategies import strategy_type
 
 
 def run_study(study: Study, settings: Settings) -> RunRecord:

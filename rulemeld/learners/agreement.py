@@ -8,19 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.data import features
-from rulemeld.data.histograms import PUBLIC_GRID, Histogram, tally_length
+from rulemeld.data.histograms import PUBLIC_GRID, ValueHistogram, counts_length
 from rulemeld.data.sketches import SKETCH_LENGTH, Sketch
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.conditions import Condition
+from rulemeld.logic.formulas import Condition
 from rulemeld.logic.schema import Heading, Schema, reconcile
 from rulemeld.logic.spellings import key_for
 from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.columns import CountCategories, CountValues, Describe, NameCategories
-from rulemeld.protocol.federation import Federation
-from rulemeld.settings.reading import ColumnSettings
-from rulemeld.settings.run import Settings
+from rulemeld.server.federation import Federation
+from rulemeld.settings.run import ColumnSettings, Settings
 
 Grids = Mapping[str, NDArray[np.float64]]
 
@@ -122,7 +121,7 @@ def _column_settings(schema: Schema, settings: Settings) -> dict[str, ColumnSett
 
 def _summarise(
     federation: Federation, columns: Sequence[Heading]
-) -> tuple[dict[str, Histogram], dict[str, Sketch], dict[str, list[str]]]:
+) -> tuple[dict[str, ValueHistogram], dict[str, Sketch], dict[str, list[str]]]:
     """Sum histograms and sketches; then, together, divide crowded cells and ask for names."""
     texts = tuple(name for name, kind in columns if kind in ("text", "yes/no"))
     grids: Grids = {
@@ -176,13 +175,13 @@ def _warn_of_strangers(column: str, names: Mapping[str, Sequence[str]]) -> None:
 
 def _count_values(grids: Grids) -> CountValues:
     own = {str(i): grid for i, grid in enumerate(grids.values()) if grid is not PUBLIC_GRID}
-    lengths = tuple(tally_length(len(grid)) for grid in grids.values())
+    lengths = tuple(counts_length(len(grid)) for grid in grids.values())
     return CountValues(columns=tuple(grids), lengths=lengths, arrays=own)
 
 
-def _histograms(grids: Grids, total: NDArray[np.int64]) -> dict[str, Histogram]:
-    parts = np.split(total, np.cumsum([tally_length(len(grid)) for grid in grids.values()]))
+def _histograms(grids: Grids, total: NDArray[np.int64]) -> dict[str, ValueHistogram]:
+    parts = np.split(total, np.cumsum([counts_length(len(grid)) for grid in grids.values()]))
     found = {
-        n: Histogram(grid, part) for (n, grid), part in zip(grids.items(), parts, strict=False)
+        n: ValueHistogram(grid, part) for (n, grid), part in zip(grids.items(), parts, strict=False)
     }
     return {name: histogram for name, histogram in found.items() if histogram.rows}

@@ -9,36 +9,35 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from rulemeld.data.conform import conform
-from rulemeld.data.holdout import SiteData
+from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import holds_images
 from rulemeld.errors import InputError
 from rulemeld.learners.agreement import agree_on_schema, agree_on_table
-from rulemeld.logic.dnf import Connector
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.formulas import Connector
 from rulemeld.logic.printing import format_clause
-from rulemeld.logic.rows import Rows
-from rulemeld.logic.rules import RuleList
+from rulemeld.logic.rules import Rows, RuleList
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import Table
-from rulemeld.protocol.federation import Federation
-from rulemeld.protocol.payloads import Brief, Part, Payload, Question
+from rulemeld.protocol.queries import Part, Payload, Query, RunConfig
 from rulemeld.protocol.training import Proposal
-from rulemeld.protocol.weights import Weights
-from rulemeld.runs.model import Model
+from rulemeld.runs.model import RuleModel
+from rulemeld.server.federation import Federation
 from rulemeld.settings.run import Settings
 
 
 class BriefedSite(Protocol):
     """What a question's handler may use."""
 
-    data: SiteData
-    brief: Brief
+    data: ClientDataset
+    config: RunConfig
     learner: "Learner"
 
     def rows(self, part: Part) -> Rows:
         """The site's training or test rows, encoded for the agreed vocabulary."""
 
 
-Handlers = Mapping[type[Question], Callable[[Any, Any], Payload]]
+Handlers = Mapping[type[Query], Callable[[Any, Any], Payload]]
 """For each type of question, a function of (site, question) that returns the answer."""
 
 
@@ -61,7 +60,7 @@ class Learner(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
-    def agree(self, federation: Federation) -> Brief:
+    def agree(self, federation: Federation) -> RunConfig:
         """At the server: agree with the sites on a vocabulary."""
         if self.settings.backbone is not None:
             raise InputError("--backbone is for --learner visionlogic.")
@@ -69,14 +68,14 @@ class Learner(ABC):
         if on_images:
             return self.agree_on_images(federation, schema)
         vocabulary = agree_on_table(federation, schema)
-        return Brief(settings=federation.brief.settings, vocabulary=vocabulary)
+        return RunConfig(settings=federation.config.settings, vocabulary=vocabulary)
 
-    def agree_on_images(self, federation: Federation, schema: Schema) -> Brief:
+    def agree_on_images(self, federation: Federation, schema: Schema) -> RunConfig:
         """At the server: the rest of `agree`, where the sites turn out to hold images."""
         raise InputError(f"The learner {self.settings.learner} reads tables, not images.")
 
     @abstractmethod
-    def initial_weights(self, brief: Brief) -> Weights:
+    def initial_weights(self, config: RunConfig) -> Weights:
         """At the server: the weights from which the first round starts."""
 
     def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]:
@@ -87,23 +86,23 @@ class Learner(ABC):
         """At a site: answers to the learner's own questions."""
         return {}
 
-    def encode(self, table: Table, brief: Brief) -> Table:
+    def encode(self, table: Table, config: RunConfig) -> Table:
         """At a site: return the vocabulary's columns for these rows."""
-        return conform(table, brief.agreed.features)
+        return conform(table, config.agreed.features)
 
     @abstractmethod
     def train(
-        self, rows: Rows, weights: Weights, brief: Brief, rng: np.random.Generator
+        self, rows: Rows, weights: Weights, config: RunConfig, rng: np.random.Generator
     ) -> Weights:
         """At a site: one round of local training."""
 
     @abstractmethod
-    def classify(self, rows: Rows, weights: Weights, brief: Brief) -> NDArray[np.intp]:
+    def classify(self, rows: Rows, weights: Weights, config: RunConfig) -> NDArray[np.intp]:
         """At a site: the model's class for each row."""
 
     @abstractmethod
     def explain(
-        self, rows: Rows, weights: Weights, brief: Brief, connector: Connector | None
+        self, rows: Rows, weights: Weights, config: RunConfig, connector: Connector | None
     ) -> list[Proposal]:
         """At a site: at most one rule per class. `connector` overrides the site's own choice."""
 
@@ -111,16 +110,16 @@ class Learner(ABC):
         """Whether `classify` works with these weights, which are empty after no rounds."""
         return bool(weights)
 
-    def predict(self, model: Model, table: Table, brief: Brief) -> Predictions:
+    def predict(self, model: RuleModel, table: Table, config: RunConfig) -> Predictions:
         """Apply a finished model. A table needs only the columns that the rules name."""
         if self.reads_tables and not holds_images(table):
             encoded = conform(table, (model.vocabulary.by_name[name] for name in model.columns))
         else:
-            encoded = self.encode(table, brief)
+            encoded = self.encode(table, config)
         return apply_rules(model, encoded, len(table))
 
 
-def apply_rules(model: Model, encoded: Table, rows: int) -> Predictions:
+def apply_rules(model: RuleModel, encoded: Table, rows: int) -> Predictions:
     rule_list = model.rule_list
     deciding = Rows(encoded, np.zeros(rows, np.intp)).first_match(rule_list.clauses)
     reasons = [*(format_clause(c, model.vocabulary) for c in rule_list.clauses), "otherwise"]

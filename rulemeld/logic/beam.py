@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
-from rulemeld.logic.dnf import Complements, Connector, Dnf, count_literals, join
+from rulemeld.logic.formulas import Complements, Connector, Dnf, count_literals, join
 
 # AND multiplies formulas out. A join past this size is no readable rule and takes long to simplify.
 MAX_CLAUSES = 256

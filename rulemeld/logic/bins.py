@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.conditions import LOWER_BOUNDS, UPPER_BOUNDS, Condition
+from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
 from rulemeld.logic.table import Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 

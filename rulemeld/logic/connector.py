@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.dnf import Connector
+from rulemeld.logic.formulas import Connector
 
 
 class Cooccurrence(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from rulemeld.logic.dnf import count_literals, entails, tidy
+from rulemeld.logic.formulas import count_literals, entails, tidy
 from rulemeld.logic.rules import Rule
 
 ANY_CLASS = -1

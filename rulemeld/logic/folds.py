@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.randomness import generator
-from rulemeld.logic.rows import Rows
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import name_key
 
 FOLDS = 5

@@ -15,12 +15,10 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, cast
 
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.conditions import Condition, Op
-from rulemeld.logic.dnf import Clause, Dnf, tidy
-from rulemeld.logic.limits import MAX_CLAUSE_LENGTH, MAX_RULES
+from rulemeld.logic.formulas import Clause, Condition, Dnf, Op, tidy
 from rulemeld.logic.printing import KEYWORDS
 from rulemeld.logic.rules import Rule, RuleList
-from rulemeld.logic.table import EPOCH, name_key, text_key
+from rulemeld.logic.table import EPOCH, MAX_CLAUSE_LENGTH, MAX_RULES, name_key, text_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
 _TOKEN = re.compile(

@@ -3,8 +3,7 @@
 import json
 import re
 
-from rulemeld.logic.conditions import Condition
-from rulemeld.logic.dnf import Clause
+from rulemeld.logic.formulas import Clause, Condition
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.table import format_date, format_number
 from rulemeld.logic.vocabulary import Vocabulary

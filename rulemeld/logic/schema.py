@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.limits import MAX_CLASSES
 from rulemeld.logic.spellings import category_key, distinct_names, is_yes_no, key_for
-from rulemeld.logic.table import Column, DateOrder, Table, name_key
+from rulemeld.logic.table import MAX_CLASSES, Column, DateOrder, Table, name_key
 
 # "binary" holds only 0 and 1, "yes/no" only words for them, and "empty" nothing at all.
 ColumnKind = Literal["number", "binary", "date", "text", "yes/no", "empty"]

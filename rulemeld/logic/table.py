@@ -1,4 +1,7 @@
-"""A table in memory: named columns of numbers, dates or text."""
+"""A table in memory: named columns of numbers, dates or text.
+
+The largest input that rulemeld accepts. Each limit lies well above what studies bring.
+"""
 
 import re
 import unicodedata
@@ -131,3 +134,12 @@ class Table:
     def without(self, names: Iterable[str]) -> Self:
         gone = set(names)
         return replace(self, columns={n: c for n, c in self.columns.items() if n not in gone})
+
+
+MAX_ROWS = 20_000_000
+MAX_COLUMNS = 10_000
+MAX_CELLS = 500_000_000
+MAX_CLASSES = 1_000
+MAX_CATEGORIES = 1_000
+MAX_CLAUSE_LENGTH = 256
+MAX_RULES = 20_000

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from rulemeld.logic.conditions import LOWER_BOUNDS, UPPER_BOUNDS, Condition
-from rulemeld.logic.dnf import Complements
+from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Complements, Condition
 from rulemeld.logic.table import DateOrder
 
 

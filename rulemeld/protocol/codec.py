@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from rulemeld.protocol.payloads import PROTOCOL_VERSION, Brief, Payload
+from rulemeld.protocol.queries import PROTOCOL_VERSION, Payload, RunConfig
 
 HEADER = "rulemeld"
 _BLOBS = "rulemeld.arrays"
@@ -30,7 +30,7 @@ class VersionError(MalformedError):
 
 
 @dataclass(frozen=True)
-class SealedBrief:
+class SealedConfig:
     """A brief as bytes. Its digest covers the vocabulary, and every reply must repeat it."""
 
     text: bytes
@@ -38,29 +38,29 @@ class SealedBrief:
     digest: str
 
     @classmethod
-    def of(cls, brief: Brief) -> "SealedBrief":
-        text, blob = brief.model_dump_json(by_alias=True).encode(), to_blob(brief.arrays)
+    def of(cls, config: RunConfig) -> "SealedConfig":
+        text, blob = config.model_dump_json(by_alias=True).encode(), to_blob(config.arrays)
         return cls(text, blob, _digest(text, blob))
 
-    def open(self) -> Brief:
+    def open(self) -> RunConfig:
         if self.digest != _digest(self.text, self.blob):
             raise MalformedError("the brief does not match its hash")
-        return parse(Brief, self.text, from_blob(self.blob))
+        return parse(RunConfig, self.text, from_blob(self.blob))
 
 
 def encode_request(
-    brief: SealedBrief, questions: Sequence[Payload], secure: bool = False
+    config: SealedConfig, queries: Sequence[Payload], secure: bool = False
 ) -> RecordDict:
     """`secure` says that the run sums securely, so that weights must not come back in the open."""
-    fields: Fields = {"digest": brief.digest, "brief": brief.text, "secure": secure}
-    return _encode(questions, fields, {"brief": brief.blob})
+    fields: Fields = {"digest": config.digest, "brief": config.text, "secure": secure}
+    return _encode(queries, fields, {"brief": config.blob})
 
 
 def encode_reply(
-    site: str, digest: str, answers: Sequence[Payload], insists: bool = False
+    site: str, digest: str, answers: Sequence[Payload], requires_secure_sums: bool = False
 ) -> RecordDict:
-    """`insists` says that the site's policy requires secure sums."""
-    return _encode(answers, {"digest": digest, "site": site, "insists": insists}, {})
+    """`requires_secure_sums` says that the site's policy requires secure sums."""
+    return _encode(answers, {"digest": digest, "site": site, "insists": requires_secure_sums}, {})
 
 
 def fingerprint(request: RecordDict) -> str:
@@ -69,10 +69,10 @@ def fingerprint(request: RecordDict) -> str:
     return _digest(repr(asked).encode(), _read_blob(request, "payloads"))
 
 
-def read_brief(content: RecordDict) -> SealedBrief:
+def read_config(content: RecordDict) -> SealedConfig:
     check_version(content)
     text, digest = read_field(content, "brief", bytes), read_field(content, "digest", str)
-    return SealedBrief(text, _read_blob(content, "brief"), digest)
+    return SealedConfig(text, _read_blob(content, "brief"), digest)
 
 
 def read_payloads(content: RecordDict, types: Mapping[str, type[Payload]]) -> list[Payload]:

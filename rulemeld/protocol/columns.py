@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from rulemeld.logic.limits import MAX_CATEGORIES
 from rulemeld.logic.schema import Schema
-from rulemeld.protocol.payloads import Brief, Payload, Question, Tally
+from rulemeld.logic.table import MAX_CATEGORIES
+from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
 
 
 class Description(Payload):
@@ -13,17 +13,17 @@ class Description(Payload):
     images: bool = False
 
 
-class Describe(Question):
+class Describe(Query):
     """Which columns and classes do your training rows have, and how many rows are there?"""
 
     answer_type = Description
 
-    def check(self, answer: Description, brief: Brief) -> None:
+    def check(self, answer: Description, config: RunConfig) -> None:
         if answer.table.rows < 1 or not answer.table.classes:
             raise ValueError("it has no labelled rows")
 
 
-class CountValues(Tally):
+class CountValues(SumQuery):
     """Histograms of numeric columns, one after the other.
 
     `arrays` holds the edges under each column's position; the rest use the public grid.
@@ -32,17 +32,17 @@ class CountValues(Tally):
     columns: tuple[str, ...]
     lengths: tuple[int, ...]
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
         return (sum(self.lengths),)
 
 
-class CountCategories(Tally):
+class CountCategories(SumQuery):
     """For each text column, rows counted by hashes of their category."""
 
     columns: tuple[str, ...]
     length: int
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(self.columns), self.length
 
 
@@ -50,14 +50,14 @@ class CategoryNames(Payload):
     names: dict[str, tuple[str, ...]]
 
 
-class NameCategories(Question):
+class NameCategories(Query):
     """How do you spell the categories in these hash buckets?"""
 
     answer_type = CategoryNames
 
     buckets: dict[str, tuple[int, ...]]
 
-    def check(self, answer: CategoryNames, brief: Brief) -> None:
+    def check(self, answer: CategoryNames, config: RunConfig) -> None:
         if answer.names.keys() != self.buckets.keys():
             raise ValueError("it names the categories of other columns")
         if any(len(names) > 10 * MAX_CATEGORIES for names in answer.names.values()):

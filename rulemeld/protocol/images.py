@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from rulemeld.logic.rules import RuleList
-from rulemeld.protocol.payloads import Brief, Payload, Question, Tally
+from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
 from rulemeld.vision.profiles import SCORE_COUNTS
 from rulemeld.vision.statistics import BINS
 from rulemeld.vision.stored import BackboneTerms, read_student
@@ -15,7 +15,7 @@ class BackboneHash(Payload):
     hash: str = Field(pattern="^[0-9a-f]{64}$")
 
 
-class HashBackbone(Question):
+class HashBackbone(Query):
     """What is the hash of the backbone that you hold under this name?"""
 
     answer_type = BackboneHash
@@ -23,45 +23,45 @@ class HashBackbone(Question):
     name: str
 
 
-class CountMoments(Tally):
+class CountMoments(SumQuery):
     """Sums of activations by class, and of their squares."""
 
     signed: ClassVar[bool] = True
 
     only_correct: bool
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
-        terms = BackboneTerms.of(brief.details)
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        terms = BackboneTerms.of(config.details)
         return len(terms.classes) + 1, terms.channels + 1
 
 
-class CountHeadGradient(Tally):
+class CountHeadGradient(SumQuery):
     """The gradient and loss of the head in `arrays`."""
 
     signed: ClassVar[bool] = True
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
         return (sum(array.size for array in self.arrays.values()) + 1,)
 
 
-class CountActivations(Tally):
+class CountActivations(SumQuery):
     """Histograms of every channel, on the grid in `arrays`."""
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
-        return 3, BackboneTerms.of(brief.details).channels, BINS
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return 3, BackboneTerms.of(config.details).channels, BINS
 
 
-class CountPredicates(Tally):
+class CountPredicates(SumQuery):
     """How often each predicate in `arrays` appears in each class, within each rank window."""
 
     windows: int = Field(default=0, ge=0, le=10)
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
-        classes = len(BackboneTerms.of(brief.details).classes)
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        classes = len(BackboneTerms.of(config.details).classes)
         return classes, len(self.arrays["channels"]), max(self.windows, 1)
 
 
-class CountGateGradients(Tally):
+class CountGateGradients(SumQuery):
     """Eq. 5's gradients for the student in `arrays`, on one batch of an epoch."""
 
     signed: ClassVar[bool] = True
@@ -70,48 +70,48 @@ class CountGateGradients(Tally):
     number: int = Field(ge=0)
     batches: int = Field(ge=1)
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
         return (read_student(self.arrays).gradient_size,)
 
 
-class CountDivergence(Tally):
+class CountDivergence(SumQuery):
     """The KL divergence of the student in `arrays` on validation images, and their number."""
 
     signed: ClassVar[bool] = True
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
         return (2,)
 
 
-class CountRankScore(Tally):
+class CountRankScore(SumQuery):
     """D.1's counts for the rank score in `arrays`, then the images that satisfy the site's DNF."""
 
     part: Literal["validation", "test"]
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
         return (len(SCORE_COUNTS) + len(self.arrays["channels"]) + 1,)
 
 
-class CountRivals(Tally):
+class CountRivals(SumQuery):
     """On validation images, by predicted class: how many there are and how many are right, for
     `rules` and then for the rank score, which leaves to the rules what it does not cover."""
 
     rules: RuleList
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
-        return 2, 2, len(brief.agreed.classes)
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return 2, 2, len(config.agreed.classes)
 
 
-class CountImageSizes(Tally):
+class CountImageSizes(SumQuery):
     """The sum of log2 of the shorter side over a sample of images, and the sample's size."""
 
     signed: ClassVar[bool] = True
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
         return (2,)
 
 
-class TrainConcepts(Tally):
+class TrainConcepts(SumQuery):
     """Train the concept extractor in `arrays`. The answer is its weights and its loss in
     fixed point, each times the site's number of images, and then that number."""
 
@@ -122,13 +122,13 @@ class TrainConcepts(Tally):
     round: int
     rate: float = Field(gt=0)
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
         return (sum(array.size for array in self.arrays.values()) + 2,)
 
 
-class CountConcepts(Tally):
+class CountConcepts(SumQuery):
     """On test images, by concept: those labelled, those labelled true, and those the extractor
     has right."""
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
-        return 3, len(brief.agreed.features)
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return 3, len(config.agreed.features)

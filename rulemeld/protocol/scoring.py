@@ -5,24 +5,24 @@ from typing import Annotated
 from pydantic import Field
 
 from rulemeld.logic.beam import Join
-from rulemeld.logic.dnf import Clause, Connector, Dnf
+from rulemeld.logic.formulas import Clause, Connector, Dnf
 from rulemeld.logic.rules import RuleList
-from rulemeld.protocol.payloads import Brief, Part, Payload, Question, Tally
+from rulemeld.protocol.queries import Part, Payload, Query, RunConfig, SumQuery
 
-Share = Annotated[float, Field(ge=0, le=1)]
+Proportion = Annotated[float, Field(ge=0, le=1)]
 
 
-class CountMatches(Tally):
+class CountMatches(SumQuery):
     """Rows by (first clause that matches, class). The last line is for rows that match none."""
 
     ordered: tuple[Clause, ...] = ()
     part: Part = "train"
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
-        return len(self.ordered) + 1, len(brief.agreed.classes)
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return len(self.ordered) + 1, len(config.agreed.classes)
 
 
-class CountJoins(Tally):
+class CountJoins(SumQuery):
     """For each join of some of `formulas`: the rows it covers in its class, and in the others."""
 
     formulas: tuple[Dnf, ...]
@@ -41,11 +41,11 @@ class CountJoins(Tally):
         )
         return cls.model_construct(formulas=tuple(positions), joins=compact, part=part)
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(self.joins), 2
 
 
-class CountModel(Tally):
+class CountModel(SumQuery):
     """How the model with the weights in `arrays` does, in one line per class.
 
     The columns count the rows that it puts in the class, those of them that it has right, and
@@ -57,8 +57,8 @@ class CountModel(Tally):
     rules: RuleList | None = None
     part: Part = "train"
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
-        return len(brief.agreed.classes), 4
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return len(config.agreed.classes), 4
 
 
 class SiteResult(Payload):
@@ -68,19 +68,19 @@ class SiteResult(Payload):
     """
 
     rows: int = Field(ge=0)
-    accuracy: Share | None
-    macro_f1: Share | None
+    accuracy: Proportion | None
+    macro_f1: Proportion | None
     informedness: float | None = Field(ge=-1, le=1)
     informedness_error: float | None = Field(gt=0)
     support: tuple[Annotated[int, Field(ge=0)] | None, ...]
-    precision: tuple[Share | None, ...]
+    precision: tuple[Proportion | None, ...]
 
 
 class SiteResults(Payload):
     results: tuple[SiteResult, ...]
 
 
-class TryRules(Question):
+class TryRules(Query):
     """How do these rule lists do on your own rows? This is answered site by site, and coarsely."""
 
     answer_type = SiteResults
@@ -88,7 +88,7 @@ class TryRules(Question):
     lists: tuple[RuleList, ...]
     part: Part = "train"
 
-    def check(self, answer: SiteResults, brief: Brief) -> None:
+    def check(self, answer: SiteResults, config: RunConfig) -> None:
         wanted = [(len(rules.rules) + 1,) * 2 for rules in self.lists]
         if [(len(r.support), len(r.precision)) for r in answer.results] != wanted:
             raise ValueError("its results are for other rules")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from pydantic import Field, field_validator
 
 from rulemeld.logic.bins import bins_of
-from rulemeld.logic.dnf import Clause, Dnf
 from rulemeld.logic.folds import BUCKETS, FOLDS, Draw
+from rulemeld.logic.formulas import Clause, Dnf
 from rulemeld.logic.rules import Rule
-from rulemeld.protocol.payloads import Brief, Tally
+from rulemeld.protocol.queries import RunConfig, SumQuery
 
 MAX_PATTERN_CLAUSES = 16
 
@@ -22,7 +22,7 @@ class Group(NamedTuple):
     clauses: tuple[Clause, ...] = ()
 
 
-class SearchTally(Tally):
+class SearchQuery(SumQuery):
     """Rows that a `pinned` rule decides are no longer open to other clauses."""
 
     groups: tuple[Group, ...]
@@ -30,17 +30,17 @@ class SearchTally(Tally):
     draw: Draw = Draw()
 
 
-class CountBins(SearchTally):
+class CountBins(SearchQuery):
     """For each clause, the histogram of the rows that match it.
 
     It gives the counts of the clause with any one condition added.
     """
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
-        return sum(len(group.clauses) for group in self.groups), 2, bins_of(brief.agreed).size
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return sum(len(group.clauses) for group in self.groups), 2, bins_of(config.agreed).size
 
 
-class CountPatterns(SearchTally):
+class CountPatterns(SearchQuery):
     """For each group, the open rows by which of its clauses match, in 2 ** clauses lines.
 
     Two more lines count the rows that the class has already, and those pinned to other classes.
@@ -53,18 +53,18 @@ class CountPatterns(SearchTally):
             raise ValueError("a group has too many clauses")
         return groups
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
         return sum(2 ** len(group.clauses) + 2 for group in self.groups), 2
 
 
-class CountBuckets(Tally):
+class CountBuckets(SumQuery):
     """Rows by class and hash bucket, from which the server plans folds and samples."""
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
-        return len(brief.agreed.classes), BUCKETS
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return len(config.agreed.classes), BUCKETS
 
 
-class CountHeldOut(Tally):
+class CountHeldOut(SumQuery):
     """The rows of one fold by (first clause that matches, class), counted in fifths.
 
     Much repeated rows belong to every fold, with one fifth each.
@@ -74,5 +74,5 @@ class CountHeldOut(Tally):
     fold: int = Field(ge=0, lt=FOLDS)
     draw: Draw = Draw()
 
-    def shape(self, brief: Brief) -> tuple[int, ...]:
-        return len(self.ordered) + 1, len(brief.agreed.classes)
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return len(self.ordered) + 1, len(config.agreed.classes)

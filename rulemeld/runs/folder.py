@@ -9,22 +9,20 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from rulemeld.errors import InputError
-from rulemeld.formats import JSON_KEY, check_version
 from rulemeld.logic.printing import format_rules
-from rulemeld.runs.files import read_stored, write_atomically, write_stored
-from rulemeld.runs.model import MODEL_VERSION, Model
+from rulemeld.runs.model import MODEL_VERSION, RuleModel
 from rulemeld.runs.record import (
     CURVE_VERSION,
     HISTORY_VERSION,
     METRICS_VERSION,
     Curve,
     History,
-    Metrics,
+    RunMetrics,
     RunRecord,
 )
 from rulemeld.settings.loading import SETTINGS_VERSION
-from rulemeld.settings.network import CHECKPOINT
-from rulemeld.settings.run import Settings
+from rulemeld.settings.run import CHECKPOINT, Settings
+from rulemeld.storage import JSON_KEY, check_version, read_stored, write_atomically, write_stored
 
 WEIGHTS_VERSION = 1
 MODEL = "model.json"
@@ -80,19 +78,19 @@ def save_run(record: RunRecord, folder: Path) -> None:
     shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
 
 
-def save_model(model: Model, folder: Path) -> None:
+def save_model(model: RuleModel, folder: Path) -> None:
     lines = format_rules(model.rule_list, model.vocabulary)
     write_atomically(folder / "rules.txt", "\n".join(lines) + "\n")
     write_stored(folder / MODEL, model, MODEL_VERSION)
 
 
-def load_model(run: Path) -> Model:
+def load_model(run: Path) -> RuleModel:
     """Read the model of a run folder, or a `model.json` on its own."""
     if not run.exists():
         raise InputError(f"There is no run folder {run}.")
     if run.is_dir() and not (run / MODEL).exists():
         raise InputError(f"{run} holds no finished run: it has no {MODEL}.")
-    return read_stored(run / MODEL if run.is_dir() else run, Model, MODEL_VERSION)
+    return read_stored(run / MODEL if run.is_dir() else run, RuleModel, MODEL_VERSION)
 
 
 def load_run(folder: Path) -> RunRecord:
@@ -100,7 +98,7 @@ def load_run(folder: Path) -> RunRecord:
     tensors = _load_tensors(folder / _WEIGHTS)
     return RunRecord(
         model,
-        read_stored(folder / "metrics.json", Metrics, METRICS_VERSION),
+        read_stored(folder / "metrics.json", RunMetrics, METRICS_VERSION),
         read_stored(folder / "history.json", History, HISTORY_VERSION),
         read_stored(folder / "curve.json", Curve, CURVE_VERSION),
         read_stored(folder / "settings.json", Settings, SETTINGS_VERSION),

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from rulemeld.logic.dnf import Clause
-from rulemeld.logic.limits import MAX_CLASSES, MAX_CLAUSE_LENGTH, MAX_RULES
+from rulemeld.logic.formulas import Clause
 from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.table import MAX_CLASSES, MAX_CLAUSE_LENGTH, MAX_RULES
 from rulemeld.logic.vocabulary import Vocabulary
-from rulemeld.settings.reading import ReadingSettings
+from rulemeld.settings.run import ReadingSettings
 
 MODEL_VERSION = 1
 
-Share = Annotated[float, Field(ge=0, le=1)]
+Proportion = Annotated[float, Field(ge=0, le=1)]
 
 
 class Stored(BaseModel):
@@ -27,7 +27,7 @@ class SiteEvidence(Stored):
     """Both are None where the rule decides fewer rows than the run's `min-count`."""
 
     support: Annotated[int, Field(ge=0)] | None
-    precision: Share | None
+    precision: Proportion | None
 
 
 class Evidence(SiteEvidence):
@@ -37,9 +37,9 @@ class Evidence(SiteEvidence):
     errors are shared among the other classes.
     """
 
-    interval: tuple[Share, Share] | None
-    probability: Share
-    rivals: dict[str, Share]
+    interval: tuple[Proportion, Proportion] | None
+    probability: Proportion
+    rivals: dict[str, Proportion]
     sites: dict[str, SiteEvidence]
 
     @model_validator(mode="after")
@@ -55,7 +55,7 @@ class StoredRule(Stored):
     evidence: Evidence
 
 
-class Model(Stored):
+class RuleModel(Stored):
     """The first of `rules` that matches a row decides it; if none does, `otherwise`.
 
     With `class_formulas`, each class's rules joined by OR are its LR-XFL formula, which Eq. 6

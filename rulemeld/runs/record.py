@@ -7,8 +7,8 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue, ValidationError
 
 from rulemeld.errors import InputError
-from rulemeld.logic.dnf import Connector
-from rulemeld.runs.model import Model, Stored, StoredRule
+from rulemeld.logic.formulas import Connector
+from rulemeld.runs.model import RuleModel, Stored, StoredRule
 from rulemeld.settings.run import Settings
 
 METRICS_VERSION = 1
@@ -16,7 +16,7 @@ HISTORY_VERSION = 1
 CURVE_VERSION = 1
 
 
-class Figures(Stored):
+class Metrics(Stored):
     """Quality on one set of rows; None where a figure does not apply.
 
     `accuracy` and `macro_f1` are those of the rules as a classifier, and `coverage` is the share
@@ -35,7 +35,7 @@ class Figures(Stored):
     confusion: tuple[tuple[int, ...], ...] | None = None
 
 
-class SiteFigures(Stored):
+class SiteMetrics(Stored):
     """The rules on one site's test rows."""
 
     rows: int
@@ -43,7 +43,7 @@ class SiteFigures(Stored):
     macro_f1: float | None
 
 
-class Metrics(Stored):
+class RunMetrics(Stored):
     """`metrics.json`. `learner` holds figures that only some learners have."""
 
     format_version: int = METRICS_VERSION
@@ -52,9 +52,9 @@ class Metrics(Stored):
     exchanges: int
     literals: int
     unlabelled_rows: int
-    test: Figures
-    train: Figures
-    site_tests: dict[str, SiteFigures]
+    test: Metrics
+    train: Metrics
+    site_tests: dict[str, SiteMetrics]
     learner: dict[str, JsonValue] = Field(default_factory=dict)
 
 
@@ -83,12 +83,12 @@ class Score(Stored):
     """One rule list on the rows that a review scored, in all and by site."""
 
     literals: int
-    overall: SiteFigures
-    sites: dict[str, SiteFigures]
+    overall: SiteMetrics
+    sites: dict[str, SiteMetrics]
 
     @classmethod
-    def of(cls, literals: int, figures: Figures, sites: dict[str, SiteFigures]) -> "Score":
-        overall = SiteFigures(**figures.model_dump(include=set(SiteFigures.model_fields)))
+    def of(cls, literals: int, figures: Metrics, sites: dict[str, SiteMetrics]) -> "Score":
+        overall = SiteMetrics(**figures.model_dump(include=set(SiteMetrics.model_fields)))
         return cls(literals=literals, overall=overall, sites=sites)
 
 
@@ -162,9 +162,9 @@ class CurvePoint(Stored):
     validation_score: float | None
     rules: tuple[StoredRule, ...]
     otherwise: StoredRule
-    test: Figures
-    train: Figures
-    site_tests: dict[str, SiteFigures]
+    test: Metrics
+    train: Metrics
+    site_tests: dict[str, SiteMetrics]
 
 
 class Curve(Stored):
@@ -178,8 +178,8 @@ class Curve(Stored):
 class RunRecord:
     """`weights` are the net's; `arrays` are those that the learner shared with the sites."""
 
-    model: Model
-    metrics: Metrics
+    model: RuleModel
+    metrics: RunMetrics
     history: History
     curve: Curve
     settings: Settings
@@ -194,7 +194,7 @@ class RunRecord:
         point = fitting[-1]
         try:
             lines = {"rules": point.rules, "otherwise": point.otherwise}
-            model = Model.model_validate(dict(self.model) | lines)
+            model = RuleModel.model_validate(dict(self.model) | lines)
         except ValidationError as error:
             raise InputError(f"curve.json is damaged: {error.errors()[0]['msg']}.") from None
         figures = {key: getattr(point, key) for key in ("literals", "test", "train", "site_tests")}

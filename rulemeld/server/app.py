@@ -6,22 +6,22 @@ from pathlib import Path
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
-from rulemeld.data.dealing import Deal, load_holdings, name_sources
+from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.errors import InputError, RunError
+from rulemeld.learners import make_learner
 from rulemeld.learners.base import Learner
-from rulemeld.learners.registry import make_learner
 from rulemeld.progress import collect_warnings
-from rulemeld.protocol.courier import is_deployed
-from rulemeld.protocol.pace import retry_downloads_sooner
-from rulemeld.report.summary import summarise
 from rulemeld.runs.folder import check_free
-from rulemeld.server.log_lines import printed_log
+from rulemeld.runs.summary import summarise
+from rulemeld.runtime.flower import retry_downloads_sooner
+from rulemeld.runtime.log_lines import printed_log
 from rulemeld.server.reviewing import serve_review
 from rulemeld.server.running import default_folder, run_strategy
+from rulemeld.server.transport import is_deployed
 from rulemeld.settings.loading import from_run_config
 from rulemeld.settings.run import Settings
-from rulemeld.sites.simulated import deal_for_strategy
-from rulemeld.strategies.registry import strategy_type
+from rulemeld.strategies import strategy_type
+from rulemeld.strategies.simulated import partition_for_strategy
 
 _SIMULATION_KEYS = (
     *("data", "test_data", "validation_fraction", "site_column", "partition", "noisy_sites"),
@@ -49,12 +49,12 @@ def _learn(grid: Grid, settings: Settings) -> None:
     learner = make_learner(settings)
     with collect_warnings() as warnings:
         nodes = 0 if is_deployed(grid) else _count_simulated_nodes(grid, settings)
-        dealt = _deal(settings, learner, nodes) if nodes else None
-    if dealt is None:
+        partitioned = _partition(settings, learner, nodes) if nodes else None
+    if partitioned is None:
         check_for_real_sites(settings)
         if settings.sites is None:
             raise InputError("Say how many real sites to wait for, with --run-config sites=N.")
-    record = run_strategy(grid, settings, learner, dealt, warnings)
+    record = run_strategy(grid, settings, learner, partitioned, warnings)
     print(summarise(record), flush=True)
     print(f"Saved the run in {out}", flush=True)
 
@@ -78,23 +78,23 @@ def _count_simulated_nodes(grid: Grid, settings: Settings) -> int:
         if time.monotonic() > deadline:
             raise RunError("No site connected.")
         time.sleep(0.2)
-    question = Message(RecordDict(), nodes[0], "query.headcount")
-    for reply in grid.send_and_receive([question], timeout=settings.network.timeout):
+    query = Message(RecordDict(), nodes[0], "query.headcount")
+    for reply in grid.send_and_receive([query], timeout=settings.network.timeout):
         if reply.has_content():
             return int(str(reply.content["headcount"]["nodes"]))
     return 0
 
 
-def _deal(settings: Settings, learner: Learner, nodes: int) -> Deal:
+def _partition(settings: Settings, learner: Learner, nodes: int) -> Partition:
     """Deal as the simulated nodes will. A single table is spread over however many there are."""
-    holdings = load_holdings(name_sources(settings.data), settings)
+    datasets = load_datasets(name_sources(settings.data), settings)
     pools_rows = strategy_type(settings.strategy).pools_rows
-    if len(holdings) == 1 and settings.sites is None and not pools_rows:
+    if len(datasets) == 1 and settings.sites is None and not pools_rows:
         settings = settings.model_copy(update={"sites": nodes})
-    dealt = deal_for_strategy(holdings, learner, settings)
-    if len(dealt.sites) != nodes:
+    partitioned = partition_for_strategy(datasets, learner, settings)
+    if len(partitioned.sites) != nodes:
         raise InputError(
-            f"This run has {len(dealt.sites)} site(s), but Flower simulates {nodes} nodes. "
-            f'Add --federation-config "num-supernodes={len(dealt.sites)}".'
+            f"This run has {len(partitioned.sites)} site(s), but Flower simulates {nodes} nodes. "
+            f'Add --federation-config "num-supernodes={len(partitioned.sites)}".'
         )
-    return dealt
+    return partitioned

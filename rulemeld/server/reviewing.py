@@ -11,23 +11,29 @@ from flwr.serverapp import Grid
 
 from rulemeld.data.edits_file import read_edits
 from rulemeld.errors import InputError
+from rulemeld.learners import make_learner
 from rulemeld.learners.base import Learner
-from rulemeld.learners.registry import make_learner
-from rulemeld.logic import editing
 from rulemeld.logic.constraints import Constraints, normal
-from rulemeld.logic.edits import Edits
+from rulemeld.logic.edits import (
+    Edits,
+    apply_edits,
+    check_targets,
+    constrain,
+    format_constraints,
+    read_constraints,
+)
 from rulemeld.logic.printing import format_clause, format_rules, quote
 from rulemeld.logic.rules import RuleList
 from rulemeld.progress import collect_warnings, log
 from rulemeld.protocol.columns import Describe
-from rulemeld.protocol.federation import Federation
-from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.scoring import TryRules
 from rulemeld.runs import folder
-from rulemeld.runs.record import Curve, CurvePoint, Review, RunRecord, Score, SiteFigures
+from rulemeld.runs.record import Curve, CurvePoint, Review, RunRecord, Score, SiteMetrics
+from rulemeld.server.evaluation import Learned, assess
+from rulemeld.server.federation import Federation
 from rulemeld.server.running import for_keeping, save
 from rulemeld.settings.run import Settings
-from rulemeld.strategies.assessment import Learned, assess
 from rulemeld.strategies.expert import dropped_columns
 
 _CLEARLY_MORE = 2
@@ -48,11 +54,11 @@ class Draft:
         if not file.lines:
             raise InputError(f"{file.source} holds no edits. Write one, such as `ban rule 2`.")
         before, vocabulary = parent.model.rule_list, parent.model.vocabulary
-        earlier = editing.read_constraints(parent.history.edits, vocabulary)
+        earlier = read_constraints(parent.history.edits, vocabulary)
         edits = file.resolve(vocabulary, before.rules, dropped_columns(parent.settings))
-        editing.check_targets(file, edits, before.rules, vocabulary)
-        after = editing.apply_edits(before, edits)
-        return cls(parent, file, after, editing.constrain(edits, earlier))
+        check_targets(file, edits, before.rules, vocabulary)
+        after = apply_edits(before, edits)
+        return cls(parent, file, after, constrain(edits, earlier))
 
     @property
     def settings(self) -> Settings:
@@ -129,7 +135,7 @@ def _connect(grid: Grid, draft: Draft, sites: int) -> Federation:
                 *(site, rows, now),
             )
     federation.share(
-        Brief(
+        RunConfig(
             settings=settings.for_sites(),
             vocabulary=model.vocabulary,
             details=model.details,
@@ -146,13 +152,13 @@ def _scores(
     if points[0].test.rows:
         return [Score.of(point.literals, point.test, point.site_tests) for point in points]
     (answers,) = federation.exchange(each=[TryRules(lists=lists)]).each
-    wanted = set(SiteFigures.model_fields)
+    wanted = set(SiteMetrics.model_fields)
     return [
         Score.of(
             point.literals,
             point.train,
             {
-                site: SiteFigures(**answer.results[index].model_dump(include=wanted))
+                site: SiteMetrics(**answer.results[index].model_dump(include=wanted))
                 for site, answer in answers.items()
             },
         )
@@ -210,7 +216,7 @@ def _next_version(draft: Draft, scored: RunRecord, entry: Review, warnings: list
         update={
             "site_rows": scored.history.site_rows,
             "warnings": tuple(dict.fromkeys([*earlier, *warnings])),
-            "edits": editing.format_constraints(draft.constraints, vocabulary),
+            "edits": format_constraints(draft.constraints, vocabulary),
             "reviews": (*parent.history.reviews, entry),
         }
     )

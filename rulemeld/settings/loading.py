@@ -12,12 +12,12 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from rulemeld.errors import InputError, suggest
-from rulemeld.formats import without_version
 from rulemeld.settings.run import Settings
+from rulemeld.storage import without_version
 
 SETTINGS_VERSION = 1
 
-Model = TypeVar("Model", bound=BaseModel)
+Parsed = TypeVar("Parsed", bound=BaseModel)
 
 # In these sections the keys are the user's own column or class names.
 _NAMED_BY_USER = ("columns", "costs", "flips")
@@ -80,7 +80,7 @@ def read_toml(path: str | Path) -> dict[str, Any]:
         raise InputError(f"{path} is not a valid settings file: {error}.{hint}") from None
 
 
-def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
+def validate(model: type[Parsed], values: Mapping[str, Any]) -> Parsed:
     """Build settings, or raise one message about the first key that is wrong."""
     try:
         return model.model_validate(values)

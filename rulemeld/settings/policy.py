@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import Field
 
 from rulemeld.errors import InputError
-from rulemeld.settings.base import Section
-from rulemeld.settings.loading import Model, read_versioned, validate
+from rulemeld.settings.loading import Parsed, read_versioned, validate
+from rulemeld.settings.run import Section
 
 POLICY_VERSION = 1
 POLICY_FILE = "policy.toml"
@@ -27,7 +27,7 @@ def load_policy(folder: Path) -> Policy:
     return read_file(Policy, folder / POLICY_FILE, POLICY_VERSION)
 
 
-def read_file(model: type[Model], path: Path, newest: int) -> Model:
+def read_file(model: type[Parsed], path: Path, newest: int) -> Parsed:
     """Read a policy, or another small TOML file, with errors that name the file."""
     values = read_versioned(path, newest)
     try:

@@ -1,15 +1,201 @@
-"""All settings of a run. Top-level keys have the names of the command line's flags."""
+"""What all groups of settings share.
 
+How a table is read, where the guesses are not what the user means.
+
+Settings of the vocabulary, the entropy net and the strategies.
+
+Settings for sites that hold images.
+
+How the server waits for sites and adds up their answers.
+
+All settings of a run. Top-level keys have the names of the command line's flags.
+"""
+
+import codecs
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from rulemeld.settings.algorithms import DdtSettings, LrXflSettings, MeldSettings, NetSettings
-from rulemeld.settings.base import Section
-from rulemeld.settings.network import NetworkSettings
-from rulemeld.settings.reading import ColumnSettings, ReadingSettings
-from rulemeld.settings.vision import VisionSettings
+
+class Section(BaseModel):
+    """Frozen settings that refuse unknown keys. Files spell `max_literals` as `max-literals`."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        alias_generator=lambda name: name.replace("_", "-"),
+        populate_by_name=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+
+_SEPARATOR_NAMES = {
+    "comma": ",",
+    "semicolon": ";",
+    "tab": "\t",
+    "\\t": "\t",
+    "space": " ",
+    "pipe": "|",
+}
+
+
+class ReadingSettings(Section):
+    """The `[reading]` section. Whatever is left unset is guessed from the file."""
+
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    header: bool | None = None
+    skip_lines: int | None = Field(None, ge=0)
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    missing: tuple[str, ...] | None = None
+    malformed: Literal["warn", "error"] = "warn"
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        character = _SEPARATOR_NAMES.get(value.lower(), value)
+        if len(character) != 1 or character in '"\r\n':
+            raise ValueError("must be one character, or comma, semicolon, tab, space or pipe")
+        return character
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        try:
+            "a".encode(value)  # unlike a look-up, this refuses codecs such as hex
+        except LookupError:
+            raise ValueError("must be an encoding such as utf-8, utf-16 or cp1252") from None
+        return codecs.lookup(value).name
+
+
+class ColumnSettings(Section):
+    """One `[columns.NAME]` section."""
+
+    type: Literal["number", "category", "flag", "probability", "date"] | None = None
+    cuts: tuple[float, ...] | None = None
+    missing: tuple[str, ...] = ()
+    display_name: str | None = None
+
+
+class NetSettings(Section):
+    """The `[net]` section."""
+
+    cuts: int = Field(default=5, ge=1, le=64)
+    hidden: int = Field(default=10, ge=1, le=1024)
+    temperature: float = Field(default=1.0, ge=0.001)
+    entropy_weight: float = Field(default=1e-5, ge=0)
+    learning_rate: float = Field(default=0.01, gt=0, le=10)
+    epochs: int = Field(default=20, ge=1, le=100_000)
+
+
+class LrXflSettings(Section):
+    """The `[lr-xfl]` section."""
+
+    connector: Literal["vote", "and", "or", "best"] = "vote"
+    diagonality: float = Field(default=0.9, ge=0, le=1)
+    exclusivity: float = Field(default=0.8, ge=0, le=1)
+    sample_rules: int = Field(default=10, ge=1, le=100)
+    score: Literal["accuracy", "f1"] = "accuracy"
+    gate_informedness: float = Field(default=0.1, ge=0, le=1)
+    gate_accuracy: float = Field(default=0, ge=0, le=1)
+    site_validation_fraction: float = Field(default=0, ge=0, le=0.5)
+    beam_width: int = Field(default=3, ge=1, le=100)
+    beam_depth: int = Field(default=10, ge=1, le=100)
+    keep_round: Literal["best", "last"] = "best"
+    target_accuracy: float | None = Field(default=None, gt=0, le=1)
+
+
+class MeldSettings(Section):
+    """The `[meld]` section."""
+
+    steps: int = Field(default=21, ge=2, le=500)
+    down_weight: bool = True
+    max_rule_length: int = Field(default=6, ge=1, le=20)
+
+
+class DdtSettings(Section):
+    """The `[ddt]` section."""
+
+    max_depth: int = Field(default=32, ge=1, le=200)
+
+
+# VisionLogic's Appendix C.2.
+_PAPER = {
+    "seed_quantile": 0.8,
+    "max_active": 0,
+    "rank_windows": 3,
+    "gate_width": 0,
+    "epochs": 30,
+    "batch_size": 512,
+    "threshold_rate": 1e-3,
+    "rule_rate": 5e-4,
+    "lambda_threshold": 1.0,
+    "profile": "patterns",
+    "keep": "trained",
+}
+
+
+class VisionSettings(Section):
+    """The `[vision]` section. docs/images.md describes every key; zero turns a feature off."""
+
+    preset: Literal["default", "paper"] = "default"
+    validation_fraction: float = Field(default=0.2, ge=0, le=0.5)
+
+    head: Literal["auto", "pretrained", "trained"] = "auto"
+    head_steps: int = Field(default=12, ge=2, le=1000)
+
+    seed_quantile: float | None = Field(default=None, ge=0, le=1)
+    max_active: float = Field(default=10, ge=0, le=1000)
+    profile: Literal["images", "patterns"] = "images"
+
+    epochs: int = Field(default=10, ge=0, le=1000)
+    batch_size: int = Field(default=0, ge=0)
+    patience: int = Field(default=5, ge=1)
+    rank_windows: int = Field(default=0, ge=0, le=10)
+    softsort_temperature: float = Field(default=0.05, ge=1e-6)
+    gate_width: float = Field(default=0.33, ge=0, le=100)
+    threshold_rate: float = Field(default=0.2, gt=0, le=100)
+    rule_rate: float = Field(default=0.02, gt=0, le=100)
+    lambda_threshold: float = Field(default=0, ge=0)
+    lambda_sharpness: float = Field(default=0.1, ge=0)
+    lambda_use: float = Field(default=5e-3, ge=0)
+    keep: Literal["better", "trained"] = "better"
+
+    concept_rounds: int = Field(default=5, ge=1, le=10_000)
+    concept_epochs: int = Field(default=1, ge=1, le=1000)
+    concept_rate: float = Field(default=0.003, gt=0, le=1)
+    concept_width: int = Field(default=16, ge=4, le=128, multiple_of=4)
+    concept_size: int | None = Field(default=None, ge=8, le=512)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("preset") != "paper":
+            return given
+        chosen = {str(key).replace("-", "_") for key in given}
+        return {key: value for key, value in _PAPER.items() if key not in chosen} | given
+
+
+CHECKPOINT = "checkpoint"  # in the run folder, while the run is unfinished
+
+
+class NetworkSettings(Section):
+    """The `[network]` section. Times are seconds; docs/deployment.md explains each key."""
+
+    timeout: float = Field(default=3600, gt=0, le=1e7)
+    wait: float = Field(default=300, ge=0, le=1e7)
+    quorum: int | None = Field(default=None, ge=1)
+    secure_sums: bool | None = None
+
 
 # Places on the machine that starts the run. They mean nothing to a site and are never sent.
 LOCAL_KEYS = frozenset(

@@ -7,25 +7,25 @@ from pathlib import Path
 import numpy as np
 
 from rulemeld.data.conform import class_positions
-from rulemeld.data.dealing import Deal, deal, load_holdings, pool_sites
-from rulemeld.data.holdout import SiteData
+from rulemeld.data.datasets import ClientDataset
+from rulemeld.data.partitions import Partition, load_datasets, partition, pool_sites
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
-from rulemeld.learners.registry import make_learner
+from rulemeld.learners import make_learner
 from rulemeld.logic import metrics
 from rulemeld.logic.schema import names_in
 from rulemeld.logic.spellings import category_key
 from rulemeld.logic.table import Column, Table
 from rulemeld.progress import advance, collect_warnings, log, muted
-from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.queries import RunConfig
 from rulemeld.runs.folder import check_free
 from rulemeld.runs.record import Entry, RunRecord
 from rulemeld.server.running import save
 from rulemeld.settings.loading import override
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import run_locally, simulate
-from rulemeld.sites.simulated import deal_for_strategy
-from rulemeld.strategies.registry import STRATEGIES, strategy_type
+from rulemeld.strategies import STRATEGIES, strategy_type
+from rulemeld.strategies.simulated import partition_for_strategy
 
 
 def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunRecord]:
@@ -43,20 +43,20 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
             check_free(Path(own.out), overwrite=own.overwrite, resume=own.resume)
     records = {}
     with collect_warnings() as warnings:
-        holdings = load_holdings(sources, settings)
+        datasets = load_datasets(sources, settings)
         of_the_data = list(warnings)
         for done, (name, own) in enumerate(each.items()):
             advance("Strategies", done, len(each))
             if own.engine == "local":
-                dealt = deal_for_strategy(holdings, make_learner(own), own)
-                records[name] = run_locally(dealt, own, of_the_data)
+                partitioned = partition_for_strategy(datasets, make_learner(own), own)
+                records[name] = run_locally(partitioned, own, of_the_data)
             else:
                 records[name] = simulate(sources, own)
         advance("Strategies", len(each), len(each))
     chosen = records[settings.strategy]
     dropped, test = chosen.settings.drop, chosen.metrics.test  # with the banned columns
     with muted():
-        sites = deal([_without(site, dropped) for site in holdings], settings, 0).sites
+        sites = partition([_without(site, dropped) for site in datasets], settings, 0).sites
     own = each[settings.strategy].model_copy(update={"drop": dropped})
     alone = list(_sites_alone(sites, own, chosen.model.classes))
     means = np.array([(entry.accuracy, entry.macro_f1) for entry in alone]).mean(axis=0).tolist()
@@ -92,7 +92,7 @@ def _settings_for(name: str, settings: Settings) -> Settings:
     return settings.model_copy(update=update)
 
 
-def _without(site: SiteData, columns: Sequence[str]) -> SiteData:
+def _without(site: ClientDataset, columns: Sequence[str]) -> ClientDataset:
     def narrowed(table: Table) -> Table:
         return table.without(n for n in map(table.find, columns) if n and n != site.label)
 
@@ -106,7 +106,7 @@ def _entry(name: str, record: RunRecord) -> Entry:
 
 
 def _sites_alone(
-    sites: Sequence[SiteData], settings: Settings, classes: Sequence[str]
+    sites: Sequence[ClientDataset], settings: Settings, classes: Sequence[str]
 ) -> Iterator[Entry]:
     """Train on one site's rows with the chosen strategy, and test on everybody's test rows."""
     everyone = pool_sites(sites, "the test rows")
@@ -133,7 +133,7 @@ def _sites_alone(
         )
 
 
-def _predict_alone(site: SiteData, test: Table, settings: Settings) -> tuple[list[str], int]:
+def _predict_alone(site: ClientDataset, test: Table, settings: Settings) -> tuple[list[str], int]:
     untested = replace(site, test=site.train.take(np.arange(0)))
     held = set(map(category_key, names_in(site.train.columns[site.label])))
     costs = {name: cost for name, cost in settings.costs.items() if category_key(name) in held}
@@ -141,10 +141,10 @@ def _predict_alone(site: SiteData, test: Table, settings: Settings) -> tuple[lis
         settings = settings.model_copy(
             update={"costs": costs, "objective": "macro-f1" if costs else "accuracy"}
         )
-    record = run_locally(Deal((untested,)), settings, [])
+    record = run_locally(Partition((untested,)), settings, [])
     model = record.model
-    brief = Brief(
+    config = RunConfig(
         settings=settings, vocabulary=model.vocabulary, details=model.details, arrays=record.arrays
     )
-    labels = make_learner(settings).predict(model, test, brief).labels
+    labels = make_learner(settings).predict(model, test, config).labels
     return [model.classes[label] for label in labels], record.metrics.literals

@@ -6,19 +6,19 @@ from pathlib import Path
 from flwr.app import Context
 
 from rulemeld.clients.app import make_client_app
-from rulemeld.data.dealing import Deal, load_holdings
-from rulemeld.data.holdout import SiteData
+from rulemeld.data.datasets import ClientDataset
+from rulemeld.data.partitions import Partition, load_datasets
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
-from rulemeld.learners.registry import LearnerFactory, make_learner
+from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.progress import collect_warnings
 from rulemeld.runs.folder import check_free
 from rulemeld.runs.record import RunRecord
+from rulemeld.runtime.local_grid import LocalGrid
 from rulemeld.server.running import run_strategy
 from rulemeld.settings.run import Settings
-from rulemeld.simulations.local_grid import LocalGrid
-from rulemeld.sites.simulated import deal_for_strategy
-from rulemeld.strategies.registry import strategy_type
+from rulemeld.strategies import strategy_type
+from rulemeld.strategies.simulated import partition_for_strategy
 
 
 def simulate(
@@ -32,11 +32,11 @@ def simulate(
     if settings.out is not None:
         check_free(Path(settings.out), overwrite=settings.overwrite, resume=settings.resume)
     with collect_warnings() as warnings:
-        dealt = deal_for_strategy(
-            load_holdings(sources, settings, test_data), learner(settings), settings
+        partitioned = partition_for_strategy(
+            load_datasets(sources, settings, test_data), learner(settings), settings
         )
         if settings.engine == "local":
-            return run_locally(dealt, settings, warnings, learner)
+            return run_locally(partitioned, settings, warnings, learner)
         in_memory = not all(isinstance(source, str | Path) for source in sources.values())
         if in_memory or test_data is not None or learner is not make_learner:
             raise InputError(
@@ -45,19 +45,24 @@ def simulate(
             )
         from rulemeld.simulations.flower_runtime import run_on_flower
 
-        return run_on_flower(settings, len(dealt.sites))
+        return run_on_flower(settings, len(partitioned.sites))
 
 
 def run_locally(
-    dealt: Deal, settings: Settings, warnings: list[str], learner: LearnerFactory = make_learner
+    partitioned: Partition,
+    settings: Settings,
+    warnings: list[str],
+    learner: LearnerFactory = make_learner,
 ) -> RunRecord:
-    grid = local_grid(dealt, learner)
-    return run_strategy(grid, settings, learner(settings), dealt, warnings)
+    grid = local_grid(partitioned, learner)
+    return run_strategy(grid, settings, learner(settings), partitioned, warnings)
 
 
-def local_grid(dealt: Deal, learner: LearnerFactory) -> LocalGrid:
-    def own_share(context: Context, *_: object) -> SiteData:
-        return dealt.sites[int(context.node_config["partition-id"])]
+def local_grid(partitioned: Partition, learner: LearnerFactory) -> LocalGrid:
+    def own_share(context: Context, *_: object) -> ClientDataset:
+        return partitioned.sites[int(context.node_config["partition-id"])]
 
-    nodes = [{"partition-id": index, "name": site.name} for index, site in enumerate(dealt.sites)]
+    nodes = [
+        {"partition-id": index, "name": site.name} for index, site in enumerate(partitioned.sites)
+    ]
     return LocalGrid(make_client_app(learner, own_share), nodes)  # type: ignore[arg-type]

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from rulemeld import processes
 from rulemeld.data.sources import is_built_in
 from rulemeld.errors import RunError
 from rulemeld.progress import log
 from rulemeld.runs.folder import load_run
 from rulemeld.runs.record import RunRecord
-from rulemeld.server.log_lines import Relay
+from rulemeld.runtime import processes
+from rulemeld.runtime.log_lines import Relay
 from rulemeld.settings.run import Settings
 
 # The app only names the installed components, so Flower has nothing to bundle or install.

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from rulemeld.data.checksums import checksums
-from rulemeld.data.dealing import load_holdings, name_sources
+from rulemeld.data.datasets import checksums
+from rulemeld.data.partitions import load_datasets, name_sources
 from rulemeld.data.sources import Source, is_built_in
 from rulemeld.errors import InputError
 from rulemeld.learners.base import Learner
@@ -14,7 +14,7 @@ from rulemeld.runs.record import RunRecord
 from rulemeld.server.reviewing import Draft, review
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import local_grid
-from rulemeld.sites.simulated import deal_for_strategy
+from rulemeld.strategies.simulated import partition_for_strategy
 
 _ADVICE = "with --data and --test-data (in Python, `data=` and `test_data=`)"
 
@@ -32,14 +32,14 @@ def review_simulated(
     _check_present(settings, data=sources is None, test_data=test_data is None)
     try:
         with muted():
-            holdings = load_holdings(sources or name_sources(settings.data), settings, test_data)
-            dealt = deal_for_strategy(holdings, learner, settings)
+            datasets = load_datasets(sources or name_sources(settings.data), settings, test_data)
+            partitioned = partition_for_strategy(datasets, learner, settings)
     except InputError as error:
         if is_given:
             raise
         problem = f"The run's data has changed. {error}" if settings.data else _changed(parent, [])
         raise InputError(problem) from None
-    found = checksums(dealt.sites, parent.model.vocabulary)
+    found = checksums(partitioned.sites, parent.model.vocabulary)
     history = parent.history
     if found != history.checksums:
         if not is_given:
@@ -55,10 +55,10 @@ def review_simulated(
         )
     parent = replace(parent, history=history, settings=_placed(settings, sources, test_data))
     return review(
-        local_grid(dealt, lambda _: learner),
+        local_grid(partitioned, lambda _: learner),
         replace(draft, parent=parent),
         learner,
-        len(dealt.sites),
+        len(partitioned.sites),
     )
 
 

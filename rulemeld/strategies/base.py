@@ -14,18 +14,18 @@ from pydantic import JsonValue
 
 from rulemeld.data.edits_file import read_edits
 from rulemeld.errors import InputError
-from rulemeld.logic.editing import format_constraints
+from rulemeld.logic.edits import format_constraints
+from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
 from rulemeld.progress import advance, collect_warnings, log
-from rulemeld.protocol.federation import Federation, Scorer
-from rulemeld.protocol.payloads import Brief, Counted, Question
-from rulemeld.protocol.replies import to_arrays, to_weights
+from rulemeld.protocol.queries import Counted, Query, RunConfig
 from rulemeld.protocol.scoring import CountModel
-from rulemeld.protocol.weights import Weights
 from rulemeld.runs.record import Round, RunRecord
+from rulemeld.server.evaluation import Learned, assess
+from rulemeld.server.federation import Federation, Scorer
+from rulemeld.server.replies import to_arrays, to_weights
 from rulemeld.settings.run import Settings
-from rulemeld.strategies.assessment import Learned, assess
 from rulemeld.strategies.expert import EditedFederation, warn_of_declined
 
 
@@ -35,8 +35,8 @@ class ServerLearner(Protocol):
     reads_tables: ClassVar[bool]
     useful_rounds: ClassVar[int | None]
 
-    def agree(self, federation: Federation) -> Brief: ...
-    def initial_weights(self, brief: Brief) -> Weights: ...
+    def agree(self, federation: Federation) -> RunConfig: ...
+    def initial_weights(self, config: RunConfig) -> Weights: ...
     def has_model(self, weights: Weights) -> bool: ...
     def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]: ...
 
@@ -66,18 +66,18 @@ class RuleStrategy(Strategy):
         self,
         settings: Settings,
         learner: ServerLearner,
-        server_table: Callable[[Brief], Scorer] | None = None,
+        server_table: Callable[[RunConfig], Scorer] | None = None,
     ) -> None:
         self.settings = settings
         self.learner = learner
         self.server_table = server_table
 
     @abstractmethod
-    def question(self, number: int, weights: Weights) -> Question:
+    def query(self, number: int, weights: Weights) -> Query:
         """Return what every site is asked in this round."""
 
     @abstractmethod
-    def combine(self, number: int, question: Question, answers: dict) -> tuple[Weights, Round]:
+    def combine(self, number: int, query: Query, answers: dict) -> tuple[Weights, Round]:
         """Turn the sites' answers, by site name, into new weights and the round's record."""
 
     @abstractmethod
@@ -86,7 +86,7 @@ class RuleStrategy(Strategy):
 
     def begin(self) -> Weights:
         """Forget any earlier run, and return the weights for the first round."""
-        return self.learner.initial_weights(self.federation.brief)
+        return self.learner.initial_weights(self.federation.config)
 
     @classmethod
     def check(cls, settings: Settings) -> None:
@@ -153,11 +153,11 @@ class RuleStrategy(Strategy):
         if settings.edits is not None:
             self.federation.heed(read_edits(settings.edits), self.learner.reads_tables)
         agree = partial(self.learner.agree, self.federation)
-        self.federation.share(self.federation.together(agree))
-        self.vocabulary = self.federation.brief.agreed
+        self.federation.share(self.federation.with_fixed_cohort(agree))
+        self.vocabulary = self.federation.config.agreed
         self.constraints = self.federation.constraints()
         self.scorer: Scorer = (
-            self.server_table(self.federation.brief) if self.server_table else self.federation
+            self.server_table(self.federation.config) if self.server_table else self.federation
         )
         return to_arrays(self.begin())
 
@@ -177,7 +177,7 @@ class RuleStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._question = self.question(server_round, to_weights(arrays))
+        self._question = self.query(server_round, to_weights(arrays))
         return self._compose(self._question, config)
 
     def aggregate_train(
@@ -202,8 +202,8 @@ class RuleStrategy(Strategy):
         counts = np.array([answer.arrays["counts"] for answer in answers], np.int64).sum(axis=0)
         return MetricRecord({"accuracy": self._note_accuracy(counts)})
 
-    def _compose(self, question: Question, config: ConfigRecord) -> list[Message]:
-        messages = self.federation.compose(question)
+    def _compose(self, query: Query, config: ConfigRecord) -> list[Message]:
+        messages = self.federation.compose(query)
         for message in messages if config else ():
             message.content["config"] = config  # for mods that users add to the ClientApp
         return messages
@@ -213,7 +213,7 @@ class RuleStrategy(Strategy):
             messages = steps.configure_train(number, flower.arrays, config, self.federation.grid)
             return steps.aggregate_train(number, self.federation.deliver(messages, self._question))
 
-        arrays, measured = self.federation.together(once)
+        arrays, measured = self.federation.with_fixed_cohort(once)
         if arrays is not None:
             flower.arrays = arrays
         if measured is not None:

@@ -1,29 +1,35 @@
-"""What LR-XFL and FedAvg-Logic share: rounds that give weights and one formula per class."""
+"""What LR-XFL and FedAvg-Logic share: rounds that give weights and one formula per class.
+
+Choose among the rounds' results on validation rows.
+
+Once a net fits its task, the entropy term alone keeps narrowing its attention, and later rounds'
+rules can lose concepts that they need.
+"""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rulemeld.logic.beam import Join
 from rulemeld.logic.constraints import distinct
-from rulemeld.logic.dnf import Connector, Dnf
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.formulas import Connector, Dnf
+from rulemeld.logic.metrics import RuleScore, rule_score
 from rulemeld.logic.printing import format_clause
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.progress import log
-from rulemeld.protocol.federation import Scorer
-from rulemeld.protocol.scoring import CountJoins, CountMatches
+from rulemeld.protocol.scoring import CountJoins, CountMatches, CountModel
 from rulemeld.protocol.training import Update
-from rulemeld.protocol.weights import Weights
 from rulemeld.runs.record import ClassChoice, Round
-from rulemeld.strategies.assessment import Learned
+from rulemeld.server.evaluation import Learned
+from rulemeld.server.federation import Scorer
 from rulemeld.strategies.base import RuleStrategy
-from rulemeld.strategies.best_round import RoundResult, best_round
 from rulemeld.strategies.expert import admit_offered
 
 
-class Offers(NamedTuple):
+class Candidates(NamedTuple):
     """One class's proposed formulas with the sites that sent each, and the sites' ballots."""
 
     senders: dict[Dnf, list[str]]
@@ -40,7 +46,7 @@ class Decision(NamedTuple):
 
 class ClassRuleStrategy(RuleStrategy):
     @abstractmethod
-    def decide(self, offers: Mapping[int, Offers]) -> dict[int, Decision]:
+    def decide(self, offers: Mapping[int, Candidates]) -> dict[int, Decision]:
         """Return the global formula of each class that gets one."""
 
     @abstractmethod
@@ -52,9 +58,7 @@ class ClassRuleStrategy(RuleStrategy):
         self._results: list[RoundResult] = []
         return super().begin()
 
-    def combine(
-        self, number: int, question: Any, answers: dict[str, Update]
-    ) -> tuple[Weights, Round]:
+    def combine(self, number: int, query: Any, answers: dict[str, Update]) -> tuple[Weights, Round]:
         offers = self._gather(answers)
         decisions = self.decide(offers)
         credited = [
@@ -67,7 +71,7 @@ class ClassRuleStrategy(RuleStrategy):
         by_row_count = not any(shares.values())
         if by_row_count:
             shares = {site: update.rows for site, update in answers.items()}
-        weights = self.federation.average(question, answers, shares)
+        weights = self.federation.average(query, answers, shares)
         if decisions:
             labels = range(len(self.vocabulary.classes))
             formulas = tuple(decisions[c].formula if c in decisions else () for c in labels)
@@ -105,20 +109,20 @@ class ClassRuleStrategy(RuleStrategy):
         found = admit_offered(self._as_classifier(rules), self.constraints, self.scorer)
         return Learned(found, weights, class_formulas=True)
 
-    def _gather(self, answers: Mapping[str, Update]) -> dict[int, Offers]:
-        offers: dict[int, Offers] = {}
+    def _gather(self, answers: Mapping[str, Update]) -> dict[int, Candidates]:
+        offers: dict[int, Candidates] = {}
         for site, update in answers.items():
             for proposal in update.proposals if update.passed_gate else ():
                 rules = [Rule(clause, proposal.label) for clause in proposal.formula]
                 rules = list(filter(self.constraints.allows, rules))
                 self.proposed += rules
                 if formula := tuple(rule.clause for rule in rules):
-                    offer = offers.setdefault(proposal.label, Offers({}, []))
+                    offer = offers.setdefault(proposal.label, Candidates({}, []))
                     offer.senders.setdefault(formula, []).append(site)
                     offer.ballots.append(proposal.connector)
         return dict(sorted(offers.items()))
 
-    def _describe(self, offers: Offers, decision: Decision) -> ClassChoice:
+    def _describe(self, offers: Candidates, decision: Decision) -> ClassChoice:
         selected = {}
         for formula in decision.parts.formulas:
             clauses = [format_clause(clause, self.vocabulary) for clause in formula]
@@ -146,3 +150,30 @@ def with_otherwise(rules: RuleList, scorer: Scorer) -> RuleList:
     """Rows that no rule matches get their commonest class, and ties go to the larger class."""
     (matches,) = scorer.total(CountMatches(ordered=rules.clauses))
     return rules._replace(otherwise=int(np.lexsort((-matches.sum(axis=0), -matches[-1]))[0]))
+
+
+class RoundResult(NamedTuple):
+    """One formula for every class, empty where it has none, and the model of the same round."""
+
+    number: int
+    formulas: tuple[Dnf, ...]
+    weights: Weights
+
+
+def best_round(results: Sequence[RoundResult], scorer: Scorer, score: RuleScore) -> RoundResult:
+    """The highest sum of rule score and model accuracy, in one exchange. Ties go to the latest."""
+    if len(results) == 1:
+        return results[0]
+    joins = [
+        Join(label, "or", (formula,))
+        for result in results
+        for label, formula in enumerate(result.formulas)
+    ]
+    (members,), fired, *models = scorer.total(
+        CountMatches(), CountJoins.of(joins), *(CountModel(arrays=r.weights) for r in results)
+    )
+    rows = int(members.sum())
+    hits, false_alarms = fired.T.reshape(2, len(results), -1)
+    worth = rule_score(score, hits, false_alarms, members, rows).mean(axis=1)
+    worth += [counts[:, 1].sum() / rows for counts in models]
+    return results[np.flatnonzero(worth >= worth.max() - 1e-12)[-1]]

@@ -5,12 +5,12 @@ Each site grows a tree on its own rows and sends it as rules. The most accurate 
 
 from typing import Any
 
+from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.metrics import accuracy
 from rulemeld.protocol.scoring import CountMatches
 from rulemeld.protocol.training import GrowTree, Tree
-from rulemeld.protocol.weights import Weights
 from rulemeld.runs.record import Round
-from rulemeld.strategies.assessment import Learned
+from rulemeld.server.evaluation import Learned
 from rulemeld.strategies.base import RuleStrategy
 from rulemeld.strategies.expert import admit_offered, pin_and_ban
 
@@ -25,12 +25,10 @@ class Ddt(RuleStrategy):
     def round_limit(self, rounds: int) -> int:
         return 1  # trees do not improve from round to round
 
-    def question(self, number: int, weights: Weights) -> GrowTree:
+    def query(self, number: int, weights: Weights) -> GrowTree:
         return GrowTree()
 
-    def combine(
-        self, number: int, question: Any, answers: dict[str, Tree]
-    ) -> tuple[Weights, Round]:
+    def combine(self, number: int, query: Any, answers: dict[str, Tree]) -> tuple[Weights, Round]:
         trees = [pin_and_ban(answer.rules, self.constraints) for answer in answers.values()]
         matches = self.scorer.total(*(CountMatches(ordered=tree.clauses) for tree in trees))
         scores = [accuracy(tree.confusion(m)) for tree, m in zip(trees, matches, strict=True)]

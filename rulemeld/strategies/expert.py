@@ -5,8 +5,7 @@ from typing import Any
 
 from rulemeld.errors import suggest
 from rulemeld.logic.constraints import Constraints, distinct, normal
-from rulemeld.logic.editing import constrain
-from rulemeld.logic.edits import Edits
+from rulemeld.logic.edits import Edits, constrain
 from rulemeld.logic.metrics import macro_f1
 from rulemeld.logic.printing import format_rule
 from rulemeld.logic.rules import RuleList
@@ -14,9 +13,9 @@ from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.columns import Describe, Description
-from rulemeld.protocol.federation import Federation, Scorer
-from rulemeld.protocol.payloads import Question
+from rulemeld.protocol.queries import Query
 from rulemeld.protocol.scoring import CountMatches
+from rulemeld.server.federation import Federation, Scorer
 from rulemeld.settings.run import Settings
 
 
@@ -30,9 +29,9 @@ class EditedFederation(Federation):
         """Where sites hold images, most columns exist only once the vocabulary is agreed."""
         self.edits, self._holds_tables = edits, holds_tables
 
-    def ask(self, question: Question) -> dict[str, Any]:
-        answers = super().ask(question)
-        if not isinstance(question, Describe) or not self.edits.column_bans:
+    def ask(self, query: Query) -> dict[str, Any]:
+        answers = super().ask(query)
+        if not isinstance(query, Describe) or not self.edits.column_bans:
             return answers
         hidden = self._find_banned(list(answers.values()))
         drop = tuple(dict.fromkeys([*self.settings.drop, *hidden.values()]))
@@ -42,7 +41,7 @@ class EditedFederation(Federation):
     def constraints(self) -> Constraints:
         """Look the edits' names up, once the vocabulary is agreed."""
         hidden = dropped_columns(self.settings)
-        return constrain(self.edits.resolve(self.brief.agreed, hidden=hidden))
+        return constrain(self.edits.resolve(self.config.agreed, hidden=hidden))
 
     def _find_banned(self, descriptions: list[Description]) -> dict[str, str]:
         """Return the banned columns that some site has, by their keys."""

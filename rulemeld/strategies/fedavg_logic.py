@@ -7,19 +7,19 @@ from collections.abc import Mapping
 
 from rulemeld.errors import InputError
 from rulemeld.logic.beam import Join
-from rulemeld.logic.dnf import count_literals, join
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.formulas import count_literals, join
 from rulemeld.protocol.training import Train
-from rulemeld.protocol.weights import Weights
-from rulemeld.strategies.class_rules import ClassRuleStrategy, Decision, Offers
+from rulemeld.strategies.class_rules import Candidates, ClassRuleStrategy, Decision
 
 
 class FedAvgLogic(ClassRuleStrategy):
     name = "fedavg-logic"
 
-    def question(self, number: int, weights: Weights) -> Train:
+    def query(self, number: int, weights: Weights) -> Train:
         return Train(arrays=weights, round=number, connector="or", gate=False)
 
-    def decide(self, offers: Mapping[int, Offers]) -> dict[int, Decision]:
+    def decide(self, offers: Mapping[int, Candidates]) -> dict[int, Decision]:
         decisions = {}
         for label, offer in offers.items():
             parts = Join(label, "or", tuple(sorted(offer.senders)))

@@ -11,23 +11,23 @@ import numpy as np
 
 from rulemeld.logic import beam
 from rulemeld.logic.connector import vote
-from rulemeld.logic.dnf import Connector
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.formulas import Connector
 from rulemeld.logic.metrics import rule_score
 from rulemeld.protocol.scoring import CountJoins, CountMatches
 from rulemeld.protocol.training import Train
-from rulemeld.protocol.weights import Weights
-from rulemeld.strategies.class_rules import ClassRuleStrategy, Decision, Offers
+from rulemeld.strategies.class_rules import Candidates, ClassRuleStrategy, Decision
 
 
 class LrXfl(ClassRuleStrategy):
     name = "lr-xfl"
 
-    def question(self, number: int, weights: Weights) -> Train:
+    def query(self, number: int, weights: Weights) -> Train:
         setting = self.settings.lr_xfl.connector
         forced = setting if setting in ("and", "or") else None
         return Train(arrays=weights, round=number, connector=forced)
 
-    def decide(self, offers: Mapping[int, Offers]) -> dict[int, Decision]:
+    def decide(self, offers: Mapping[int, Candidates]) -> dict[int, Decision]:
         settings = self.settings.lr_xfl
         pools = [
             beam.Join(label, connector, tuple(offer.senders))
@@ -47,7 +47,7 @@ class LrXfl(ClassRuleStrategy):
         selected = Counter(credited)
         return {site: selected[site] for site in sites}
 
-    def _connectors(self, offer: Offers) -> Sequence[Connector]:
+    def _connectors(self, offer: Candidates) -> Sequence[Connector]:
         setting = self.settings.lr_xfl.connector
         if setting == "best":
             return "or", "and"

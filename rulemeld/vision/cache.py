@@ -43,7 +43,7 @@ def _digest(path: str, _stamp: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class Shelf:
+class Cache:
     """Bytes by key in one SQLite file, which processes may share. A fault only costs time."""
 
     def __init__(self, name: str) -> None:

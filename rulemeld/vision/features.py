@@ -16,7 +16,7 @@ from safetensors.numpy import load, save
 
 from rulemeld.errors import InputError
 from rulemeld.progress import advance
-from rulemeld.vision.cache import Shelf, content_key, file_stamp
+from rulemeld.vision.cache import Cache, content_key, file_stamp
 from rulemeld.vision.extra import require_vision
 
 _SECONDS_PER_WRITE = 2  # an interrupted run loses no more work than this
@@ -39,11 +39,11 @@ class BackboneCard:
 def backbone_card(name: str) -> BackboneCard:
     """Describe a backbone. It is loaded only if it is new, or its weights file has changed."""
     require_vision()
-    shelf = Shelf("backbones")
+    cache = Cache("backbones")
     # A name that holds a relative path means another file in another folder.
     file = Path(name.rpartition("@")[2]).expanduser()
     key = f"{name} {file.resolve()}" if file.is_file() else name
-    stored = dict(shelf.get([f"{key} facts", f"{key} head"]))
+    stored = dict(cache.get([f"{key} facts", f"{key} head"]))
     if len(stored) == 2:
         facts, head = json.loads(stored[f"{key} facts"]), load(stored[f"{key} head"])
         if Path(facts["file"]).is_file() and file_stamp(facts["file"]) == facts["stamp"]:
@@ -55,7 +55,7 @@ def backbone_card(name: str) -> BackboneCard:
     weights = backbone.file.resolve()
     facts = {"hash": backbone.hash, "file": str(weights), "stamp": file_stamp(weights)}
     head = {"weight": backbone.head_weight, "bias": backbone.head_bias}
-    shelf.put({f"{key} facts": json.dumps(facts).encode(), f"{key} head": save(head)})
+    cache.put({f"{key} facts": json.dumps(facts).encode(), f"{key} head": save(head)})
     return BackboneCard(name, backbone.hash, backbone.head_weight, backbone.head_bias)
 
 
@@ -88,8 +88,8 @@ def cached_vectors(
     for row, path in enumerate(paths):
         rows.setdefault(content_key(path), []).append(row)
     vectors = np.empty((len(paths), width), np.float32)
-    shelf = Shelf(model_hash)
-    for key, value in shelf.get(list(rows)):
+    cache = Cache(model_hash)
+    for key, value in cache.get(list(rows)):
         if len(value) == 4 * width:
             vectors[rows.pop(key)] = np.frombuffer(value, "<f4")
     if not rows:
@@ -101,7 +101,7 @@ def cached_vectors(
         vectors[rows[key]] = vector
         fresh[key] = vector.astype("<f4").tobytes()
         if done == len(rows) or time.monotonic() - stored_at > _SECONDS_PER_WRITE:
-            shelf.put(fresh)
+            cache.put(fresh)
             fresh, stored_at = {}, time.monotonic()
             advance("Computing activations", done, len(rows))
     return vectors

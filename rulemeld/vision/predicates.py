@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.conditions import Condition
+from rulemeld.logic.formulas import Condition
 from rulemeld.vision.counting import Floats, Indices
 from rulemeld.vision.statistics import Histogram
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from rulemeld.errors import InputError
 from rulemeld.progress import advance
-from rulemeld.vision.cache import Shelf, content_key
+from rulemeld.vision.cache import Cache, content_key
 
 _FILES_PER_STEP = 1000
 
 
 def unreadable(paths: Sequence[str]) -> dict[str, str]:
     """Return a message for each file that is truncated, oversized or no image."""
-    shelf = Shelf("readable")
+    cache = Cache("readable")
     problems: dict[str, str] = {}
     for start in range(0, len(paths), _FILES_PER_STEP):
         keys = {}
@@ -20,10 +20,10 @@ def unreadable(paths: Sequence[str]) -> dict[str, str]:
                 keys[path] = content_key(path)
             except InputError as error:
                 problems[path] = str(error)
-        known = dict(shelf.get(list(keys.values())))
+        known = dict(cache.get(list(keys.values())))
         if new := [path for path, key in keys.items() if key not in known]:
             problems |= _decode(new)
-            shelf.put({keys[path]: b"" for path in new if path not in problems})
+            cache.put({keys[path]: b"" for path in new if path not in problems})
         if len(paths) > _FILES_PER_STEP:
             advance("Checking images", min(start + _FILES_PER_STEP, len(paths)), len(paths))
     return problems

@@ -12,7 +12,7 @@ import numpy as np
 
 from rulemeld.logic.metrics import Counts
 from rulemeld.progress import advance
-from rulemeld.settings.vision import VisionSettings
+from rulemeld.settings.run import VisionSettings
 from rulemeld.vision.counting import ONE, Floats
 from rulemeld.vision.distillation import Student
 from rulemeld.vision.predicates import Predicates
@@ -120,12 +120,12 @@ class _Optimiser:
         """Add the penalties to the sites' mean gradients."""
         size, settings = len(self.seeds), self.settings
         teach, use = mean[: 4 * size].reshape(2, 2, size)
-        price = settings.lambda_use
+        size_penalty = settings.lambda_use
         if student.predicates.expected_active(self.histogram) > 0.98 * self.budget:
             # At the budget, raise the price of use until loosening everything gains nothing.
-            price = max(price, teach[0].sum() / max(-use[0].sum(), 1e-12))
+            size_penalty = max(size_penalty, teach[0].sum() / max(-use[0].sum(), 1e-12))
         drift = (student.predicates.thresholds - self.seeds.thresholds) * self.seeds.signs
-        by_tightness, by_sharpness = teach + price * use
+        by_tightness, by_sharpness = teach + size_penalty * use
         by_tightness += 2 * settings.lambda_threshold * drift / student.units
         by_sharpness += 2 * settings.lambda_sharpness * (student.sharpness - 1)
         return np.concatenate([by_tightness, by_sharpness, mean[4 * size : -2]])

@@ -4,7 +4,7 @@ import pytest
 from flwr.app import ArrayRecord, ConfigRecord
 
 import rulemeld
-from rulemeld.simulations.local_grid import LocalGrid
+from rulemeld.runtime.local_grid import LocalGrid
 from tests.builders import noisy_task
 
 SITES = ["ash", "birch", "cedar"]

@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from rulemeld.cli.main import app
-from rulemeld.learners.registry import LEARNERS
+from rulemeld.learners import LEARNERS
 from tests.command_line import command
 
 READING = """--separator --encoding --sheet --header --no-header --skip-lines --decimal

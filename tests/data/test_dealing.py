@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from rulemeld.data.dealing import deal, load_holdings
+from rulemeld.data.partitions import load_datasets, partition
 from rulemeld.errors import InputError
 from rulemeld.settings.run import Settings
 from tests.builders import table
@@ -11,9 +11,9 @@ from tests.builders import table
 DATA = table(row=range(1000), region=list("nsew") * 250, y=["a"] * 800 + ["b"] * 200)
 
 
-def dealt(validation=0.0, **options):
+def partitioned(validation=0.0, **options):
     settings = Settings(label="y", **options)
-    return deal(load_holdings({"all": DATA}, settings), settings, validation)
+    return partition(load_datasets({"all": DATA}, settings), settings, validation)
 
 
 def cells(tables, name="row"):
@@ -21,7 +21,7 @@ def cells(tables, name="row"):
 
 
 def test_the_papers_split():
-    result = dealt(0.1, test_fraction=0.1)
+    result = partitioned(0.1, test_fraction=0.1)
     assert [len(site.train) for site in result.sites] == [80] * 10
     tests = [site.test for site in result.sites]
     assert (
@@ -35,7 +35,7 @@ def test_the_papers_split():
 
 def test_the_test_rows_depend_on_the_seed_alone():
     def test_rows(*validation, **options):
-        return cells(site.test for site in dealt(*validation, **options).sites)
+        return cells(site.test for site in partitioned(*validation, **options).sites)
 
     assert test_rows() == test_rows(0.1, sites=3, partition="dirichlet:0.3", noisy_sites=0.5)
     assert test_rows() != test_rows(seed=1)
@@ -43,14 +43,14 @@ def test_the_test_rows_depend_on_the_seed_alone():
 
 def test_dirichlet_skews_the_classes_and_leaves_no_site_empty():
     def shares(partition):
-        sites = dealt(partition=partition, sites=20).sites
+        sites = partitioned(partition=partition, sites=20).sites
         return [cells([site.train], "y").count("b") / len(site.train) for site in sites]
 
     assert np.std(shares("dirichlet:0.05")) > 3 * np.std(shares("iid"))
 
 
 def test_a_column_names_the_sites_and_is_no_feature():
-    sites = dealt(site_column="region").sites
+    sites = partitioned(site_column="region").sites
     assert [(site.name, len(site.train), len(site.test)) for site in sites] == [
         (name, 200, 50) for name in "ensw"
     ]
@@ -58,7 +58,7 @@ def test_a_column_names_the_sites_and_is_no_feature():
 
 
 def test_noise_shuffles_training_labels_at_a_share_of_the_sites():
-    pairs = list(zip(dealt().sites, dealt(noisy_sites=0.4).sites, strict=True))
+    pairs = list(zip(partitioned().sites, partitioned(noisy_sites=0.4).sites, strict=True))
     assert sum(a.train.columns["y"].cells() != b.train.columns["y"].cells() for a, b in pairs) == 4
     for clean, noisy in pairs:
         assert cells([clean.train], "y") == cells([noisy.train], "y")
@@ -68,10 +68,10 @@ def test_noise_shuffles_training_labels_at_a_share_of_the_sites():
 def test_a_class_of_one_row_stays_in_training():
     data = table(x=range(10), y=["rare", *["common"] * 9])
     for seed in range(10):
-        (site,) = load_holdings({"all": data}, Settings(test_fraction=0.5, seed=seed))
+        (site,) = load_datasets({"all": data}, Settings(test_fraction=0.5, seed=seed))
         assert "rare" in cells([site.train], "y")
 
 
 def test_more_sites_than_rows_is_refused():
     with pytest.raises(InputError, match="800 training rows cannot be spread over 900 sites"):
-        dealt(sites=900)
+        partitioned(sites=900)

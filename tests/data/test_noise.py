@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rulemeld
-from rulemeld.data.holdout import SiteData
+from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.noise import add_noise
 from rulemeld.errors import InputError
 from rulemeld.settings.run import Settings
@@ -10,7 +10,7 @@ from tests.builders import table
 
 
 def noisy(rows, **settings):
-    (site,) = add_noise([SiteData("a", "y", rows, rows)], Settings(noisy_sites=1, **settings))
+    (site,) = add_noise([ClientDataset("a", "y", rows, rows)], Settings(noisy_sites=1, **settings))
     assert site.test is rows
     return {name: column.cells() for name, column in site.train.columns.items()}
 
@@ -26,7 +26,7 @@ def test_each_class_becomes_the_next_unless_the_flips_are_given():
 
 
 def test_a_site_can_flip_to_a_class_that_only_another_site_holds():
-    sites = [SiteData(y, "y", rows := table(x=[1], y=[y]), rows) for y in "ab"]
+    sites = [ClientDataset(y, "y", rows := table(x=[1], y=[y]), rows) for y in "ab"]
     flipped = add_noise(sites, Settings(noisy_sites=1, noise="class-flip"))
     assert [site.train.columns["y"].cells() for site in flipped] == [["b"], ["a"]]
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import psutil
 
-from rulemeld import processes
 from rulemeld.deployment import link
-from rulemeld.deployment.site import Site
+from rulemeld.deployment.site import SiteFolder
 from rulemeld.deployment.study import Study
+from rulemeld.runtime import processes
 from rulemeld.settings.loading import load_settings
 
 PATIENCE = 900
@@ -57,7 +57,7 @@ class Deployment:
         self.await_sites()
 
     def new_site(self, name, data, invitation=None):
-        return Site.create(self.root / name, invitation or self.study.invitation_file, data)
+        return SiteFolder.create(self.root / name, invitation or self.study.invitation_file, data)
 
     def start(self, *arguments):
         self._commands += 1

@@ -7,12 +7,12 @@ from flwr.app import RecordDict
 from flwr.proto.node_pb2 import NodeInfo
 
 from rulemeld.clients.app import make_client_app
-from rulemeld.learners.registry import make_learner
-from rulemeld.protocol.federation import Federation
+from rulemeld.learners import make_learner
 from rulemeld.protocol.scoring import CountMatches
+from rulemeld.runtime.local_grid import LocalGrid
+from rulemeld.server.federation import Federation
 from rulemeld.server.running import run_strategy
 from rulemeld.settings.loading import load_settings
-from rulemeld.simulations.local_grid import LocalGrid
 
 NAMES = ("ash", "birch", "cedar", "elm")
 MARKER = "Zq7marker"

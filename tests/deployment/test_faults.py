@@ -74,8 +74,8 @@ def test_what_is_compared_comes_from_the_same_sites(sites, secure):
         next(faults)()  # it leaves during the first try, and is back during the second
         return first, rows_counted(federation)
 
-    assert federation.together(compare) == (360, 360)
-    assert federation.together(lambda: rows_counted(federation)) == 480
+    assert federation.with_fixed_cohort(compare) == (360, 360)
+    assert federation.with_fixed_cohort(lambda: rows_counted(federation)) == 480
 
 
 def test_a_round_that_loses_a_site_is_played_again_without_it(sites):

@@ -5,17 +5,16 @@ import numpy as np
 import pytest
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 
-from rulemeld.clients.ledger import Ledger
+from rulemeld.clients.audit_log import AuditLog
 from rulemeld.errors import InputError, RunError
-from rulemeld.learners.registry import make_learner
+from rulemeld.learners import make_learner
 from rulemeld.logic.beam import Join
-from rulemeld.logic.conditions import Condition
-from rulemeld.protocol.averaging import SumWeights
+from rulemeld.logic.formulas import Condition
 from rulemeld.protocol.columns import CountCategories, Describe, NameCategories
-from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.scoring import CountJoins, CountMatches
 from rulemeld.protocol.searching import CountBins, Group
-from rulemeld.protocol.training import GrowTree, Train
+from rulemeld.protocol.training import GrowTree, SumWeights, Train
+from rulemeld.server.federation import Federation
 from rulemeld.settings.loading import load_settings
 from tests.deployment.sites import MARKER, NAMES, Link, agreed, learn, rows_counted, write_table
 
@@ -67,7 +66,7 @@ def test_a_forbidden_column_is_neither_described_nor_counted_nor_made_the_label(
 
 
 @pytest.mark.parametrize(
-    "question",
+    "query",
     [
         CountMatches(ordered=((OLD, NORTH, RICH),)),
         CountJoins.of([Join(0, "and", (((OLD, NORTH),), ((RICH,),)))]),
@@ -75,13 +74,13 @@ def test_a_forbidden_column_is_neither_described_nor_counted_nor_made_the_label(
     ],
 )
 @pytest.mark.parametrize("secure", [False, True])
-def test_a_clause_beyond_the_policy_is_refused(sites, question, secure):
+def test_a_clause_beyond_the_policy_is_refused(sites, query, secure):
     federation = agreed(Link(sites), secure_sums=secure)
     set_policy(sites, "max-rule-length = 3")
-    assert federation.total(question)[0].any()
+    assert federation.total(query)[0].any()
     set_policy(sites, "max-rule-length = 2")
     with pytest.raises(RunError, match=r"allows 2 condition\(s\) in a rule, not 3"):
-        federation.total(question)
+        federation.total(query)
 
 
 def test_meld_counts_clauses_at_most_one_condition_longer_than_its_rules(sites):
@@ -93,12 +92,12 @@ def test_meld_counts_clauses_at_most_one_condition_longer_than_its_rules(sites):
 @pytest.mark.parametrize(("kind", "least"), [("tree", 10), ("net", 40)])
 def test_no_clause_or_leaf_rests_on_fewer_rows_than_the_policy_says(sites, kind, least):
     federation = agreed(Link(sites))
-    start = make_learner(federation.settings).initial_weights(federation.brief)
-    question = GrowTree() if kind == "tree" else Train(arrays=start, round=1, gate=False)
+    start = make_learner(federation.settings).initial_weights(federation.config)
+    query = GrowTree() if kind == "tree" else Train(arrays=start, round=1, gate=False)
 
     def smallest(min_rows):
         set_policy(sites, f"min-rows = {min_rows}")
-        answers = federation.ask(question).items()
+        answers = federation.ask(query).items()
         return min(rows_behind(c, own_rows(sites[s])) for s, a in answers for c in a.clauses())
 
     assert smallest(1) < least <= smallest(least)
@@ -117,11 +116,11 @@ def test_a_rare_category_or_class_is_not_named_even_when_asked_for(sites, tmp_pa
 
 
 def test_the_budget_survives_a_restart_and_a_torn_line(sites):
-    used = Ledger(Path(sites["ash"]["folder"])).questions_answered
+    used = AuditLog(Path(sites["ash"]["folder"])).queries_answered
     federation = agreed(Link(sites), quorum=4)
     set_policy(sites, f"max-questions = {used() + 1}", ["ash"])
-    with Path(sites["ash"]["folder"], "sent.jsonl").open("a") as ledger:
-        ledger.write('{"format_version": 1, "ti')
+    with Path(sites["ash"]["folder"], "sent.jsonl").open("a") as audit_log:
+        audit_log.write('{"format_version": 1, "ti')
     with pytest.raises(RunError, match=r"ash: its budget of . questions is used up"):
         federation.total(CountMatches(), CountMatches())
     assert rows_counted(federation) == 480
@@ -145,7 +144,7 @@ def test_a_site_that_requires_secure_sums_sends_nothing_in_the_open(sites):
 def test_weights_are_mixed_where_one_insisting_site_would_stand_alone(sites, caplog):
     set_policy(sites, "require-secure-sums = true", ["ash"])
     federation = agreed(Link(sites), secure_sums=True)
-    start = make_learner(federation.settings).initial_weights(federation.brief)
+    start = make_learner(federation.settings).initial_weights(federation.config)
     train = Train(arrays=start, round=1)
     alone = federation.average(train, {}, {"ash": 2, "birch": 0, "cedar": 0, "elm": 0})
     mixed = federation.average(train, {}, {"ash": 3, "birch": 1, "cedar": 1, "elm": 1})
@@ -224,7 +223,7 @@ def test_a_site_that_leaves_does_not_expose_the_only_other_contributor(sites, ca
     set_policy(sites, "require-secure-sums = true")
     link = Link(sites)
     federation = agreed(link, secure_sums=True, wait=0)
-    start = make_learner(federation.settings).initial_weights(federation.brief)
+    start = make_learner(federation.settings).initial_weights(federation.config)
     link.away.add("elm")
     federation.average(Train(arrays=start, round=1), {}, {"ash": 3, "elm": 1})
     assert "ash alone earned weight" in caplog.text
@@ -257,7 +256,7 @@ def test_a_run_must_read_the_data_as_the_invitation_says(sites, tmp_path, change
 def test_a_spent_budget_costs_the_other_sites_nothing(sites):
     federation = agreed(Link(sites), secure_sums=True)
     set_policy(sites, "max-questions = 0", ["elm"])
-    used = Ledger(Path(sites["ash"]["folder"])).questions_answered
+    used = AuditLog(Path(sites["ash"]["folder"])).queries_answered
     before = used()
     assert rows_counted(federation) == 360
     assert used() == before + 1
@@ -265,6 +264,6 @@ def test_a_spent_budget_costs_the_other_sites_nothing(sites):
 
 def test_the_last_question_of_a_budget_can_be_a_secure_sum(sites):
     federation = agreed(Link(sites), secure_sums=True)
-    used = Ledger(Path(sites["ash"]["folder"])).questions_answered()
+    used = AuditLog(Path(sites["ash"]["folder"])).queries_answered()
     set_policy(sites, f"max-questions = {used + 1}")
     assert rows_counted(federation) == 480

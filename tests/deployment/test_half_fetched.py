@@ -14,8 +14,8 @@ from flwr.supercore.run import Run, RunNotRunningException
 from flwr.supernode.nodestate import NodeStateFactory
 from flwr.supernode.start_client_internal import _pull_and_store_message
 
-from rulemeld.deployment.flower_supernode import discarding_halves
-from rulemeld.simulations.local_grid import LocalGrid
+from rulemeld.runtime.local_grid import LocalGrid
+from rulemeld.runtime.supernode import discarding_halves
 
 
 def ended(*_):

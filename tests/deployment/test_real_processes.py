@@ -8,10 +8,10 @@ import ssl
 import httpx
 import pytest
 
-from rulemeld import processes
 from rulemeld.deployment import link
 from rulemeld.deployment.study import Study
 from rulemeld.errors import RunError
+from rulemeld.runtime import processes
 from rulemeld.settings.run import Settings
 from tests.deployment.deployed import wait_until
 from tests.deployment.sites import MARKER, NAMES

@@ -5,7 +5,7 @@ import pytest
 from flwr.app import ConfigRecord, Context, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
 
-from rulemeld.protocol.secure_sums import UnsafeSum, add_securely, contribute
+from rulemeld.runtime.secure_sums import UnsafeSum, add_securely, contribute
 
 
 def secure_sum(vectors, wide=False, meddle=lambda terms: None, seen=None):

@@ -13,7 +13,7 @@ import pytest
 from flwr.app import Context, RecordDict
 
 import rulemeld
-from rulemeld.simulations.local_grid import LocalGrid
+from rulemeld.runtime.local_grid import LocalGrid
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

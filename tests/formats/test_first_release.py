@@ -14,15 +14,15 @@ from pydantic import create_model
 import rulemeld
 from rulemeld.api.grounding.image_run import ImageRun
 from rulemeld.api.grounding.probing import _COLUMNS
-from rulemeld.clients.ledger import Ledger
+from rulemeld.clients.audit_log import AuditLog
 from rulemeld.errors import InputError
 from rulemeld.protocol import codec
-from rulemeld.protocol.answers import Request
 from rulemeld.protocol.columns import Describe
-from rulemeld.protocol.journal import Journal
-from rulemeld.runs.files import read_stored
+from rulemeld.protocol.federation import Request
+from rulemeld.server.checkpoint import Checkpoint
 from rulemeld.settings.loading import load_settings
 from rulemeld.settings.run import Settings
+from rulemeld.storage import read_stored
 from rulemeld.vision.grounding.concepts import Figures
 from rulemeld.vision.grounding.findings import from_record, to_record
 from tests.command_line import command
@@ -133,7 +133,7 @@ def test_a_site_checks_its_data_and_knows_what_has_left():
     log = " ".join(command("site", "log", "ash").out.split())
     assert "Describe in the open 1 2 CountValues in the open 1 4014" in log
     assert "3 questions answered, of a budget of 500" in log
-    *_, last = Ledger(Path("ash")).entries()
+    *_, last = AuditLog(Path("ash")).entries()
     with np.load(Path("ash", last.items[0].arrays)) as sent:
         assert sent["counts"].size == 4014
 
@@ -144,14 +144,14 @@ def test_a_site_is_told_that_its_budget_is_used_up():
 
 
 def test_a_checkpoint_gives_its_answers_back():
-    journal = Journal(Settings(out="study/run", resume=True))
+    checkpoint = Checkpoint(Settings(out="study/run", resume=True))
     first, second = (
         json.loads(path.read_bytes()[32:].partition(b"\n")[0])["request"][:64]
         for path in sorted(Path("study/run/checkpoint").iterdir())
     )
-    (described,) = journal.replay(first, Request(each=[Describe()])).each
+    (described,) = checkpoint.replay(first, Request(each=[Describe()])).each
     assert described["ash"].table.rows == 192
-    assert [total.size for total in journal.replay(second, Request()).totals] == [4014, 8193]
+    assert [total.size for total in checkpoint.replay(second, Request()).totals] == [4014, 8193]
 
 
 def test_a_checkpoint_that_no_longer_fits_names_its_release_and_is_kept(monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import save
 
 from rulemeld.data.edits_file import read_edits
-from rulemeld.deployment.site import Site
+from rulemeld.deployment.site import SiteFolder
 from rulemeld.errors import InputError, RunError
 from tests.command_line import command
 from tests.deployment.sites import Link, learn
@@ -66,7 +66,7 @@ def test_a_command_refuses_it_and_changes_nothing(file, line):
 
 @pytest.mark.parametrize("file", ["policy.toml", "invitation.toml", "sent.jsonl"])
 def test_a_running_site_stops_answering(file):
-    link = Link({"ash": Site(Path("ash")).node_config})
+    link = Link({"ash": SiteFolder(Path("ash")).node_config})
     Path("ash", file).write_bytes(NEWER[Path(file).suffix])
     with pytest.raises((InputError, RunError), match="its setup does not fit the run"):
         learn(link)
@@ -88,8 +88,8 @@ def test_the_version_line_of_edits_is_optional_and_keeps_the_line_numbers():
 
 
 def test_a_spoiled_line_of_the_ledger_does_not_hand_its_questions_back():
-    ledger = Path("ash/sent.jsonl")
-    ledger.write_text(ledger.read_text().replace('"items"', '"itmes"'))
+    audit_log = Path("ash/sent.jsonl")
+    audit_log.write_text(audit_log.read_text().replace('"items"', '"itmes"'))
     assert "is not a reply's record" in command("site", "log", "ash", code=2).err
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import rulemeld
-from rulemeld.data.histograms import PUBLIC_GRID, Histogram, count_values
-from rulemeld.learners.entropy import net_inputs
-from rulemeld.logic.conditions import Condition
-from rulemeld.logic.rows import Rows
+from rulemeld.data.histograms import PUBLIC_GRID, ValueHistogram, count_values
+from rulemeld.learners.entropy.learner import net_inputs
+from rulemeld.logic.formulas import Condition
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Table
 from tests.builders import noisy_task, table
 
@@ -28,9 +28,9 @@ def test_a_histogram_counts_below_at_and_between_the_edges():
     [RNG.normal(7.4, 0.05, 4000), RNG.lognormal(8, 2, 4000), RNG.normal(-3e-5, 1e-5, 4000)],
 )
 def test_cut_points_are_round_and_near_the_quantiles(values):
-    histogram = Histogram(PUBLIC_GRID, count_values(values, PUBLIC_GRID))
+    histogram = ValueHistogram(PUBLIC_GRID, count_values(values, PUBLIC_GRID))
     grid = histogram.finer_grid(0.004)
-    cuts = Histogram(grid, count_values(values, grid)).cuts(4, with_tails=False)
+    cuts = ValueHistogram(grid, count_values(values, grid)).cuts(4, with_tails=False)
     shares = [(values <= cut).mean() for cut in cuts]
     assert shares == pytest.approx([0.2, 0.4, 0.6, 0.8], abs=0.101)
     assert all(float(f"{cut:.3g}") == cut for cut in cuts)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rulemeld
-from rulemeld.learners.registry import LEARNERS, make_learner
+from rulemeld.learners import LEARNERS, make_learner
 from rulemeld.settings.run import Settings
 from tests.builders import noisy_task
 from tests.vision.conftest import paint, untrained  # noqa: F401

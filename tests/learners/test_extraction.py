@@ -1,8 +1,8 @@
 import numpy as np
 
-from rulemeld.learners.extraction import propose_rules
-from rulemeld.settings.algorithms import LrXflSettings
-from rulemeld.sites.training import passes_gate
+from rulemeld.clients.answers import passes_gate
+from rulemeld.learners.entropy.extraction import propose_rules
+from rulemeld.settings.run import LrXflSettings
 from tests.builders import flags, labelled, off, on, truth_table
 
 COLUMNS = truth_table("abc")

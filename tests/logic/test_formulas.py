@@ -6,10 +6,8 @@ import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rulemeld.logic.conditions import Condition
-from rulemeld.logic.dnf import count_literals, join, simplify, tidy
-from rulemeld.logic.rows import Rows, unpack
-from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.formulas import Condition, count_literals, join, simplify, tidy
+from rulemeld.logic.rules import Rows, Rule, RuleList, unpack
 from tests.builders import flags, off, on, table, truth_table
 
 NAMES = "abcd"

@@ -8,9 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rulemeld.errors import InputError
-from rulemeld.logic.limits import MAX_CLAUSE_LENGTH, MAX_RULES
 from rulemeld.logic.parsing import parse_formula, parse_rules
 from rulemeld.logic.printing import format_rules
+from rulemeld.logic.table import MAX_CLAUSE_LENGTH, MAX_RULES
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from tests.drawn_rules import draw_rules
 

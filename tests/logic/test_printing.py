@@ -1,7 +1,7 @@
 import pytest
 
 from rulemeld.errors import InputError
-from rulemeld.logic.conditions import Condition
+from rulemeld.logic.formulas import Condition
 from rulemeld.logic.parsing import parse_rule, parse_rules
 from rulemeld.logic.printing import format_rules
 from rulemeld.logic.rules import Rule, RuleList

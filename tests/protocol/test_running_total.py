@@ -1,6 +1,6 @@
 import numpy as np
 
-from rulemeld.protocol.running_total import RunningTotal
+from rulemeld.server.exchange import RunningTotal
 
 
 def test_a_thousand_full_bytes_and_a_negative_count_add_up_exactly():

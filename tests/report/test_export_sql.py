@@ -15,12 +15,11 @@ import duckdb
 import pytest
 
 from rulemeld.data.conform import conform
-from rulemeld.logic.conditions import Condition
-from rulemeld.logic.rows import Rows
-from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.formulas import Condition
+from rulemeld.logic.rules import Rows, Rule, RuleList
 from rulemeld.logic.table import EPOCH
 from rulemeld.logic.vocabulary import Feature, Vocabulary
-from rulemeld.report.exports.sql import to_sql
+from rulemeld.runs.exports.sql import to_sql
 from tests.data.tables import read
 from tests.drawn_rules import DAYS, draw_rules
 

@@ -15,11 +15,11 @@ import sympy
 
 import rulemeld
 from rulemeld.logic.printing import quote
-from rulemeld.logic.rows import Rows
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Vocabulary
-from rulemeld.report.exports.symbolic import to_sympy
-from rulemeld.report.spreadsheet import spreadsheet_safe
+from rulemeld.runs.exports.symbolic import to_sympy
+from rulemeld.runs.spreadsheet import spreadsheet_safe
 from tests.command_line import command
 from tests.drawn_rules import DAYS, NAMES, NUMBERS, draw_rules
 

@@ -9,12 +9,13 @@ import pandas as pd
 import pytest
 
 import rulemeld
-from rulemeld.logic.conditions import Condition
+from rulemeld.logic.formulas import Condition
 from rulemeld.logic.vocabulary import Feature, Vocabulary
-from rulemeld.report.page import refresh_page, wording, write_page
-from rulemeld.report.page.charts import line_chart
+from rulemeld.runs import wording
 from rulemeld.runs.model import SiteEvidence
-from rulemeld.runs.record import ClassChoice, SiteFigures
+from rulemeld.runs.record import ClassChoice, SiteMetrics
+from rulemeld.runs.report.charts import line_chart
+from rulemeld.runs.report.page import refresh_page, write_page
 from tests.command_line import command
 from tests.deployment.sites import NAMES, write_table
 
@@ -195,7 +196,7 @@ def enlarged(record, classes, sites, rules):
     confusion = 9 * np.eye(classes, dtype=int)
     confusion[7, 3] = 4
     test = record.metrics.test.model_copy(update={"confusion": confusion.tolist()})
-    tests = dict.fromkeys(places, SiteFigures(rows=9, accuracy=0.5, macro_f1=0.5))
+    tests = dict.fromkeys(places, SiteMetrics(rows=9, accuracy=0.5, macro_f1=0.5))
     choice = ClassChoice(votes={"or": sites}, connector="or", selected={"age > 1": places})
     played = record.history.rounds[0].model_copy(update={"classes": dict.fromkeys(names, choice)})
     return replace(

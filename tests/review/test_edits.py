@@ -8,9 +8,15 @@ from hypothesis import strategies as st
 
 from rulemeld import InputError
 from rulemeld.data.edits_file import read_edits
-from rulemeld.logic import editing
 from rulemeld.logic.constraints import Constraints, distinct
-from rulemeld.logic.edits import Edits
+from rulemeld.logic.edits import (
+    Edits,
+    apply_edits,
+    check_targets,
+    constrain,
+    format_constraints,
+    read_constraints,
+)
 from rulemeld.logic.parsing import parse_rule, parse_rules
 from rulemeld.logic.printing import format_rule, format_rules
 from rulemeld.logic.vocabulary import Feature, Vocabulary
@@ -39,12 +45,12 @@ def resolved(text, current=BEFORE.rules):
     file = Edits.of(text, "e.txt")
     edits = file.resolve(VOCABULARY, current)
     if current is not None:
-        editing.check_targets(file, edits, current, VOCABULARY)
+        check_targets(file, edits, current, VOCABULARY)
     return edits
 
 
 def edited(text):
-    return format_rules(editing.apply_edits(BEFORE, resolved(text)), VOCABULARY)
+    return format_rules(apply_edits(BEFORE, resolved(text)), VOCABULARY)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +166,7 @@ def test_other_files_are_refused(tmp_path, content, message):
 
 
 def test_a_ban_reaches_narrower_rules_but_not_the_experts_own():
-    constraints = editing.constrain(resolved(f"ban {TWO}\nadd {ONE}\nban column bp", None))
+    constraints = constrain(resolved(f"ban {TWO}\nadd {ONE}\nban column bp", None))
     texts = ["age > 55 then yes", "age > 70 then yes", "bp > 1 then no", "age > 50 then yes"]
     rules = [f"if {text}" for text in (*texts, "age > 70 then no")]
     allowed = [constraints.allows(*parse_rule(rule, VOCABULARY)) for rule in (*rules, ONE)]
@@ -168,11 +174,9 @@ def test_a_ban_reaches_narrower_rules_but_not_the_experts_own():
 
 
 def test_later_edits_overrule_earlier_ones():
-    first = editing.constrain(
-        resolved("pin rule 1\nban rule 2\nban column größe\nadd if bp > 1 then no")
-    )
-    second = editing.constrain(resolved("ban column ward\nadd rule 2\npin rule 3"), first)
-    assert editing.format_constraints(second, VOCABULARY) == (
+    first = constrain(resolved("pin rule 1\nban rule 2\nban column größe\nadd if bp > 1 then no"))
+    second = constrain(resolved("ban column ward\nadd rule 2\npin rule 3"), first)
+    assert format_constraints(second, VOCABULARY) == (
         f"pin {THREE}",
         'add if "blood pressure" > 1 then no',
         f"add {TWO}",
@@ -185,15 +189,9 @@ def test_rules_with_odd_names_survive_being_written_as_edits():
         drawn, vocabulary = draw_rules(random.Random(seed))
         rules = distinct(drawn.rules)
         kept = Constraints(rules[:2], rules[2:4], rules[4:])
-        assert (
-            editing.read_constraints(editing.format_constraints(kept, vocabulary), vocabulary)
-            == kept
-        )
+        assert read_constraints(format_constraints(kept, vocabulary), vocabulary) == kept
         column = Constraints(banned_columns=(vocabulary.features[0].name,))
-        assert (
-            editing.read_constraints(editing.format_constraints(column, vocabulary), vocabulary)
-            == column
-        )
+        assert read_constraints(format_constraints(column, vocabulary), vocabulary) == column
         for old, new in pairwise(rules):
             line = f"rewrite {format_rule(old, vocabulary)} as {format_rule(new, vocabulary)}"
             (edit,) = Edits.of(line, "").resolve(vocabulary)

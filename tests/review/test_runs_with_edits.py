@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 
 import rulemeld
-from rulemeld.logic.dnf import entails
+from rulemeld.logic.formulas import entails
 from rulemeld.logic.parsing import parse_formula
-from rulemeld.strategies.registry import STRATEGIES
+from rulemeld.strategies import STRATEGIES
 from tests.command_line import command
 from tests.deployment.sites import Link, learn, make_sites, write_table
 
@@ -64,8 +64,8 @@ def test_no_question_to_a_site_names_a_banned_column(tmp_path):
     asked = []
     (tmp_path / "edits.txt").write_text("ban column income")
     learn(Listening(make_sites(tmp_path)), edits=tmp_path / "edits.txt")
-    assert any("ward" in question for question in asked)
-    assert not any("income" in question for question in asked)
+    assert any("ward" in query for query in asked)
+    assert not any("income" in query for query in asked)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 import rulemeld
 from rulemeld.data.reading import read_table
 from rulemeld.logic.vocabulary import Feature
-from rulemeld.settings.reading import ReadingSettings
+from rulemeld.settings.run import ReadingSettings
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import rulemeld
-from rulemeld import processes
+from rulemeld.runtime import processes
 from tests.builders import noisy_task, write_csv
 
 PROJECT = Path(__file__).parents[2]

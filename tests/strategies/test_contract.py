@@ -7,8 +7,8 @@ import pytest
 import rulemeld
 from rulemeld.data.conform import conform
 from rulemeld.logic.parsing import parse_rules
-from rulemeld.logic.rows import Rows
-from rulemeld.strategies.registry import STRATEGIES
+from rulemeld.logic.rules import Rows
+from rulemeld.strategies import STRATEGIES
 from tests.builders import noisy_task, table, truth_table
 
 

@@ -6,10 +6,10 @@ from flwr.app import Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 import rulemeld
-from rulemeld.logic.conditions import Condition
+from rulemeld.logic.formulas import Condition
 from rulemeld.protocol import codec
 from rulemeld.protocol.training import Proposal, Update
-from rulemeld.simulations.local_grid import LocalGrid
+from rulemeld.runtime.local_grid import LocalGrid
 from tests.builders import noisy_task, write_csv
 
 SITES = ["ash", "birch", "cedar"]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rulemeld.logic.rows import pack
-from rulemeld.sites.histograms import count_histograms
+from rulemeld.clients.searching import count_histograms
+from rulemeld.logic.rules import pack
 
 
 @pytest.mark.parametrize("sets", [0, 5, 900])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rulemeld
-from rulemeld.data.builtin import BUILT_IN
+from rulemeld.data.sources import BUILT_IN
 from tests.builders import noisy_task, table, truth_table
 
 

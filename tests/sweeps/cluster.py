@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from rulemeld import processes
+from rulemeld.runtime import processes
 
 NODES = """
 import signal, sys

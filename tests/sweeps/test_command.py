@@ -9,9 +9,9 @@ import pytest
 
 import rulemeld
 from rulemeld.settings.run import Settings
-from rulemeld.sweeps import inputs
-from rulemeld.sweeps.inputs import Input
-from rulemeld.sweeps.jobs import Job
+from rulemeld.simulations.sweeps import inputs
+from rulemeld.simulations.sweeps.inputs import Input
+from rulemeld.simulations.sweeps.jobs import Job
 from tests.builders import noisy_task, write_csv
 from tests.command_line import command
 

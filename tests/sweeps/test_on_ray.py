@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from rulemeld import processes
+from rulemeld.runtime import processes
 from tests.builders import noisy_task, write_csv
 from tests.command_line import command
 from tests.sweeps.cluster import busy_workers, can_hide_folders, two_nodes

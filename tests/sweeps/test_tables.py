@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from rulemeld.sweeps.grid import read_sweep
-from rulemeld.sweeps.results import Result
-from rulemeld.sweeps.tables import Tables
-from rulemeld.sweeps.writing import as_text
+from rulemeld.simulations.sweeps.grid import read_sweep
+from rulemeld.simulations.sweeps.results import Result
+from rulemeld.simulations.sweeps.tables import Tables
+from rulemeld.simulations.sweeps.writing import as_text
 
 ACCURACY = {"ddt": [0.5, 0.7, 0.9, 0.1], "meld": [0.6, 0.81, 0.99, None]}
 

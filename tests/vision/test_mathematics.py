@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rulemeld.settings.vision import VisionSettings
+from rulemeld.settings.run import VisionSettings
 from rulemeld.vision.counting import ONE, sum_by_class
 from rulemeld.vision.distillation import Student, count_gradients, count_windows, soft_top
 from rulemeld.vision.head import Head, count_head_gradient, fit_head

@@ -57,12 +57,12 @@ def test_signed_activations_get_both_branches(simulate):
 def test_sites_of_one_class_each_learn_what_a_single_site_does(simulate, colours, vision):
     table = read_image_folder(colours[0])
     skewed = {f"site-{c}": table.take(table.columns["class"].values == c) for c in range(3)}
-    alone, together = (
-        simulate(strategy="ddt", vision=vision, **given)._brief.arrays
+    alone, with_fixed_cohort = (
+        simulate(strategy="ddt", vision=vision, **given)._config.arrays
         for given in ({"sites": 1}, {"data": skewed})
     )
     for name in ("channels", "thresholds", "ranks"):
-        np.testing.assert_array_equal(alone[name], together[name])
+        np.testing.assert_array_equal(alone[name], with_fixed_cohort[name])
 
 
 def test_secure_sums_change_nothing(simulate):
@@ -197,9 +197,9 @@ def test_scrambled_features_bring_fidelity_down_to_chance(photos, resnet18):
     run, test = photos
     features, score = (
         image_features(resnet18, image_paths(test)),
-        read_rank_score(run._brief.arrays),
+        read_rank_score(run._config.arrays),
     )
-    network = read_head(run._brief.arrays).predict(features)
+    network = read_head(run._config.arrays).predict(features)
 
     def fidelity(values):
         return score_figures(count_scores(score, values, network, network))["fidelity"]

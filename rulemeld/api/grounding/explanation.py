@@ -8,13 +8,13 @@ import numpy as np
 from rulemeld.api.grounding.image_run import ImageRun, is_threshold, make_folder
 from rulemeld.data.image_folders import table_of_images
 from rulemeld.errors import InputError
-from rulemeld.logic.conditions import Condition
-from rulemeld.logic.rows import Rows
+from rulemeld.logic.formulas import Condition
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Table
-from rulemeld.report.gallery.tables import describe_prediction
-from rulemeld.runs.files import write_atomically
+from rulemeld.runs.gallery.tables import describe_prediction
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.settings.loading import validate
+from rulemeld.storage import write_atomically
 from rulemeld.vision.counting import Floats
 from rulemeld.vision.extra import require_vision
 from rulemeld.vision.grounding.findings import to_record
@@ -32,7 +32,7 @@ def explain(
     file = _destination(run, Path(image), out)
     require_vision()
 
-    from rulemeld.report.gallery.explanation import Panel, render_explanation
+    from rulemeld.runs.gallery.explanation import Panel, render_explanation
     from rulemeld.vision.backbones import load_backbone
     from rulemeld.vision.grounding.store import ground_pairs
     from rulemeld.vision.images import read_image
@@ -69,9 +69,9 @@ def _decision(
     run: ImageRun, table: Table, features: Floats
 ) -> tuple[dict[str, Any], list[Condition]]:
     """Return the prediction, and what is on: the rule's predicates, then the others by rank."""
-    learner, brief = run.run._learner, run.run._brief
-    (label,), (probability,), (reason,) = learner.predict(run.model, table, brief)
-    rows = Rows(learner.encode(table, brief), np.zeros(1, np.intp))
+    learner, config = run.run._learner, run.run._config
+    (label,), (probability,), (reason,) = learner.predict(run.model, table, config)
+    rows = Rows(learner.encode(table, config), np.zeros(1, np.intp))
     (line,) = rows.first_match(run.model.rule_list.clauses)
     agrees = run.model.lines[line].then == run.model.classes[label]
     clause = run.model.lines[line].when if agrees else ()

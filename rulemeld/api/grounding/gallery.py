@@ -11,10 +11,9 @@ from rulemeld.api.grounding.image_run import ImageRun, make_folder, read_images
 from rulemeld.api.grounding.names import check_names_version, write_names_template
 from rulemeld.api.grounding.selection import select
 from rulemeld.errors import InputError
-from rulemeld.formats import JSON_KEY
-from rulemeld.runs.files import to_json, write_atomically
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.settings.loading import validate
+from rulemeld.storage import JSON_KEY, to_json, write_atomically
 from rulemeld.vision.grounding.concepts import Concept, Example, Figures
 from rulemeld.vision.grounding.findings import to_record
 from rulemeld.vision.predicates import channel_name
@@ -44,8 +43,8 @@ def ground(
     check_names_version(folder / "names.toml")
     table = read_images(images, method.seed)
 
-    from rulemeld.report.gallery.page import render_gallery
-    from rulemeld.report.page import refresh_page
+    from rulemeld.runs.gallery.page import render_gallery
+    from rulemeld.runs.report.page import refresh_page
     from rulemeld.vision.backbones import load_backbone
     from rulemeld.vision.grounding.segmenters import segmenter_file
     from rulemeld.vision.grounding.store import ground_pairs

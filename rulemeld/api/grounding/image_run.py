@@ -11,11 +11,11 @@ from rulemeld.data.image_folders import image_paths
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
 from rulemeld.learners.visionlogic.images import activations
-from rulemeld.logic.conditions import LOWER_BOUNDS, UPPER_BOUNDS, Condition
+from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
 from rulemeld.logic.printing import format_condition
 from rulemeld.logic.randomness import generator
 from rulemeld.logic.table import Table
-from rulemeld.runs.model import Model
+from rulemeld.runs.model import RuleModel
 from rulemeld.settings.run import Settings
 from rulemeld.vision import stored
 from rulemeld.vision.cache import content_key
@@ -30,7 +30,7 @@ from rulemeld.vision.profiles import RankScore
 @dataclass(frozen=True)
 class ImageRun:
     run: Run
-    model: Model
+    model: RuleModel
     terms: stored.BackboneTerms
     head: Head
     score: RankScore
@@ -43,12 +43,12 @@ class ImageRun:
                 f"{folder} was learned by {learner!r}, and has no image predicates. "
                 "Give a run of --learner visionlogic."
             )
-        arrays, terms = run._brief.arrays, stored.BackboneTerms.of(run._model.details)
+        arrays, terms = run._config.arrays, stored.BackboneTerms.of(run._model.details)
         return cls(run, run._model, terms, stored.read_head(arrays), stored.read_rank_score(arrays))
 
     def features(self, images: Table) -> Floats:
         """Return the images' activations. Other weights than the run's are refused."""
-        return activations(images, self.run._brief)
+        return activations(images, self.run._config)
 
     def text(self, condition: Condition) -> str:
         return format_condition(condition, self.model.vocabulary)

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from rulemeld.api.grounding.image_run import ImageRun
 from rulemeld.errors import InputError, suggest
-from rulemeld.formats import TOML_KEY, check_version
 from rulemeld.logic.printing import quote
 from rulemeld.runs import folder
-from rulemeld.runs.files import write_atomically
-from rulemeld.runs.model import Model
+from rulemeld.runs.model import RuleModel
 from rulemeld.settings.loading import read_toml, read_versioned
+from rulemeld.storage import TOML_KEY, check_version, write_atomically
 
 NAMES_VERSION = 1
 LONGEST_NAME = 60
@@ -28,7 +27,7 @@ def name_predicates(run: str | Path, names: str | Path) -> None:
 
     Channels that the file leaves out or blank keep their names, and `false` removes one.
     """
-    from rulemeld.report.page import refresh_page
+    from rulemeld.runs.report.page import refresh_page
 
     folder.save_model(_with_names(ImageRun.open(run).model, names), Path(run))
     refresh_page(Path(run))
@@ -43,7 +42,7 @@ def check_names_version(file: Path) -> None:
     check_version(content, NAMES_VERSION, file)
 
 
-def write_names_template(file: Path, model: Model, uses: Iterable[tuple[str, str]]) -> None:
+def write_names_template(file: Path, model: RuleModel, uses: Iterable[tuple[str, str]]) -> None:
     """Give a names file a line for each channel that it lacks. What people wrote in it stays.
 
     `uses` pairs each channel with a class that it serves.
@@ -61,7 +60,7 @@ def write_names_template(file: Path, model: Model, uses: Iterable[tuple[str, str
     write_atomically(file, text)
 
 
-def _with_names(model: Model, file: str | Path) -> Model:
+def _with_names(model: RuleModel, file: str | Path) -> RuleModel:
     known = model.vocabulary.by_name
     shown = {channel: feature.display_name for channel, feature in known.items()}
     for channel, name in read_versioned(file, NAMES_VERSION).items():

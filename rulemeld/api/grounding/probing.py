@@ -10,8 +10,8 @@ from rulemeld.data.image_folders import image_paths
 from rulemeld.errors import InputError
 from rulemeld.logic.randomness import generator
 from rulemeld.progress import advance
-from rulemeld.report.spreadsheet import csv_text
-from rulemeld.runs.files import write_atomically
+from rulemeld.runs.spreadsheet import csv_text
+from rulemeld.storage import write_atomically
 from rulemeld.vision.cache import content_key
 
 if TYPE_CHECKING:

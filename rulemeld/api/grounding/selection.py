@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rulemeld.api.grounding.image_run import ImageRun, is_threshold
 from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import CLASS, image_paths
-from rulemeld.logic.conditions import Condition
+from rulemeld.logic.formulas import Condition
 from rulemeld.logic.table import Table, format_number
 from rulemeld.progress import log
 from rulemeld.vision.counting import Floats

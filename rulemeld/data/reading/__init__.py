@@ -12,7 +12,7 @@ from rulemeld.data.reading.files import File
 from rulemeld.errors import InputError
 from rulemeld.logic.table import Table, name_key
 from rulemeld.logic.vocabulary import Feature
-from rulemeld.settings.reading import ColumnSettings, ReadingSettings
+from rulemeld.settings.run import ColumnSettings, ReadingSettings
 
 if TYPE_CHECKING:
     import pandas as pd

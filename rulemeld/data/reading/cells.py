@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
-from rulemeld.logic.limits import MAX_CELLS, MAX_COLUMNS, MAX_ROWS
-from rulemeld.logic.table import format_number
+from rulemeld.logic.table import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, format_number
 
 Cell = str | float
 Mask = NDArray[np.bool_]

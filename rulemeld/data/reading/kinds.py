@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from rulemeld.data.reading import dates, numbers
 from rulemeld.data.reading.cells import Cells, Mask
 from rulemeld.data.reading.missing import MAY_BE_A_CATEGORY, MISSING, is_missing_number
-from rulemeld.logic.limits import MAX_CATEGORIES
 from rulemeld.logic.spellings import category_key, is_yes_no, yes_no_key
-from rulemeld.logic.table import Column, DateOrder
+from rulemeld.logic.table import MAX_CATEGORIES, Column, DateOrder
 from rulemeld.logic.vocabulary import Feature
-from rulemeld.settings.reading import ColumnSettings, ReadingSettings
+from rulemeld.settings.run import ColumnSettings, ReadingSettings
 
 _FEW_DISTINCT = 10
 _PROBE = 200

@@ -8,10 +8,10 @@ import numpy as np
 
 from rulemeld.learners.base import BriefedSite, Handlers
 from rulemeld.learners.visionlogic.images import Images, channel_columns
-from rulemeld.logic.rows import Rows
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Table
 from rulemeld.protocol import images as asked
-from rulemeld.protocol.payloads import Counted, Tally
+from rulemeld.protocol.queries import Counted, SumQuery
 from rulemeld.vision import profiles, statistics, stored
 from rulemeld.vision.counting import sum_by_class
 from rulemeld.vision.distillation import count_gradients, count_windows
@@ -24,20 +24,20 @@ class _Answers:
     """It keeps the site's activations for as long as the brief stays the same."""
 
     def __init__(self, site: BriefedSite) -> None:
-        self.data, self.brief = site.data, site.brief
-        self.settings = site.brief.settings.vision
-        self.classes = len(stored.BackboneTerms.of(site.brief.details).classes)
+        self.data, self.config = site.data, site.config
+        self.settings = site.config.settings.vision
+        self.classes = len(stored.BackboneTerms.of(site.config.details).classes)
         self.temperature = (
             self.settings.softsort_temperature if self.settings.rank_windows else None
         )
 
     @cached_property
     def head(self) -> Head:
-        return stored.read_head(self.brief.arrays)
+        return stored.read_head(self.config.arrays)
 
     @cached_property
     def training(self) -> Images:
-        return Images.of(self.data.train, self.data.label, self.brief)
+        return Images.of(self.data.train, self.data.label, self.config)
 
     @cached_property
     def correct(self) -> Images:
@@ -47,46 +47,42 @@ class _Answers:
     def validation(self) -> Images:
         return self.training.validation(self.settings.validation_fraction)
 
-    def moments(self, question: asked.CountMoments) -> np.ndarray:
-        images = self.correct if question.only_correct else self.training.without_loners()
+    def moments(self, query: asked.CountMoments) -> np.ndarray:
+        images = self.correct if query.only_correct else self.training.without_loners()
         return statistics.count_moments(images.features, images.labels, self.classes)
 
-    def head_gradient(self, question: asked.CountHeadGradient) -> np.ndarray:
+    def head_gradient(self, query: asked.CountHeadGradient) -> np.ndarray:
         images = self.training.without_loners()
-        return count_head_gradient(
-            stored.read_head(question.arrays), images.features, images.labels
-        )
+        return count_head_gradient(stored.read_head(query.arrays), images.features, images.labels)
 
-    def activations(self, question: asked.CountActivations) -> np.ndarray:
+    def activations(self, query: asked.CountActivations) -> np.ndarray:
         images = self.correct
         top = self.head.top_contributors(images.features, images.labels, INFLUENTIAL_RANK)
-        return statistics.count_activations(
-            statistics.Grid(**question.arrays), images.features, top
-        )
+        return statistics.count_activations(statistics.Grid(**query.arrays), images.features, top)
 
-    def predicates(self, question: asked.CountPredicates) -> np.ndarray:
-        predicates = stored.read_predicates(question.arrays)
+    def predicates(self, query: asked.CountPredicates) -> np.ndarray:
+        predicates = stored.read_predicates(query.arrays)
         features, labels = self.correct.features, self.correct.labels
-        if question.windows:
-            return count_windows(predicates, self.head, features, labels, question.windows)
+        if query.windows:
+            return count_windows(predicates, self.head, features, labels, query.windows)
         active = predicates.active(features)
         if self.settings.profile == "patterns":
             active, labels = profiles.class_patterns(active, labels)
         return sum_by_class(active, labels, self.classes)[:, :, None]
 
-    def gate_gradients(self, question: asked.CountGateGradients) -> np.ndarray:
-        batch = self.correct.batch(question.epoch, question.number, question.batches)
-        student = stored.read_student(question.arrays)
+    def gate_gradients(self, query: asked.CountGateGradients) -> np.ndarray:
+        batch = self.correct.batch(query.epoch, query.number, query.batches)
+        student = stored.read_student(query.arrays)
         return count_gradients(student, self.head, batch.features, self.temperature)
 
-    def divergence(self, question: asked.CountDivergence) -> np.ndarray:
-        student = stored.read_student(question.arrays)
+    def divergence(self, query: asked.CountDivergence) -> np.ndarray:
+        student = stored.read_student(query.arrays)
         return count_gradients(student, self.head, self.validation.features, self.temperature)[-2:]
 
-    def rank_score(self, question: asked.CountRankScore) -> np.ndarray:
-        score, images = stored.read_rank_score(question.arrays), self.validation
-        if question.part == "test":
-            images = Images.of(self.data.test, self.data.label, self.brief)
+    def rank_score(self, query: asked.CountRankScore) -> np.ndarray:
+        score, images = stored.read_rank_score(query.arrays), self.validation
+        if query.part == "test":
+            images = Images.of(self.data.test, self.data.label, self.config)
         network = self.head.predict(images.features)
         counts = profiles.count_scores(score, images.features, images.labels, network)
         if len(network) == 1:  # these would spell out the one image's pattern
@@ -97,10 +93,10 @@ class _Answers:
             counts, profiles.satisfies(clauses, active(images.features), network).sum()
         )
 
-    def rivals(self, question: asked.CountRivals) -> np.ndarray:
-        score, images = stored.read_rank_score(self.brief.arrays), self.validation
+    def rivals(self, query: asked.CountRivals) -> np.ndarray:
+        score, images = stored.read_rank_score(self.config.arrays), self.validation
         table = Table("", channel_columns(images.features, score.predicates.channels))
-        by_rules = question.rules.predict(Rows(table, images.labels, self.classes))
+        by_rules = query.rules.predict(Rows(table, images.labels, self.classes))
         by_score = score.predict(score.predicates.active(images.features))
         return np.array(
             [
@@ -129,13 +125,13 @@ def new_handlers() -> Handlers:
     """Return handlers that share each site's activations among them."""
     opened: dict[BriefedSite, _Answers] = {}
 
-    def answer(site: BriefedSite, question: Tally) -> Counted:
+    def answer(site: BriefedSite, query: SumQuery) -> Counted:
         if site not in opened:
             opened[site] = _Answers(site)
-        return Counted.of(_METHODS[type(question)](opened[site], question))
+        return Counted.of(_METHODS[type(query)](opened[site], query))
 
     return {**dict.fromkeys(_METHODS, answer), asked.HashBackbone: _hash_backbone}
 
 
-def _hash_backbone(site: BriefedSite, question: asked.HashBackbone) -> asked.BackboneHash:
-    return asked.BackboneHash(hash=backbone_card(question.name).hash)
+def _hash_backbone(site: BriefedSite, query: asked.HashBackbone) -> asked.BackboneHash:
+    return asked.BackboneHash(hash=backbone_card(query.name).hash)

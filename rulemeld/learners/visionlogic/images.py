@@ -12,7 +12,7 @@ from rulemeld.data.image_folders import image_paths
 from rulemeld.errors import InputError
 from rulemeld.logic.randomness import generator
 from rulemeld.logic.table import Column, Table
-from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.queries import RunConfig
 from rulemeld.vision.cache import content_key
 from rulemeld.vision.counting import Floats, Indices
 from rulemeld.vision.features import backbone_card, image_features
@@ -21,9 +21,9 @@ from rulemeld.vision.predicates import channel_name
 from rulemeld.vision.stored import BackboneTerms
 
 
-def activations(table: Table, brief: Brief) -> Floats:
+def activations(table: Table, config: RunConfig) -> Floats:
     """Return a folder's activations, under the agreed backbone and no other."""
-    paths, terms = image_paths(table), BackboneTerms.of(brief.details)
+    paths, terms = image_paths(table), BackboneTerms.of(config.details)
     card = backbone_card(terms.backbone)
     if card.hash != terms.backbone_hash:
         raise InputError(
@@ -47,14 +47,14 @@ class Images:
     lots: NDArray[np.uint64]
 
     @classmethod
-    def of(cls, table: Table, label: str, brief: Brief) -> "Images":
-        classes = BackboneTerms.of(brief.details).classes
+    def of(cls, table: Table, label: str, config: RunConfig) -> "Images":
+        classes = BackboneTerms.of(config.details).classes
         labels = recode(table.columns[label], classes).values
         is_named = labels < len(classes)  # a site's policy may have kept a rare class's name back
         table, labels = table.take(is_named), labels[is_named]
-        keys = (f"{brief.settings.seed} {content_key(path)}" for path in image_paths(table))
+        keys = (f"{config.settings.seed} {content_key(path)}" for path in image_paths(table))
         lots = b"".join(hashlib.sha256(key.encode()).digest()[:8] for key in keys)
-        return cls(activations(table, brief), labels.astype(np.intp), np.frombuffer(lots, "<u8"))
+        return cls(activations(table, config), labels.astype(np.intp), np.frombuffer(lots, "<u8"))
 
     def take(self, rows: NDArray[Any]) -> "Images":
         return Images(self.features[rows], self.labels[rows], self.lots[rows])

@@ -14,19 +14,18 @@ from rulemeld.learners.visionlogic.images import activations, channel_columns
 from rulemeld.learners.visionlogic.network import common_backbone, settle_head
 from rulemeld.learners.visionlogic.proposals import short_formula
 from rulemeld.learners.visionlogic.vocabulary import beats, learn_rank_score
-from rulemeld.logic.dnf import Connector
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.formulas import Connector
 from rulemeld.logic.printing import format_clause
-from rulemeld.logic.rows import Rows
-from rulemeld.logic.rules import RuleList
+from rulemeld.logic.rules import Rows, RuleList
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
-from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.images import CountRankScore, CountRivals
-from rulemeld.protocol.payloads import Brief
+from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.training import Proposal
-from rulemeld.protocol.weights import Weights
-from rulemeld.runs.model import Model
+from rulemeld.runs.model import RuleModel
+from rulemeld.server.federation import Federation
 from rulemeld.vision.profiles import score_figures
 from rulemeld.vision.stored import BackboneTerms, as_arrays, pick, read_head, read_rank_score
 
@@ -41,7 +40,7 @@ class VisionLogicLearner(Learner):
     reads_tables = False
     useful_rounds = 1
 
-    def agree(self, federation: Federation) -> Brief:
+    def agree(self, federation: Federation) -> RunConfig:
         schema, on_images = agree_on_schema(federation)
         if not on_images:
             raise InputError("visionlogic needs folders of images. On tables, leave out --learner.")
@@ -52,8 +51,10 @@ class VisionLogicLearner(Learner):
             channels=card.channels,
             classes=schema.classes,
         )
-        brief = Brief(settings=federation.brief.settings, details=terms.model_dump(mode="json"))
-        federation.share(brief)
+        config = RunConfig(
+            settings=federation.config.settings, details=terms.model_dump(mode="json")
+        )
+        federation.share(config)
         head, moments, origin = settle_head(federation, card, schema.classes)
         score, figures = learn_rank_score(federation, head, moments)
         if unseen := [
@@ -67,17 +68,17 @@ class VisionLogicLearner(Learner):
         conditions = score.predicates.conditions
         names = dict.fromkeys(condition.column for condition in conditions)
         features = tuple(Feature(name, "number") for name in names)
-        return Brief(
-            settings=brief.settings,
+        return RunConfig(
+            settings=config.settings,
             vocabulary=Vocabulary(schema.label, schema.classes, features, conditions),
-            details=brief.details | {"head": origin, "thresholds": figures},
+            details=config.details | {"head": origin, "thresholds": figures},
             arrays=as_arrays(head) | as_arrays(score),
         )
 
     def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]:
-        brief = federation.brief
+        config = federation.config
         tested, ((_, by_rules), (predicted, by_score)) = federation.total(
-            CountRankScore(part="test", arrays=as_arrays(read_rank_score(brief.arrays))),
+            CountRankScore(part="test", arrays=as_arrays(read_rank_score(config.arrays))),
             CountRivals(rules=rules),
         )
         images = int(predicted.sum())
@@ -85,11 +86,11 @@ class VisionLogicLearner(Learner):
         is_better = not (self.settings.edits or beats(by_rules.sum(), by_score.sum(), images))
         outcome = {"rank_score_beats": _fingerprint(rules) if is_better else None}
         precision = {"precision": (by_score + 1) / (predicted + 2)}
-        update = {"details": brief.details | outcome, "arrays": brief.arrays | precision}
-        federation.share(brief.model_copy(update=update))
+        update = {"details": config.details | outcome, "arrays": config.arrays | precision}
+        federation.share(config.model_copy(update=update))
         return {
-            "backbone": brief.details["backbone"],
-            "head": brief.details["head"],
+            "backbone": config.details["backbone"],
+            "head": config.details["head"],
             "predict_with": "rank score" if is_better else "rules",
             "rank_score": {
                 **score_figures(tested[:-1]),
@@ -100,10 +101,10 @@ class VisionLogicLearner(Learner):
                 "rank_score_accuracy": float(by_score.sum() / images) if images else None,
                 "rules_accuracy": float(by_rules.sum() / images) if images else None,
             },
-            "thresholds": brief.details["thresholds"],
+            "thresholds": config.details["thresholds"],
         }
 
-    def initial_weights(self, brief: Brief) -> Weights:
+    def initial_weights(self, config: RunConfig) -> Weights:
         return {"nothing": np.zeros(0, np.float32)}
 
     def has_model(self, weights: Weights) -> bool:
@@ -112,39 +113,39 @@ class VisionLogicLearner(Learner):
     def handlers(self) -> Handlers:
         return new_handlers()
 
-    def encode(self, table: Table, brief: Brief) -> Table:
-        head, score = read_head(brief.arrays), read_rank_score(brief.arrays)
-        features = activations(table, brief)
+    def encode(self, table: Table, config: RunConfig) -> Table:
+        head, score = read_head(config.arrays), read_rank_score(config.arrays)
+        features = activations(table, config)
         columns = channel_columns(features, score.predicates.channels)
         return Table(table.source, columns | {_NETWORK: Column.of_numbers(head.predict(features))})
 
     def train(
-        self, rows: Rows, weights: Weights, brief: Brief, rng: np.random.Generator
+        self, rows: Rows, weights: Weights, config: RunConfig, rng: np.random.Generator
     ) -> Weights:
         return weights
 
-    def classify(self, rows: Rows, weights: Weights, brief: Brief) -> NDArray[np.intp]:
+    def classify(self, rows: Rows, weights: Weights, config: RunConfig) -> NDArray[np.intp]:
         return rows.table.columns[_NETWORK].values.astype(np.intp)
 
     def explain(
-        self, rows: Rows, weights: Weights, brief: Brief, connector: Connector | None
+        self, rows: Rows, weights: Weights, config: RunConfig, connector: Connector | None
     ) -> list[Proposal]:
-        ranks, kind = read_rank_score(brief.arrays).ranks, self.settings.lr_xfl.score
-        correct = rows.labels[self.classify(rows, weights, brief) == rows.labels]
+        ranks, kind = read_rank_score(config.arrays).ranks, self.settings.lr_xfl.score
+        correct = rows.labels[self.classify(rows, weights, config) == rows.labels]
         return [
             Proposal(label=label, formula=formula, connector=connector or "or")
             for label in np.unique(correct).tolist()
-            if (formula := short_formula(rows, label, brief.agreed.concepts, ranks[label], kind))
+            if (formula := short_formula(rows, label, config.agreed.concepts, ranks[label], kind))
         ]
 
-    def predict(self, model: Model, table: Table, brief: Brief) -> Predictions:
+    def predict(self, model: RuleModel, table: Table, config: RunConfig) -> Predictions:
         """Use the rank score only where it beat these very rules: edited ones must take effect."""
-        encoded = self.encode(table, brief)
+        encoded = self.encode(table, config)
         labels, probabilities, by_rules = apply_rules(model, encoded, len(table))
         if model.details.get("rank_score_beats") != _fingerprint(model.rule_list):
             return Predictions(labels, probabilities, by_rules)
-        score, reasons = read_rank_score(brief.arrays), list(by_rules)
-        (precision,) = pick(brief.arrays, "precision")
+        score, reasons = read_rank_score(config.arrays), list(by_rules)
+        (precision,) = pick(config.arrays, "precision")
         conditions = score.predicates.conditions
         active = np.column_stack([c.holds(encoded.columns[c.column]) for c in conditions])
         texts = [format_clause((condition,), model.vocabulary) for condition in conditions]

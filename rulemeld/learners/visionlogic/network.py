@@ -7,8 +7,8 @@ import numpy as np
 from rulemeld.errors import InputError
 from rulemeld.logic.metrics import Counts
 from rulemeld.progress import advance, log
-from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.images import CountHeadGradient, CountMoments, HashBackbone
+from rulemeld.server.federation import Federation
 from rulemeld.vision.features import BackboneCard, backbone_card
 from rulemeld.vision.head import Head, fit_head
 from rulemeld.vision.imagenet import imagenet_rows
@@ -79,7 +79,7 @@ def settle_head(
 
 
 def _share(federation: Federation, head: Head) -> None:
-    federation.share(federation.brief.model_copy(update={"arrays": as_arrays(head)}))
+    federation.share(federation.config.model_copy(update={"arrays": as_arrays(head)}))
 
 
 def _train_head(federation: Federation, moments: Moments) -> Head:

@@ -4,10 +4,9 @@ from itertools import combinations
 
 import numpy as np
 
-from rulemeld.logic.conditions import Condition
-from rulemeld.logic.dnf import Clause, Dnf, simplify
+from rulemeld.logic.formulas import Clause, Condition, Dnf, simplify
 from rulemeld.logic.metrics import RuleScore, rule_score
-from rulemeld.logic.rows import Rows
+from rulemeld.logic.rules import Rows
 from rulemeld.vision.counting import Floats
 
 _CLAUSES = 3

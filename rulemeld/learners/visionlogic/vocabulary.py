@@ -10,8 +10,8 @@ from pydantic import JsonValue
 from rulemeld.errors import InputError
 from rulemeld.logic.metrics import Counts
 from rulemeld.protocol import images as ask
-from rulemeld.protocol.federation import Federation
-from rulemeld.settings.vision import VisionSettings
+from rulemeld.server.federation import Federation
+from rulemeld.settings.run import VisionSettings
 from rulemeld.vision.distillation import Student
 from rulemeld.vision.head import Head
 from rulemeld.vision.predicates import Predicates
@@ -123,8 +123,8 @@ def _train(
     federation: Federation, seeds: Predicates, moments: Moments, histogram: Histogram, budget: float
 ) -> Trained:
     settings = federation.settings.vision
-    question = ask.CountPredicates(arrays=as_arrays(seeds), windows=settings.rank_windows)
-    (appearances,) = federation.total(question)
+    query = ask.CountPredicates(arrays=as_arrays(seeds), windows=settings.rank_windows)
+    (appearances,) = federation.total(query)
     start = warm_start(seeds, appearances, moments.images, histogram, settings.gate_width)
 
     def summed(student: Student, batch: Batch) -> tuple[Counts, Counts | None]:

@@ -8,45 +8,45 @@ from rulemeld.strategies.meld.front import Front, Scored
 
 
 def assemble(
-    fronts: Sequence[Front], constraints: Constraints, price: float, most_literals: float
+    fronts: Sequence[Front], constraints: Constraints, size_penalty: float, most_literals: float
 ) -> RuleList:
     """Return the pinned rules, followed by the best that fit into the rest of `most_literals`."""
     room = max(most_literals - constraints.pinned_literals, 0)
     found = (
-        _two_classes(fronts, price, room)
+        _two_classes(fronts, size_penalty, room)
         if len(fronts) == 2
-        else _many_classes(fronts, price, room)
+        else _many_classes(fronts, size_penalty, room)
     )
     return found._replace(rules=(*constraints.pinned, *found.rules))
 
 
 def add_backups(
-    rules: RuleList, fronts: Sequence[Front], price: float, most_literals: float
+    rules: RuleList, fronts: Sequence[Front], size_penalty: float, most_literals: float
 ) -> RuleList:
     """Append each class's second formula, if they all fit."""
-    picks = {c: front.best(price) for c, front in enumerate(fronts) if c != rules.otherwise}
+    picks = {c: front.best(size_penalty) for c, front in enumerate(fronts) if c != rules.otherwise}
     longer = rules._replace(rules=tuple(dict.fromkeys((*rules.rules, *_by_precision(picks)))))
     return longer if longer.literals <= most_literals else rules
 
 
-def _two_classes(fronts: Sequence[Front], price: float, room: float) -> RuleList:
+def _two_classes(fronts: Sequence[Front], size_penalty: float, room: float) -> RuleList:
     """One class gets the rules, and the other is `otherwise`."""
-    picks = [front.best(price, room) for front in fronts]
-    worth = [round(pick.merit - price * pick.literals, 6) for pick in picks]
+    picks = [front.best(size_penalty, room) for front in fronts]
+    worth = [round(pick.merit - size_penalty * pick.literals, 6) for pick in picks]
     # In a tie, describe the rarer class: it is usually the one of interest.
     label = max((1, 0), key=lambda c: (worth[c], -fronts[c].objective.members))
     return RuleList(tuple(Rule(clause, label) for clause in picks[label].formula), 1 - label)
 
 
-def _many_classes(fronts: Sequence[Front], price: float, room: float) -> RuleList:
+def _many_classes(fronts: Sequence[Front], size_penalty: float, room: float) -> RuleList:
     """The most precise classes go first. Over the limit, the least useful literals go."""
-    picks = [front.best(price, room) for front in fronts]
-    otherwise = _choose_otherwise(fronts, picks, price)
+    picks = [front.best(size_penalty, room) for front in fronts]
+    otherwise = _choose_otherwise(fronts, picks, size_penalty)
     kept = {label: pick for label, pick in enumerate(picks) if label != otherwise and pick.literals}
 
     def next_smaller(label: int) -> tuple[float, Scored]:
         pick, front = kept[label], fronts[label]
-        smaller = front.best(price, pick.literals - 1)
+        smaller = front.best(size_penalty, pick.literals - 1)
         lost = front.objective.score(pick.hits, pick.false_alarms) - front.objective.score(
             smaller.hits, smaller.false_alarms
         )
@@ -74,7 +74,7 @@ def _by_precision(picks: Mapping[int, Scored]) -> tuple[Rule, ...]:
     return tuple(Rule(clause, label) for label in order for clause in picks[label].formula)
 
 
-def _choose_otherwise(fronts: Sequence[Front], picks: Sequence[Scored], price: float) -> int:
+def _choose_otherwise(fronts: Sequence[Front], picks: Sequence[Scored], size_penalty: float) -> int:
     """The class that gains most by taking all rows without a rule, and needing none itself."""
     misses = [
         front.objective.members - pick.hits for front, pick in zip(fronts, picks, strict=True)
@@ -92,6 +92,6 @@ def _choose_otherwise(fronts: Sequence[Front], picks: Sequence[Scored], price: f
             if objective.false_alarm_cost is None
             else objective.members / sum(f.objective.members for f in fronts) * len(fronts)
         )
-        return weight * (after - before) + price * pick.literals * 0.3 / objective.rows**0.5
+        return weight * (after - before) + size_penalty * pick.literals * 0.3 / objective.rows**0.5
 
     return max(range(len(fronts)), key=gain)

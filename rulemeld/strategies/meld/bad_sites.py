@@ -17,9 +17,9 @@ _LEAST_LOG_ODDS = 0.5
 
 
 def find_bad_sites(
-    results: Mapping[str, SiteResult], set_aside: Collection[str], flattery: float
+    results: Mapping[str, SiteResult], set_aside: Collection[str], optimism: float
 ) -> tuple[str, ...]:
-    """Rules fit even random labels a little: by `flattery` standard errors, unless `set_aside`."""
+    """Rules fit even random labels a little: by `optimism` standard errors, unless `set_aside`."""
     known = {
         s: r for s, r in results.items() if r.informedness is not None and r.informedness_error
     }
@@ -33,7 +33,7 @@ def find_bad_sites(
     # Squared error times rows is how much the answers vary there, relative to the labels.
     variety = error**2 * [result.rows for result in known.values()]
     reach = np.minimum(variety / min(np.median(variety), 1), 1)
-    by_fitting = flattery * np.array([site not in set_aside for site in known])
+    by_fitting = optimism * np.array([site not in set_aside for site in known])
     misfit_if_bad = np.maximum(observed / error - by_fitting, 0) ** 2 + np.log(error**2)
 
     # Start from the site that is most surely good: most of the sites may be bad.

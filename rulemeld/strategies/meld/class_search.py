@@ -16,13 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.bins import Bins
-from rulemeld.logic.dnf import Clause, Dnf, count_literals
+from rulemeld.logic.formulas import Clause, Dnf, count_literals
 from rulemeld.logic.rules import Rule
 from rulemeld.protocol.searching import Group
 from rulemeld.strategies.meld import growth
 from rulemeld.strategies.meld.front import Front
 from rulemeld.strategies.meld.growth import GAIN, PRECISION, SURPRISE, Beam, Extension
-from rulemeld.strategies.meld.objective import ClassObjective, Surcharges
+from rulemeld.strategies.meld.objective import ClassObjective, MultiplicityPenalty
 
 
 class Breadth(NamedTuple):
@@ -47,7 +47,7 @@ class Scope:
     """What all class searches share."""
 
     bins: Bins
-    surcharges: Surcharges
+    multiplicity: MultiplicityPenalty
     allows: Callable[[Rule], bool]
     max_length: int
     max_literals: float
@@ -101,12 +101,12 @@ class ClassSearch:
         self.front, self._formula, self._explored = None, (), set()
         self._beams = Beam(), Beam()
 
-    def ask(self, price: float) -> Requests:
+    def ask(self, size_penalty: float) -> Requests:
         """Work on the formula that is best at this price per literal."""
         previous = self._formula
         if self.front is not None:
-            self._formula = self.front.best(price, self.scope.max_literals).formula
-        self._price = price
+            self._formula = self.front.best(size_penalty, self.scope.max_literals).formula
+        self._size_penalty = size_penalty
         self._turn += 1
         self._asked = Requests([*self._grow(), *self._vary()], self._table(previous))
         return self._asked
@@ -120,7 +120,9 @@ class ClassSearch:
         """Take the sums for the last `ask`: histograms by clause, and patterns by group."""
         table, no_formula, *contexts = patterns
         if self.front is None:
-            self.front = Front(objective_for(self.label, table.sum(axis=0)), self.scope.surcharges)
+            self.front = Front(
+                objective_for(self.label, table.sum(axis=0)), self.scope.multiplicity
+            )
         self.front.offer((), *no_formula[-2].tolist())
         self.front.offer_subsets(self._asked.table.covered, self._asked.table.clauses, table)
         groups, bins = self._asked.histograms, self.scope.bins
@@ -204,9 +206,9 @@ class ClassSearch:
             if clause and not is_beam and self._is_allowed(clause):
                 front.offer((*group.covered, clause), won_hits + hits, won_others + false_alarms)
         useful = (counts[:, 0] > 0) & (counts[:, 1] < own[:, 1:]) & self._is_usable
-        extra = self.scope.surcharges
+        extra = self.scope.multiplicity
         paid = [
-            self._price * count_literals(f) + extra.total(*f)
+            self._size_penalty * count_literals(f) + extra.total(*f)
             for f in ((*group.covered, c) for c in group.clauses)
         ]
         gains = front.objective.merit(won_hits + counts[:, 0], won_others + counts[:, 1])

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.dnf import Clause, Dnf, count_literals
-from rulemeld.strategies.meld.objective import ClassObjective, Surcharges
+from rulemeld.logic.formulas import Clause, Dnf, count_literals
+from rulemeld.strategies.meld.objective import ClassObjective, MultiplicityPenalty
 
 
 class Scored(NamedTuple):
@@ -23,13 +23,13 @@ class Scored(NamedTuple):
 class Front:
     """All its scores come from the same rows."""
 
-    def __init__(self, objective: ClassObjective, surcharges: Surcharges) -> None:
-        self._surcharges = surcharges
+    def __init__(self, objective: ClassObjective, multiplicity: MultiplicityPenalty) -> None:
+        self._multiplicity = multiplicity
         self.objective = objective
         self._by_size: dict[int, Scored] = {}
 
     def offer(self, formula: Dnf, hits: float, false_alarms: float) -> None:
-        merit = float(self.objective.merit(hits, false_alarms)) - self._surcharges.total(*formula)
+        merit = float(self.objective.merit(hits, false_alarms)) - self._multiplicity.total(*formula)
         size = count_literals(formula)
         if size not in self._by_size or merit > self._by_size[size].merit + 1e-9:
             self._by_size[size] = Scored(tuple(sorted(formula)), size, merit, hits, false_alarms)
@@ -42,7 +42,7 @@ class Front:
             halves = missed.reshape(-1, 2, 2 << digit)
             halves[:, 1] += halves[:, 0]
             sizes = np.concatenate([sizes, sizes + len(clause)])
-            extra = np.concatenate([extra, extra + self._surcharges.total(clause)])
+            extra = np.concatenate([extra, extra + self._multiplicity.total(clause)])
         # Now missed[s] counts the rows whose matching clauses all lie in s. A subset misses the
         # rows of its complement, and the complements are the subsets in reverse order.
         covered = patterns[-2] + missed[-1] - missed[::-1]
@@ -55,7 +55,7 @@ class Front:
             chosen = (clause for digit, clause in enumerate(clauses) if subset >> digit & 1)
             self.offer((*fixed, *chosen), *covered[subset].tolist())
 
-    def best(self, price: float, most_literals: float = np.inf) -> Scored:
-        """The formula with the highest merit, less `price` for each literal."""
+    def best(self, size_penalty: float, most_literals: float = np.inf) -> Scored:
+        """The formula with the highest merit, less `size_penalty` for each literal."""
         fitting = (s for s in self._by_size.values() if s.literals <= most_literals)
-        return max(fitting, key=lambda s: (s.merit - price * s.literals, -s.literals))
+        return max(fitting, key=lambda s: (s.merit - size_penalty * s.literals, -s.literals))

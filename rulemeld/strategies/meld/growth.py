@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.bins import Bins
-from rulemeld.logic.dnf import Clause, Dnf, tidy
+from rulemeld.logic.formulas import Clause, Dnf, tidy
 
 Item = TypeVar("Item")
 

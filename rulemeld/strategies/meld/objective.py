@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.bins import Bins
-from rulemeld.logic.conditions import LOWER_BOUNDS, UPPER_BOUNDS, Condition
-from rulemeld.logic.dnf import Clause
+from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Clause, Condition
 from rulemeld.logic.metrics import Counts, macro_f1
 from rulemeld.logic.parsing import find_class
 from rulemeld.logic.vocabulary import Vocabulary
@@ -91,7 +90,7 @@ def merit(score: Any, rows: float) -> Any:
     return -2 * np.sqrt(error * min(rows, _PLENTY_OF_ROWS))
 
 
-class Surcharges:
+class MultiplicityPenalty:
     """What a condition costs on top of the price per literal, in units of merit.
 
     A cut point chosen among many can fit noise, so it pays for the choice. And of two conditions

@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulemeld.logic.conditions import Condition
 from rulemeld.logic.constraints import Constraints
-from rulemeld.logic.dnf import Clause, tidy
+from rulemeld.logic.formulas import Clause, Condition, tidy
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.protocol.scoring import CountMatches
 from rulemeld.strategies.meld.objective import Objective, merit
 from rulemeld.strategies.meld.sizing import Total
 
 _MOST_LITERALS = 80
-_PRICE = 0.04
+_SIZE_PENALTY = 0.04
 _FOR_A_FINER_CUT = 0.3  # it must gain more than the best of a few tries gains by chance
 _FINER_CUTS = 40
 
@@ -43,7 +42,7 @@ def polish(
         counted = total([CountMatches(ordered=r.clauses) for r in distinct]) if distinct else []
         return {
             rules: merit(objective.score(rules.confusion(n)), max(n.sum(), 1))
-            - _PRICE * rules.literals
+            - _SIZE_PENALTY * rules.literals
             for rules, n in zip(distinct, counted, strict=True)
         }
 

@@ -14,7 +14,7 @@ from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.folds import BUCKETS, FOLDS, Draw
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule, RuleList
-from rulemeld.protocol.payloads import Tally
+from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.searching import CountBins, CountPatterns
 from rulemeld.strategies.meld.assembly import add_backups, assemble
 from rulemeld.strategies.meld.class_search import ClassSearch, Scope
@@ -54,7 +54,7 @@ class Search:
     def has_backups(self) -> bool:
         return bool(self._backups)
 
-    def start_backups(self, price: float) -> None:
+    def start_backups(self, size_penalty: float) -> None:
         """From now on, also search for a second formula for each class, on other columns.
 
         With many classes, a row that one odd cell keeps from its rule falls to `otherwise`, which
@@ -62,7 +62,9 @@ class Search:
         whole class in other terms catches them.
         """
         for left_out, view in self._views.items():
-            used = [search.front.best(price).formula if search.front else () for search in view]
+            used = [
+                search.front.best(size_penalty).formula if search.front else () for search in view
+            ]
             self._backups[left_out] = [
                 ClassSearch(
                     label,
@@ -74,8 +76,8 @@ class Search:
             ]
             self._searches += self._backups[left_out]
 
-    def ask(self, price: float, without: tuple[str, ...]) -> list[Tally]:
-        self._requests = [search.ask(price) for search in self._searches]
+    def ask(self, size_penalty: float, without: tuple[str, ...]) -> list[SumQuery]:
+        self._requests = [search.ask(size_penalty) for search in self._searches]
         shared: dict[str, Any] = {
             "pinned": self._constraints.pinned,
             "draw": self.draw,
@@ -117,16 +119,16 @@ class Search:
 
     def rules(
         self,
-        price: float,
+        size_penalty: float,
         most_literals: float,
         with_backups: bool = False,
         left_out: int | None = None,
     ) -> RuleList:
         fronts = [search.front for search in self._views[left_out] if search.front]
-        rules = assemble(fronts, self._constraints, price, most_literals)
+        rules = assemble(fronts, self._constraints, size_penalty, most_literals)
         if with_backups:
             backups = [search.front for search in self._backups[left_out] if search.front]
-            rules = add_backups(rules, backups, price, most_literals)
+            rules = add_backups(rules, backups, size_penalty, most_literals)
         return rules
 
     def _scale(self, label: int) -> NDArray[np.float64]:

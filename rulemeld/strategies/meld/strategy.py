@@ -10,24 +10,24 @@ import numpy as np
 
 from rulemeld.errors import InputError
 from rulemeld.logic.bins import bins_of
+from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.folds import FOLDS
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
 from rulemeld.logic.table import name_key
 from rulemeld.progress import advance, log
-from rulemeld.protocol.payloads import Tally
+from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.scoring import TryRules
 from rulemeld.protocol.searching import CountBuckets
-from rulemeld.protocol.weights import Weights
-from rulemeld.strategies.assessment import Learned
+from rulemeld.server.evaluation import Learned
 from rulemeld.strategies.lr_xfl import LrXfl
 from rulemeld.strategies.meld import polishing
 from rulemeld.strategies.meld.class_search import Breadth, Scope
 from rulemeld.strategies.meld.leaks import warn_of_leaks
-from rulemeld.strategies.meld.objective import Objective, Surcharges
+from rulemeld.strategies.meld.objective import MultiplicityPenalty, Objective
 from rulemeld.strategies.meld.search import Search
 from rulemeld.strategies.meld.site_checks import SiteChecks
-from rulemeld.strategies.meld.sizing import USUAL_PRICE, Curve, choose_size, price_schedule
+from rulemeld.strategies.meld.sizing import USUAL_PENALTY, Curve, choose_size, penalty_schedule
 
 _BACKUP_STEPS = 6
 # Held-out scores of more rows than this, over all classes, are steady enough with fewer folds.
@@ -73,7 +73,7 @@ class Meld(LrXfl):
         (buckets,) = self.federation.total(CountBuckets())
         scope = Scope(
             bins,
-            Surcharges(bins, rows),
+            MultiplicityPenalty(bins, rows),
             self.constraints.allows,
             max_length=self.settings.meld.max_rule_length,
             max_literals=self._most_literals - self.constraints.pinned_literals,
@@ -85,21 +85,21 @@ class Meld(LrXfl):
 
     def _run(self, search: Search, steps: int) -> None:
         """Whenever other rows come to count, the prices start again in the steps that are left."""
-        prices, step = price_schedule(steps), 0
-        while prices:
+        penalties, step = penalty_schedule(steps), 0
+        while penalties:
             if len(self.vocabulary.classes) > 2 and step == steps - _BACKUP_STEPS > 0:
-                search.start_backups(USUAL_PRICE)
-            rows_have_changed = self._step(search, step, prices.pop(0))
+                search.start_backups(USUAL_PENALTY)
+            rows_have_changed = self._step(search, step, penalties.pop(0))
             step += 1
             if rows_have_changed:
-                prices = price_schedule(steps + self._checks.extra_steps - step)
-            advance("Searching", step, step + len(prices))
+                penalties = penalty_schedule(steps + self._checks.extra_steps - step)
+            advance("Searching", step, step + len(penalties))
 
-    def _step(self, search: Search, step: int, price: float) -> bool:
+    def _step(self, search: Search, step: int, size_penalty: float) -> bool:
         """Make one exchange. Return whether a site came, left, was set aside or taken back."""
         is_check = self._checks.is_due(step)
-        trial = [TryRules(lists=(search.rules(USUAL_PRICE, np.inf),))] if is_check else []
-        answers = self.federation.exchange(search.ask(price, self._checks.set_aside), trial)
+        trial = [TryRules(lists=(search.rules(USUAL_PENALTY, np.inf),))] if is_check else []
+        answers = self.federation.exchange(search.ask(size_penalty, self._checks.set_aside), trial)
         others_answered = step > 0 and answers.sites != self._answering
         self._answering = answers.sites
         if others_answered:
@@ -137,7 +137,7 @@ class Meld(LrXfl):
         by_length = {rules.literals: (rules, score) for rules, score in points}
         return polished[chosen], dict(by_length[length] for length in sorted(by_length))
 
-    def _total(self, tallies: Sequence[Tally]) -> list[Counts]:
+    def _total(self, queries: Sequence[SumQuery]) -> list[Counts]:
         return self.federation.total(
-            *(t.model_copy(update={"without": self._checks.set_aside}) for t in tallies)
+            *(t.model_copy(update={"without": self._checks.set_aside}) for t in queries)
         )

@@ -8,7 +8,7 @@ from functools import cache
 from rulemeld.progress import advance
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.backbones import Backbone
-from rulemeld.vision.cache import Shelf, content_key, file_stamp
+from rulemeld.vision.cache import Cache, content_key, file_stamp
 from rulemeld.vision.features import backbone_card, image_features
 from rulemeld.vision.grounding.findings import FORMAT_VERSION, Finding, from_record, to_record
 from rulemeld.vision.grounding.locating import ground_predicate
@@ -22,9 +22,9 @@ def ground_pairs(
     backbone: Backbone, pairs: Iterable[Pair], settings: GroundingSettings
 ) -> dict[Pair, Finding]:
     """Ground each pair, unless it was done before with the same image, weights and settings."""
-    shelf, method = Shelf(f"findings-v{FORMAT_VERSION}"), _method(backbone, settings)
+    kept, method = Cache(f"findings-v{FORMAT_VERSION}"), _method(backbone, settings)
     keys = {pair: f"{content_key(pair[0])} {pair[1]} {method}" for pair in pairs}
-    stored = dict(shelf.get(list(keys.values())))
+    stored = dict(kept.get(list(keys.values())))
     findings, waiting = {}, defaultdict(list)
     for (path, predicate), key in keys.items():
         if key in stored:
@@ -41,7 +41,7 @@ def ground_pairs(
         for predicate in predicates:
             original = float(features[predicate.channel])
             finding = ground_predicate(backbone, picture, predicate, original, settings, outliner)
-            shelf.put({keys[path, predicate]: json.dumps(to_record(finding)).encode()})
+            kept.put({keys[path, predicate]: json.dumps(to_record(finding)).encode()})
             findings[path, predicate] = finding
     advance("Grounding", len(keys), len(keys))
     return findings

@@ -16,7 +16,7 @@ from rulemeld.api.grounding.explanation import explain
 from rulemeld.api.grounding.gallery import ground
 from rulemeld.api.grounding.image_run import ImageRun
 from rulemeld.cli.main import main
-from rulemeld.logic.conditions import Condition
+from rulemeld.logic.formulas import Condition
 from rulemeld.vision.backbones import load_backbone
 from rulemeld.vision.grounding import store
 from rulemeld.vision.grounding.boxes import Box, Segment

@@ -1,0 +1,246 @@
+"""One site under one brief. It keeps only what it could work out again.
+
+A site's answers while the vocabulary is agreed. Only training rows count.
+
+A site's part in a training round, for LR-XFL and for DDT.
+
+A site's counts of how rules and models do on its rows.
+"""
+
+import operator
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from rulemeld.clients import searching
+from rulemeld.data.conform import class_positions
+from rulemeld.data.datasets import ClientDataset
+from rulemeld.data.histograms import PUBLIC_GRID, count_values
+from rulemeld.data.image_folders import holds_images
+from rulemeld.data.sketches import SKETCH_LENGTH, count_categories, names_in_buckets
+from rulemeld.learners.base import BriefedSite, Handlers, Learner
+from rulemeld.learners.entropy.extraction import concept_signs
+from rulemeld.logic import metrics
+from rulemeld.logic.formulas import Clause, tidy
+from rulemeld.logic.metrics import Counts
+from rulemeld.logic.randomness import generator
+from rulemeld.logic.rules import Rows, Rule, RuleList, pack, split
+from rulemeld.logic.schema import describe
+from rulemeld.logic.table import Column
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.columns import (
+    CategoryNames,
+    CountCategories,
+    CountValues,
+    Describe,
+    Description,
+    NameCategories,
+)
+from rulemeld.protocol.queries import Counted, Part, Payload, Query, RunConfig, SumQuery
+from rulemeld.protocol.scoring import (
+    CountJoins,
+    CountMatches,
+    CountModel,
+    SiteResult,
+    SiteResults,
+    TryRules,
+)
+from rulemeld.protocol.training import GrowTree, Train, Tree, Update
+from rulemeld.settings.run import LrXflSettings
+
+
+class Site:
+    def __init__(self, data: ClientDataset, config: RunConfig, learner: Learner) -> None:
+        self.data = data
+        self.config = config
+        self.learner = learner
+        self._handlers = {**_HANDLERS, **learner.handlers()}
+        self._rows: dict[Part, Rows] = {}
+
+    @property
+    def query_types(self) -> dict[str, type[Query]]:
+        return {kind.__name__: kind for kind in self._handlers}
+
+    def rows(self, part: Part) -> Rows:
+        if part not in self._rows:
+            table = self.data.train if part == "train" else self.data.test
+            classes = self.config.agreed.classes
+            labels = class_positions(table, self.data.label, classes)
+            self._rows[part] = Rows(self.learner.encode(table, self.config), labels, len(classes))
+        return self._rows[part]
+
+    def answer(self, query: Query) -> Payload:
+        if isinstance(query, SumQuery) and self.data.name in query.without:
+            return Counted.zeros(query.shape(self.config))
+        return self._handlers[type(query)](self, query)
+
+    def total(self, *queries: SumQuery) -> list[Counts]:
+        """Count these rows alone, as the server does with a table of its own."""
+        return [self.answer(query).arrays["counts"].astype("int64") for query in queries]
+
+
+def _describe(site: BriefedSite, query: Describe) -> Description:
+    schema = describe(site.data.train, site.data.label)
+    images = holds_images(site.data.train)
+    return Description(table=schema, unlabelled=site.data.unlabelled, images=images)
+
+
+def _count_values(site: BriefedSite, query: CountValues) -> Counted:
+    counts = [np.zeros(0, np.int64)]
+    for position, name in enumerate(query.columns):
+        column = _column(site, name)
+        values = np.full(len(column.values), np.nan) if column.kind == "text" else column.values
+        counts.append(count_values(values, query.arrays.get(str(position), PUBLIC_GRID)))
+    return Counted.of(np.concatenate(counts))
+
+
+def _count_categories(site: BriefedSite, query: CountCategories) -> Counted:
+    sketches = [count_categories(_column(site, name)) for name in query.columns]
+    return Counted.of(np.array(sketches, np.int64).reshape(-1, SKETCH_LENGTH))
+
+
+def _name_categories(site: BriefedSite, query: NameCategories) -> CategoryNames:
+    wanted = query.buckets.items()
+    return CategoryNames(names={n: names_in_buckets(_column(site, n), b) for n, b in wanted})
+
+
+def _column(site: BriefedSite, name: str) -> Column:
+    return site.data.train.columns[site.data.train.require(name)]
+
+
+_MAX_LEAVES = 4096
+
+
+def passes_gate(confusion: metrics.Counts, settings: LrXflSettings) -> bool:
+    """Accuracy alone would pass a model that only ever predicts the majority."""
+    informedness = metrics.informedness(confusion)
+    is_informed = informedness > 0 and informedness >= settings.gate_informedness
+    return is_informed and metrics.accuracy(confusion) >= settings.gate_accuracy
+
+
+def _train(site: BriefedSite, query: Train) -> Update:
+    settings = site.config.settings
+    rows, judged = _split_for_gate(site)
+    rng = generator(settings.seed, query.round, site.data.name)
+    weights = site.learner.train(rows, dict(sorted(query.arrays.items())), site.config, rng)
+    predicted = site.learner.classify(judged, weights, site.config)
+    confusion = metrics.cross_count(judged.labels, predicted, (rows.classes, rows.classes))
+    passed = not query.gate or passes_gate(confusion, settings.lr_xfl)
+    proposals = site.learner.explain(rows, weights, site.config, query.connector) if passed else []
+    return Update(arrays=weights, rows=rows.size, passed_gate=passed, proposals=tuple(proposals))
+
+
+def _split_for_gate(site: BriefedSite) -> tuple[Rows, Rows]:
+    """Return the rows to train on, and those on which the gate judges the result."""
+    rows, settings = site.rows("train"), site.config.settings
+    held = int(settings.lr_xfl.site_validation_fraction * rows.size)
+    if not held:
+        return rows, rows
+    order = generator(settings.seed, "gate", site.data.name).permutation(rows.size)
+    return rows.derive("gate", lambda: (rows.take(order[held:]), rows.take(order[:held])))
+
+
+def _grow_tree(site: BriefedSite, query: GrowTree) -> Tree:
+    from sklearn.tree import DecisionTreeClassifier
+
+    rows, settings, vocabulary = site.rows("train"), site.config.settings, site.config.agreed
+    tree = DecisionTreeClassifier(
+        max_depth=settings.ddt.max_depth,
+        min_samples_leaf=query.min_leaf,
+        max_leaf_nodes=_MAX_LEAVES,
+        random_state=int(generator(settings.seed, "tree", site.data.name).integers(2**31)),
+    ).fit(concept_signs(rows, vocabulary) > 0, rows.labels)
+    *leaves, last = _leaves(tree, 0, (), vocabulary)
+    # The tree sends whatever fails every test to its last leaf.
+    return Tree(rules=RuleList((*leaves, last) if last.clause else tuple(leaves), last.label))
+
+
+def _leaves(tree: Any, node: int, path: Clause, vocabulary: Vocabulary) -> Iterator[Rule]:
+    """Yield the leaves, those where a concept holds first."""
+    nodes = tree.tree_
+    if nodes.children_left[node] < 0:
+        if (clause := tidy(path)) is not None:
+            yield Rule(clause, int(tree.classes_[nodes.value[node].argmax()]))
+        return
+    concept = vocabulary.concepts[nodes.feature[node]]
+    yield from _leaves(tree, nodes.children_right[node], (*path, concept), vocabulary)
+    # The tree sends missing cells this way, but the negation would not match them. It can be
+    # left out, because the rules before have taken the rows where the concept holds.
+    negation = vocabulary.complements.get(concept)
+    rest = path if negation is None else (*path, negation)
+    yield from _leaves(tree, nodes.children_left[node], rest, vocabulary)
+
+
+def _count_matches(site: BriefedSite, query: CountMatches) -> Counted:
+    return Counted.of(site.rows(query.part).count_matches(query.ordered))
+
+
+def _count_joins(site: BriefedSite, query: CountJoins) -> Counted:
+    rows = site.rows(query.part)
+    matching = [rows.matching_any(formula) for formula in query.formulas]
+    counts = []
+    for label, connector, members in query.joins:
+        combine = operator.and_ if connector == "and" else operator.or_
+        covered = reduce(combine, (matching[member] for member in members))
+        counts.append(split(covered, rows.of_class[label]))
+    return Counted.of(np.array(counts, np.int64).reshape(-1, 2))
+
+
+def _count_model(site: BriefedSite, query: CountModel) -> Counted:
+    rows = site.rows(query.part)
+    if not rows.size:
+        return Counted.zeros(query.shape(site.config))
+    predicted = site.learner.classify(rows, query.arrays, site.config)
+    fired = [0] * rows.classes
+    if query.formulas is not None:
+        fired = [rows.matching_any(formula) for formula in query.formulas]
+    elif query.rules is not None:
+        decided = query.rules.predict(rows)
+        fired = [pack(decided == label) for label in range(rows.classes)]
+    counts = []
+    for label, (members, firing) in enumerate(zip(rows.of_class, fired, strict=True)):
+        chosen = pack(predicted == label)
+        counts.append([chosen.bit_count(), (chosen & members).bit_count(), *split(firing, chosen)])
+    return Counted.of(counts)
+
+
+def _try_rules(site: BriefedSite, query: TryRules) -> SiteResults:
+    rows, least = site.rows(query.part), site.config.settings.min_count
+    return SiteResults(results=tuple(_result(rules, rows, least) for rules in query.lists))
+
+
+def _result(rules: RuleList, rows: Rows, least: int) -> SiteResult:
+    matches = rows.count_matches(rules.clauses)
+    confusion = rules.confusion(matches)
+    support = matches.sum(axis=1).tolist()
+    correct = matches[np.arange(len(matches)), rules.outcomes].tolist()
+    is_shown = rows.size >= least
+    agreement = metrics.agreement(confusion) if is_shown else None
+    return SiteResult(
+        rows=rows.size,
+        accuracy=round(metrics.accuracy(confusion), 3) if is_shown else None,
+        macro_f1=round(metrics.macro_f1(confusion), 3) if is_shown else None,
+        informedness=round(agreement[0], 3) if agreement else None,
+        informedness_error=max(round(agreement[1], 3), 0.001) if agreement else None,
+        support=tuple(n if n >= least else None for n in support),
+        precision=tuple(
+            round(k / n, 2) if n >= least else None for k, n in zip(correct, support, strict=True)
+        ),
+    )
+
+
+_HANDLERS: Handlers = {
+    Describe: _describe,
+    CountValues: _count_values,
+    CountCategories: _count_categories,
+    NameCategories: _name_categories,
+    Train: _train,
+    GrowTree: _grow_tree,
+    CountMatches: _count_matches,
+    CountJoins: _count_joins,
+    CountModel: _count_model,
+    TryRules: _try_rules,
+    **searching.HANDLERS,
+}

@@ -1,0 +1,111 @@
+"""A site's own record of all that left it, which also holds its count of questions."""
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, JsonValue, ValidationError
+
+from rulemeld.errors import InputError
+from rulemeld.protocol.queries import Payload, Problem
+from rulemeld.storage import check_version, write_atomically
+
+AUDIT_LOG_VERSION = 1
+AUDIT_LOG = "sent.jsonl"
+_ARRAYS = "sent"
+
+
+class Item(BaseModel, defer_build=True):
+    """One answer. `arrays` names a file with its numbers, as they were before any mask."""
+
+    question: str
+    answer: str
+    fields: dict[str, JsonValue]
+    numbers: int
+    arrays: str | None
+
+
+class Entry(BaseModel, defer_build=True):
+    """One reply. `step` is that of a secure sum. `note` is for the operator, and was not sent."""
+
+    format_version: int = AUDIT_LOG_VERSION
+    time: str
+    run: str
+    step: str | None
+    bytes_in: int
+    bytes_out: int
+    items: list[Item]
+    note: str | None
+
+    @property
+    def answered(self) -> int:
+        return sum(item.answer != Problem.__name__ for item in self.items)
+
+
+class AuditLog:
+    """A line is on the disk before its reply leaves, so a crash cannot hide a reply."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / AUDIT_LOG
+        self._answered = self._counted_bytes = 0
+
+    def entries(self, start: int = 0) -> Iterator[Entry]:
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            file.seek(start)
+            for line in file:
+                try:
+                    content = json.loads(line)
+                except ValueError:
+                    continue  # cut short by a crash, so its reply never left
+                # Passing over a whole line would hide a reply, and hand its questions back.
+                check_version(content, AUDIT_LOG_VERSION, self.path)
+                try:
+                    yield Entry.model_validate(content)
+                except ValidationError:
+                    raise InputError(
+                        f"{self.path} has a line that is not a reply's record: "
+                        f"{line[:60].decode(errors='replace').strip()!r}. Restore it, or remove it."
+                    ) from None
+
+    def queries_answered(self) -> int:
+        size = self.path.stat().st_size if self.path.exists() else 0
+        if size < self._counted_bytes:
+            self._answered = self._counted_bytes = 0
+        self._answered += sum(entry.answered for entry in self.entries(self._counted_bytes))
+        self._counted_bytes = size
+        return self._answered
+
+    def record(self, answers: list[tuple[str, Payload]], **about: Any) -> None:
+        items = [
+            Item(
+                question=query,
+                answer=type(answer).__name__,
+                fields=answer.model_dump(mode="json"),
+                numbers=sum(array.size for array in answer.arrays.values()),
+                arrays=self._keep(answer.arrays) if answer.arrays else None,
+            )
+            for query, answer in answers
+        ]
+        entry = Entry(time=datetime.now(UTC).isoformat(timespec="seconds"), items=items, **about)
+        with self.path.open("a+b") as file:
+            file.seek(max(0, file.tell() - 1))
+            is_torn = file.read(1) not in (b"", b"\n")
+            file.write(b"\n" * is_torn + entry.model_dump_json().encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _keep(self, arrays: Mapping[str, Any]) -> str:
+        packed = io.BytesIO()
+        np.savez_compressed(packed, **arrays)
+        name = f"{_ARRAYS}/{hashlib.sha256(packed.getbuffer()).hexdigest()[:20]}.npz"
+        (self.path.parent / _ARRAYS).mkdir(exist_ok=True)
+        write_atomically(self.path.parent / name, packed.getvalue())
+        return name

@@ -1,0 +1,90 @@
+"""Where a node finds its rows: in its own configuration, or in its share of a simulation."""
+
+import json
+from pathlib import Path
+
+from flwr.app import Context, UserConfig
+
+from rulemeld.clients import limits
+from rulemeld.clients.limits import CELL_MEANINGS, check_invited
+from rulemeld.data.datasets import ClientDataset, hold_out, label_rows
+from rulemeld.data.partitions import Partition, load_datasets, name_sources
+from rulemeld.data.sources import load_table
+from rulemeld.errors import InputError
+from rulemeld.learners.base import Learner
+from rulemeld.logic.table import Table
+from rulemeld.protocol.queries import RunConfig
+from rulemeld.settings.loading import from_run_config, validate
+from rulemeld.settings.policy import Policy, load_policy
+from rulemeld.settings.run import ReadingSettings, Settings
+from rulemeld.strategies.simulated import partition_for_strategy
+
+_partitions: dict[tuple[int, str], Partition] = {}
+
+
+def site_name(context: Context) -> str:
+    """The name that a node has before it opens its data. A simulated one may have none yet."""
+    node_config = context.node_config
+    return str(node_config.get("name") or Path(str(node_config.get("data", ""))).stem)
+
+
+def is_real(context: Context) -> bool:
+    return "data" in context.node_config
+
+
+def read_policy(context: Context) -> Policy:
+    """A node that was started without a site folder has the default policy."""
+    folder = context.node_config.get("folder")
+    return load_policy(Path(str(folder))) if folder else Policy()
+
+
+def read_own_table(node_config: UserConfig, settings: Settings) -> Table:
+    """The server has no say in the file's layout: it could have a row taken for the header."""
+    meanings = settings.reading.model_dump(include=CELL_MEANINGS, by_alias=True)
+    reading = validate(
+        ReadingSettings, meanings | json.loads(str(node_config.get("reading", "{}")))
+    )
+    own = settings.model_copy(
+        update={"reading": reading, "label": node_config.get("label") or None}
+    )
+    return load_table(str(node_config["data"]), own)
+
+
+def open_own_data(
+    context: Context, config: RunConfig, learner: Learner, policy: Policy
+) -> ClientDataset:
+    """A real site's data path comes from its own node config, never from the server."""
+    check_invited(context.node_config, config.settings)
+    limits.check_backbone(config.details.get("backbone"), config)
+    settings, table = config.settings, read_own_table(context.node_config, config.settings)
+    label = settings.label or [*table.columns][-1]
+    features = config.vocabulary.by_name if config.vocabulary and learner.reads_tables else {}
+    limits.check_columns([*filter(None, [settings.label]), *features], policy)
+    if settings.label and table.find(settings.label) is None:
+        raise limits.Misfit(f"its data has no label column {settings.label!r}")
+    table = limits.allowed_columns(table, policy)
+    labelled = label_rows(site_name(context), table, settings.model_copy(update={"label": label}))
+    data = hold_out(labelled, settings)
+    if config.vocabulary is None:
+        return data
+    return limits.without_unnamed_classes(data, config.vocabulary.classes, policy)
+
+
+def open_data(context: Context, config: RunConfig, learner: Learner) -> ClientDataset:
+    """Return a simulated node's share."""
+    node_config = context.node_config
+    if "partition-id" not in node_config:
+        raise InputError("""This node has no data. Start it with --node-config 'data="FILE"'.""")
+    return _simulated_partition(context, config, learner).sites[int(node_config["partition-id"])]
+
+
+def _simulated_partition(context: Context, config: RunConfig, learner: Learner) -> Partition:
+    """Nodes that share a process also share the work of reading and dealing."""
+    key = context.run_id, config.settings.model_dump_json()
+    if key not in _partitions:
+        local = from_run_config(context.run_config)
+        settings = config.settings.model_copy(update={"test_data": local.test_data})
+        datasets = load_datasets(name_sources(local.data), settings)
+        _partitions.clear()
+        _partitions[key] = partition_for_strategy(datasets, learner, settings)
+    return _partitions[key]

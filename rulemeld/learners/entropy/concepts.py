@@ -1,0 +1,175 @@
+"""The `entropy` learner. On images it follows LR-XFL's path: image, concepts, class.
+
+The sites first train one concept extractor by federated averaging. From then on its predictions
+stand in for a table's columns, and the entropy net and the strategies work as on any table.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import partial
+from math import cos, log2, pi
+
+import numpy as np
+from pydantic import JsonValue
+
+from rulemeld.data.image_folders import CONCEPTS_FILE, holds_images, image_paths
+from rulemeld.errors import InputError
+from rulemeld.learners.base import BriefedSite, Handlers
+from rulemeld.learners.entropy.learner import EntropyLearner
+from rulemeld.logic.fixed_point import Weights, from_fixed, to_fixed
+from rulemeld.logic.formulas import Condition
+from rulemeld.logic.randomness import generator
+from rulemeld.logic.rules import RuleList
+from rulemeld.logic.schema import Schema
+from rulemeld.logic.table import Column, Table
+from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.progress import advance
+from rulemeld.protocol.codec import from_blob, to_blob
+from rulemeld.protocol.images import CountConcepts, CountImageSizes, TrainConcepts
+from rulemeld.protocol.queries import Counted, RunConfig
+from rulemeld.server.federation import Federation
+from rulemeld.vision.cache import Cache, content_key
+from rulemeld.vision.counting import ONE, fixed
+from rulemeld.vision.extra import require_vision
+from rulemeld.vision.features import cached_vectors
+from rulemeld.vision.stored import Terms, pick
+
+_SIDES = 8, 128
+_SIZE_SAMPLE = 20
+_MOST_CACHED_WEIGHTS = 2**20  # a wider net would fill the disk: it is stored in every round
+
+
+class ExtractorTerms(Terms):
+    concepts: tuple[str, ...]
+    side: int
+    training_loss: float
+
+
+class ConceptLearner(EntropyLearner):
+    def agree_on_images(self, federation: Federation, schema: Schema) -> RunConfig:
+        return _train_extractor(federation, schema)
+
+    def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]:
+        if not federation.config.details:
+            return {}
+        terms = ExtractorTerms.of(federation.config.details)
+        labelled, true, right = federation.total(CountConcepts())[0]
+        count, commoner = labelled.sum(), np.maximum(true, labelled - true).sum()
+        return {
+            "concept_extractor": {
+                "picture_side": terms.side,
+                "training_loss": terms.training_loss,
+                "test_accuracy": float(right.sum() / count) if count else None,
+                "majority_accuracy": float(commoner / count) if count else None,
+            }
+        }
+
+    def handlers(self) -> Handlers:
+        return {CountImageSizes: _count_sizes, TrainConcepts: _train, CountConcepts: _count_right}
+
+    def encode(self, table: Table, config: RunConfig) -> Table:
+        if not holds_images(table):
+            return super().encode(table, config)
+        if not config.details:
+            raise InputError(f"{table.source} holds images, but this run learned from a table.")
+        terms, paths = ExtractorTerms.of(config.details), image_paths(table)
+        pick(config.arrays, "0.weight")
+        digest = hashlib.sha256(str(terms.side).encode() + to_fixed(config.arrays).tobytes())
+        compute = partial(_probabilities, config.arrays, terms.side)
+        found = cached_vectors(digest.hexdigest(), len(terms.concepts), paths, compute)
+        columns = zip(terms.concepts, map(Column.of_numbers, found.T), strict=True)
+        return Table(table.source, dict(columns))
+
+
+def _train_extractor(federation: Federation, schema: Schema) -> RunConfig:
+    concepts = tuple(name for name, kind in schema.columns if kind == "binary")
+    if not concepts:
+        raise InputError(
+            f"On images, the entropy learner needs concept labels. Put a {CONCEPTS_FILE} in the "
+            "folder, or use --learner visionlogic, which needs none."
+        )
+    require_vision()
+    from rulemeld.vision import concept_net
+
+    settings, seed = federation.settings.vision, federation.settings.seed
+    side = settings.concept_size or _usual_side(federation)
+    weights: Weights = concept_net.initial_weights(
+        len(concepts), settings.concept_width, side, seed
+    )
+    for number in range(settings.concept_rounds):
+        advance("Training the concept extractor", number, settings.concept_rounds)
+        rate = settings.concept_rate * (1 + cos(pi * number / settings.concept_rounds)) / 2
+        (total,) = federation.total(
+            TrainConcepts(arrays=weights, concepts=concepts, side=side, round=number, rate=rate)
+        )
+        weights = from_fixed(total[:-2], total[-1], weights)
+    advance("Training the concept extractor", settings.concept_rounds, settings.concept_rounds)
+    terms = ExtractorTerms(concepts=concepts, side=side, training_loss=total[-2] / total[-1] / ONE)
+    features = tuple(Feature(name, "probability") for name in concepts)
+    conditions = tuple(Condition(name, ">", 0.5) for name in concepts)
+    return RunConfig(
+        settings=federation.config.settings,
+        vocabulary=Vocabulary(schema.label, schema.classes, features, conditions),
+        details=terms.model_dump(mode="json"),
+        arrays=weights,
+    )
+
+
+def _usual_side(federation: Federation) -> int:
+    logs, images = federation.total(CountImageSizes())[0]
+    return int(np.clip(round(2 ** (logs / ONE / images)), *_SIDES))
+
+
+def _count_sizes(site: BriefedSite, query: CountImageSizes) -> Counted:
+    from rulemeld.vision.images import read_image
+
+    paths = image_paths(site.data.train)
+    sample = paths[:: -(-len(paths) // _SIZE_SAMPLE)]
+    sides = [min(*read_image(path, at_least=_SIDES[1]).size, _SIDES[1]) for path in sample]
+    return Counted.of([fixed(sum(map(log2, sides))), len(sides)])
+
+
+def _train(site: BriefedSite, query: TrainConcepts) -> Counted:
+    """Results are cached: every strategy on a split would train the same extractor again."""
+    table, settings = site.data.train, site.config.settings
+    paths, labels = image_paths(table), _concept_labels(table, query.concepts)
+    epochs, draw = settings.vision.concept_epochs, (settings.seed, query.round, site.data.name)
+    given = [query.model_dump_json(), epochs, draw, *map(content_key, paths)]
+    key = hashlib.sha256(ascii(given).encode() + to_blob({**query.arrays, "labels": labels}))
+    cache = Cache("concept-training")
+    for _, stored in cache.get([key.hexdigest()]):
+        return Counted.of(len(table) * from_blob(stored)["trained"].astype(np.int64))
+
+    from rulemeld.vision import concept_net
+
+    rng = generator(draw[0], "concepts", *draw[1:])
+    weights, loss = concept_net.train(
+        query.arrays, query.side, paths, labels, epochs, query.rate, rng
+    )
+    if not np.isfinite(loss):
+        raise InputError("The concept extractor diverged. Lower vision.concept-rate.")
+    trained = np.append(to_fixed(weights), [fixed(loss), 1])
+    if len(trained) <= _MOST_CACHED_WEIGHTS:
+        cache.put({key.hexdigest(): to_blob({"trained": Counted.of(trained).arrays["counts"]})})
+    return Counted.of(len(table) * trained)
+
+
+def _count_right(site: BriefedSite, query: CountConcepts) -> Counted:
+    concepts = ExtractorTerms.of(site.config.details).concepts
+    truth = _concept_labels(site.data.test, concepts)
+    predicted = _concept_labels(site.rows("test").table, concepts) > 0.5
+    return Counted.of(np.sum([~np.isnan(truth), truth == 1, truth == predicted], axis=1))
+
+
+def _concept_labels(table: Table, concepts: tuple[str, ...]) -> np.ndarray:
+    """By image and concept, with NaN where there is no label."""
+    unknown = np.full(len(table), np.nan)
+    found = map(table.find, concepts)
+    return np.column_stack([table.columns[name].values if name else unknown for name in found])
+
+
+def _probabilities(weights: Weights, side: int, paths: Sequence[str]) -> Iterator[np.ndarray]:
+    """Import torch only for images that the cache does not know."""
+    from rulemeld.vision import concept_net
+
+    return concept_net.probabilities(weights, side, paths)

@@ -1,0 +1,157 @@
+"""From a model's relevant concepts to one rule per class, as an LR-XFL client makes them.
+
+A sample rule is a correctly predicted row's values on the relevant concepts, less the literals
+whose removal does not hurt. A class rule joins the best sample rules greedily.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import accumulate
+from operator import and_, getitem
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.logic.connector import Cooccurrence
+from rulemeld.logic.formulas import Clause, Condition, Connector, Dnf, count_literals, join
+from rulemeld.logic.metrics import rule_score
+from rulemeld.logic.rules import Rows, unpack
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.training import Proposal
+from rulemeld.settings.run import LrXflSettings
+
+Score = Callable[[int], float]
+Literals = tuple[None, Condition, Condition]
+RowSets = tuple[int, int, int]
+
+# Only the commonest sample rules are scored, so that time grows in step with the rows.
+_MAX_SCORED = 128
+
+
+def propose_rules(
+    rows: Rows,
+    predicted: NDArray[np.intp],
+    relevant: Sequence[Sequence[int]],
+    vocabulary: Vocabulary,
+    settings: LrXflSettings,
+    connector: Connector | None = None,
+) -> list[Proposal]:
+    """`relevant` lists each class's concepts by position, from the least relevant to the most."""
+    signs = concept_signs(rows, vocabulary)
+    correct = np.where(predicted == rows.labels, predicted, -1)
+    literals, row_sets = _by_sign(rows, vocabulary)
+    proposals = []
+    for label in np.unique(correct[correct >= 0]).tolist():
+        concepts = list(relevant[label])
+        patterns, repeats = _distinct(signs[correct == label][:, concepts])
+        chosen = connector or Cooccurrence.of(patterns, repeats).connector(
+            settings.diagonality, settings.exclusivity
+        )
+        score, own = _scorer(rows, label, settings), [literals[i] for i in concepts]
+        best = _best_samples(
+            patterns, [row_sets[i] for i in concepts], score, settings.sample_rules
+        )
+        shortened = {
+            _shorten([*filter(None, map(getitem, own, pattern))], rows, score): None
+            for pattern in best
+        }
+        picked = _pick_greedily(list(shortened), chosen, rows, score)
+        formula = join(picked, chosen, vocabulary.complements)
+        if count_literals(formula):
+            proposals.append(Proposal(label=label, formula=formula, connector=chosen))
+    return proposals
+
+
+def concept_signs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.int8]:
+    """By row and concept: 1 where it holds, -1 where its negation does, 0 where neither."""
+
+    def compute() -> NDArray[np.int8]:
+        holds = unpack([rows.where(concept) for concept in vocabulary.concepts], rows.size)
+        fails = unpack([rows.where(negation) for negation in vocabulary.negations], rows.size)
+        return np.ascontiguousarray((holds.view(np.int8) - fails.view(np.int8)).T)
+
+    return rows.derive("concept signs", compute)
+
+
+def _by_sign(rows: Rows, vocabulary: Vocabulary) -> tuple[list[Literals], list[RowSets]]:
+    """For each concept, its conditions and their rows, indexed by its sign: 0, 1 or -1."""
+
+    def compute() -> tuple[list[Literals], list[RowSets]]:
+        pairs = list(zip(vocabulary.concepts, vocabulary.negations, strict=True))
+        return (
+            [(None, holds, fails) for holds, fails in pairs],
+            [(rows.everything, rows.where(holds), rows.where(fails)) for holds, fails in pairs],
+        )
+
+    return rows.derive("by sign", compute)
+
+
+def _best_samples(
+    patterns: NDArray[np.int8], row_sets: Sequence[RowSets], score: Score, count: int
+) -> list[list[int]]:
+    samples = [pattern for pattern in patterns[:_MAX_SCORED].tolist() if any(pattern)]
+
+    def its_score(pattern: list[int]) -> float:
+        own: Iterator[Any] = map(getitem, row_sets, pattern)
+        return score(reduce(and_, own))
+
+    return sorted(samples, key=its_score, reverse=True)[:count]
+
+
+def _shorten(clause: Sequence[Condition], rows: Rows, score: Score) -> Clause:
+    """Drop, from first to last, each condition without which the clause does no worse."""
+    own = list(map(rows.where, clause))
+    later = list(accumulate(reversed(own), and_, initial=rows.everything))
+    covered = later.pop()
+    best, kept_rows = score(covered), rows.everything
+    kept: list[Condition] = []
+    for condition, its_rows in zip(clause, own, strict=True):
+        wider = kept_rows & later.pop()
+        without = best if wider == covered else score(wider)
+        if without >= best and (kept or later):
+            best, covered = without, wider
+        else:
+            kept.append(condition)
+            kept_rows &= its_rows
+    return tuple(kept)
+
+
+def _distinct(signs: NDArray[np.int8]) -> tuple[NDArray[np.int8], NDArray[np.intp]]:
+    """Return the distinct lines, commonest first, and how often each occurs."""
+    width = signs.shape[1]
+    raw = signs.tobytes()
+    counted = Counter(raw[start : start + width] for start in range(0, len(raw), width))
+    lines, repeats = zip(*counted.most_common(), strict=True)
+    return np.frombuffer(b"".join(lines), np.int8).reshape(-1, width), np.array(repeats)
+
+
+def _scorer(rows: Rows, label: int, settings: LrXflSettings) -> Score:
+    members = rows.of_class[label]
+    member_count, kind, size = members.bit_count(), settings.score, rows.size
+
+    def score(covered: int) -> float:
+        hits = (covered & members).bit_count()
+        return rule_score(kind, hits, covered.bit_count() - hits, member_count, size)
+
+    def hits_less_false_alarms(covered: int) -> float:
+        """It ranks rules as Eq. 6 does, and this is the innermost loop."""
+        return 2 * (covered & members).bit_count() - covered.bit_count()
+
+    return hits_less_false_alarms if kind == "accuracy" else score
+
+
+def _pick_greedily(
+    clauses: Sequence[Clause], connector: Connector, rows: Rows, score: Score
+) -> list[Dnf]:
+    picked: list[Dnf] = []
+    covered = rows.everything if connector == "and" else 0
+    best = -np.inf
+    matched = [(clause, rows.matching(clause)) for clause in clauses]
+    for clause, matching in sorted(matched, key=lambda pair: (-score(pair[1]), len(pair[0]))):
+        joined = covered & matching if connector == "and" else covered | matching
+        if joined and score(joined) > best:
+            picked.append((clause,))
+            covered, best = joined, score(joined)
+    return picked

@@ -1,0 +1,192 @@
+"""The entropy net of Barbiero et al. (2022), with its gradients, in NumPy.
+
+Each class has a first layer `weight[c]`. A concept's relevance is the L1 norm of its column,
+alpha is the softmax of the relevances over a temperature, and inputs are scaled by
+alpha / max(alpha). A leaky ReLU and one linear unit, shared by all classes, give the logit.
+The loss is the cross-entropy plus a multiple of alpha's entropy.
+"""
+
+from math import ceil, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.settings.run import NetSettings
+
+Array = NDArray[Any]
+
+LEAK = 0.01
+_LOWEST_EXPONENT = -30.0  # below this, float32 slows down on denormal numbers
+_BLOCK = 2**17  # hidden activations per block of rows, so that a block stays in the cache
+_LEAST_BLOCK_ROWS = 256  # with fewer, the matrix products lose more than the cache gains
+_BETAS, _EPSILON, _DECAY = (0.9, 0.999), 1e-8, 0.01  # AdamW, at torch's defaults
+
+
+def initial_weights(classes: int, hidden: int, concepts: int, rng: np.random.Generator) -> Weights:
+    def uniform(fan_in: int, *shape: int) -> Array:
+        return (rng.uniform(-1, 1, shape) / np.sqrt(fan_in)).astype(np.float32)
+
+    return {
+        "weight": uniform(hidden * concepts, classes, hidden, concepts),
+        "bias": uniform(hidden * concepts, classes, hidden),
+        "unit": uniform(hidden, hidden),
+    }
+
+
+def log_attention(weights: Weights, temperature: float) -> Array:
+    """Return log(alpha / max(alpha)) by class and concept."""
+    relevance = np.abs(weights["weight"]).sum(axis=1)
+    exponent = (relevance - relevance.max(axis=1, keepdims=True)) / temperature
+    return exponent.clip(_LOWEST_EXPONENT, 0)
+
+
+def logits(weights: Weights, inputs: Array, temperature: float) -> Array:
+    """Return logits by row and class, for inputs by row and concept."""
+    net = _Net(weights, temperature)
+    net.attend()
+    return np.concatenate([net.forward(block)[1] for block in net.blocks(inputs)], axis=1).T
+
+
+def gradients(weights: Weights, inputs: Array, labels: Array, settings: NetSettings) -> Weights:
+    """Return the gradient of the loss over all rows."""
+    net = _Net(weights, settings.temperature)
+    return net.named(_Loss(net, inputs, labels, settings.entropy_weight).gradient())
+
+
+def fit(weights: Weights, inputs: Array, labels: Array, settings: NetSettings) -> Weights:
+    """Train with full-batch AdamW. The optimiser starts afresh, so that a site keeps no state."""
+    net = _Net(weights, settings.temperature)
+    loss = _Loss(net, inputs, labels, settings.entropy_weight)
+    flat, (first, second) = net.flat, _BETAS
+    # Adam's two moments, without their constant factors, which are applied to scalars instead.
+    total, squares = np.zeros_like(flat), np.zeros_like(flat)
+    for step in range(1, settings.epochs + 1):
+        change = loss.gradient()
+        total *= first
+        total += change
+        change *= change
+        squares *= second
+        squares += change
+        to_spread = sqrt((1 - second) / (1 - second**step))
+        np.sqrt(squares, out=change)
+        change += _EPSILON / to_spread
+        np.divide(total, change, out=change)
+        change *= settings.learning_rate * (1 - first) / (1 - first**step) / to_spread
+        flat *= 1 - settings.learning_rate * _DECAY
+        flat -= change
+    return net.named(flat)
+
+
+class _Net:
+    """The weights in one vector, laid out so that every step is one call on whole arrays.
+
+    `layer` is by hidden unit and (class, concept). The bias is one more concept, which always
+    holds and always has full attention.
+    """
+
+    def __init__(self, weights: Weights, temperature: float) -> None:
+        self.classes, self.hidden, self.concepts = weights["weight"].shape
+        joined = np.concatenate([weights["weight"], weights["bias"][:, :, None]], axis=2)
+        self.flat = np.concatenate([joined.transpose(1, 0, 2), weights["unit"]], axis=None)
+        self.layer, self.unit = self.split(self.flat)
+        self.temperature = temperature
+        self.attention = np.ones((self.classes, self.concepts + 1), self.flat.dtype)
+        self.scaled = np.empty_like(self.layer)
+        self._over_temperature = np.full_like(self.unit, 1 / temperature)
+
+    def split(self, flat: Array) -> tuple[Array, Array]:
+        return flat[: -self.hidden].reshape(self.hidden, -1), flat[-self.hidden :]
+
+    def named(self, flat: Array) -> Weights:
+        layer, unit = self.split(flat)
+        by_class = layer.reshape(self.hidden, self.classes, -1).transpose(1, 0, 2)
+        return {"weight": by_class[..., :-1].copy(), "bias": by_class[..., -1].copy(), "unit": unit}
+
+    def blocks(self, inputs: Array) -> list[Array]:
+        """Cut the rows into equal blocks, by concept and row, with the bias's ones below."""
+        most = max(_LEAST_BLOCK_ROWS, _BLOCK // (self.hidden * self.classes))
+        size = ceil(len(inputs) / ceil(len(inputs) / most)) if len(inputs) else 1
+        blocks = []
+        for start in range(0, max(len(inputs), 1), size):
+            rows = inputs[start : start + size]
+            blocks.append(np.ones((self.concepts + 1, len(rows)), self.flat.dtype))
+            blocks[-1][:-1] = rows.T
+        return blocks
+
+    def attend(self) -> Array:
+        """Fold the attention into the weights, not the far more inputs. Return its logarithm."""
+        relevance = self._over_temperature.dot(np.abs(self.layer, out=self.scaled))
+        relevance = relevance.reshape(self.classes, -1)[:, :-1]
+        exponent = relevance - np.maximum.reduce(relevance, axis=1, keepdims=True)
+        np.exp(np.maximum(exponent, _LOWEST_EXPONENT, out=exponent), out=self.attention[:, :-1])
+        np.multiply(self.layer, self.attention.ravel(), out=self.scaled)
+        return exponent
+
+    def forward(self, block: Array) -> tuple[Array, Array]:
+        """Return the ReLU's slopes by unit and (class, row), and logits by class and row."""
+        hidden = self.scaled.reshape(-1, len(block)).dot(block).reshape(self.hidden, -1)
+        slopes = np.greater(hidden, 0, out=np.empty_like(hidden))
+        slopes.clip(LEAK, 1, out=slopes)
+        hidden *= slopes
+        return slopes, self.unit.dot(hidden).reshape(self.classes, -1)
+
+
+class _Loss:
+    """The loss of one net on one site's rows."""
+
+    def __init__(self, net: _Net, inputs: Array, labels: Array, entropy_weight: float) -> None:
+        self._net = net
+        self._rows = len(inputs)
+        self._entropy_weight = entropy_weight
+        blocks = net.blocks(inputs)
+        parts = np.split(labels, np.cumsum([block.shape[1] for block in blocks[:-1]], dtype=int))
+        true_cells = [part * len(part) + np.arange(len(part)) for part in parts]
+        self._blocks = list(zip(blocks, true_cells, strict=True))
+        self._gradient = np.empty_like(net.flat)
+        self._by_layer, self._by_unit = net.split(self._gradient)
+        self._by_relevance = np.zeros_like(net.attention)
+        self._every_class = np.arange(net.classes)
+
+    def gradient(self) -> Array:
+        """Return it at the net's present weights, in a vector that the next call overwrites."""
+        net, by_layer = self._net, self._by_layer
+        exponent = net.attend()
+        by_scaled = by_layer.reshape(-1, net.concepts + 1)
+        self._back_to_inputs(*self._blocks[0], out=by_scaled)
+        for block, true_cells in self._blocks[1:]:
+            by_scaled += self._back_to_inputs(block, true_cells)
+        # The unit multiplies every row alike, so it is applied to the sums. Its own gradient
+        # follows from them too, because a leaky ReLU is its input times its slope.
+        attention = net.attention.ravel()
+        by_attention = np.multiply(by_layer, net.layer, out=net.scaled)
+        by_attention.dot(attention, out=self._by_unit)
+        self._back_to_relevance(net.unit.dot(by_attention), exponent)
+        by_layer *= attention
+        by_layer *= net.unit[:, None]
+        through_relevance = np.sign(net.layer, out=net.scaled)
+        through_relevance *= self._by_relevance.ravel()
+        by_layer += through_relevance
+        return self._gradient
+
+    def _back_to_inputs(self, block: Array, true_cells: Array, out: Array | None = None) -> Array:
+        slopes, error = self._net.forward(block)
+        error -= np.maximum.reduce(error)
+        np.exp(error.clip(_LOWEST_EXPONENT, 0, out=error), out=error)
+        error /= np.add.reduce(error) * self._rows
+        error = error.ravel()
+        error[true_cells] -= 1 / self._rows
+        slopes *= error
+        return slopes.reshape(-1, len(true_cells)).dot(block.T, out=out)
+
+    def _back_to_relevance(self, by_attention: Array, exponent: Array) -> None:
+        net = self._net
+        attention, top = net.attention[:, :-1], exponent.argmax(axis=1)
+        total = np.add.reduce(attention, axis=1)
+        exponent -= (np.vecdot(attention, exponent) / total)[:, None]
+        exponent *= (-self._entropy_weight / total)[:, None]
+        exponent += by_attention.reshape(net.classes, -1)[:, :-1]
+        exponent *= attention
+        exponent[self._every_class, top] -= np.add.reduce(exponent, axis=1)
+        np.divide(exponent, net.temperature, out=self._by_relevance[:, :-1])

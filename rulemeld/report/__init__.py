@@ -1,1 +1,0 @@
-"""Pages and exports made from a finished run."""

@@ -1,0 +1,1 @@
+"""`report.html`: one page for the readers of a run."""

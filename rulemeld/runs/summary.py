@@ -1,0 +1,143 @@
+"""A run as plain text: the rules with their evidence, and then the figures.
+
+A review as plain text: what changed, and what that costs at each site.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from pydantic import JsonValue
+
+from rulemeld.logic.printing import format_rules
+from rulemeld.runs.model import Evidence, RuleModel
+from rulemeld.runs.record import Metrics, Review, RunRecord, SiteMetrics
+from rulemeld.runs.wording import counted
+
+_WIDEST_RULE = 72
+
+
+def summarise(record: RunRecord, most_rules: int | None = None) -> str:
+    metrics = record.metrics
+    heading = (
+        f"# {record.model.vocabulary.label}: {counted(len(record.model.rules), 'rule')} with "
+        f"{counted(metrics.literals, 'condition')}, by {metrics.strategy} over "
+        f"{counted(metrics.sites, 'site')} in {counted(metrics.exchanges, 'exchange')}"
+    )
+    tested = metrics.test.rows > 0
+    figures = list_figures(
+        metrics.test if tested else metrics.train, "test" if tested else "training"
+    )
+    own = ["", *_list_own(metrics.learner)] if metrics.learner else []
+    return "\n".join([heading, list_rules(record.model, most_rules), "", figures, *own])
+
+
+def list_rules(model: RuleModel, most_rules: int | None = None) -> str:
+    """The rules in the form that the grammar reads back, with their evidence as comments."""
+    texts = format_rules(model.rule_list, model.vocabulary)
+    width = max((len(text) for text in texts if len(text) <= _WIDEST_RULE), default=0)
+    lines = [
+        f"{text:<{width}}  # {_describe(rule.evidence)}"
+        for text, rule in zip(texts, model.lines, strict=True)
+    ]
+    if most_rules is not None and len(model.rules) > most_rules:
+        lines[most_rules:-1] = [f"... {len(model.rules) - most_rules} more: see `rulemeld show`"]
+    return "\n".join(["# The first rule that matches a row decides it.", *lines])
+
+
+def list_figures(figures: Metrics, kind: str) -> str:
+    rows = [
+        ("accuracy", figures.accuracy, figures.majority_accuracy),
+        ("macro-F1", figures.macro_f1, figures.majority_macro_f1),
+        ("coverage", figures.coverage, None),
+        ("model accuracy", figures.model_accuracy, None),
+        ("rule accuracy (Eq. 6)", figures.rule_accuracy, None),
+        ("rule fidelity", figures.rule_fidelity, None),
+    ]
+    lines = [
+        f"  {name:<22}{value:.3f}"
+        + ("" if trivial is None else f"  (majority class {trivial:.3f})")
+        for name, value, trivial in rows
+        if value is not None
+    ]
+    return "\n".join([f"On {figures.rows:,} {kind} rows:", *lines])
+
+
+def list_curve(record: RunRecord) -> str:
+    rows = [
+        [
+            point.literals,
+            len(point.rules),
+            point.validation_score,
+            "chosen" * (point.literals == record.metrics.literals),
+        ]
+        for point in record.curve.points
+    ]
+    table = format_table(["conditions", "rules", "validation score", ""], rows)
+    return f"Other sizes (take one with --max-literals):\n{table}"
+
+
+def format_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Align text to the left and figures to the right."""
+    cells = [list(headings), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligners = [str.ljust if isinstance(value, str) else str.rjust for value in rows[0]]
+    return "\n".join(
+        "  ".join(align(c, w) for align, c, w in zip(aligners, line, widths, strict=True)).rstrip()
+        for line in cells
+    )
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def _describe(evidence: Evidence) -> str:
+    if evidence.precision is None or evidence.interval is None:
+        return "too few rows to show"
+    low, high = evidence.interval
+    low = min(low, 0.99)  # rounding must not promise certainty
+    return f"{evidence.support:,} rows, {evidence.precision:.0%} right ({100 * low:.0f}-{high:.0%})"
+
+
+def _list_own(figures: Mapping[str, JsonValue], indent: str = "") -> list[str]:
+    lines = []
+    for key, value in figures.items():
+        name = indent + key.replace("_", " ")
+        if isinstance(value, dict):
+            lines += [f"{name}:", *_list_own(value, indent + "  ")]
+        elif value is not None:
+            lines.append(f"{name:<32}{_cell(value)}")
+    return lines
+
+
+def summarise_review(review: Review) -> str:
+    before, after = review.before, review.after
+    rows = [
+        _row(site, figures, after.sites[site])
+        for site, figures in before.sites.items()
+        if site in after.sites
+    ]
+    headings = ["", "rows", "accuracy", "after", "change", "macro-F1", "after", "change"]
+    table = format_table(headings, [*rows, _row("all sites", before.overall, after.overall)])
+    changes = [f"{sign} {line}" for sign, line in review.changes] or ["The rules are the same."]
+    size = (
+        f"Rules: {len(review.rules_before) - 1} before, {len(review.rules_after) - 1} after. "
+        f"Conditions: {before.literals} before, {after.literals} after."
+    )
+    return "\n".join([*changes, size, "", f"Before and after, on the {review.part} rows:", table])
+
+
+def _row(name: str, before: SiteMetrics, after: SiteMetrics) -> list[object]:
+    row: list[object] = [name, after.rows]
+    for old, new in ((before.accuracy, after.accuracy), (before.macro_f1, after.macro_f1)):
+        row += [old, new, None if old is None or new is None else _Change(new - old)]
+    return row
+
+
+class _Change:
+    """A figure that is printed with its sign."""
+
+    def __init__(self, difference: float) -> None:
+        self._difference = difference
+
+    def __str__(self) -> str:
+        return f"{self._difference:+z.3f}"

@@ -1,0 +1,1 @@
+"""Starting and stopping processes, and every use of Flower's private parts."""

@@ -1,0 +1,133 @@
+"""Which sites are asked, and how many must answer."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from rulemeld.errors import InputError, RunError
+from rulemeld.progress import log
+from rulemeld.protocol.federation import Answers
+from rulemeld.protocol.queries import Problem, RunConfig
+from rulemeld.runtime.secure_sums import MIN_SITES
+from rulemeld.server.transport import Transport, is_deployed
+from rulemeld.settings.run import NetworkSettings
+
+_MOST_NAMED = 5
+_NO_REPLY = ("absent", "late")
+
+
+class SiteLeft(Exception):
+    """A site that answered earlier in a piece of work has not answered now."""
+
+
+class ClientManager:
+    def __init__(self, transport: Transport, network: NetworkSettings, expected: int) -> None:
+        self._transport = transport
+        self._expected = expected
+        self._deployed = is_deployed(transport.grid)
+        by_default = self._deployed and expected >= MIN_SITES
+        self.sums_securely = by_default if network.secure_sums is None else network.secure_sums
+        self.quorum = network.quorum or (expected + 1) // 2
+        if self.quorum > expected:
+            raise InputError(f"network.quorum is {self.quorum}, but there are {expected} sites.")
+        if self.sums_securely:
+            if expected < MIN_SITES:
+                raise InputError(
+                    f"Secure sums need at least {MIN_SITES} sites, but there are {expected}. "
+                    "Add sites, or leave network.secure-sums unset."
+                )
+            self.quorum = max(self.quorum, MIN_SITES)
+        self.is_bound = False
+        self._has_started = False
+        self._present: set[str] = set()  # those who answered last
+        self._away: set[str] = set()
+        self._cohort: set[str] | None = None
+        self._timeouts: Counter[str] = Counter()  # in a row
+        self._resting: Counter[str] = Counter()  # exchanges still to be skipped
+
+    @contextmanager
+    def bound(self) -> Iterator[None]:
+        """Within this block, ask only the sites that answer its first exchange."""
+        self.is_bound = True
+        try:
+            yield
+        finally:
+            self.is_bound, self._cohort = False, None
+
+    def hold(self) -> list[str]:
+        """Within a bound block: keep to the sites that answered last, and return them."""
+        self._cohort = self._present
+        return sorted(self._present)
+
+    @property
+    def needed(self) -> int:
+        """The fewest sites whose sum will be used."""
+        return max(self.quorum, len(self._cohort or ()))
+
+    def invited(self) -> list[int]:
+        """Return the nodes to ask. One that answered last time is waited for if it is away."""
+        if not self._has_started:
+            self._has_started = True
+            if (count := len(self._transport.await_nodes(self._expected))) < self.quorum:
+                raise RunError(
+                    f"Only {count} of {self._expected} sites connected within "
+                    f"{self._transport.patience:g} s, and the quorum is {self.quorum}."
+                )
+            if count < self._expected:
+                log.warning("Only %d of %d sites are connected.", count, self._expected)
+        connected, names = self._transport.roll_call(), self._transport.names
+        awaited = self._present - {names[node] for node in connected}
+        nodes = [node for node in sorted(names) if node in connected or names[node] in awaited]
+        if self._cohort is not None:
+            return [node for node in nodes if names[node] in self._cohort]
+        awake = [node for node in nodes if not self._resting[names[node]]]
+        return awake if len(awake) >= self.quorum else nodes
+
+    def with_the_unasked(self, answers: Answers) -> Answers:
+        """After a resume, a site that answered before may have no node at all."""
+        missing = (self._cohort or self._present) - set(self._transport.names.values())
+        gone = dict.fromkeys(sorted(missing), Problem(cause="absent", reason="it is not connected"))
+        return replace(answers, problems=answers.problems | gone)
+
+    def require_quorum(self, answers: Answers, config: RunConfig) -> None:
+        """Bad input stops a run that is just starting; later, only a lack of answers does."""
+        is_starting = config.vocabulary is None
+        for site, problem in answers.problems.items():
+            is_hopeless = is_starting or not (answers.sites or self._deployed)
+            if problem.cause in ("input", "version") and is_hopeless:
+                raise InputError(f"At {site}: {problem.reason}")
+        if len(answers.sites) < self.quorum:
+            reasons = [f" {s}: {p.reason.rstrip('.')}." for s, p in answers.problems.items()]
+            summary = (
+                f"Only {len(answers.sites)} of {self._expected} sites gave a usable answer, "
+                f"and the quorum is {self.quorum}."
+                if answers.sites
+                else "No site gave a usable answer."
+            )
+            raise RunError(summary + "".join(reasons[:_MOST_NAMED]))
+
+    def note(self, answers: Answers) -> None:
+        """Record who answered. Raise SiteLeft if bound work has lost a site."""
+        for site, problem in answers.problems.items():
+            action = "Going on without" if problem.cause in _NO_REPLY else "Set aside a reply from"
+            log.warning("%s %s: %s.", action, site, problem.reason.rstrip("."))
+        self._rest_the_late(answers)
+        self._present = set(answers.sites)
+        for site in sorted(self._away & self._present):
+            log.info("%s takes part again.", site)
+        self._away = (self._away | answers.problems.keys()) - self._present
+        if self.is_bound:
+            before, self._cohort = self._cohort, self._present
+            if before is not None and before != self._present:
+                raise SiteLeft
+
+    def _rest_the_late(self, answers: Answers) -> None:
+        """A client that always hangs must not cost every exchange the whole timeout."""
+        self._resting -= Counter(self._resting.keys())
+        for site in answers.sites:
+            del self._timeouts[site]
+        for site, problem in answers.problems.items():
+            if problem.cause == "late":
+                self._timeouts[site] += 1
+                self._resting[site] = 3 ** (self._timeouts[site] - 1) - 1

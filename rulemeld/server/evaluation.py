@@ -1,0 +1,202 @@
+"""A run's last exchange: evidence and figures for the rules, from rows that stay at the sites.
+
+The evidence for each rule, from summed counts and from each site's coarse results.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import numpy as np
+from pydantic import JsonValue
+
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.metrics import Counts, wilson_interval
+from rulemeld.logic.rules import RuleList
+from rulemeld.protocol.queries import Part
+from rulemeld.protocol.scoring import CountMatches, SiteResult, SiteResults, TryRules
+from rulemeld.runs.measurement import Measurement
+from rulemeld.runs.model import Evidence, RuleModel, SiteEvidence, StoredRule
+from rulemeld.runs.record import (
+    Curve,
+    CurvePoint,
+    History,
+    Round,
+    RunMetrics,
+    RunRecord,
+    SiteMetrics,
+)
+from rulemeld.server import suspicion
+from rulemeld.server.federation import Federation
+from rulemeld.settings.run import ReadingSettings
+
+_CELL_MEANINGS = {"missing", "decimal", "date_order"}
+
+
+class Concluding(Protocol):
+    reads_tables: ClassVar[bool]
+
+    def has_model(self, weights: Weights) -> bool: ...
+    def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]: ...
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What a strategy ends with. `curve` gives rule lists of other sizes their held-out scores."""
+
+    rules: RuleList
+    weights: Weights
+    class_formulas: bool = False
+    rules_are_model: bool = False
+    curve: Mapping[RuleList, float | None] | None = None
+    set_aside: tuple[str, ...] = ()
+    rounds: tuple[Round, ...] = ()
+
+
+def assess(
+    federation: Federation, learner: Concluding, learned: Learned, warnings: Sequence[str]
+) -> RunRecord:
+    """`warnings` is read last, so that it may grow meanwhile."""
+    own_figures = learner.conclude(federation, learned.rules)
+    config, settings = federation.config, federation.settings
+    has_model = learner.has_model(learned.weights) and not learned.rules_are_model
+    points, majority = _measure(federation, learned, has_model)
+    chosen = points[learned.rules]
+    model = RuleModel(
+        classes=config.agreed.classes,
+        majority=config.agreed.classes[majority],
+        rules=chosen.rules,
+        otherwise=chosen.otherwise,
+        class_formulas=learned.class_formulas,
+        learner=settings.learner,
+        details=config.details,
+        reading=ReadingSettings(**settings.reading.model_dump(include=_CELL_MEANINGS)),
+        missing_codes={name: c.missing for name, c in settings.columns.items() if c.missing},
+        vocabulary=config.agreed,
+    )
+    suspicion.warn_of_local_rules(model, federation.site_rows, learned.set_aside)
+    test = chosen.test
+    if learned.rules_are_model:
+        test = test.model_copy(update={"model_accuracy": test.accuracy})
+    metrics = RunMetrics(
+        strategy=settings.strategy,
+        sites=len(federation.site_rows),
+        exchanges=federation.exchanges,
+        literals=chosen.literals,
+        unlabelled_rows=federation.unlabelled,
+        test=test,
+        train=chosen.train,
+        site_tests=chosen.site_tests,
+        learner=own_figures,
+    )
+    history = History(
+        site_rows=federation.site_rows,
+        rounds=learned.rounds,
+        set_aside=learned.set_aside,
+        warnings=tuple(warnings),
+    )
+    curve = Curve(points=tuple(points[rules] for rules in learned.curve or ()))
+    return RunRecord(model, metrics, history, curve, settings, learned.weights, config.arrays)
+
+
+def _measure(
+    federation: Federation, learned: Learned, has_model: bool
+) -> tuple[dict[RuleList, CurvePoint], int]:
+    """Return each rule list with its evidence and figures, and the majority class."""
+    vocabulary, curve = federation.config.agreed, learned.curve or {}
+    lists = tuple(dict.fromkeys([learned.rules, *curve]))
+
+    def measurement(rules: RuleList, part: Part) -> Measurement:
+        weights = learned.weights if has_model and part == "test" else None
+        without = learned.set_aside if part == "train" else ()
+        return Measurement(
+            rules, len(vocabulary.classes), part, learned.class_formulas, weights, without
+        )
+
+    pairs = [(measurement(rules, "train"), measurement(rules, "test")) for rules in lists]
+    singles = suspicion.single_conditions(learned.rules)
+    answers = federation.exchange(
+        [
+            CountMatches(),
+            *(t for pair in pairs for m in pair for t in m.queries()),
+        ],
+        [TryRules(lists=lists), TryRules(lists=lists, part="test"), TryRules(lists=singles)],
+    )
+    totals = iter(answers.totals)
+    majority = int(next(totals).argmax())
+    on_train, on_test, on_singles = answers.each
+    trusted: dict[str, SiteResults] = {
+        s: r for s, r in on_singles.items() if s not in learned.set_aside
+    }
+    suspicion.warn_of_site_markers(singles, trusted, vocabulary)
+    points = {}
+    for index, (rules, (train, test)) in enumerate(zip(lists, pairs, strict=True)):
+        matches, train_figures = train.read(totals, majority)
+        by_site = {site: answer.results[index] for site, answer in on_train.items()}
+        *lines, otherwise = with_evidence(
+            rules, matches, by_site, vocabulary.classes, federation.settings.min_count
+        )
+        tested = {site: answer.results[index] for site, answer in on_test.items()}
+        points[rules] = CurvePoint(
+            literals=rules.literals,
+            validation_score=curve.get(rules),
+            rules=tuple(lines),
+            otherwise=otherwise,
+            train=train_figures.model_copy(update={"confusion": None}),
+            test=test.read(totals, majority)[1],
+            site_tests={
+                site: SiteMetrics(
+                    rows=result.rows, accuracy=result.accuracy, macro_f1=result.macro_f1
+                )
+                for site, result in tested.items()
+            },
+        )
+    return points, majority
+
+
+def with_evidence(
+    rules: RuleList,
+    matches: Counts,
+    by_site: Mapping[str, SiteResult],
+    classes: Sequence[str],
+    min_count: int,
+) -> list[StoredRule]:
+    """Return the rules, with `otherwise` last. `matches` counts rows by (deciding rule, class)."""
+    lines = []
+    for position, (clause, label) in enumerate((*rules.rules, ((), rules.otherwise))):
+        sites = {
+            site: SiteEvidence(support=r.support[position], precision=r.precision[position])
+            for site, r in by_site.items()
+        }
+        evidence = _evidence(matches[position], label, classes, min_count, sites)
+        lines.append(StoredRule(when=clause, then=classes[label], evidence=evidence))
+    return lines
+
+
+def _evidence(
+    counts: Counts,
+    label: int,
+    classes: Sequence[str],
+    min_count: int,
+    sites: dict[str, SiteEvidence],
+) -> Evidence:
+    support, correct = int(counts.sum()), int(counts[label])
+    probability = (correct + 1 / len(classes)) / (support + 1)
+    if support < min_count:
+        rough = float(np.clip(round(probability, 1), 0.1, 0.9))
+        return Evidence(
+            support=None, precision=None, interval=None, probability=rough, rivals={}, sites=sites
+        )
+    low, high = wilson_interval(correct, support)
+    return Evidence(
+        support=support,
+        precision=round(correct / support, 4),
+        interval=(round(low, 4), round(high, 4)),
+        probability=round(probability, 4),
+        rivals={
+            classes[other]: round(counts[other] / (support - correct), 2)
+            for other in np.flatnonzero(counts).tolist()
+            if other != label
+        },
+        sites=sites,
+    )

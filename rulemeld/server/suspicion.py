@@ -1,0 +1,100 @@
+"""Warnings about rules that score well for the wrong reason."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from rulemeld.logic.printing import format_clause
+from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.progress import log
+from rulemeld.protocol.scoring import SiteResult, SiteResults
+from rulemeld.runs.model import RuleModel, StoredRule
+
+_MAX_EXAMINED = 64
+_ENOUGH_ROWS = 20
+
+
+def single_conditions(rules: RuleList) -> tuple[RuleList, ...]:
+    """Each rule and each of its conditions on its own, with the same class on both sides."""
+    whole = [rule for rule in rules.rules if len(rule.clause) > 1]
+    parts = [Rule((condition,), rule.label) for rule in rules.rules for condition in rule.clause]
+    examined = list(dict.fromkeys([*parts, *whole]))[:_MAX_EXAMINED]
+    return tuple(RuleList((rule,), rule.label) for rule in examined)
+
+
+def warn_of_site_markers(
+    singles: tuple[RuleList, ...], answers: Mapping[str, SiteResults], vocabulary: Vocabulary
+) -> None:
+    """Warn of a condition that goes with the label between sites, but not within them."""
+    for index, single in enumerate(singles):
+        results = {
+            s: a.results[index] for s, a in answers.items() if a.results[index].rows >= _ENOUGH_ROWS
+        }
+        shares = {site: _share(result) for site, result in results.items()}
+        if (
+            shares
+            and max(shares.values()) - min(shares.values()) >= 0.7
+            and _is_confounded(list(results.values()))
+        ):
+            most, least = max(shares, key=shares.__getitem__), min(shares, key=shares.__getitem__)
+            log.warning(
+                "`%s` may merely tell the sites apart: it holds for about %.0f%% of the rows at %s "
+                "and %.0f%% at %s, and says little about the label within a site.",
+                format_clause(single.clauses[0], vocabulary),
+                100 * shares[most],
+                most,
+                100 * shares[least],
+                least,
+            )
+
+
+def warn_of_local_rules(
+    model: RuleModel, site_rows: Mapping[str, int], set_aside: Collection[str]
+) -> None:
+    trusted = {site: rows for site, rows in site_rows.items() if site not in set_aside}
+    for rule in model.rules[:_MAX_EXAMINED] if len(trusted) > 1 else ():
+        if site := _only_site(rule, trusted):
+            log.warning(
+                "The rule `%s` holds at %s only: at the other sites it seldom applies, or is "
+                "far less often right.",
+                format_clause(rule.when, model.vocabulary),
+                site,
+            )
+
+
+def _share(result: SiteResult) -> float:
+    holds, fails = result.support
+    return holds / result.rows if holds is not None else 1 - (fails or result.rows) / result.rows
+
+
+def _is_confounded(results: list[SiteResult]) -> bool:
+    """Whether the condition makes under half the difference within sites that it makes overall."""
+    support = np.array([[n or 0 for n in result.support] for result in results], float)
+    precision = np.array([[p or 0 for p in result.precision] for result in results], float)
+    pooled = (support * precision).sum(axis=0) / np.maximum(support.sum(axis=0), 1)
+    weight = support.prod(axis=1) / np.maximum(support.sum(axis=1), 1)
+    within = weight @ (precision[:, 0] - precision[:, 1]) / max(weight.sum(), 1e-9)
+    return bool(within < (pooled[0] - pooled[1]) / 2 or weight.sum() == 0)
+
+
+def _only_site(rule: StoredRule, site_rows: Mapping[str, int]) -> str | None:
+    """Name the site, if one gives nearly all of the rule's support, or alone makes it right."""
+    shown = {
+        site: (found.support, found.precision)
+        for site, found in rule.evidence.sites.items()
+        if site in site_rows and found.support is not None and found.precision is not None
+    }
+    total, all_rows = rule.evidence.support or 0, sum(site_rows.values())
+    for site, (support, precision) in shown.items():
+        elsewhere = total - support
+        expected = support * (all_rows - site_rows[site]) / site_rows[site]
+        if support < _ENOUGH_ROWS:
+            continue
+        if expected >= _ENOUGH_ROWS and elsewhere < 0.05 * expected:
+            return site
+        others = [other for name, other in shown.items() if name != site]
+        is_wrong_elsewhere = all(p < 0.5 and p < precision - 0.35 for _, p in others)
+        if precision > 0.7 and is_wrong_elsewhere and sum(n for n, _ in others) >= _ENOUGH_ROWS:
+            return site
+    return None

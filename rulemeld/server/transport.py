@@ -1,0 +1,162 @@
+"""One round trip to some nodes, through timeouts and restarts."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from flwr.app import Message
+from flwr.common.constant import ErrorCode
+from flwr.serverapp import Grid
+
+from rulemeld.progress import log
+from rulemeld.protocol.queries import Problem
+from rulemeld.runtime.flower import FOR_THE_SUPERLINK, Pauses
+from rulemeld.settings.run import NetworkSettings
+
+MAX_ATTEMPTS = 3  # a question may itself be what brings a node down
+_ROLL_CALL_SECONDS = 1
+_LOST_ON_THE_WAY = (
+    ErrorCode.MESSAGE_UNAVAILABLE,
+    ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
+    ErrorCode.NODE_UNAVAILABLE,
+    ErrorCode.CLIENT_APP_CRASHED,
+)
+
+Outcome = Message | Problem
+
+
+def is_deployed(grid: Grid) -> bool:
+    """Whether the nodes are real SuperNodes. Importing Flower's class would slow every run."""
+    return type(grid).__name__ == "HttpGrid"
+
+
+class Transport:
+    """`names` holds every node seen so far, under its site's name once that is known."""
+
+    def __init__(self, grid: Grid, network: NetworkSettings) -> None:
+        self.grid = grid
+        self.timeout = network.timeout
+        self.patience = min(network.wait, network.timeout)
+        self.names: dict[int, str] = {}
+        self.admitted: dict[int, str] = {}
+
+    def roll_call(self) -> dict[int, str]:
+        """Return the connected nodes, each with when it connected if the Grid says."""
+        nodes = list(self.grid.get_nodes())
+        for node in nodes:
+            if node.name:
+                self.admitted[node.node_id] = node.name
+            self.names.setdefault(node.node_id, node.name or f"node {node.node_id}")
+        return {node.node_id: node.last_activated_at for node in nodes}
+
+    def await_nodes(self, expected: int) -> list[int]:
+        """Wait, within patience, until so many nodes are connected. Return those that are."""
+        start, said = time.monotonic(), None
+        while len(nodes := self.roll_call()) < expected:
+            waited = time.monotonic() - start
+            if waited > self.patience:
+                break
+            if waited > 2 and said != (said := len(nodes)):
+                log.info("Waiting for sites: %d of %d are connected.", len(nodes), expected)
+            time.sleep(0.2)
+        return sorted(nodes)
+
+    def send(
+        self, messages: Mapping[int, Message], may_repeat: bool = True
+    ) -> Iterator[tuple[int, Outcome]]:
+        """Give each node's reply, or why there is none.
+
+        With `may_repeat`, a node that is away is waited for, and asked again when it is back.
+        """
+        if not any(connected := self.roll_call().values()) and len(connected) >= len(messages):
+            return self._send_once(messages)
+        return iter(_Trip(self, messages, MAX_ATTEMPTS if may_repeat else 1).run().items())
+
+    def late(self) -> Problem:
+        return Problem(cause="late", reason=f"it did not answer in time ({self.timeout:g} s)")
+
+    def _send_once(self, messages: Mapping[int, Message]) -> Iterator[tuple[int, Outcome]]:
+        """For a Grid without a SuperLink, which cannot tell that a node has restarted."""
+        sent = [_copy(message, ttl=None) for message in messages.values()]
+        awaited = dict.fromkeys(messages, True)
+        for reply in self.grid.send_and_receive(sent, timeout=self.timeout):
+            if awaited.pop(reply.metadata.src_node_id, False):
+                yield reply.metadata.src_node_id, reply
+        yield from ((node, self.late()) for node in awaited)
+
+
+@dataclass
+class _Trip:
+    transport: Transport
+    messages: Mapping[int, Message]
+    max_attempts: int
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    attempts: Counter[int] = field(default_factory=Counter)
+    away_since: dict[int, float] = field(default_factory=dict)
+    under_way: dict[str, tuple[int, str]] = field(default_factory=dict)  # (node, connected at)
+
+    def run(self) -> dict[int, Outcome]:
+        deadline = time.monotonic() + self.transport.timeout
+        pauses, next_roll_call = Pauses(longest=1, shortest=FOR_THE_SUPERLINK), 0.0
+        while len(self.outcomes) < len(self.messages) and time.monotonic() < deadline:
+            if time.monotonic() >= next_roll_call:
+                self._follow(self.transport.roll_call())
+                next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
+            if not self._collect():
+                pauses.pause()
+        return {node: self.outcomes.get(node) or self.transport.late() for node in self.messages}
+
+    def _follow(self, connected: Mapping[int, str]) -> None:
+        """Send to whoever is there and has no message. A restart loses a node's message."""
+        self._collect()  # a reply may have arrived just before its node left
+        for message_id, (node, since) in list(self.under_way.items()):
+            if connected.get(node) != since:
+                del self.under_way[message_id]
+        idle = self.messages.keys() - self.outcomes.keys()
+        idle -= {node for node, _ in self.under_way.values()}
+        self._push([n for n in sorted(idle) if self._is_ready(n, connected)], connected)
+
+    def _is_ready(self, node: int, connected: Collection[int]) -> bool:
+        name, now = self.transport.names[node], time.monotonic()
+        if self.attempts[node] >= self.max_attempts or (
+            self.max_attempts == 1 and node not in connected
+        ):
+            cause = "interrupted" if self.max_attempts == 1 else "absent"
+            self.outcomes[node] = Problem(cause=cause, reason="it keeps losing its connection")
+        elif node in connected:
+            if self.away_since.pop(node, None) or self.attempts[node]:
+                log.info("%s is back, and is asked again.", name)
+            return True
+        elif node not in self.away_since:
+            self.away_since[node] = now
+            log.info("%s is not connected. Waiting up to %g s.", name, self.transport.patience)
+        elif now - self.away_since[node] > self.transport.patience:
+            self.outcomes[node] = Problem(cause="absent", reason="it is not connected")
+        return False
+
+    def _push(self, nodes: list[int], connected: Mapping[int, str]) -> None:
+        self.attempts.update(nodes)
+        sent = [_copy(self.messages[node], ttl=self.transport.timeout) for node in nodes]
+        for node, message_id in zip(nodes, self.transport.grid.push_messages(sent), strict=False):
+            if message_id:
+                self.under_way[message_id] = node, connected[node]
+
+    def _collect(self) -> bool:
+        """Take the replies that have come, and say whether there were any."""
+        if not self.under_way:
+            return False
+        replies = list(self.transport.grid.pull_messages(list(self.under_way)))
+        for reply in replies:  # the SuperLink itself answers for a node that is gone
+            node, _ = self.under_way.pop(reply.metadata.reply_to_message_id)
+            if not (reply.has_error() and reply.error.code in _LOST_ON_THE_WAY):
+                self.outcomes[node] = reply
+        return bool(replies)
+
+
+def _copy(message: Message, ttl: float | None) -> Message:
+    """A message can be sent only once."""
+    about = message.metadata
+    return Message(
+        message.content, about.dst_node_id, about.message_type, ttl=ttl, group_id=about.group_id
+    )

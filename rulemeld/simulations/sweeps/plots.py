@@ -1,0 +1,132 @@
+"""One picture for each figure: lines along an axis of numbers, or else a dot for each entry."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from rulemeld.simulations.sweeps.axes import Label
+from rulemeld.simulations.sweeps.statistics import Estimate, Place
+from rulemeld.simulations.sweeps.tables import Tables, title_of
+
+MOST_PANELS = 24
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_MARKERS = "osD^vPX*"
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a name with dollar signs stays text
+    "svg.hashsalt": "rulemeld",
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e3e8ee",
+}
+
+Panel = dict[Label, dict[Label, Estimate]]
+"""Estimates by series and by position on the numeric axis."""
+
+
+def plot(tables: Tables, figure: str) -> bytes:
+    """Return an SVG picture with a panel for each combination of the remaining axes."""
+    sweep = tables.sweep
+    series_axis, x_axis = _choose_axes(sweep.axes, list(tables.means), sweep.compare)
+    panels: dict[str, Panel] = {}
+    series: dict[Label, None] = {}
+    for place, estimates in tables.means.items():
+        labels: dict[str | None, Label] = dict(zip(sweep.axes, place, strict=True))
+        name, x = labels.pop(series_axis, ""), labels.pop(x_axis, 0)
+        series[name] = None
+        title = ", ".join(v if isinstance(v, str) else f"{a} {v}" for a, v in labels.items())
+        if figure in estimates:
+            panels.setdefault(title, {}).setdefault(name, {})[x] = estimates[figure]
+    shown = list(panels.items())[:MOST_PANELS]
+    columns = 2 if len(shown) == 4 else min(len(shown), 3)
+    rows = ceil(len(shown) / columns)
+    height = 2.9 if x_axis else min(0.9 + 0.24 * len(series), 12)
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the page's tables show such names whole
+        picture = Figure(
+            figsize=(min(3 + 3 * columns, 9), 0.4 + rows * height), layout="constrained"
+        )
+        more = f" (the first {MOST_PANELS} of {len(panels)})" * (len(panels) > MOST_PANELS)
+        picture.suptitle(title_of(figure) + more, x=0.01, ha="left", weight="bold")
+        for number, (title, panel) in enumerate(shown):
+            axes = picture.add_subplot(rows, columns, number + 1)
+            axes.set_title(textwrap.fill(textwrap.shorten(title, 120, placeholder="…"), 40))
+            if x_axis:
+                _draw_lines(axes, panel, list(series), x_axis)
+            else:
+                _draw_dots(axes, panel, list(series), named=number % columns == 0)
+        if x_axis and series_axis:
+            _add_legend(picture, list(series))
+        svg = io.BytesIO()
+        picture.savefig(svg, format="svg", metadata={"Date": None})
+    return svg.getvalue()
+
+
+def _choose_axes(
+    axes: Sequence[str], places: Sequence[Place], compare: str | None
+) -> tuple[str | None, str | None]:
+    """Return the axis whose entries get a colour each, and the axis of numbers, if any."""
+    labels = {axis: {place[i] for place in places} for i, axis in enumerate(axes)}
+    varied = [axis for axis in axes if len(labels[axis]) > 1 and axis != compare]
+    numeric = [axis for axis in varied if not any(isinstance(v, str) for v in labels[axis])]
+    x_axis = numeric[-1] if numeric else None
+    return compare or next((axis for axis in reversed(varied) if axis != x_axis), None), x_axis
+
+
+def _look(position: int) -> dict[str, Any]:
+    return {
+        "color": _COLOURS[position % len(_COLOURS)],
+        "marker": _MARKERS[position % len(_MARKERS)],
+    }
+
+
+def _short(name: Label) -> str:
+    return text if len(text := str(name)) <= 32 else f"{text[:15]}…{text[-16:]}"
+
+
+def _draw_lines(axes: Axes, panel: Panel, series: Sequence[Label], x_axis: str) -> None:
+    ticks = sorted({float(x) for line in panel.values() for x in line})
+    for name, line in panel.items():
+        xs = sorted(line, key=float)
+        means, margins = [line[x].mean for x in xs], [line[x].margin or 0 for x in xs]
+        axes.errorbar(
+            xs, means, margins, ms=4, capsize=2, elinewidth=0.7, **_look(series.index(name))
+        )
+    if ticks[0] > 0 and ticks[-1] / ticks[0] >= 50:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    shown = ticks[:: ceil(len(ticks) / 7)]
+    axes.set_xticks(shown, [f"{tick:g}" for tick in shown])
+    axes.set_xlabel(x_axis)
+    axes.grid(axis="y")
+
+
+def _draw_dots(axes: Axes, panel: Panel, series: Sequence[Label], *, named: bool) -> None:
+    for name, line in panel.items():
+        (estimate,), position = line.values(), series.index(name)
+        axes.errorbar(
+            estimate.mean, position, xerr=estimate.margin, ms=5, capsize=2, **_look(position)
+        )
+    axes.set_yticks(range(len(series)), [_short(name) if named else "" for name in series])
+    axes.set_ylim(len(series) - 0.5, -0.5)
+    axes.locator_params(axis="x", nbins=5)
+    axes.grid(axis="x")
+
+
+def _add_legend(picture: Figure, series: Sequence[Label]) -> None:
+    handles = [Line2D([], [], markersize=4, **_look(position)) for position in range(len(series))]
+    names = list(map(_short, series))
+    columns = max(1, min(len(names), 70 // (8 + max(map(len, names)))))
+    picture.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)

@@ -1,0 +1,107 @@
+"""What a cell ends with, and the folder that keeps it, so that a sweep can go on later."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, JsonValue
+
+from rulemeld.errors import InputError
+from rulemeld.logic.printing import format_rules
+from rulemeld.progress import log
+from rulemeld.runs.model import Stored
+from rulemeld.runs.record import RunRecord
+from rulemeld.storage import NewerFormat, read_stored, write_stored
+
+RESULT_VERSION = 1
+
+_OF_TEST_ROWS = (
+    *("accuracy", "macro_f1", "coverage", "model_accuracy", "rule_accuracy", "rule_fidelity"),
+    *("majority_accuracy", "majority_macro_f1"),
+)
+# A learner may add figures of its own, with a dot in their names.
+FIGURES = (
+    *_OF_TEST_ROWS,
+    *("literals", "rules", "exchanges", "test_rows", "train_accuracy", "train_macro_f1"),
+    "cpu_seconds",
+)
+COLUMNS = (*FIGURES, "error", "cell", "minus", "figure", "seeds", "mean", "low", "high")
+
+
+class Result(Stored):
+    """`cells/KEY.json`. A cell that failed has an `error`, and no figures.
+
+    `code` is a hash of the source that ran, which a developer changes within one release.
+    """
+
+    format_version: int = RESULT_VERSION
+    release: str
+    code: str = ""
+    settings: dict[str, JsonValue]
+    error: str | None = None
+    figures: dict[str, int | float] = Field(default_factory=dict)
+    rules: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def outcome_of(record: RunRecord, cpu_seconds: float) -> dict[str, Any]:
+    """Return the fields of a Result that come from a finished run."""
+    metrics = record.metrics
+    figures = {
+        **{name: getattr(metrics.test, name) for name in _OF_TEST_ROWS},
+        "literals": metrics.literals,
+        "rules": len(record.model.rules),
+        "exchanges": metrics.exchanges,
+        "test_rows": metrics.test.rows,
+        "train_accuracy": metrics.train.accuracy,
+        "train_macro_f1": metrics.train.macro_f1,
+        "cpu_seconds": round(cpu_seconds, 2),
+        **dict(_numbers(metrics.learner)),
+    }
+    return {
+        "figures": {name: value for name, value in figures.items() if value is not None},
+        "rules": format_rules(record.model.rule_list, record.model.vocabulary),
+        "warnings": record.history.warnings,
+    }
+
+
+def _numbers(figures: Mapping[str, JsonValue], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in figures.items():
+        if isinstance(value, dict):
+            yield from _numbers(value, f"{prefix}{name}.")
+        elif isinstance(value, int | float) and not isinstance(value, bool):
+            yield f"{prefix or 'learner.'}{name}", value
+
+
+class CellFolder:
+    """One file for each cell, named by a hash of its settings and of its data's content."""
+
+    def __init__(self, out: Path) -> None:
+        self._folder = out / "cells"
+        if not self._folder.is_dir() and out.is_dir() and any(out.iterdir()):
+            raise InputError(f"{out} holds other files than a sweep's. Choose another --out.")
+
+    def create(self) -> None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot write to {self._folder.parent}: {error.strerror}.") from None
+
+    def load(self, key: str) -> Result | None:
+        path = self._path(key)
+        try:
+            return read_stored(path, Result, RESULT_VERSION) if path.exists() else None
+        except NewerFormat:
+            raise
+        except InputError as error:
+            log.warning("%s Its cell counts as unfinished.", error)
+            return None
+
+    def discard(self, key: str) -> None:
+        self._path(key).unlink(missing_ok=True)
+
+    def save(self, key: str, result: Result) -> None:
+        write_stored(self._path(key), result, RESULT_VERSION)
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{key}.json"

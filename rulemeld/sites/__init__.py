@@ -1,1 +1,0 @@
-"""A site's rows and its answer to each question."""

@@ -1,0 +1,104 @@
+"""Refuse a stored file from a newer release, before anything else is made of it.
+
+Each format keeps its own version beside the code that reads it. docs/formats.md lists them.
+
+Write files whole or not at all, and read them back with a clear error.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from rulemeld.errors import InputError, RunError
+
+JSON_KEY = "format_version"
+TOML_KEY = "format-version"
+
+
+class NewerFormat(InputError):
+    """The file is not damaged, so it must not be replaced."""
+
+
+def check_version(content: object, newest: int, source: object) -> None:
+    """`content` is a file as parsed, and `source` its name. Without a version it has the first."""
+    if not isinstance(content, Mapping):
+        return
+    for version in (content[key] for key in (JSON_KEY, TOML_KEY) if key in content):
+        if type(version) is not int or version < 1:
+            raise InputError(
+                f"{source} gives {version!r} as its format version, which should be a whole "
+                "number such as 1."
+            )
+        if version > newest:
+            raise NewerFormat(
+                f"{source} has format version {version}, and this rulemeld reads up to {newest}. "
+                "Upgrade rulemeld."
+            )
+
+
+def without_version(content: Mapping[str, Any], newest: int, source: object) -> dict[str, Any]:
+    """Check the version, and return the other keys."""
+    check_version(content, newest, source)
+    return {key: value for key, value in content.items() if key not in (JSON_KEY, TOML_KEY)}
+
+
+Content = TypeVar("Content", bound=BaseModel)
+
+_MAX_BYTES = 2**28
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(path)
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def to_json(value: object, indent: str = "") -> str:
+    """Indented JSON in which whatever is short, or holds only scalars, stays on one line."""
+    flat = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    inner = indent + "  "
+    if isinstance(value, dict) and len(flat) > 90:
+        lines = [f"{inner}{to_json(key)}: {to_json(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and len(flat) > 90 and isinstance(value[0], dict | list):
+        return "[\n" + ",\n".join(inner + to_json(item, inner) for item in value) + f"\n{indent}]"
+    return flat
+
+
+def write_stored(path: Path, content: BaseModel, version: int) -> None:
+    values = content.model_dump(mode="json", by_alias=True, exclude={JSON_KEY})
+    write_atomically(path, to_json({JSON_KEY: version} | values) + "\n")
+
+
+def read_stored(path: Path, kind: type[Content], newest: int) -> Content:
+    """Read a JSON file of the run folder, and refuse one from a newer release."""
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is larger than {_MAX_BYTES >> 20} MiB.")
+        stored = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    try:
+        text = stored.decode("utf-8-sig")
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from None
+    check_version(content, newest, path)
+    if isinstance(content, dict) and JSON_KEY not in kind.model_fields:
+        text = json.dumps(without_version(content, newest, path))
+    try:
+        # From Python values, pydantic would turn the categories "01" and "02" into numbers.
+        return kind.model_validate_json(text)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"])) or "its top level"
+        raise InputError(f"{path} is damaged at {place}: {problem['msg']}.") from None
