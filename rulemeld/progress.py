@@ -14,9 +14,9 @@ def advance(task: str, done: int, total: int) -> None:
 
 
 @contextmanager
-def collect_warnings() -> Iterator[list[str]]:
+def collect_warnings(earlier: list[str] | None = None) -> Iterator[list[str]]:
     """Keep this thread's warnings for the run's record, and let each be shown only once."""
-    collected: list[str] = []
+    collected = [] if earlier is None else earlier
     thread = threading.get_ident()
 
     def keep(record: logging.LogRecord) -> bool:

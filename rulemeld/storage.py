@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rulemeld.errors import InputError, RunError
 
@@ -102,3 +102,9 @@ def read_stored(path: Path, kind: type[Content], newest: int) -> Content:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "its top level"
         raise InputError(f"{path} is damaged at {place}: {problem['msg']}.") from None
+
+
+class Stored(BaseModel):
+    """Part of a stored JSON file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)

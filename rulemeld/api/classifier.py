@@ -61,7 +61,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
     def load(cls, run: str | Path | Run) -> Self:
         """Return a classifier that is fitted already, from a run on tables."""
         opened = run if isinstance(run, Run) else load(run)
-        if not opened._learner.reads_tables:
+        if not opened._opened.learner.reads_tables:
             raise InputError("These rules are about images. Use rulemeld.load(RUN).predict.")
         classifier = cls()
         classifier.classes_ = np.sort(as_labels(opened.classes))
@@ -101,7 +101,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         """Return the position in `rules_` of the rule that decides each row."""
         check_is_fitted(self, "run_")
         model = self.run_._model
-        table = self.run_._read(self._frame(X, reset=False), {})
+        table = self.run_._opened.read(self._frame(X, reset=False), {})
         encoded = conform(table, (model.vocabulary.by_name[name] for name in model.columns))
         return Rows(encoded, np.zeros(len(table), np.intp)).first_match(model.rule_list.clauses)
 

@@ -68,7 +68,7 @@ def learner_factory(own: Any) -> LearnerFactory:
     return lambda given: _Adapted(given, own) if given.learner == name else make_learner(given)
 
 
-class _Adapted(base.Learner):
+class _Adapted(base.BaseLearner):
     def __init__(self, settings: Settings, own: Learner) -> None:
         super().__init__(settings)
         self._own = own

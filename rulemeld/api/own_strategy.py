@@ -1,26 +1,25 @@
 """A user's own strategy: a function that asks the sites for counts, and returns rules as text."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
 from rulemeld.logic.beam import Join
-from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Condition, Dnf, join
 from rulemeld.logic.parsing import find_class, parse_formula
 from rulemeld.logic.printing import format_condition
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.federation import Scorer
 from rulemeld.protocol.scoring import CountJoins
-from rulemeld.server.evaluation import Learned
-from rulemeld.server.federation import Scorer
 from rulemeld.strategies import STRATEGIES
-from rulemeld.strategies.base import RuleStrategy
+from rulemeld.strategies.base import Learned, State, Strategy, Task
 from rulemeld.strategies.class_rules import with_otherwise
 from rulemeld.strategies.expert import admit_offered, pin_and_ban
-from rulemeld.strategies.lr_xfl import LrXfl
+from rulemeld.strategies.lr_xfl import LR_XFL
 
 
 class Sites:
@@ -83,25 +82,19 @@ class Sites:
 FindRules = Callable[[Sites], Iterable[tuple[Sequence[str], str]]]
 
 
-def as_strategy(find_rules: FindRules) -> type[RuleStrategy]:
+def as_strategy(find_rules: FindRules) -> Strategy:
     """Like meld, it comes after LR-XFL rounds, if there are any."""
-    own_name = getattr(find_rules, "__name__", type(find_rules).__name__)
-    if own_name in STRATEGIES:
-        raise InputError(f"rulemeld has a strategy named {own_name!r}. Give yours another name.")
+    name = getattr(find_rules, "__name__", type(find_rules).__name__)
+    if name in STRATEGIES:
+        raise InputError(f"rulemeld has a strategy named {name!r}. Give yours another name.")
 
-    class Own(LrXfl):
-        name = own_name
-        default_rounds = 0
-        least_rounds = 0
-        uses_server_table = False
+    def finish(task: Task, state: State) -> Learned:
+        federation, constraints = task.federation, task.constraints
+        sites = Sites(federation, task.vocabulary, state.proposed(constraints))
+        rules = federation.with_fixed_cohort(lambda: tuple(sites._read_rules(find_rules(sites))))
+        found = with_otherwise(pin_and_ban(RuleList(rules, 0), constraints), federation)
+        return Learned(admit_offered(found, constraints, federation), state.weights, state.records)
 
-        def finish(self, weights: Weights) -> Learned:
-            sites = Sites(self.federation, self.vocabulary, self.proposed)
-            rules = self.federation.with_fixed_cohort(
-                lambda: tuple(sites._read_rules(find_rules(sites)))
-            )
-            found = pin_and_ban(RuleList(rules, 0), self.constraints)
-            found = with_otherwise(found, self.federation)
-            return Learned(admit_offered(found, self.constraints, self.federation), weights)
-
-    return Own
+    return replace(
+        LR_XFL, name=name, finish=finish, default_rounds=0, least_rounds=0, uses_server_table=False
+    )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rulemeld.api.own_learner import learner_factory, learner_name
 from rulemeld.api.own_strategy import as_strategy
-from rulemeld.api.run import Run
+from rulemeld.api.run import Run, run_of
 from rulemeld.data.partitions import name_sources
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
@@ -18,13 +18,13 @@ from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.settings.loading import load_settings
 from rulemeld.settings.run import Settings
 from rulemeld.simulations import engines
-from rulemeld.strategies import known_by_name, strategy_type
-from rulemeld.strategies.base import RuleStrategy
+from rulemeld.strategies import find_strategy
+from rulemeld.strategies.base import Strategy
 
 
 class Choices(NamedTuple):
     settings: Settings
-    strategy: type[RuleStrategy]
+    strategy: Strategy
     learner: LearnerFactory
 
 
@@ -43,7 +43,7 @@ def choose(config: str | Path | None = None, **given: Any) -> Choices:
             "The flower engine runs in other processes, so it needs a strategy given by name. "
             "Use the local engine, or FlowerStrategy in a Flower app of your own."
         )
-    return Choices(settings, own_strategy or strategy_type(settings.strategy), learner)
+    return Choices(settings, own_strategy or find_strategy(settings.strategy), learner)
 
 
 def simulate(
@@ -70,8 +70,7 @@ def simulate(
         if isinstance(data, Mapping)
         else name_sources(given or resolved.data)
     )
-    with known_by_name(strategy):
-        return Run(engines.simulate(sources, resolved, test_data, learner), learner=learner)
+    return run_of(engines.simulate(sources, resolved, test_data, learner, strategy), learner)
 
 
 def _listed(data: Any) -> list[Source]:

@@ -14,7 +14,7 @@ import typer
 from rulemeld.cli.reading_options import with_reading_options
 
 if TYPE_CHECKING:
-    from rulemeld.api.run import Run
+    from rulemeld.clients.inference import OpenedRun
 
 RunArgument = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
 DataArgument = Annotated[str, typer.Argument(help="A table, or images.", show_default=False)]
@@ -31,10 +31,10 @@ def register(app: typer.Typer) -> None:
     app.command()(export)
 
 
-def open_run(run: Path, max_literals: int | None = None) -> "Run":
-    from rulemeld.api.run import load
+def open_run(run: Path, max_literals: int | None = None) -> "OpenedRun":
+    from rulemeld.clients.inference import OpenedRun
 
-    return load(run) if max_literals is None else load(run).at_size(max_literals)
+    return OpenedRun.open(run, max_literals)
 
 
 def show(run: RunArgument, max_literals: SizeOption = None) -> None:
@@ -44,7 +44,7 @@ def show(run: RunArgument, max_literals: SizeOption = None) -> None:
 
     opened = open_run(run, max_literals)
     print(opened)
-    if record := opened._whole:
+    if record := opened.whole:
         if record.curve.points:
             print(f"\n{list_curve(record)}")
         for warning in record.history.warnings:
@@ -62,8 +62,8 @@ def predict(
     from rulemeld.runs.spreadsheet import spreadsheet_safe
 
     opened = open_run(run, max_literals)
-    (labels, probabilities, reasons), images = opened._predict(data, reading)
-    classes = list(map(spreadsheet_safe, opened.classes))
+    (labels, probabilities, reasons), images = opened.predict(opened.read(data, reading))
+    classes = list(map(spreadsheet_safe, opened.model.classes))
     safe = {reason: spreadsheet_safe(reason) for reason in set(reasons)}
     writer = csv.writer(sys.stdout, lineterminator="\n")
     columns = {
@@ -87,7 +87,8 @@ def evaluate(
     """Score a run's rules on labelled data."""
     from rulemeld.runs.summary import list_figures
 
-    figures = open_run(run, max_literals)._evaluate(data, reading)
+    opened = open_run(run, max_literals)
+    figures = opened.evaluate(opened.read(data, reading))
     print(json.dumps(figures.model_dump()) if as_json else list_figures(figures, "labelled"))
 
 
@@ -102,5 +103,5 @@ def export(
     """Write the rules as SQL, as a CSV table or as LaTeX."""
     from rulemeld.runs import exports
 
-    text = exports.export(open_run(run, max_literals)._model, to.lower(), table)
+    text = exports.export(open_run(run, max_literals).model, to.lower(), table)
     sys.stdout.buffer.write(text.encode())  # UTF-8 whatever the locale

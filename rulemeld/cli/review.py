@@ -34,26 +34,31 @@ def review(
     no_report: Annotated[bool, option("", "Do not write report.html.", "--no-report")] = False,
 ) -> None:
     """Score an expert's edits at the sites, and save a new version."""
+    from rulemeld.data.edits_file import read_edits
+    from rulemeld.data.partitions import name_sources
     from rulemeld.runs.report.page import write_page
     from rulemeld.runs.summary import list_rules, summarise_review
     from rulemeld.server.reviewing import check_destination, next_folder
     from rulemeld.server.running import save
+    from rulemeld.simulations.review import review_simulated
 
     opened = open_run(run, max_literals)
-    out = out or next_folder(run, opened._record)
+    out = out or next_folder(run, opened.record)
     check_destination(run, out, overwrite=overwrite)
-    study = study or (None if data or opened._record.history.checksums else _study_of(run))
+    study = study or (None if data or opened.record.history.checksums else _study_of(run))
     if study is None:
-        record = opened.review(edits, data=[*data] if data else None, test_data=test_data)._record
+        record = review_simulated(
+            opened, read_edits(edits), name_sources(data) if data else None, test_data
+        )
         save(record, out, report=False)
-    elif data or test_data or opened._record.history.checksums:
+    elif data or test_data or opened.record.history.checksums:
         raise InputError("--study is for a run at real sites, and --data for a simulated one.")
     else:
         paths = {"review": run, "edits": edits, "out": out}
         config = {key: str(path.absolute()) for key, path in paths.items()}
         size = "" if max_literals is None else max_literals
         record = _review_at_study(
-            opened._record, study, config | {"max-literals": size, "overwrite": overwrite}
+            opened.record, study, config | {"max-literals": size, "overwrite": overwrite}
         )
     history = record.history
     print(f"# Version {history.version}\n{list_rules(record.model, MOST_RULES_SHOWN)}\n")

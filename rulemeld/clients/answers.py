@@ -7,26 +7,21 @@ A site's part in a training round, for LR-XFL and for DDT.
 A site's counts of how rules and models do on its rows.
 """
 
-import operator
 from collections.abc import Iterator
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from rulemeld.clients import searching
-from rulemeld.data.conform import class_positions
-from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.histograms import PUBLIC_GRID, count_values
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.sketches import SKETCH_LENGTH, count_categories, names_in_buckets
-from rulemeld.learners.base import BriefedSite, Handlers, Learner
+from rulemeld.learners.base import Handlers, Site
 from rulemeld.learners.entropy.extraction import concept_signs
 from rulemeld.logic import metrics
 from rulemeld.logic.formulas import Clause, tidy
-from rulemeld.logic.metrics import Counts
 from rulemeld.logic.randomness import generator
-from rulemeld.logic.rules import Rows, Rule, RuleList, pack, split
+from rulemeld.logic.rules import Rows, Rule, RuleList
 from rulemeld.logic.schema import describe
 from rulemeld.logic.table import Column
 from rulemeld.logic.vocabulary import Vocabulary
@@ -38,56 +33,41 @@ from rulemeld.protocol.columns import (
     Description,
     NameCategories,
 )
-from rulemeld.protocol.queries import Counted, Part, Payload, Query, RunConfig, SumQuery
+from rulemeld.protocol.queries import Counted, Payload, Query, SumQuery
 from rulemeld.protocol.scoring import (
     CountJoins,
     CountMatches,
     CountModel,
+    ScoringQuery,
     SiteResult,
     SiteResults,
     TryRules,
 )
-from rulemeld.protocol.training import GrowTree, Train, Tree, Update
+from rulemeld.protocol.training import GrowTree, SumWeights, Train, Tree, Update
 from rulemeld.settings.run import LrXflSettings
 
 
-class Site:
-    def __init__(self, data: ClientDataset, config: RunConfig, learner: Learner) -> None:
-        self.data = data
-        self.config = config
-        self.learner = learner
-        self._handlers = {**_HANDLERS, **learner.handlers()}
-        self._rows: dict[Part, Rows] = {}
-
-    @property
-    def query_types(self) -> dict[str, type[Query]]:
-        return {kind.__name__: kind for kind in self._handlers}
-
-    def rows(self, part: Part) -> Rows:
-        if part not in self._rows:
-            table = self.data.train if part == "train" else self.data.test
-            classes = self.config.agreed.classes
-            labels = class_positions(table, self.data.label, classes)
-            self._rows[part] = Rows(self.learner.encode(table, self.config), labels, len(classes))
-        return self._rows[part]
-
-    def answer(self, query: Query) -> Payload:
-        if isinstance(query, SumQuery) and self.data.name in query.without:
-            return Counted.zeros(query.shape(self.config))
-        return self._handlers[type(query)](self, query)
-
-    def total(self, *queries: SumQuery) -> list[Counts]:
-        """Count these rows alone, as the server does with a table of its own."""
-        return [self.answer(query).arrays["counts"].astype("int64") for query in queries]
+def query_types(site: Site) -> dict[str, type[Query]]:
+    """The queries that this site understands, by their names on the wire."""
+    kinds: list[type[Query]] = [*_HANDLERS, *site.learner_handlers, SumWeights]
+    return {kind.__name__: kind for kind in kinds}
 
 
-def _describe(site: BriefedSite, query: Describe) -> Description:
+def answer(site: Site, query: Query) -> Payload:
+    """Return the whole answer, before the gate applies the site's policy to it."""
+    if isinstance(query, SumQuery) and site.data.name in query.without:
+        return Counted.zeros(query.shape(site.config))
+    kind = type(query)
+    return (site.learner_handlers.get(kind) or _HANDLERS[kind])(site, query)
+
+
+def _describe(site: Site, query: Describe) -> Description:
     schema = describe(site.data.train, site.data.label)
     images = holds_images(site.data.train)
     return Description(table=schema, unlabelled=site.data.unlabelled, images=images)
 
 
-def _count_values(site: BriefedSite, query: CountValues) -> Counted:
+def _count_values(site: Site, query: CountValues) -> Counted:
     counts = [np.zeros(0, np.int64)]
     for position, name in enumerate(query.columns):
         column = _column(site, name)
@@ -96,43 +76,43 @@ def _count_values(site: BriefedSite, query: CountValues) -> Counted:
     return Counted.of(np.concatenate(counts))
 
 
-def _count_categories(site: BriefedSite, query: CountCategories) -> Counted:
+def _count_categories(site: Site, query: CountCategories) -> Counted:
     sketches = [count_categories(_column(site, name)) for name in query.columns]
     return Counted.of(np.array(sketches, np.int64).reshape(-1, SKETCH_LENGTH))
 
 
-def _name_categories(site: BriefedSite, query: NameCategories) -> CategoryNames:
+def _name_categories(site: Site, query: NameCategories) -> CategoryNames:
     wanted = query.buckets.items()
     return CategoryNames(names={n: names_in_buckets(_column(site, n), b) for n, b in wanted})
 
 
-def _column(site: BriefedSite, name: str) -> Column:
+def _column(site: Site, name: str) -> Column:
     return site.data.train.columns[site.data.train.require(name)]
 
 
 _MAX_LEAVES = 4096
 
 
-def passes_gate(confusion: metrics.Counts, settings: LrXflSettings) -> bool:
+def is_reliable(confusion: metrics.Counts, settings: LrXflSettings) -> bool:
     """Accuracy alone would pass a model that only ever predicts the majority."""
     informedness = metrics.informedness(confusion)
     is_informed = informedness > 0 and informedness >= settings.gate_informedness
     return is_informed and metrics.accuracy(confusion) >= settings.gate_accuracy
 
 
-def _train(site: BriefedSite, query: Train) -> Update:
+def _train(site: Site, query: Train) -> Update:
     settings = site.config.settings
-    rows, judged = _split_for_gate(site)
+    rows, judged = _split_for_judging(site)
     rng = generator(settings.seed, query.round, site.data.name)
     weights = site.learner.train(rows, dict(sorted(query.arrays.items())), site.config, rng)
     predicted = site.learner.classify(judged, weights, site.config)
     confusion = metrics.cross_count(judged.labels, predicted, (rows.classes, rows.classes))
-    passed = not query.gate or passes_gate(confusion, settings.lr_xfl)
+    passed = not query.check_accuracy or is_reliable(confusion, settings.lr_xfl)
     proposals = site.learner.explain(rows, weights, site.config, query.connector) if passed else []
-    return Update(arrays=weights, rows=rows.size, passed_gate=passed, proposals=tuple(proposals))
+    return Update(arrays=weights, rows=rows.size, reliable=passed, rules=tuple(proposals))
 
 
-def _split_for_gate(site: BriefedSite) -> tuple[Rows, Rows]:
+def _split_for_judging(site: Site) -> tuple[Rows, Rows]:
     """Return the rows to train on, and those on which the gate judges the result."""
     rows, settings = site.rows("train"), site.config.settings
     held = int(settings.lr_xfl.site_validation_fraction * rows.size)
@@ -142,7 +122,7 @@ def _split_for_gate(site: BriefedSite) -> tuple[Rows, Rows]:
     return rows.derive("gate", lambda: (rows.take(order[held:]), rows.take(order[:held])))
 
 
-def _grow_tree(site: BriefedSite, query: GrowTree) -> Tree:
+def _grow_tree(site: Site, query: GrowTree) -> Tree:
     from sklearn.tree import DecisionTreeClassifier
 
     rows, settings, vocabulary = site.rows("train"), site.config.settings, site.config.agreed
@@ -154,7 +134,10 @@ def _grow_tree(site: BriefedSite, query: GrowTree) -> Tree:
     ).fit(concept_signs(rows, vocabulary) > 0, rows.labels)
     *leaves, last = _leaves(tree, 0, (), vocabulary)
     # The tree sends whatever fails every test to its last leaf.
-    return Tree(rules=RuleList((*leaves, last) if last.clause else tuple(leaves), last.label))
+    return Tree(
+        rows=rows.size,
+        rules=RuleList((*leaves, last) if last.clause else tuple(leaves), last.label),
+    )
 
 
 def _leaves(tree: Any, node: int, path: Clause, vocabulary: Vocabulary) -> Iterator[Rule]:
@@ -173,40 +156,11 @@ def _leaves(tree: Any, node: int, path: Clause, vocabulary: Vocabulary) -> Itera
     yield from _leaves(tree, nodes.children_left[node], rest, vocabulary)
 
 
-def _count_matches(site: BriefedSite, query: CountMatches) -> Counted:
-    return Counted.of(site.rows(query.part).count_matches(query.ordered))
+def _score(site: Site, query: ScoringQuery) -> Counted:
+    return Counted.of(site.total(query)[0])
 
 
-def _count_joins(site: BriefedSite, query: CountJoins) -> Counted:
-    rows = site.rows(query.part)
-    matching = [rows.matching_any(formula) for formula in query.formulas]
-    counts = []
-    for label, connector, members in query.joins:
-        combine = operator.and_ if connector == "and" else operator.or_
-        covered = reduce(combine, (matching[member] for member in members))
-        counts.append(split(covered, rows.of_class[label]))
-    return Counted.of(np.array(counts, np.int64).reshape(-1, 2))
-
-
-def _count_model(site: BriefedSite, query: CountModel) -> Counted:
-    rows = site.rows(query.part)
-    if not rows.size:
-        return Counted.zeros(query.shape(site.config))
-    predicted = site.learner.classify(rows, query.arrays, site.config)
-    fired = [0] * rows.classes
-    if query.formulas is not None:
-        fired = [rows.matching_any(formula) for formula in query.formulas]
-    elif query.rules is not None:
-        decided = query.rules.predict(rows)
-        fired = [pack(decided == label) for label in range(rows.classes)]
-    counts = []
-    for label, (members, firing) in enumerate(zip(rows.of_class, fired, strict=True)):
-        chosen = pack(predicted == label)
-        counts.append([chosen.bit_count(), (chosen & members).bit_count(), *split(firing, chosen)])
-    return Counted.of(counts)
-
-
-def _try_rules(site: BriefedSite, query: TryRules) -> SiteResults:
+def _try_rules(site: Site, query: TryRules) -> SiteResults:
     rows, least = site.rows(query.part), site.config.settings.min_count
     return SiteResults(results=tuple(_result(rules, rows, least) for rules in query.lists))
 
@@ -238,9 +192,7 @@ _HANDLERS: Handlers = {
     NameCategories: _name_categories,
     Train: _train,
     GrowTree: _grow_tree,
-    CountMatches: _count_matches,
-    CountJoins: _count_joins,
-    CountModel: _count_model,
+    **dict.fromkeys([CountMatches, CountJoins, CountModel], _score),
     TryRules: _try_rules,
     **searching.HANDLERS,
 }

@@ -7,19 +7,18 @@ from flwr.app import Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 from rulemeld.clients import limits
-from rulemeld.clients.answers import Site
+from rulemeld.clients.answers import query_types
 from rulemeld.clients.datasets import is_real, open_data, open_own_data, site_name
 from rulemeld.clients.gate import Gate
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.learners import LearnerFactory, make_learner
-from rulemeld.learners.base import Learner
+from rulemeld.learners.base import BaseLearner, Site
 from rulemeld.protocol import codec
 from rulemeld.protocol.queries import Query, RunConfig, SumQuery
-from rulemeld.protocol.training import SumWeights
 from rulemeld.runtime import secure_sums
 from rulemeld.settings.policy import Policy
 
-OpenData = Callable[[Context, RunConfig, Learner], ClientDataset]
+OpenData = Callable[[Context, RunConfig, BaseLearner], ClientDataset]
 
 
 def make_client_app(
@@ -113,8 +112,8 @@ class _Client:
 
 
 def _queries(message: Message, site: Site) -> list[Query]:
-    known = site.query_types | {SumWeights.__name__: SumWeights}
-    return [q for q in codec.read_payloads(message.content, known) if isinstance(q, Query)]
+    payloads = codec.read_payloads(message.content, query_types(site))
+    return [payload for payload in payloads if isinstance(payload, Query)]
 
 
 def _count_simulated_nodes(message: Message, context: Context) -> Message:

@@ -88,7 +88,7 @@ class AuditLog:
             Item(
                 question=query,
                 answer=type(answer).__name__,
-                fields=answer.model_dump(mode="json"),
+                fields=answer.model_dump(mode="json", by_alias=True),
                 numbers=sum(array.size for array in answer.arrays.values()),
                 arrays=self._keep(answer.arrays) if answer.arrays else None,
             )

@@ -11,13 +11,13 @@ from rulemeld.data.datasets import ClientDataset, hold_out, label_rows
 from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
-from rulemeld.learners.base import Learner
+from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.table import Table
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.loading import from_run_config, validate
 from rulemeld.settings.policy import Policy, load_policy
 from rulemeld.settings.run import ReadingSettings, Settings
-from rulemeld.strategies.simulated import partition_for_strategy
+from rulemeld.strategies.base import partition_for_strategy
 
 _partitions: dict[tuple[int, str], Partition] = {}
 
@@ -51,7 +51,7 @@ def read_own_table(node_config: UserConfig, settings: Settings) -> Table:
 
 
 def open_own_data(
-    context: Context, config: RunConfig, learner: Learner, policy: Policy
+    context: Context, config: RunConfig, learner: BaseLearner, policy: Policy
 ) -> ClientDataset:
     """A real site's data path comes from its own node config, never from the server."""
     check_invited(context.node_config, config.settings)
@@ -70,7 +70,7 @@ def open_own_data(
     return limits.without_unnamed_classes(data, config.vocabulary.classes, policy)
 
 
-def open_data(context: Context, config: RunConfig, learner: Learner) -> ClientDataset:
+def open_data(context: Context, config: RunConfig, learner: BaseLearner) -> ClientDataset:
     """Return a simulated node's share."""
     node_config = context.node_config
     if "partition-id" not in node_config:
@@ -78,7 +78,7 @@ def open_data(context: Context, config: RunConfig, learner: Learner) -> ClientDa
     return _simulated_partition(context, config, learner).sites[int(node_config["partition-id"])]
 
 
-def _simulated_partition(context: Context, config: RunConfig, learner: Learner) -> Partition:
+def _simulated_partition(context: Context, config: RunConfig, learner: BaseLearner) -> Partition:
     """Nodes that share a process also share the work of reading and dealing."""
     key = context.run_id, config.settings.model_dump_json()
     if key not in _partitions:
@@ -86,5 +86,5 @@ def _simulated_partition(context: Context, config: RunConfig, learner: Learner) 
         settings = config.settings.model_copy(update={"test_data": local.test_data})
         datasets = load_datasets(name_sources(local.data), settings)
         _partitions.clear()
-        _partitions[key] = partition_for_strategy(datasets, learner, settings)
+        _partitions[key] = partition_for_strategy(datasets, settings, learner.reads_tables)
     return _partitions[key]

@@ -6,26 +6,28 @@ A simulated site has no policy and keeps no ledger: its rows are the user's own.
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from flwr.app import Context, Message, RecordDict
-from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
+from flwr.app import ConfigRecord, Context, Message, RecordDict
 
-from rulemeld.clients import limits
-from rulemeld.clients.answers import Site
+from rulemeld.clients import answers, limits
 from rulemeld.clients.audit_log import AuditLog
 from rulemeld.clients.datasets import is_real, read_policy
 from rulemeld.clients.limits import Refusal
 from rulemeld.errors import InputError
-from rulemeld.logic.fixed_point import to_fixed
+from rulemeld.learners.base import Site
+from rulemeld.logic.fixed_point import fedavg_term
 from rulemeld.progress import log
 from rulemeld.protocol import codec
 from rulemeld.protocol.queries import Counted, Payload, Problem, Query, SumQuery
 from rulemeld.protocol.scoring import TryRules
-from rulemeld.protocol.training import GrowTree, SumWeights, Train, Update
+from rulemeld.protocol.training import GrowTree, SumWeights, Update
 from rulemeld.runtime import secure_sums
+from rulemeld.runtime.flower import wire_size
 from rulemeld.settings.policy import Policy
 
 _audit_log_in = cache(AuditLog)
+_TRAINED = "rulemeld.trained"  # in the node's own state, which stays at the site
 _WITHHELD = "The details stay there; its operator sees them with `rulemeld site log`."
 
 
@@ -82,35 +84,53 @@ class Gate:
                 self._given,
                 run=str(self._context.run_id),
                 step=step,
-                bytes_in=_size(self._message.content),
-                bytes_out=_size(content),
+                bytes_in=wire_size(self._message.content),
+                bytes_out=wire_size(content),
                 note=self._note,
             )
         return Message(content, reply_to=self._message)
 
     def _in_the_open(self, site: Site, query: Query) -> Payload:
         try:
-            answer = self._within_limits(site, query)
-            if isinstance(answer, Update) and codec.read_field(
-                self._message.content, "secure", bool
-            ):
-                answer = answer.model_copy(update={"arrays": {}})
-            if answer.arrays and self.requires_secure_sums:
+            given = self._within_limits(site, query)
+            is_secure = codec.read_field(self._message.content, "secure", bool)
+            if isinstance(given, Update) and is_secure:  # its weights wait here for their sum
+                kept: Any = {"for": self._key_of(query), "weights": codec.to_blob(given.arrays)}
+                self._context.state[_TRAINED] = ConfigRecord(kept)
+                given = given.model_copy(update={"arrays": {}})
+            if given.arrays and self.requires_secure_sums:
                 raise Refusal("its policy sends counts and weights only in secure sums")
         except Refusal as refusal:
             return self._explain(refusal)
-        return answer
+        return given
 
     def _within_limits(self, site: Site, query: Query) -> Payload:
         if self.policy is None:
-            return _respond(site, query)
+            return self._respond(site, query)
         policy = self.policy
         if isinstance(query, TryRules) and not policy.site_evidence:
             raise Refusal("its policy gives no evidence of its own")
         if isinstance(query, GrowTree):
             query = query.model_copy(update={"min_leaf": policy.min_rows})
         limits.check_query(query, site, policy)
-        return limits.trim(_respond(site, query), site, policy)
+        return limits.trim(self._respond(site, query), site, policy)
+
+    def _respond(self, site: Site, query: Query) -> Payload:
+        if not isinstance(query, SumWeights):
+            return answers.answer(site, query)
+        times = query.aggregation_weights.get(site.data.name, 0)
+        if not times or site.data.name in query.without:
+            return Counted.zeros(query.shape(site.config))
+        kept: Any = self._context.state.get(_TRAINED, {})
+        if kept.get("for") == self._key_of(query.training):
+            weights = codec.from_blob(kept["weights"])
+        else:  # the node has restarted, or the run was resumed
+            training = query.training.model_copy(update={"arrays": query.arrays})
+            weights = answers.answer(site, training).arrays
+        return Counted.of(fedavg_term(weights, times))
+
+    def _key_of(self, training: Query) -> str:
+        return codec.read_field(self._message.content, "digest", str) + training.model_dump_json()
 
     def _check_budget(self, queries: int) -> None:
         if self.policy is None or self.policy.max_questions is None or self._audit_log is None:
@@ -120,7 +140,7 @@ class Gate:
 
     def _singles_out(self, name: str, query: SumQuery) -> bool:
         if isinstance(query, SumWeights):
-            credited = {site for site, share in query.shares.items() if share}
+            credited = {site for site, own in query.aggregation_weights.items() if own}
             return credited - set(query.without) == {name}
         others = secure_sums.sites_in_sum(self._context) - 1
         return name not in query.without and len(set(query.without)) >= others
@@ -145,21 +165,3 @@ class Gate:
         else:
             log.debug("A client failed.", exc_info=error)
         return Problem(cause="input" if is_input else "failure", reason=text[:2000])
-
-
-def _respond(site: Site, query: Query) -> Payload:
-    if not isinstance(query, SumWeights):
-        return site.answer(query)
-    kind = site.query_types.get(query.training_kind)
-    if kind is None or not issubclass(kind, Train):  # any other would get round the policy
-        raise codec.MalformedError("only weights from training can be averaged")
-    share = query.shares.get(site.data.name, 0)
-    if not share or site.data.name in query.without:
-        return Counted.zeros(query.shape(site.config))
-    training = codec.parse(kind, query.training, query.arrays)
-    return Counted.of(share * to_fixed(site.answer(training).arrays))
-
-
-def _size(content: RecordDict) -> int:
-    """The bytes in Flower's wire format, without those of HTTP and TLS."""
-    return sum(len(part.deflate()) for part in get_all_nested_objects(content).values())

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from flwr.app import UserConfig
 
-from rulemeld.clients.answers import Site
 from rulemeld.data.conform import recode
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images
 from rulemeld.errors import InputError
+from rulemeld.learners.base import Site
 from rulemeld.logic.formulas import Clause
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.spellings import distinct_names, key_for
@@ -150,10 +150,10 @@ def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
 
 def _trim_proposals(update: Update, rows: Rows, policy: Policy) -> Update:
     proposals = []
-    for proposal in update.proposals:
+    for proposal in update.rules:
         if formula := tuple(c for c in proposal.formula if _may_leave(c, rows, policy)):
             proposals.append(proposal.model_copy(update={"formula": formula}))
-    return update.model_copy(update={"proposals": tuple(proposals)})
+    return update.model_copy(update={"rules": tuple(proposals)})
 
 
 def _trim_leaves(tree: Tree, rows: Rows, policy: Policy) -> Tree:
@@ -164,7 +164,7 @@ def _trim_leaves(tree: Tree, rows: Rows, policy: Policy) -> Tree:
         for leaf, size in zip(leaves, sizes, strict=False)
         if size >= policy.min_rows and _may_leave(leaf.clause, rows, policy)
     )
-    return Tree(rules=tree.rules._replace(rules=kept))
+    return Tree(rows=tree.rows, rules=tree.rules._replace(rules=kept))
 
 
 def _may_leave(clause: Clause, rows: Rows, policy: Policy) -> bool:

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.learners.base import BriefedSite, Handlers
+from rulemeld.learners.base import Handlers, Site
 from rulemeld.logic import folds
 from rulemeld.logic.bins import Bins, bins_of
 from rulemeld.logic.metrics import cross_count
@@ -53,12 +53,12 @@ class _SearchRows:
             yield group, seen ^ lost ^ won, won, lost
 
 
-def _hashes(site: BriefedSite) -> NDArray[np.uint64]:
+def _hashes(site: Site) -> NDArray[np.uint64]:
     rows = site.rows("train")
     return rows.derive("hashes", lambda: folds.hash_rows(rows, site.config.settings.seed))
 
 
-def _search_rows(site: BriefedSite, draw: folds.Draw) -> _SearchRows:
+def _search_rows(site: Site, draw: folds.Draw) -> _SearchRows:
     def compute() -> _SearchRows:
         rows, hashes = site.rows("train"), _hashes(site)
         if draw.sample:
@@ -69,7 +69,7 @@ def _search_rows(site: BriefedSite, draw: folds.Draw) -> _SearchRows:
     return site.rows("train").derive(("search", draw), compute)
 
 
-def _count_bins(site: BriefedSite, query: CountBins) -> Counted:
+def _count_bins(site: Site, query: CountBins) -> Counted:
     search = _search_rows(site, query.draw)
     rows = search.rows
     row_sets = []
@@ -82,7 +82,7 @@ def _count_bins(site: BriefedSite, query: CountBins) -> Counted:
     return Counted(arrays={"counts": histograms.reshape(-1, 2, search.bins.size)})
 
 
-def _count_patterns(site: BriefedSite, query: CountPatterns) -> Counted:
+def _count_patterns(site: Site, query: CountPatterns) -> Counted:
     search = _search_rows(site, query.draw)
     rows = search.rows
     counts = np.zeros(query.shape(site.config), np.int32)
@@ -108,12 +108,12 @@ def _count_patterns(site: BriefedSite, query: CountPatterns) -> Counted:
     return Counted.of(counts)
 
 
-def _count_buckets(site: BriefedSite, query: CountBuckets) -> Counted:
+def _count_buckets(site: Site, query: CountBuckets) -> Counted:
     labels, shape = site.rows("train").labels, (site.rows("train").classes, folds.BUCKETS)
     return Counted.of(cross_count(labels, folds.buckets(_hashes(site)), shape))
 
 
-def _count_held_out(site: BriefedSite, query: CountHeldOut) -> Counted:
+def _count_held_out(site: Site, query: CountHeldOut) -> Counted:
     rows = site.rows("train")
 
     def counts(fold: int) -> NDArray[np.int64]:

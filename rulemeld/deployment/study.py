@@ -14,11 +14,10 @@ from rulemeld.deployment import bundle, files, keys, tls
 from rulemeld.deployment.invitation import Invitation, Terms, split_address
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.schema import names_in
-from rulemeld.server.app import check_for_real_sites
 from rulemeld.settings.loading import SETTINGS_VERSION, validate
 from rulemeld.settings.policy import read_file
 from rulemeld.settings.run import Settings
-from rulemeld.strategies import strategy_type
+from rulemeld.strategies import find_strategy
 
 STUDY_VERSION = 1
 
@@ -159,8 +158,8 @@ def _as_toml(settings: Settings) -> dict[str, Any]:
 
 
 def _check(settings: Settings) -> None:
-    check_for_real_sites(settings)
-    strategy_type(settings.strategy).check(settings)
+    find_strategy(settings.strategy).check_for_real_sites(settings)
+    find_strategy(settings.strategy).check(settings)
 
 
 _TERMS_HEADING = """\

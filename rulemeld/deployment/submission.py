@@ -14,16 +14,15 @@ from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runtime import processes
 from rulemeld.runtime.log_lines import Relay
-from rulemeld.server.app import check_for_real_sites
 from rulemeld.settings.run import CHECKPOINT, Settings
-from rulemeld.strategies import strategy_type
+from rulemeld.strategies import find_strategy
 
 
 def run_study(study: Study, settings: Settings) -> RunRecord:
     """Learn rules at the study's sites, and leave the run, without its page, in `settings.out`."""
     out = Path(str(settings.out)).absolute()
-    check_for_real_sites(settings)
-    strategy_type(settings.strategy).check(settings)
+    find_strategy(settings.strategy).check_for_real_sites(settings)
+    find_strategy(settings.strategy).check(settings)
     check_free(out, overwrite=settings.overwrite, resume=settings.resume)
     edits = settings.edits and str(Path(settings.edits).absolute())
     resolved = settings.model_copy(update={"edits": edits, "report": False}).model_dump_json(

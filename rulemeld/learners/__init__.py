@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from rulemeld.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from rulemeld.learners.base import Learner
+    from rulemeld.learners.base import BaseLearner
     from rulemeld.settings.run import Settings
 
-LearnerFactory = Callable[["Settings"], "Learner"]
+LearnerFactory = Callable[["Settings"], "BaseLearner"]
 
 LEARNERS = {
     "entropy": "rulemeld.learners.entropy.concepts:ConceptLearner",
@@ -23,6 +23,6 @@ def check_learner(name: str) -> None:
         raise InputError(f"There is no learner {name!r}. {suggest(name, LEARNERS)}")
 
 
-def make_learner(settings: "Settings") -> "Learner":
+def make_learner(settings: "Settings") -> "BaseLearner":
     check_learner(settings.learner)
     return resolve_name(LEARNERS[settings.learner])(settings)

@@ -17,8 +17,13 @@ from rulemeld.logic.spellings import key_for
 from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
-from rulemeld.protocol.columns import CountCategories, CountValues, Describe, NameCategories
-from rulemeld.server.federation import Federation
+from rulemeld.protocol.columns import (
+    CountCategories,
+    CountValues,
+    Description,
+    NameCategories,
+)
+from rulemeld.protocol.federation import Federation
 from rulemeld.settings.run import ColumnSettings, Settings
 
 Grids = Mapping[str, NDArray[np.float64]]
@@ -27,27 +32,35 @@ _FLAG_GRID = np.array([0.0, 1.0])
 _MAX_DIVISIONS = 4
 
 
-def agree_on_schema(federation: Federation) -> tuple[Schema, bool]:
-    """Learn which sites take part, and check that their columns and classes fit together.
+def common_schema(
+    descriptions: Mapping[str, Description], settings: Settings
+) -> tuple[Schema, bool]:
+    """Check that the sites' columns and classes fit each other and the settings.
 
-    Also return whether they hold images.
+    Return their schema, and whether they hold images.
     """
-    descriptions = federation.ask(Describe())
     holders = {answer.images: site for site, answer in descriptions.items()}
     if len(holders) > 1:
         raise InputError(
             f"{holders[True]} holds images but {holders[False]} a table. Give all the same kind."
         )
-    if True not in holders:
-        label = next(iter(descriptions.values())).table.label
-        _warn_of_strangers(label, {site: a.table.classes for site, a in descriptions.items()})
-    federation.site_rows = {site: answer.table.rows for site, answer in descriptions.items()}
-    federation.unlabelled = sum(answer.unlabelled for answer in descriptions.values())
-    return reconcile({site: answer.table for site, answer in descriptions.items()}), True in holders
+    tables = {site: answer.table for site, answer in descriptions.items()}
+    if True in holders:
+        return reconcile(tables), True
+    label = next(iter(tables.values())).label
+    _warn_of_strangers(label, {site: table.classes for site, table in tables.items()})
+    schema = reconcile(tables)
+    names = [schema.label, *(name for name, _ in schema.columns)]
+    known = set(map(name_key, [*names, *settings.drop, settings.site_column or ""]))
+    for name in settings.columns:
+        if name_key(name) not in known:
+            raise InputError(f"The settings name a column {name!r}. {suggest(name, names)}")
+    return schema, False
 
 
 def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
-    given = _column_settings(schema, federation.settings)
+    settings = federation.config.settings
+    given = _column_settings(schema, settings)
     histograms, sketches, spellings = _summarise(federation, schema.columns)
     pairs = sum(rows * (rows - 1) // 2 for rows in federation.site_rows.values())
     identifiers = [name for name, sketch in sketches.items() if sketch.is_identifier]
@@ -75,8 +88,8 @@ def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
             if feature.kind == "date":
                 feature = replace(feature, date_order=schema.date_order)
             cuts = feature.cuts
-            if own.cuts is None and len(cuts) > federation.settings.net.cuts:
-                cuts = histogram.cuts(federation.settings.net.cuts, with_tails=False)
+            if own.cuts is None and len(cuts) > settings.net.cuts:
+                cuts = histogram.cuts(settings.net.cuts, with_tails=False)
         elif sketch := sketches.get(heading.name):
             feature = features.category_feature(heading, sketch, spellings[heading.name], own)
             cuts = ()
@@ -96,11 +109,6 @@ def _untyped(given: ColumnSettings) -> ColumnSettings:
 
 def _column_settings(schema: Schema, settings: Settings) -> dict[str, ColumnSettings]:
     by_key = {name_key(name): given for name, given in settings.columns.items()}
-    names = [schema.label, *(name for name, _ in schema.columns)]
-    known = set(map(name_key, [*names, *settings.drop, settings.site_column or ""]))
-    for name in settings.columns:
-        if name_key(name) not in known:
-            raise InputError(f"The settings name a column {name!r}. {suggest(name, names)}")
     found = {}
     for name, kind in schema.columns:
         given = found[name] = settings.columns.get(name) or by_key.get(

@@ -2,55 +2,49 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
-from rulemeld.data.conform import conform
+from rulemeld.data.conform import class_positions, conform
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import holds_images
 from rulemeld.errors import InputError
-from rulemeld.learners.agreement import agree_on_schema, agree_on_table
+from rulemeld.learners.agreement import agree_on_table
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
+from rulemeld.logic.metrics import Counts
 from rulemeld.logic.printing import format_clause
 from rulemeld.logic.rules import Rows, RuleList
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import Table
-from rulemeld.protocol.queries import Part, Payload, Query, RunConfig
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.federation import Federation
+from rulemeld.protocol.queries import Part, Payload, Query, RunConfig, SumQuery
+from rulemeld.protocol.scoring import ScoringQuery
 from rulemeld.protocol.training import Proposal
-from rulemeld.runs.model import RuleModel
-from rulemeld.server.federation import Federation
 from rulemeld.settings.run import Settings
 
-
-class BriefedSite(Protocol):
-    """What a question's handler may use."""
-
-    data: ClientDataset
-    config: RunConfig
-    learner: "Learner"
-
-    def rows(self, part: Part) -> Rows:
-        """The site's training or test rows, encoded for the agreed vocabulary."""
-
-
 Handlers = Mapping[type[Query], Callable[[Any, Any], Payload]]
-"""For each type of question, a function of (site, question) that returns the answer."""
+"""For each type of query, a function of (site, query) that returns the answer."""
 
 
 class Predictions(NamedTuple):
-    """For each row: the class's position, its probability, and the reason in words."""
+    """Each `(rows,)`: the class's position, its probability, and the reason in words."""
 
     labels: NDArray[np.intp]
     probabilities: NDArray[np.float64]
     reasons: Sequence[str]
 
 
-class Learner(ABC):
-    """The defaults suit tables: a new learner for them writes the four abstract methods."""
+class BaseLearner(ABC):
+    """How rows become concepts, and how a site trains on them and proposes rules.
+
+    The defaults suit tables: a new learner for them writes the four abstract methods.
+    """
 
     # Images, and whatever is computed from a single image, never go to the server.
     reads_tables: ClassVar[bool] = True
@@ -60,30 +54,31 @@ class Learner(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
-    def agree(self, federation: Federation) -> RunConfig:
-        """At the server: agree with the sites on a vocabulary."""
+    def agree(self, federation: Federation, schema: Schema, on_images: bool) -> RunConfig:
+        """At the server: agree on a vocabulary with the sites, whose data has this schema."""
         if self.settings.backbone is not None:
             raise InputError("--backbone is for --learner visionlogic.")
-        schema, on_images = agree_on_schema(federation)
         if on_images:
             return self.agree_on_images(federation, schema)
         vocabulary = agree_on_table(federation, schema)
         return RunConfig(settings=federation.config.settings, vocabulary=vocabulary)
 
     def agree_on_images(self, federation: Federation, schema: Schema) -> RunConfig:
-        """At the server: the rest of `agree`, where the sites turn out to hold images."""
+        """At the server: the rest of `agree`, where the sites hold images."""
         raise InputError(f"The learner {self.settings.learner} reads tables, not images.")
 
     @abstractmethod
     def initial_weights(self, config: RunConfig) -> Weights:
         """At the server: the weights from which the first round starts."""
 
-    def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]:
-        """At the server: figures of the learner's own. The brief, as it then stands, is saved."""
-        return {}
+    def conclude(
+        self, federation: Federation, rules: RuleList
+    ) -> tuple[RunConfig, dict[str, JsonValue]]:
+        """At the server: the run config that is to be saved, and metrics of the learner's own."""
+        return federation.config, {}
 
     def handlers(self) -> Handlers:
-        """At a site: answers to the learner's own questions."""
+        """At a site: answers to the learner's own queries."""
         return {}
 
     def encode(self, table: Table, config: RunConfig) -> Table:
@@ -98,7 +93,7 @@ class Learner(ABC):
 
     @abstractmethod
     def classify(self, rows: Rows, weights: Weights, config: RunConfig) -> NDArray[np.intp]:
-        """At a site: the model's class for each row."""
+        """At a site: the model's class for each row, `(rows,)`."""
 
     @abstractmethod
     def explain(
@@ -110,21 +105,55 @@ class Learner(ABC):
         """Whether `classify` works with these weights, which are empty after no rounds."""
         return bool(weights)
 
-    def predict(self, model: RuleModel, table: Table, config: RunConfig) -> Predictions:
-        """Apply a finished model. A table needs only the columns that the rules name."""
+    def predict(
+        self, rules: RuleList, probabilities: NDArray[np.float64], table: Table, config: RunConfig
+    ) -> Predictions:
+        """Apply a finished run's rules. A table needs only the columns that they name."""
         if self.reads_tables and not holds_images(table):
-            encoded = conform(table, (model.vocabulary.by_name[name] for name in model.columns))
+            named = dict.fromkeys(c.column for clause in rules.clauses for c in clause)
+            encoded = conform(table, map(config.agreed.by_name.__getitem__, named))
         else:
             encoded = self.encode(table, config)
-        return apply_rules(model, encoded, len(table))
+        rows = Rows(encoded, np.zeros(len(table), np.intp))
+        return apply_rules(rules, probabilities, rows, config.agreed)
 
 
-def apply_rules(model: RuleModel, encoded: Table, rows: int) -> Predictions:
-    rule_list = model.rule_list
-    deciding = Rows(encoded, np.zeros(rows, np.intp)).first_match(rule_list.clauses)
-    reasons = [*(format_clause(c, model.vocabulary) for c in rule_list.clauses), "otherwise"]
+def apply_rules(
+    rules: RuleList, probabilities: NDArray[np.float64], rows: Rows, vocabulary: Vocabulary
+) -> Predictions:
+    """Let the first rule that matches decide. `probabilities` is `(rules + 1,)`."""
+    deciding = rows.first_match(rules.clauses)
+    reasons = [*(format_clause(clause, vocabulary) for clause in rules.clauses), "otherwise"]
     return Predictions(
-        rule_list.outcomes[deciding],
-        np.array([line.evidence.probability for line in model.lines])[deciding],
+        rules.outcomes[deciding],
+        probabilities[deciding],
         [reasons[position] for position in deciding.tolist()],
     )
+
+
+class Site:
+    """One client dataset under one run config. It keeps only what it could work out again."""
+
+    def __init__(self, data: ClientDataset, config: RunConfig, learner: BaseLearner) -> None:
+        self.data = data
+        self.config = config
+        self.learner = learner
+        self.learner_handlers = learner.handlers()
+        self._rows: dict[Part, Rows] = {}
+
+    def rows(self, part: Part) -> Rows:
+        """The site's training or test rows, encoded for the agreed vocabulary."""
+        if part not in self._rows:
+            table = self.data.train if part == "train" else self.data.test
+            classes = self.config.agreed.classes
+            labels = class_positions(table, self.data.label, classes)
+            self._rows[part] = Rows(self.learner.encode(table, self.config), labels, len(classes))
+        return self._rows[part]
+
+    def total(self, *queries: SumQuery) -> list[Counts]:
+        """Score on these rows alone, as the server does with its validation table."""
+        classify, totals = partial(self.learner.classify, config=self.config), []
+        for query in queries:
+            assert isinstance(query, ScoringQuery)
+            totals.append(query.count(self.rows(query.part), classify))
+        return totals

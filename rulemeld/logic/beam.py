@@ -27,7 +27,7 @@ class Join(NamedTuple):
 class Selection(NamedTuple):
     join: Join
     formula: Dnf
-    score: float
+    score: float | None = None
 
 
 BatchScorer = Callable[[Sequence[Join]], Sequence[float]]

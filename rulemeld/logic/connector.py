@@ -1,6 +1,5 @@
 """AND or OR? LR-XFL's co-occurrence matrices (Eq. 1, 2), their measures (Eq. 3, 4) and the vote."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +38,3 @@ class Cooccurrence(NamedTuple):
     def connector(self, diagonality: float, exclusivity: float) -> Connector:
         conflict = self.diagonality > diagonality or self.exclusivity > exclusivity
         return "or" if conflict else "and"
-
-
-def vote(ballots: Sequence[Connector]) -> Connector:
-    """The majority's connector; a tie goes to OR."""
-    return "and" if 2 * ballots.count("and") > len(ballots) else "or"

@@ -1,6 +1,15 @@
-"""Payloads to Flower records and back. All arrays share one blob: many small ones travel slowly."""
+"""Payloads as Flower records, and back.
+
+A message has a header with its payloads as JSON. Their arrays share one blob, because many small
+ones travel slowly. The messages of a round are laid out as Flower's own strategies expect instead:
+
+    "arrays"    the weights, by name; under secure sums a reply has none
+    "metrics"   in a reply, `num-examples`
+    "answer"    in a reply, `site`, `rules` as JSON, and whether the model is `reliable`
+"""
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -8,15 +17,17 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from rulemeld.protocol.queries import PROTOCOL_VERSION, Payload, RunConfig
+from rulemeld.protocol.training import RoundAnswer
 
 HEADER = "rulemeld"
 _BLOBS = "rulemeld.arrays"
+_IN_RECORDS = b""  # in the header, in place of the JSON of a round's answer
 
 Fields = Mapping[str, str | bytes | bool]
 
@@ -31,7 +42,7 @@ class VersionError(MalformedError):
 
 @dataclass(frozen=True)
 class SealedConfig:
-    """A brief as bytes. Its digest covers the vocabulary, and every reply must repeat it."""
+    """A run config as bytes. Its digest covers the vocabulary, and every reply must repeat it."""
 
     text: bytes
     blob: bytes
@@ -39,55 +50,147 @@ class SealedConfig:
 
     @classmethod
     def of(cls, config: RunConfig) -> "SealedConfig":
+        """Serialise a run config once, for all the messages that carry it."""
         text, blob = config.model_dump_json(by_alias=True).encode(), to_blob(config.arrays)
         return cls(text, blob, _digest(text, blob))
 
     def open(self) -> RunConfig:
+        """Check the digest, and parse the run config."""
         if self.digest != _digest(self.text, self.blob):
-            raise MalformedError("the brief does not match its hash")
+            raise MalformedError("the run config does not match its hash")
         return parse(RunConfig, self.text, from_blob(self.blob))
 
 
-def encode_request(
-    config: SealedConfig, queries: Sequence[Payload], secure: bool = False
-) -> RecordDict:
+def encode_request(config: SealedConfig, queries: Sequence[Payload], secure: bool) -> RecordDict:
     """`secure` says that the run sums securely, so that weights must not come back in the open."""
-    fields: Fields = {"digest": config.digest, "brief": config.text, "secure": secure}
-    return _encode(queries, fields, {"brief": config.blob})
+    fields: Fields = {"digest": config.digest, "config": config.text, "secure": secure}
+    return _encode(queries, fields, {"config": config.blob})
+
+
+def encode_round(config: SealedConfig, query: Payload, secure: bool) -> RecordDict:
+    """A request whose weights stand in a record of their own, where a strategy can change them."""
+    content = encode_request(config, [query.model_copy(update={"arrays": {}})], secure)
+    if query.arrays:
+        content["arrays"] = to_record(query.arrays)
+    return content
 
 
 def encode_reply(
     site: str, digest: str, answers: Sequence[Payload], requires_secure_sums: bool = False
 ) -> RecordDict:
-    """`requires_secure_sums` says that the site's policy requires secure sums."""
-    return _encode(answers, {"digest": digest, "site": site, "insists": requires_secure_sums}, {})
-
-
-def fingerprint(request: RecordDict) -> str:
-    """Return a hash that two requests share only if they ask the same under the same brief."""
-    asked = [request[HEADER][name] for name in ("digest", "secure", "kinds", "bodies")]
-    return _digest(repr(asked).encode(), _read_blob(request, "payloads"))
+    """A site's answers to the queries of one request, under the run config with this digest."""
+    fields: Fields = {"digest": digest, "site": site, "requires-secure-sums": requires_secure_sums}
+    if len(answers) != 1 or not isinstance(answer := answers[0], RoundAnswer):
+        return _encode(answers, fields, {})
+    said = answer.model_dump(mode="json", exclude={"rows"})
+    content = RecordDict(
+        {
+            HEADER: _header([type(answer).__name__], [_IN_RECORDS], fields),
+            "metrics": MetricRecord({"num-examples": answer.rows}),
+            "answer": ConfigRecord(said | {"site": site, "rules": json.dumps(said["rules"])}),
+        }
+    )
+    if answer.arrays:
+        content["arrays"] = to_record(answer.arrays)
+    return content
 
 
 def read_config(content: RecordDict) -> SealedConfig:
+    """Return a request's run config, still as bytes."""
     check_version(content)
-    text, digest = read_field(content, "brief", bytes), read_field(content, "digest", str)
-    return SealedConfig(text, _read_blob(content, "brief"), digest)
+    text, digest = read_field(content, "config", bytes), read_field(content, "digest", str)
+    return SealedConfig(text, _read_blob(content, "config"), digest)
 
 
 def read_payloads(content: RecordDict, types: Mapping[str, type[Payload]]) -> list[Payload]:
-    """Decode a message's questions or answers, which must be of the given types."""
+    """Decode a message's queries or answers, which must be of the given types."""
     check_version(content)
     kinds, bodies = read_field(content, "kinds", list), read_field(content, "bodies", list)
     if len(kinds) != len(bodies):
         raise MalformedError("its parts are incomplete")
     arrays = group_arrays(from_blob(_read_blob(content, "payloads")))
+    if "arrays" in content:
+        arrays["0"] = from_record(content["arrays"])
     payloads = []
     for index, (kind, body) in enumerate(zip(kinds, bodies, strict=True)):
         if kind not in types:
             raise MalformedError(f"it holds an unexpected {str(kind)[:40]!r}")
-        payloads.append(parse(types[kind], body, arrays.get(str(index), {})))
+        text = _body_from_records(content) if body == _IN_RECORDS else body
+        payloads.append(parse(types[kind], text, arrays.get(str(index), {})))
     return payloads
+
+
+def read_field(content: RecordDict, name: str, expected: type) -> Any:
+    """Return one value of the header, which must have the expected type."""
+    header = content.get(HEADER)
+    value = header.get(name) if isinstance(header, ConfigRecord) else None
+    if not isinstance(value, expected):
+        raise MalformedError(f"it has no {name}")
+    return value
+
+
+def check_version(content: RecordDict) -> None:
+    """Refuse a message in another version of the protocol, and name both releases."""
+    if (protocol := read_field(content, "protocol", int)) != PROTOCOL_VERSION:
+        theirs = str(content[HEADER].get("release", "?"))[:40]
+        raise VersionError(
+            f"its rulemeld {theirs} speaks protocol version {protocol}, and the receiver's "
+            f"{release()} speaks version {PROTOCOL_VERSION}: install the same release on both"
+        )
+
+
+@cache
+def release() -> str:
+    """The installed release of rulemeld."""
+    return version("rulemeld")
+
+
+def fingerprint(request: RecordDict) -> str:
+    """Return a hash that two requests share only if they ask the same under the same config."""
+    asked = [request[HEADER][name] for name in ("digest", "secure", "kinds", "bodies")]
+    weights = [array.data for array in request.array_records.get("arrays", {}).values()]
+    return _digest(repr(asked).encode(), b"".join([_read_blob(request, "payloads"), *weights]))
+
+
+def parse(kind: type[Payload], body: str | bytes, arrays: dict[str, Any]) -> Any:
+    """Return the payload with this JSON and these arrays. The error quotes none of its values."""
+    try:
+        payload = _validated(kind, body)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        place = ".".join(map(str, problem["loc"]))[:80]
+        raise MalformedError(
+            f"its {kind.__name__} is wrong at {place!r}: {problem['msg']}"
+        ) from None
+    return payload.model_copy(update={"arrays": arrays})
+
+
+def to_record(arrays: Mapping[str, Any]) -> ArrayRecord:
+    """Named arrays as Flower holds a model's weights."""
+    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+
+
+def from_record(record: Any) -> dict[str, Any]:
+    """The reverse of `to_record`."""
+    try:
+        return {name: array.numpy() for name, array in record.items()}
+    except (AttributeError, EOFError, MemoryError, TypeError, ValueError):
+        raise MalformedError("its arrays cannot be read") from None
+
+
+def to_blob(arrays: Mapping[str, Any]) -> bytes:
+    """Named arrays as safetensors."""
+    if not arrays:
+        return b""
+    return save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+
+
+def from_blob(blob: bytes) -> dict[str, Any]:
+    """The reverse of `to_blob`."""
+    try:
+        return load(blob) if blob else {}
+    except (SafetensorError, KeyError, ValueError, TypeError):
+        raise MalformedError("its arrays cannot be read") from None
 
 
 def group_arrays(arrays: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -99,38 +202,9 @@ def group_arrays(arrays: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return grouped
 
 
-def read_field(content: RecordDict, name: str, expected: type) -> Any:
-    header = content.get(HEADER)
-    value = header.get(name) if isinstance(header, ConfigRecord) else None
-    if not isinstance(value, expected):
-        raise MalformedError(f"it has no {name}")
-    return value
-
-
-def check_version(content: RecordDict) -> None:
-    if (protocol := read_field(content, "protocol", int)) != PROTOCOL_VERSION:
-        theirs = str(content[HEADER].get("release", "?"))[:40]
-        raise VersionError(
-            f"its rulemeld {theirs} speaks protocol version {protocol}, and the receiver's "
-            f"{release()} speaks version {PROTOCOL_VERSION}: install the same release on both"
-        )
-
-
-@cache
-def release() -> str:
-    return version("rulemeld")
-
-
 def _encode(payloads: Sequence[Payload], fields: Fields, blobs: Mapping[str, bytes]) -> RecordDict:
-    header = ConfigRecord(
-        {
-            "protocol": PROTOCOL_VERSION,
-            "release": release(),
-            "kinds": [type(payload).__name__ for payload in payloads],
-            "bodies": [payload.model_dump_json().encode() for payload in payloads],
-            **fields,
-        }
-    )
+    kinds = [type(payload).__name__ for payload in payloads]
+    header = _header(kinds, [payload.model_dump_json().encode() for payload in payloads], fields)
     arrays = {
         f"{index}/{name}": array
         for index, payload in enumerate(payloads)
@@ -143,40 +217,29 @@ def _encode(payloads: Sequence[Payload], fields: Fields, blobs: Mapping[str, byt
     return RecordDict({HEADER: header, _BLOBS: record} if record else {HEADER: header})
 
 
-def parse(kind: type[Payload], body: str | bytes, arrays: dict[str, Any]) -> Any:
+def _header(kinds: list[str], bodies: list[bytes], fields: Fields) -> ConfigRecord:
+    versions: dict[str, Any] = {"protocol": PROTOCOL_VERSION, "release": release()}
+    return ConfigRecord({**versions, "kinds": kinds, "bodies": bodies, **fields})
+
+
+def _body_from_records(content: RecordDict) -> str:
     try:
-        payload = _validated(kind, body)
-    except ValidationError as error:
-        problem = error.errors(include_input=False)[0]
-        place = ".".join(map(str, problem["loc"]))[:80]
-        raise MalformedError(
-            f"its {kind.__name__} is wrong at {place!r}: {problem['msg']}"
-        ) from None
-    return payload.model_copy(update={"arrays": arrays})
+        said: dict[str, Any] = {k: v for k, v in content["answer"].items() if k != "site"}
+        said |= {"rules": json.loads(said["rules"]), "rows": content["metrics"]["num-examples"]}
+        return json.dumps(said)
+    except (KeyError, RecursionError, TypeError, ValueError):
+        raise MalformedError("its rules or its number of rows cannot be read") from None
 
 
 @lru_cache(maxsize=8)
 def _validated(kind: type[Payload], body: str | bytes) -> Payload:
-    """Simulated sites in one process all get the same questions, and payloads are frozen."""
+    """Simulated sites in one process all get the same queries, and payloads are frozen."""
     return kind.model_validate_json(body)
 
 
 def _read_blob(content: RecordDict, name: str) -> bytes:
     record = content.get(_BLOBS)
     return record[name].data if isinstance(record, ArrayRecord) and name in record else b""
-
-
-def to_blob(arrays: Mapping[str, Any]) -> bytes:
-    if not arrays:
-        return b""
-    return save({name: np.asarray(array, order="C") for name, array in arrays.items()})
-
-
-def from_blob(blob: bytes) -> dict[str, Any]:
-    try:
-        return load(blob) if blob else {}
-    except (SafetensorError, KeyError, ValueError, TypeError):
-        raise MalformedError("its arrays cannot be read") from None
 
 
 def _digest(text: bytes, blob: bytes) -> str:

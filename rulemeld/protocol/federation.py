@@ -1,47 +1,65 @@
-"""What one exchange asks, and what came of it."""
+"""The interface through which strategies and learners ask the sites. `server` implements it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
+from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.metrics import Counts
-from rulemeld.protocol.queries import Problem, Query, SumQuery
+from rulemeld.protocol.queries import Problem, Query, RunConfig, SumQuery
+from rulemeld.protocol.training import Train, Update
 
-
-@dataclass(frozen=True)
-class Request:
-    """Tallies to sum, and questions that each site answers for itself.
-
-    A site counts only if it answers every tally, and the rest too unless it `may_decline` them.
-    """
-
-    summed: Sequence[SumQuery] = ()
-    each: Sequence[Query] = ()
-    may_decline: bool = False
-
-    @classmethod
-    def of(cls, query: Query) -> "Request":
-        return cls(summed=[query]) if isinstance(query, SumQuery) else cls(each=[query])
-
-    @property
-    def queries(self) -> list[Query]:
-        return [*self.summed, *self.each]
-
-    @property
-    def required(self) -> int:
-        return len(self.summed) if self.may_decline else len(self.queries)
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Answers:
-    """`totals` are sums over `sites`. `each` holds one {site: answer} per unsummed question.
+    """What one exchange gave: `totals` over `sites`, and in `each` a {site: answer} per query.
 
-    `problems` say why other sites are missing, and `insisting` sites require secure sums.
+    `problems` say why other sites are missing. `requiring` are sites that require secure sums.
     """
 
     sites: tuple[str, ...]
     totals: list[Counts]
     each: list[dict[str, Any]]
     problems: dict[str, Problem] = field(default_factory=dict)
-    insisting: tuple[str, ...] = ()
+    requiring: tuple[str, ...] = ()
     round_trips: int = 1
+
+
+class Scorer(Protocol):
+    """Whatever can count rows: the sites together, or the server's validation table."""
+
+    def total(self, *queries: SumQuery) -> list[Counts]:
+        """Return each query's sum, in the query's own shape, in one exchange."""
+
+
+class Federation(Scorer, Protocol):
+    """The sites under one run config, which is sent with every query."""
+
+    config: RunConfig
+
+    @property
+    def site_rows(self) -> dict[str, int]:
+        """The number of training rows at each site."""
+
+    def under(self, config: RunConfig) -> "Federation":
+        """Return the same sites under another run config."""
+
+    def ask(self, query: Query) -> dict[str, Any]:
+        """Return each site's own answer, in the order of the sites' names."""
+
+    def exchange(self, summed: Sequence[SumQuery] = (), each: Sequence[Query] = ()) -> Answers:
+        """Ask for sums, and for answers by site that a site may decline, in one exchange."""
+
+    def with_fixed_cohort(self, work: Callable[[], Result]) -> Result:
+        """Do work whose exchanges are compared with each other, over one set of sites.
+
+        If a site drops out, the work starts again without it, so it must be safe to repeat.
+        A site that is back joins in when the next such work starts.
+        """
+
+    def average(
+        self, query: Train, updates: Mapping[str, Update], aggregation_weights: Mapping[str, int]
+    ) -> Weights:
+        """Average the weights that the sites trained for `query`, in whole-number proportions."""

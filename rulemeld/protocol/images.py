@@ -100,35 +100,3 @@ class CountRivals(SumQuery):
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return 2, 2, len(config.agreed.classes)
-
-
-class CountImageSizes(SumQuery):
-    """The sum of log2 of the shorter side over a sample of images, and the sample's size."""
-
-    signed: ClassVar[bool] = True
-
-    def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return (2,)
-
-
-class TrainConcepts(SumQuery):
-    """Train the concept extractor in `arrays`. The answer is its weights and its loss in
-    fixed point, each times the site's number of images, and then that number."""
-
-    signed: ClassVar[bool] = True
-
-    concepts: tuple[str, ...]
-    side: int = Field(ge=8, le=512)
-    round: int
-    rate: float = Field(gt=0)
-
-    def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return (sum(array.size for array in self.arrays.values()) + 2,)
-
-
-class CountConcepts(SumQuery):
-    """On test images, by concept: those labelled, those labelled true, and those the extractor
-    has right."""
-
-    def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return 3, len(config.agreed.features)

@@ -10,7 +10,7 @@ from rulemeld.logic.formulas import Clause, Condition
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.settings.run import Settings
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 Part = Literal["train", "test"]
 

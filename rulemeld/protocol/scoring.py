@@ -1,36 +1,60 @@
-"""The questions by which rules and models are scored."""
+"""The queries by which rules and models are scored.
 
+The sum queries do their own counting, so that the sites and the server's validation table answer
+them alike.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Annotated
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from rulemeld.logic.beam import Join
+from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Clause, Connector, Dnf
-from rulemeld.logic.rules import RuleList
+from rulemeld.logic.metrics import Counts
+from rulemeld.logic.rules import Rows, RuleList, pack, split
 from rulemeld.protocol.queries import Part, Payload, Query, RunConfig, SumQuery
 
 Proportion = Annotated[float, Field(ge=0, le=1)]
+Classify = Callable[[Rows, Weights], NDArray[np.intp]]
 
 
-class CountMatches(SumQuery):
-    """Rows by (first clause that matches, class). The last line is for rows that match none."""
+class ScoringQuery(SumQuery):
+    """A sum over the training rows or the test rows."""
+
+    part: Part = "train"
+
+    def count(self, rows: Rows, classify: Classify) -> Counts:
+        """Answer for these rows. `classify` gives a model's class for each, `(rows,)`."""
+        raise NotImplementedError
+
+
+class CountMatches(ScoringQuery):
+    """Rows by their first clause that matches, or none, and class: `(clauses + 1, classes)`."""
 
     ordered: tuple[Clause, ...] = ()
-    part: Part = "train"
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(self.ordered) + 1, len(config.agreed.classes)
 
+    def count(self, rows: Rows, classify: Classify) -> Counts:
+        return rows.count_matches(self.ordered)
 
-class CountJoins(SumQuery):
-    """For each join of some of `formulas`: the rows it covers in its class, and in the others."""
+
+class CountJoins(ScoringQuery):
+    """The rows that each join of `formulas` covers in its class and in the others: `(joins, 2)`."""
 
     formulas: tuple[Dnf, ...]
     joins: tuple[tuple[int, Connector, tuple[int, ...]], ...]
-    part: Part = "train"
 
     @classmethod
-    def of(cls, joins: list[Join], part: Part = "train") -> "CountJoins":
+    def of(cls, joins: Sequence[Join], part: Part = "train") -> "CountJoins":
+        """List each formula once, and the joins by their formulas' positions."""
         # Joins share their formulas, and hashing each again would cost more than counting rows.
         given = {id(formula): formula for join in joins for formula in join.formulas}
         positions: dict[Dnf, int] = {}
@@ -44,9 +68,18 @@ class CountJoins(SumQuery):
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(self.joins), 2
 
+    def count(self, rows: Rows, classify: Classify) -> Counts:
+        matching = [rows.matching_any(formula) for formula in self.formulas]
+        counts = []
+        for label, connector, members in self.joins:
+            combine = operator.and_ if connector == "and" else operator.or_
+            covered = reduce(combine, (matching[member] for member in members))
+            counts.append(split(covered, rows.of_class[label]))
+        return np.array(counts, np.int64).reshape(-1, 2)
 
-class CountModel(SumQuery):
-    """How the model with the weights in `arrays` does, in one line per class.
+
+class CountModel(ScoringQuery):
+    """How the model with the weights in `arrays` does: `(classes, 4)`.
 
     The columns count the rows that it puts in the class, those of them that it has right, and
     the rows on which the class's formula fires where the model agrees and where it does not.
@@ -55,10 +88,25 @@ class CountModel(SumQuery):
 
     formulas: tuple[Dnf, ...] | None = None
     rules: RuleList | None = None
-    part: Part = "train"
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(config.agreed.classes), 4
+
+    def count(self, rows: Rows, classify: Classify) -> Counts:
+        counts = np.zeros((rows.classes, 4), np.int64)
+        if not rows.size:
+            return counts
+        predicted, fired = classify(rows, self.arrays), [0] * rows.classes
+        if self.formulas is not None:
+            fired = [rows.matching_any(formula) for formula in self.formulas]
+        elif self.rules is not None:
+            decided = self.rules.predict(rows)
+            fired = [pack(decided == label) for label in range(rows.classes)]
+        for label, (members, firing) in enumerate(zip(rows.of_class, fired, strict=True)):
+            chosen = pack(predicted == label)
+            right = chosen & members
+            counts[label] = chosen.bit_count(), right.bit_count(), *split(firing, chosen)
+        return counts
 
 
 class SiteResult(Payload):
@@ -77,6 +125,8 @@ class SiteResult(Payload):
 
 
 class SiteResults(Payload):
+    """One result for each rule list that was tried."""
+
     results: tuple[SiteResult, ...]
 
 

@@ -1,18 +1,23 @@
-"""The questions of a training round. Rules travel beside the weights in one answer.
+"""A training round: its queries, the sites' answers, and the record that is kept of it."""
 
-The tally by which weights are averaged when no site's own weights may be seen.
-"""
-
+from collections.abc import Sequence
 from typing import ClassVar
 
 from pydantic import Field
 
 from rulemeld.logic.fixed_point import check_weights
-from rulemeld.logic.formulas import Connector, Dnf
+from rulemeld.logic.formulas import Clause, Connector, Dnf
 from rulemeld.logic.rules import RuleList
 from rulemeld.logic.table import MAX_CLAUSE_LENGTH, MAX_RULES
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
+from rulemeld.storage import Stored
+
+
+class RoundAnswer(Payload):
+    """What a site uploads in a round, from so many training rows."""
+
+    rows: int = Field(ge=1, le=2**27)
 
 
 class Proposal(Payload):
@@ -23,80 +28,97 @@ class Proposal(Payload):
     connector: Connector
 
 
-class Update(Payload):
-    """`arrays` holds the site's weights. A site that fails the gate proposes nothing."""
+class Update(RoundAnswer):
+    """A site's weights, in `arrays`, and its rules. A model that is not `reliable` gives none."""
 
-    rows: int = Field(ge=1, le=2**27)
-    passed_gate: bool
-    proposals: tuple[Proposal, ...]
+    # The aliases are the keys in a site's audit log.
+    reliable: bool = Field(serialization_alias="passed_gate")
+    rules: tuple[Proposal, ...] = Field(serialization_alias="proposals")
 
 
 class Train(Query):
     """Train from the weights in `arrays`, and explain the result.
 
-    `connector` replaces the site's own choice, and `gate` says whether the accuracy gate applies.
+    `connector` replaces the site's own choice. Without `check_accuracy`, every model is reliable.
     """
 
     answer_type = Update
 
     round: int
     connector: Connector | None = None
-    gate: bool = True
+    check_accuracy: bool = True
 
     def check(self, answer: Update, config: RunConfig) -> None:
         check_weights(answer.arrays, self.arrays)
-        labels = [proposal.label for proposal in answer.proposals]
+        labels = [proposal.label for proposal in answer.rules]
         if len(set(labels)) < len(labels):
             raise ValueError("it proposes several rules for one class")
-        _check_rules(answer, labels, config.agreed)
+        clauses = [clause for proposal in answer.rules for clause in proposal.formula]
+        _check_rules(clauses, labels, config.agreed)
 
 
-class Tree(Payload):
+class SumWeights(SumQuery):
+    """Your term of the average of the weights that you trained, `(parameters + 1,)`.
+
+    It is asked under secure sums. It repeats the `Train` query, whose weights are in `arrays`,
+    for a site that has restarted since and must train again.
+    """
+
+    signed: ClassVar[bool] = True
+
+    training: Train
+    aggregation_weights: dict[str, int]
+
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return (sum(array.size for array in self.arrays.values()) + 1,)
+
+
+class Tree(RoundAnswer):
     """A decision tree as one rule per leaf."""
 
     rules: RuleList
 
 
 class GrowTree(Query):
+    """Grow a decision tree, with at least `min_leaf` rows in each leaf."""
+
     answer_type = Tree
 
     min_leaf: int = Field(default=1, ge=1)
 
     def check(self, answer: Tree, config: RunConfig) -> None:
         labels = [*(rule.label for rule in answer.rules.rules), answer.rules.otherwise]
-        _check_rules(answer, labels, config.agreed)
+        _check_rules(answer.rules.clauses, labels, config.agreed)
 
 
-def _check_rules(answer: Payload, labels: list[int], vocabulary: Vocabulary) -> None:
+def _check_rules(clauses: Sequence[Clause], labels: list[int], vocabulary: Vocabulary) -> None:
     if not all(0 <= label < len(vocabulary.classes) for label in labels):
         raise ValueError("a rule names an unknown class")
-    clauses = list(answer.clauses())
     if len(clauses) > MAX_RULES or any(len(clause) > MAX_CLAUSE_LENGTH for clause in clauses):
         raise ValueError("its rules are too long")
-    if not all(vocabulary.literals.issuperset(clause) for clause in clauses):
+    if not all(map(vocabulary.literals.issuperset, clauses)):
         raise ValueError("a rule names an unknown concept")
 
 
-class SumWeights(SumQuery):
-    """Your share times the weights that you trained, in fixed point.
+class ClassChoice(Stored):
+    """What one round decided for one class. Each selected rule is listed with its proposers."""
 
-    It repeats the training question, whose weights are in `arrays`: sites keep no state.
+    votes: dict[Connector, int]
+    connector: Connector
+    selected: dict[str, tuple[str, ...]]
+    score: float | None = None
+
+
+class Round(Stored):
+    """One round in `history.json`, whose `weights` are the sites' aggregation weights.
+
+    `by_row_count` marks a round in which no rule was selected, so that Eq. 5 had no answer.
     """
 
-    signed: ClassVar[bool] = True
-
-    training_kind: str
-    training: str
-    shares: dict[str, int]
-
-    @classmethod
-    def of(cls, query: Query, shares: dict[str, int]) -> "SumWeights":
-        return cls(
-            training_kind=type(query).__name__,
-            training=query.model_dump_json(),
-            arrays=query.arrays,
-            shares=shares,
-        )
-
-    def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return (sum(array.size for array in self.arrays.values()),)
+    number: int
+    weights: dict[str, float]
+    by_row_count: bool = False
+    failed_gate: tuple[str, ...] = ()
+    classes: dict[str, ClassChoice] = Field(default_factory=dict)
+    validation_accuracy: float | None = None
+    kept: bool = False

@@ -4,23 +4,18 @@ from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from rulemeld.logic.formulas import Clause
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.table import MAX_CLASSES, MAX_CLAUSE_LENGTH, MAX_RULES
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.settings.run import ReadingSettings
+from rulemeld.storage import Stored
 
 MODEL_VERSION = 1
 
 Proportion = Annotated[float, Field(ge=0, le=1)]
-
-
-class Stored(BaseModel):
-    """Part of a file in the run folder."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class SiteEvidence(Stored):

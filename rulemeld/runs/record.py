@@ -7,9 +7,10 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue, ValidationError
 
 from rulemeld.errors import InputError
-from rulemeld.logic.formulas import Connector
-from rulemeld.runs.model import RuleModel, Stored, StoredRule
+from rulemeld.protocol.training import Round
+from rulemeld.runs.model import RuleModel, StoredRule
 from rulemeld.settings.run import Settings
+from rulemeld.storage import Stored
 
 METRICS_VERSION = 1
 HISTORY_VERSION = 1
@@ -56,27 +57,6 @@ class RunMetrics(Stored):
     train: Metrics
     site_tests: dict[str, SiteMetrics]
     learner: dict[str, JsonValue] = Field(default_factory=dict)
-
-
-class ClassChoice(Stored):
-    """What one round decided for one class. Each selected rule is listed with its proposers."""
-
-    votes: dict[Connector, int]
-    connector: Connector
-    selected: dict[str, tuple[str, ...]]
-    score: float | None = None
-
-
-class Round(Stored):
-    """`by_row_count` marks a round in which no rule was selected, so that Eq. 5 had no answer."""
-
-    number: int
-    weights: dict[str, float]
-    by_row_count: bool = False
-    failed_gate: tuple[str, ...] = ()
-    classes: dict[str, ClassChoice] = Field(default_factory=dict)
-    validation_accuracy: float | None = None
-    kept: bool = False
 
 
 class Score(Stored):

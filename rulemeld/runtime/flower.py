@@ -2,8 +2,23 @@
 
 import time
 
+from flwr.app import Message, RecordDict
+from flwr.common.constant import ErrorCode
+from flwr.serverapp import Grid
+from flwr.supercore.constant import TaskType
+from flwr.supercore.inflatable import inflatable_utils as objects
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
+
 _BRIEF = 0.05
 FOR_THE_SUPERLINK = 0.2  # each poll costs it several milliseconds, and all nodes poll
+
+
+_LOST_ON_THE_WAY = (
+    ErrorCode.MESSAGE_UNAVAILABLE,
+    ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
+    ErrorCode.NODE_UNAVAILABLE,
+    ErrorCode.CLIENT_APP_CRASHED,
+)
 
 
 class Pauses:
@@ -24,7 +39,21 @@ class Pauses:
 
 def retry_downloads_sooner() -> None:
     """Flower announces a message before it is uploaded, and then waits a second to try again."""
-    from flwr.supercore.inflatable import inflatable_utils as objects
 
     for download in (objects.pull_objects, objects.pull_and_inflate_object_from_tree):
         download.__kwdefaults__ = {**(download.__kwdefaults__ or {}), "initial_backoff": _BRIEF}
+
+
+def wire_size(content: RecordDict) -> int:
+    """The bytes in Flower's wire format, without those of HTTP and TLS."""
+    return sum(len(part.deflate()) for part in get_all_nested_objects(content).values())
+
+
+def started_as_simulation(grid: Grid) -> bool:
+    """Whether the SuperLink started this run on simulated nodes. No node has a say in that."""
+    return grid.run.primary_task_type == TaskType.SIMULATION
+
+
+def is_lost_on_the_way(reply: Message) -> bool:
+    """Whether a reply only says that the message, or its node, went missing."""
+    return reply.has_error() and reply.error.code in _LOST_ON_THE_WAY

@@ -9,24 +9,19 @@ from flwr.serverapp import Grid, ServerApp
 from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.errors import InputError, RunError
 from rulemeld.learners import make_learner
-from rulemeld.learners.base import Learner
+from rulemeld.learners.base import BaseLearner
 from rulemeld.progress import collect_warnings
 from rulemeld.runs.folder import check_free
 from rulemeld.runs.summary import summarise
-from rulemeld.runtime.flower import retry_downloads_sooner
+from rulemeld.runtime.flower import retry_downloads_sooner, started_as_simulation
 from rulemeld.runtime.log_lines import printed_log
 from rulemeld.server.reviewing import serve_review
-from rulemeld.server.running import default_folder, run_strategy
-from rulemeld.server.transport import is_deployed
+from rulemeld.server.running import default_folder
+from rulemeld.server.strategy import run_strategy
 from rulemeld.settings.loading import from_run_config
 from rulemeld.settings.run import Settings
-from rulemeld.strategies import strategy_type
-from rulemeld.strategies.simulated import partition_for_strategy
-
-_SIMULATION_KEYS = (
-    *("data", "test_data", "validation_fraction", "site_column", "partition", "noisy_sites"),
-    "engine",
-)
+from rulemeld.strategies import find_strategy
+from rulemeld.strategies.base import partition_for_strategy
 
 app = ServerApp()
 
@@ -45,30 +40,18 @@ def _learn(grid: Grid, settings: Settings) -> None:
     out = Path(settings.out or default_folder(settings)).absolute()
     check_free(out, overwrite=settings.overwrite, resume=settings.resume)
     settings = settings.model_copy(update={"out": str(out)})
-    strategy_type(settings.strategy).check(settings)
-    learner = make_learner(settings)
+    strategy, learner = find_strategy(settings.strategy), make_learner(settings)
+    strategy.check(settings)
     with collect_warnings() as warnings:
-        nodes = 0 if is_deployed(grid) else _count_simulated_nodes(grid, settings)
+        nodes = _count_simulated_nodes(grid, settings) if started_as_simulation(grid) else 0
         partitioned = _partition(settings, learner, nodes) if nodes else None
     if partitioned is None:
-        check_for_real_sites(settings)
+        strategy.check_for_real_sites(settings)
         if settings.sites is None:
             raise InputError("Say how many real sites to wait for, with --run-config sites=N.")
-    record = run_strategy(grid, settings, learner, partitioned, warnings)
+    record = run_strategy(grid, settings, strategy, learner, partitioned, warnings)
     print(summarise(record), flush=True)
     print(f"Saved the run in {out}", flush=True)
-
-
-def check_for_real_sites(settings: Settings) -> None:
-    """Refuse what only a simulation can do."""
-    for key in _SIMULATION_KEYS:
-        if getattr(settings, key) not in (Settings.model_fields[key].default, 0):
-            raise InputError(
-                f"The setting {key.replace('_', '-')!r} belongs to a simulation: real sites name "
-                "their own data, and the server has none. Remove it."
-            )
-    if strategy_type(settings.strategy).pools_rows:
-        raise InputError(f"{settings.strategy} pools all rows, so it cannot run at real sites.")
 
 
 def _count_simulated_nodes(grid: Grid, settings: Settings) -> int:
@@ -85,13 +68,13 @@ def _count_simulated_nodes(grid: Grid, settings: Settings) -> int:
     return 0
 
 
-def _partition(settings: Settings, learner: Learner, nodes: int) -> Partition:
+def _partition(settings: Settings, learner: BaseLearner, nodes: int) -> Partition:
     """Deal as the simulated nodes will. A single table is spread over however many there are."""
     datasets = load_datasets(name_sources(settings.data), settings)
-    pools_rows = strategy_type(settings.strategy).pools_rows
+    pools_rows = find_strategy(settings.strategy).pools_rows
     if len(datasets) == 1 and settings.sites is None and not pools_rows:
         settings = settings.model_copy(update={"sites": nodes})
-    partitioned = partition_for_strategy(datasets, learner, settings)
+    partitioned = partition_for_strategy(datasets, settings, learner.reads_tables)
     if len(partitioned.sites) != nodes:
         raise InputError(
             f"This run has {len(partitioned.sites)} site(s), but Flower simulates {nodes} nodes. "

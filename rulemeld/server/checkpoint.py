@@ -5,7 +5,6 @@ The server is deterministic given the answers, so replaying them restores any st
 
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,13 +14,14 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from rulemeld.errors import InputError, RunError
+from rulemeld.errors import InputError
 from rulemeld.progress import log
 from rulemeld.protocol import codec
-from rulemeld.protocol.federation import Answers, Request
+from rulemeld.protocol.federation import Answers
 from rulemeld.protocol.queries import Counted, Problem
+from rulemeld.server.exchange import Request
 from rulemeld.settings.run import CHECKPOINT, Settings
-from rulemeld.storage import check_version
+from rulemeld.storage import check_version, write_atomically
 
 CHECKPOINT_VERSION = 1
 _CHECKSUM_BYTES = 32
@@ -82,19 +82,13 @@ class Checkpoint:
 
     def _write(self, content: bytes) -> None:
         path = self._path(self.position)
-        draft = path.with_suffix(f".{os.getpid()}.tmp")
-        try:
-            if self.position == 0:
-                shutil.rmtree(path.parent, ignore_errors=True)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(hashlib.sha256(content).digest() + content)
-            draft.replace(path)
-        except OSError as error:
-            if self.position == 0:
-                raise InputError(
-                    f"Cannot write to {path.parent.parent}: {error.strerror}."
-                ) from None
-            raise RunError(f"Cannot write the checkpoint {path}: {error.strerror}.") from None
+        if self.position == 0:
+            shutil.rmtree(path.parent, ignore_errors=True)
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"Cannot write to {path.parents[1]}: {error.strerror}.") from None
+        write_atomically(path, hashlib.sha256(content).digest() + content)
 
     def _count_sound(self) -> int:
         """A power cut can leave a damaged file. It and what follows are asked again."""
@@ -149,7 +143,7 @@ def _pack(request: str, answers: Answers) -> tuple[_Entry, dict[str, Any]]:
         totals=len(answers.totals),
         each=[{s: a.model_dump_json() for s, a in by_site.items()} for by_site in answers.each],
         problems=answers.problems,
-        insisting=answers.insisting,
+        insisting=answers.requiring,
         round_trips=answers.round_trips,
     )
     return entry, arrays

@@ -1,16 +1,17 @@
 """Which sites are asked, and how many must answer."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
 from rulemeld.errors import InputError, RunError
 from rulemeld.progress import log
+from rulemeld.protocol.columns import Description
 from rulemeld.protocol.federation import Answers
 from rulemeld.protocol.queries import Problem, RunConfig
 from rulemeld.runtime.secure_sums import MIN_SITES
-from rulemeld.server.transport import Transport, is_deployed
+from rulemeld.server.transport import Transport
 from rulemeld.settings.run import NetworkSettings
 
 _MOST_NAMED = 5
@@ -22,11 +23,13 @@ class SiteLeft(Exception):
 
 
 class ClientManager:
-    def __init__(self, transport: Transport, network: NetworkSettings, expected: int) -> None:
+    def __init__(
+        self, transport: Transport, network: NetworkSettings, expected: int, simulated: bool
+    ) -> None:
         self._transport = transport
         self._expected = expected
-        self._deployed = is_deployed(transport.grid)
-        by_default = self._deployed and expected >= MIN_SITES
+        self._is_real = not simulated
+        by_default = self._is_real and expected >= MIN_SITES
         self.sums_securely = by_default if network.secure_sums is None else network.secure_sums
         self.quorum = network.quorum or (expected + 1) // 2
         if self.quorum > expected:
@@ -38,7 +41,10 @@ class ClientManager:
                     "Add sites, or leave network.secure-sums unset."
                 )
             self.quorum = max(self.quorum, MIN_SITES)
-        self.is_bound = False
+        self.has_fixed_cohort = False
+        self.round_trips = 0
+        self.descriptions: dict[str, Description] = {}
+        self.requiring: set[str] = set()  # those whose policy requires secure sums
         self._has_started = False
         self._present: set[str] = set()  # those who answered last
         self._away: set[str] = set()
@@ -47,16 +53,16 @@ class ClientManager:
         self._resting: Counter[str] = Counter()  # exchanges still to be skipped
 
     @contextmanager
-    def bound(self) -> Iterator[None]:
+    def fixed_cohort(self) -> Iterator[None]:
         """Within this block, ask only the sites that answer its first exchange."""
-        self.is_bound = True
+        self.has_fixed_cohort = True
         try:
             yield
         finally:
-            self.is_bound, self._cohort = False, None
+            self.has_fixed_cohort, self._cohort = False, None
 
     def hold(self) -> list[str]:
-        """Within a bound block: keep to the sites that answered last, and return them."""
+        """Within `fixed_cohort`: keep to the sites that answered last, and return them."""
         self._cohort = self._present
         return sorted(self._present)
 
@@ -84,6 +90,11 @@ class ClientManager:
         awake = [node for node in nodes if not self._resting[names[node]]]
         return awake if len(awake) >= self.quorum else nodes
 
+    def enrol(self, descriptions: Mapping[str, Description], *, afresh: bool) -> None:
+        """Keep each site's first description, or start the list of sites `afresh`."""
+        known = {} if afresh else self.descriptions
+        self.descriptions = known | {s: own for s, own in descriptions.items() if s not in known}
+
     def with_the_unasked(self, answers: Answers) -> Answers:
         """After a resume, a site that answered before may have no node at all."""
         missing = (self._cohort or self._present) - set(self._transport.names.values())
@@ -94,7 +105,7 @@ class ClientManager:
         """Bad input stops a run that is just starting; later, only a lack of answers does."""
         is_starting = config.vocabulary is None
         for site, problem in answers.problems.items():
-            is_hopeless = is_starting or not (answers.sites or self._deployed)
+            is_hopeless = is_starting or not (answers.sites or self._is_real)
             if problem.cause in ("input", "version") and is_hopeless:
                 raise InputError(f"At {site}: {problem.reason}")
         if len(answers.sites) < self.quorum:
@@ -108,16 +119,18 @@ class ClientManager:
             raise RunError(summary + "".join(reasons[:_MOST_NAMED]))
 
     def note(self, answers: Answers) -> None:
-        """Record who answered. Raise SiteLeft if bound work has lost a site."""
+        """Record who answered. Raise SiteLeft if the fixed cohort has lost a site."""
         for site, problem in answers.problems.items():
             action = "Going on without" if problem.cause in _NO_REPLY else "Set aside a reply from"
             log.warning("%s %s: %s.", action, site, problem.reason.rstrip("."))
+        self.round_trips += answers.round_trips
+        self.requiring.update(answers.requiring)
         self._rest_the_late(answers)
         self._present = set(answers.sites)
         for site in sorted(self._away & self._present):
             log.info("%s takes part again.", site)
         self._away = (self._away | answers.problems.keys()) - self._present
-        if self.is_bound:
+        if self.has_fixed_cohort:
             before, self._cohort = self._cohort, self._present
             if before is not None and before != self._present:
                 raise SiteLeft

@@ -4,61 +4,31 @@ The evidence for each rule, from summed counts and from each site's coarse resul
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Protocol
 
 import numpy as np
-from pydantic import JsonValue
 
-from rulemeld.logic.fixed_point import Weights
+from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.metrics import Counts, wilson_interval
 from rulemeld.logic.rules import RuleList
+from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import Part
 from rulemeld.protocol.scoring import CountMatches, SiteResult, SiteResults, TryRules
 from rulemeld.runs.measurement import Measurement
 from rulemeld.runs.model import Evidence, RuleModel, SiteEvidence, StoredRule
-from rulemeld.runs.record import (
-    Curve,
-    CurvePoint,
-    History,
-    Round,
-    RunMetrics,
-    RunRecord,
-    SiteMetrics,
-)
+from rulemeld.runs.record import Curve, CurvePoint, History, RunMetrics, RunRecord, SiteMetrics
 from rulemeld.server import suspicion
-from rulemeld.server.federation import Federation
-from rulemeld.settings.run import ReadingSettings
+from rulemeld.server.federation import GridFederation
+from rulemeld.settings.run import ReadingSettings, Settings
+from rulemeld.strategies.base import Learned
 
 _CELL_MEANINGS = {"missing", "decimal", "date_order"}
 
 
-class Concluding(Protocol):
-    reads_tables: ClassVar[bool]
-
-    def has_model(self, weights: Weights) -> bool: ...
-    def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]: ...
-
-
-@dataclass(frozen=True)
-class Learned:
-    """What a strategy ends with. `curve` gives rule lists of other sizes their held-out scores."""
-
-    rules: RuleList
-    weights: Weights
-    class_formulas: bool = False
-    rules_are_model: bool = False
-    curve: Mapping[RuleList, float | None] | None = None
-    set_aside: tuple[str, ...] = ()
-    rounds: tuple[Round, ...] = ()
-
-
-def assess(
-    federation: Federation, learner: Concluding, learned: Learned, warnings: Sequence[str]
+def evaluate(
+    federation: GridFederation, settings: Settings, learner: BaseLearner, learned: Learned
 ) -> RunRecord:
-    """`warnings` is read last, so that it may grow meanwhile."""
-    own_figures = learner.conclude(federation, learned.rules)
-    config, settings = federation.config, federation.settings
+    """Have the sites score what was learned, and return the run, as yet without its warnings."""
+    config, own_metrics = learner.conclude(federation, learned.rules)
     has_model = learner.has_model(learned.weights) and not learned.rules_are_model
     points, majority = _measure(federation, learned, has_model)
     chosen = points[learned.rules]
@@ -87,13 +57,12 @@ def assess(
         test=test,
         train=chosen.train,
         site_tests=chosen.site_tests,
-        learner=own_figures,
+        learner=own_metrics,
     )
     history = History(
         site_rows=federation.site_rows,
         rounds=learned.rounds,
         set_aside=learned.set_aside,
-        warnings=tuple(warnings),
     )
     curve = Curve(points=tuple(points[rules] for rules in learned.curve or ()))
     return RunRecord(model, metrics, history, curve, settings, learned.weights, config.arrays)
@@ -131,10 +100,10 @@ def _measure(
     suspicion.warn_of_site_markers(singles, trusted, vocabulary)
     points = {}
     for index, (rules, (train, test)) in enumerate(zip(lists, pairs, strict=True)):
-        matches, train_figures = train.read(totals, majority)
+        matches, train_metrics = train.read(totals, majority)
         by_site = {site: answer.results[index] for site, answer in on_train.items()}
-        *lines, otherwise = with_evidence(
-            rules, matches, by_site, vocabulary.classes, federation.settings.min_count
+        *lines, otherwise = _with_evidence(
+            rules, matches, by_site, vocabulary.classes, federation.config.settings.min_count
         )
         tested = {site: answer.results[index] for site, answer in on_test.items()}
         points[rules] = CurvePoint(
@@ -142,7 +111,7 @@ def _measure(
             validation_score=curve.get(rules),
             rules=tuple(lines),
             otherwise=otherwise,
-            train=train_figures.model_copy(update={"confusion": None}),
+            train=train_metrics.model_copy(update={"confusion": None}),
             test=test.read(totals, majority)[1],
             site_tests={
                 site: SiteMetrics(
@@ -154,7 +123,7 @@ def _measure(
     return points, majority
 
 
-def with_evidence(
+def _with_evidence(
     rules: RuleList,
     matches: Counts,
     by_site: Mapping[str, SiteResult],

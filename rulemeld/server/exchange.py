@@ -4,8 +4,8 @@ The sum of the sites' answers to one tally.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -17,13 +17,35 @@ from rulemeld.errors import InputError, RunError
 from rulemeld.logic.metrics import Counts
 from rulemeld.progress import log
 from rulemeld.protocol import codec
-from rulemeld.protocol.federation import Answers, Request
-from rulemeld.protocol.queries import Counted, Payload, Problem, Query, RunConfig
+from rulemeld.protocol.federation import Answers
+from rulemeld.protocol.queries import Counted, Payload, Problem, Query, RunConfig, SumQuery
 from rulemeld.protocol.training import Update
 from rulemeld.runtime import secure_sums
 from rulemeld.server.transport import MAX_ATTEMPTS, Outcome, Transport
 
 Problems = dict[int, Problem]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one exchange asks: queries to sum, and queries that each site answers for itself.
+
+    A site counts only if it answers every sum query, and the rest too unless it `may_decline` them.
+    """
+
+    summed: Sequence[SumQuery] = ()
+    each: Sequence[Query] = ()
+    may_decline: bool = False
+
+    @property
+    def queries(self) -> list[Query]:
+        """All of them, in the order in which they travel."""
+        return [*self.summed, *self.each]
+
+    @property
+    def required(self) -> int:
+        """How many of `queries`, from the first, a site must answer."""
+        return len(self.summed) if self.may_decline else len(self.queries)
 
 
 class _BrokenOff(Exception):
@@ -47,7 +69,7 @@ class Exchange:
         self._config = config
         self._sealed = sealed
         self._secure = secure
-        self._insisting: set[str] = set()
+        self._requiring: set[str] = set()
         self._round_trips = 0
 
     def carry_out(self, messages: Mapping[int, Message], fewest: int) -> Answers:
@@ -148,15 +170,12 @@ class Exchange:
         return problem if isinstance(problem, Problem) else None
 
     def _note_sender(self, node: int, content: RecordDict) -> None:
-        name = codec.read_field(content, "site", str) or self._transport.names[node]
-        if (admitted := self._transport.admitted.get(node, name)) != name:
-            raise ValueError(f"it was admitted as {admitted!r}, but calls itself {name[:80]!r}")
-        self._transport.names[node] = name
+        name = self._transport.name(node, codec.read_field(content, "site", str))
         codec.check_version(content)
         if (release := codec.read_field(content, "release", str)) != codec.release():
             log.warning("%s runs rulemeld %.40s, the server %s.", name, release, codec.release())
-        if codec.read_field(content, "insists", bool):
-            self._insisting.add(name)
+        if codec.read_field(content, "requires-secure-sums", bool):
+            self._requiring.add(name)
 
     def _open(self, node: int, outcome: Outcome) -> list[Payload] | Problem:
         problem = self._objection(node, outcome)
@@ -166,13 +185,14 @@ class Exchange:
             is_declined = problem.cause == "policy" and not self._request.required
             return [problem] * len(self._request.queries) if is_declined else problem
         try:
-            answers = self._checked(outcome.content)
+            answers = self.checked(outcome.content)
         except ValueError as error:
             return _failure(error)
         required = answers[: self._request.required]
         return next((answer for answer in required if isinstance(answer, Problem)), answers)
 
-    def _checked(self, content: RecordDict) -> list[Payload]:
+    def checked(self, content: RecordDict) -> list[Payload]:
+        """Return a reply's answers, or raise ValueError with what is wrong with them."""
         queries = self._request.queries
         kinds: list[type[Payload]] = [Problem, *(query.answer_type for query in queries)]
         answers = codec.read_payloads(content, {kind.__name__: kind for kind in kinds})
@@ -205,8 +225,8 @@ class Exchange:
         sites = tuple(self._by_name(nodes))
         named = {self._transport.names[node]: problem for node, problem in problems.items()}
         missing = {site: named[site] for site in sorted(named) if site not in sites}
-        insisting = tuple(sorted(self._insisting))
-        return Answers(sites, totals, each, missing, insisting, self._round_trips)
+        requiring = tuple(sorted(self._requiring))
+        return Answers(sites, totals, each, missing, requiring, self._round_trips)
 
 
 def _failure(reason: object) -> Problem:

@@ -1,152 +1,174 @@
 """The server's side of a conversation with the sites, over any Flower Grid."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import numpy as np
-from flwr.app import Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from rulemeld.logic.fixed_point import Weights, from_fixed, to_fixed
+from rulemeld.errors import InputError, RunError
+from rulemeld.logic.fixed_point import Weights, fedavg, fedavg_term
 from rulemeld.logic.metrics import Counts
 from rulemeld.progress import log
 from rulemeld.protocol import codec
-from rulemeld.protocol.columns import Describe
-from rulemeld.protocol.federation import Answers, Request
+from rulemeld.protocol.columns import Describe, Description
+from rulemeld.protocol.federation import Answers, Federation, Result
 from rulemeld.protocol.queries import Counted, Query, RunConfig, SumQuery
 from rulemeld.protocol.training import SumWeights, Train, Update
 from rulemeld.server.checkpoint import Checkpoint
 from rulemeld.server.client_manager import ClientManager, SiteLeft
-from rulemeld.server.exchange import Exchange
-from rulemeld.server.replies import CheckedReply
+from rulemeld.server.exchange import Exchange, Request
 from rulemeld.server.transport import Transport
 from rulemeld.settings.run import NetworkSettings, Settings
-
-Result = TypeVar("Result")
 
 _NO_NODE = 0  # a sum has none, and nor has a site that is known only from the checkpoint
 
 
-class Scorer(Protocol):
-    """Whatever can count rows: the sites together, or the server's own validation table."""
-
-    def total(self, *queries: SumQuery) -> list[Counts]: ...
-
-
-class Federation:
-    """Asks questions, checks the replies, and sets aside by name a site whose reply is unusable.
+class GridFederation(Federation):
+    """Asks queries, checks the replies, and sets aside by name a site whose reply is unusable.
 
     Every finished exchange goes into the checkpoint, from which a resumed run takes it again.
+    Unless they are said to be `simulated`, the sites are real, and sum securely by default.
     """
 
-    def __init__(self, grid: Grid, settings: Settings, expected_sites: int) -> None:
-        self.grid = grid
-        self.settings = settings
-        self.exchanges = 0
-        self.site_rows: dict[str, int] = {}
-        self.unlabelled = 0
+    def __init__(
+        self, grid: Grid, settings: Settings, expected_sites: int, *, simulated: bool = False
+    ) -> None:
         self._transport = Transport(grid, settings.network)
-        self._manager = ClientManager(self._transport, settings.network, expected_sites)
+        self._manager = ClientManager(self._transport, settings.network, expected_sites, simulated)
         self._checkpoint = Checkpoint(settings)
-        self._insisting: set[str] = set()
+        self.sums_securely = self._manager.sums_securely
         # Sites need not know how long the server waits, and a resumed run may change that.
         travelling = settings.for_sites().model_copy(update={"network": NetworkSettings()})
-        self.share(RunConfig(settings=travelling))
+        self.config = RunConfig(settings=travelling)
+        self._sealed = codec.SealedConfig.of(self.config)
 
-    def share(self, config: RunConfig) -> None:
-        """Send this brief with every question from now on."""
-        self.config = config
-        self._sealed = codec.SealedConfig.of(config)
+    @property
+    def site_rows(self) -> dict[str, int]:
+        return {site: own.table.rows for site, own in self._manager.descriptions.items()}
+
+    @property
+    def unlabelled(self) -> int:
+        """The rows that the sites left out for want of a label."""
+        return sum(own.unlabelled for own in self._manager.descriptions.values())
+
+    @property
+    def exchanges(self) -> int:
+        """The round trips so far, under any run config."""
+        return self._manager.round_trips
+
+    def under(self, config: RunConfig) -> "GridFederation":
+        twin = copy.copy(self)
+        twin.config, twin._sealed = config, codec.SealedConfig.of(config)
+        return twin
+
+    def describe(self) -> dict[str, Description]:
+        """Learn which sites take part, and what kind of data each holds."""
+        descriptions = self.ask(Describe())
+        self._manager.enrol(descriptions, afresh=self.config.vocabulary is None)
+        return descriptions
 
     def total(self, *queries: SumQuery) -> list[Counts]:
-        """Sum the tallies over the sites, in one exchange."""
         return self.exchange(summed=queries).totals
 
     def ask(self, query: Query) -> dict[str, Any]:
-        """Return each site's own answer, in the order of the sites' names."""
         return self._settle(Request(each=[query])).each[0]
 
     def exchange(self, summed: Sequence[SumQuery] = (), each: Sequence[Query] = ()) -> Answers:
-        """Ask for sums, and for answers by site that a site may decline, in one exchange."""
         return self._settle(Request(summed, each, may_decline=True))
 
     def with_fixed_cohort(self, work: Callable[[], Result]) -> Result:
-        """Do work whose exchanges are compared with each other, over one set of sites.
-
-        If a site drops out, the work starts again without it, so it must be safe to repeat.
-        A site that is back joins in when the next such work starts.
-        """
-        if self._manager.is_bound:
+        if self._manager.has_fixed_cohort:
             return work()
-        config = self.config
-        with self._manager.bound():
+        with self._manager.fixed_cohort():
             while True:
                 try:
                     return work()
                 except SiteLeft:
                     log.info("Starting this step again, so that it compares like with like.")
-                    self.share(config)
 
     def average(
-        self, query: Train, updates: Mapping[str, Update], shares: Mapping[str, int]
+        self, query: Train, updates: Mapping[str, Update], aggregation_weights: Mapping[str, int]
     ) -> Weights:
-        """Average the weights that the sites trained for `query`, in whole-number shares."""
-        if self._manager.sums_securely:
-            return self.with_fixed_cohort(lambda: self._average_securely(query, shares))
-        total = np.zeros_like(to_fixed(query.arrays))
-        for site, share in shares.items():
-            if share:
-                total += share * to_fixed(updates[site].arrays)
-        return from_fixed(total, sum(shares.values()), query.arrays)
+        if self.sums_securely:
+            total = self.with_fixed_cohort(lambda: self._sum_weights(query, aggregation_weights))
+        else:
+            credited = ((updates[site].arrays, n) for site, n in aggregation_weights.items() if n)
+            total = np.asarray(sum(fedavg_term(*own) for own in credited))
+        return fedavg(total, query.arrays)
 
-    def compose(self, query: Query) -> list[Message]:
-        """Return the question as one message for each site, for `deliver` or a Grid to send."""
-        request = Request.of(query)
+    def compose(self, query: Query, message_type: str, config: ConfigRecord) -> list[Message]:
+        """Return a round's query as one message for each site, for `deliver` or a Grid to send."""
         self._manager.invited()
-        content = self._encode(request)
-        return [self._address(content, node, request) for node in self._transport.names]
+        content = codec.encode_round(self._sealed, query, self.sums_securely)
+        if config:  # for mods that users add to the ClientApp
+            content["config"] = config
+        return [self._address(content, node, message_type) for node in self._transport.names]
 
-    def deliver(self, messages: Iterable[Message], query: Query) -> list[Message]:
-        """Send the messages, and return a checked reply from each site, or one with their sum."""
-        request = Request.of(query)
-        answers = self._settle(request, {m.metadata.dst_node_id: m for m in messages})
-        by_site = (
-            {"all sites": Counted.of(answers.totals[0])} if answers.totals else answers.each[0]
-        )
-        nodes = {site: node for node, site in self._transport.names.items()}
-        return [
-            CheckedReply.of(
-                site, answer, self._address(RecordDict(), nodes.get(site, _NO_NODE), request)
-            )
-            for site, answer in by_site.items()
-        ]
+    def deliver(self, messages: Sequence[Message], query: Query) -> list[Message]:
+        """Send the messages, and return a checked reply from each site, or one with their sum.
 
-    def read(self, replies: Sequence[Message], query: Query) -> dict[str, Any]:
-        """Return the usable answers by site. Replies straight from a Grid are checked here."""
-        checked = {r.site: r.answer for r in replies if isinstance(r, CheckedReply)}
-        if replies and len(checked) == len(replies):
-            return dict(sorted(checked.items()))
+        The replies are made from the answers, since an exchange that is replayed or summed
+        securely has no one message from each site.
+        """
+        request = Request(summed=[query]) if isinstance(query, SumQuery) else Request(each=[query])
+        sent = {message.metadata.dst_node_id: message for message in messages}
+        answers = self._settle(request, sent)
+        by_site = answers.each[0] if answers.each else {"all sites": Counted.of(answers.totals[0])}
+        to_site = {self._transport.names.get(node): message for node, message in sent.items()}
+        unsent = self._address(RecordDict(), _NO_NODE, messages[0].metadata.message_type)
+        replies = []
+        for site, answer in by_site.items():
+            content = codec.encode_reply(site, self._sealed.digest, [answer])
+            if "answer" not in content:
+                content["answer"] = ConfigRecord({"site": site})
+            replies.append(Message(content, reply_to=to_site.get(site, unsent)))
+        return replies
+
+    def reread(self, replies: Iterable[Message], query: Query) -> dict[str, Any]:
+        """Return the answers by site in `deliver`'s replies, which a subclass may have changed."""
+        exchange, answers = self._exchange(Request(each=[query])), {}
+        for reply in replies:
+            try:
+                site = codec.read_field(reply.content, "site", str)
+                (answers[site],) = exchange.checked(reply.content)
+            except ValueError as error:
+                raise InputError(
+                    f"A reply cannot be aggregated as it was given: {error}."
+                ) from None
+        if not answers:
+            raise RunError("There is no reply to aggregate. Return (None, None) to skip a round.")
+        return dict(sorted(answers.items()))
+
+    def accept(self, replies: Iterable[Message], query: Query) -> dict[str, Any]:
+        """Check replies that come straight from a Grid, and return the usable answers by site."""
         by_node = {reply.metadata.src_node_id: reply for reply in replies}
         outcomes = [(node, by_node[node]) for node in self._transport.names if node in by_node]
         answers = self._exchange(Request(each=[query])).read(outcomes)
         self._manager.require_quorum(answers, self.config)
         self._manager.note(answers)
-        self.exchanges += 1
         return answers.each[0]
 
     def _settle(self, request: Request, messages: Mapping[int, Message] | None = None) -> Answers:
-        content = self._encode(request)
+        """Take an exchange from the checkpoint, or else carry it out and put it there."""
+        if messages is None:
+            content = codec.encode_request(self._sealed, request.queries, self.sums_securely)
+        else:
+            content = next(iter(messages.values())).content
         fingerprint = codec.fingerprint(content)
+        is_describing = any(isinstance(query, Describe) for query in request.each)
         answers = self._checkpoint.replay(fingerprint, request)
         if answers is None:
             answers = self._carry_out(request, content, messages)
             self._checkpoint.record(fingerprint, answers)
-        elif self._checkpoint.position == 1 and isinstance(request.queries[0], Describe):
+        elif is_describing and self._checkpoint.position == 1:
             self._check_unchanged(answers, self._carry_out(request, content, messages))
-        self.exchanges += answers.round_trips
-        self._insisting.update(answers.insisting)
         self._manager.note(answers)
-        self._welcome_newcomers(answers, request)
+        known = self._manager.descriptions.keys()
+        if self.config.vocabulary and not is_describing and not known >= set(answers.sites):
+            self.describe()  # a site was away while the vocabulary was agreed
         return answers
 
     def _carry_out(
@@ -154,7 +176,7 @@ class Federation:
     ) -> Answers:
         nodes = self._manager.invited()
         if messages is None:
-            messages = {node: self._address(content, node, request) for node in nodes}
+            messages = {node: self._address(content, node, "query") for node in nodes}
         messages = {node: messages[node] for node in nodes if node in messages}
         answers = self._exchange(request).carry_out(messages, self._manager.needed)
         answers = self._manager.with_the_unasked(answers)
@@ -166,39 +188,24 @@ class Federation:
             if before.each[0].get(site, description) != description:
                 raise self._checkpoint.mismatch(f"other data at {site}")
 
-    def _welcome_newcomers(self, answers: Answers, request: Request) -> None:
-        """Learn the size of a site that was away while the vocabulary was agreed."""
-        is_agreed = self.config.vocabulary is not None and self.site_rows
-        is_welcoming = any(isinstance(query, Describe) for query in request.each)
-        if is_agreed and not is_welcoming and not self.site_rows.keys() >= set(answers.sites):
-            for site, description in self._settle(Request(each=[Describe()])).each[0].items():
-                if site not in self.site_rows:
-                    self.site_rows[site] = description.table.rows
-                    self.unlabelled += description.unlabelled
-
-    def _average_securely(self, query: Train, shares: Mapping[str, int]) -> Weights:
-        """The shares are those of the sites that are there, and no sum is taken of fewer."""
-        shares = {site: shares.get(site, 0) for site in self._manager.hold()}
-        if not any(shares.values()):  # everyone with a share has just left
-            return dict(query.arrays)
-        credited = [site for site, share in shares.items() if share]
-        if len(credited) == 1 and credited[0] in self._insisting:
+    def _sum_weights(self, query: Train, aggregation_weights: Mapping[str, int]) -> Counts:
+        """Only the sites that are there count, and no sum is taken of fewer."""
+        present = {site: aggregation_weights.get(site, 0) for site in self._manager.hold()}
+        credited = [site for site, own in present.items() if own]
+        if not credited:  # they have all just left, so the model stays as it was
+            return fedavg_term(query.arrays, 1)
+        if len(credited) == 1 and credited[0] in self._manager.requiring:
             log.warning(
                 "%s alone earned weight in a round, and its policy lets no sum show its own "
                 "weights. In that round each site's share was raised by one.",
                 credited[0],
             )
-            shares = {site: share + 1 for site, share in shares.items()}
-        (total,) = self.total(SumWeights.of(query, dict(shares)))
-        return from_fixed(total, sum(shares.values()), query.arrays)
+            present = {site: own + 1 for site, own in present.items()}
+        summed = SumWeights(training=query, aggregation_weights=present, arrays=query.arrays)
+        return self.total(summed)[0]
 
     def _exchange(self, request: Request) -> Exchange:
-        secure = self._manager.sums_securely
-        return Exchange(self._transport, request, self.config, self._sealed, secure)
+        return Exchange(self._transport, request, self.config, self._sealed, self.sums_securely)
 
-    def _encode(self, request: Request) -> RecordDict:
-        return codec.encode_request(self._sealed, request.queries, self._manager.sums_securely)
-
-    def _address(self, content: RecordDict, node: int, request: Request) -> Message:
-        kind = "train" if any(isinstance(q, Train) for q in request.each) else "query"
-        return Message(content, node, kind, group_id=str(self.exchanges))
+    def _address(self, content: RecordDict, node: int, message_type: str) -> Message:
+        return Message(content, node, message_type, group_id=str(self.exchanges))

@@ -12,7 +12,7 @@ from flwr.serverapp import Grid
 from rulemeld.data.edits_file import read_edits
 from rulemeld.errors import InputError
 from rulemeld.learners import make_learner
-from rulemeld.learners.base import Learner
+from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.constraints import Constraints, normal
 from rulemeld.logic.edits import (
     Edits,
@@ -25,15 +25,16 @@ from rulemeld.logic.edits import (
 from rulemeld.logic.printing import format_clause, format_rules, quote
 from rulemeld.logic.rules import RuleList
 from rulemeld.progress import collect_warnings, log
-from rulemeld.protocol.columns import Describe
+from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.scoring import TryRules
 from rulemeld.runs import folder
 from rulemeld.runs.record import Curve, CurvePoint, Review, RunRecord, Score, SiteMetrics
-from rulemeld.server.evaluation import Learned, assess
-from rulemeld.server.federation import Federation
+from rulemeld.server.evaluation import evaluate
+from rulemeld.server.federation import GridFederation
 from rulemeld.server.running import for_keeping, save
 from rulemeld.settings.run import Settings
+from rulemeld.strategies.base import Learned
 from rulemeld.strategies.expert import dropped_columns
 
 _CLEARLY_MORE = 2
@@ -66,19 +67,23 @@ class Draft:
         return self.parent.settings.model_copy(update={"edits": self.edits.source, "out": None})
 
 
-def review(grid: Grid, draft: Draft, learner: Learner, sites: int) -> RunRecord:
+def review(
+    grid: Grid, draft: Draft, learner: BaseLearner, sites: int, *, simulated: bool = False
+) -> RunRecord:
     """Score the old rules and the new on the same rows. `sites` is how many to wait for."""
     parent, before = draft.parent, draft.parent.model.rule_list
     with collect_warnings() as warnings:
-        federation = _connect(grid, draft, sites)
+        federation = _connect(
+            GridFederation(grid, draft.settings, sites, simulated=simulated), draft
+        )
         learned = Learned(
             draft.rules,
             parent.weights,
-            parent.model.class_formulas,
+            class_formulas=parent.model.class_formulas,
             curve=dict.fromkeys([before, draft.rules]),
             set_aside=parent.history.set_aside,
         )
-        scored = assess(federation, learner, learned, ())
+        scored = evaluate(federation, draft.settings, learner, learned)
         points = scored.curve.points[0], scored.curve.points[-1]
         scores = _scores(federation, (before, draft.rules), points)
         with collect_warnings() as advice:
@@ -118,14 +123,12 @@ def next_folder(run: Path, parent: RunRecord) -> Path:
     return folder.fresh_name(run.parent, f"{name}-v{version + 1}")
 
 
-def _connect(grid: Grid, draft: Draft, sites: int) -> Federation:
+def _connect(federation: GridFederation, draft: Draft) -> GridFederation:
     parent, settings, model = draft.parent, draft.settings, draft.parent.model
-    federation = Federation(grid, settings, sites)
-    descriptions = federation.ask(Describe())
-    federation.site_rows = {site: answer.table.rows for site, answer in descriptions.items()}
-    federation.unlabelled = sum(answer.unlabelled for answer in descriptions.values())
+    federation.describe()
+    site_rows = federation.site_rows
     for site, rows in parent.history.site_rows.items():
-        now = federation.site_rows.get(site)
+        now = site_rows.get(site)
         if now is None:
             log.warning("%s took part in the run, but not in this review.", site)
         elif now != rows:
@@ -134,7 +137,7 @@ def _connect(grid: Grid, draft: Draft, sites: int) -> Federation:
                 "Some of its test rows may now be rows that the rules were learned from.",
                 *(site, rows, now),
             )
-    federation.share(
+    return federation.under(
         RunConfig(
             settings=settings.for_sites(),
             vocabulary=model.vocabulary,
@@ -142,7 +145,6 @@ def _connect(grid: Grid, draft: Draft, sites: int) -> Federation:
             arrays=parent.arrays,
         )
     )
-    return federation
 
 
 def _scores(

@@ -1,57 +1,18 @@
 """One run at the server, on any Grid."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from flwr.serverapp import Grid
-
-from rulemeld.clients.answers import Site
-from rulemeld.data.datasets import checksums
 from rulemeld.data.edits_file import VERSION_LINE
-from rulemeld.data.partitions import Partition
 from rulemeld.data.sources import DEFAULT, is_built_in
-from rulemeld.learners.base import Learner
 from rulemeld.runs import folder
 from rulemeld.runs.record import RunRecord
 from rulemeld.runs.report.page import write_page
-from rulemeld.server.checkpoint import discarded_on_bad_input
 from rulemeld.settings.run import Settings
 from rulemeld.storage import write_atomically
-from rulemeld.strategies import strategy_type
 
 EDITS = "standing-edits.txt"
 _EDITS_HEADING = "# The expert's standing edits, written out. A new run takes them with --edits."
-
-
-def run_strategy(
-    grid: Grid,
-    settings: Settings,
-    learner: Learner,
-    partitioned: Partition | None,
-    warnings: list[str],
-) -> RunRecord:
-    """Run the strategy, and save the run if `settings.out` says where.
-
-    `partitioned` is None for real sites. `warnings` are those that arose while the data was read.
-    """
-    strategy = strategy_type(settings.strategy)
-    if partitioned and not strategy.pools_rows:
-        settings = settings.model_copy(update={"sites": len(partitioned.sites)})
-    table = (
-        partial(Site, partitioned.validation, learner=learner)
-        if partitioned and partitioned.validation
-        else None
-    )
-    with discarded_on_bad_input(settings):
-        record = strategy(settings, learner, table).start(grid).record
-    record = replace(record, settings=for_keeping(record.settings)).with_history(
-        warnings=tuple(dict.fromkeys([*warnings, *record.history.warnings])),
-        checksums=checksums(partitioned.sites, record.model.vocabulary) if partitioned else {},
-    )
-    if settings.out is not None:
-        save(record, Path(settings.out), report=settings.report)
-    return record
 
 
 def save(record: RunRecord, out: Path, *, report: bool) -> None:

@@ -6,29 +6,17 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from flwr.app import Message
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from rulemeld.progress import log
 from rulemeld.protocol.queries import Problem
-from rulemeld.runtime.flower import FOR_THE_SUPERLINK, Pauses
+from rulemeld.runtime.flower import FOR_THE_SUPERLINK, Pauses, is_lost_on_the_way
 from rulemeld.settings.run import NetworkSettings
 
 MAX_ATTEMPTS = 3  # a question may itself be what brings a node down
 _ROLL_CALL_SECONDS = 1
-_LOST_ON_THE_WAY = (
-    ErrorCode.MESSAGE_UNAVAILABLE,
-    ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
-    ErrorCode.NODE_UNAVAILABLE,
-    ErrorCode.CLIENT_APP_CRASHED,
-)
 
 Outcome = Message | Problem
-
-
-def is_deployed(grid: Grid) -> bool:
-    """Whether the nodes are real SuperNodes. Importing Flower's class would slow every run."""
-    return type(grid).__name__ == "HttpGrid"
 
 
 class Transport:
@@ -39,16 +27,24 @@ class Transport:
         self.timeout = network.timeout
         self.patience = min(network.wait, network.timeout)
         self.names: dict[int, str] = {}
-        self.admitted: dict[int, str] = {}
+        self._admitted: dict[int, str] = {}
 
     def roll_call(self) -> dict[int, str]:
         """Return the connected nodes, each with when it connected if the Grid says."""
         nodes = list(self.grid.get_nodes())
         for node in nodes:
             if node.name:
-                self.admitted[node.node_id] = node.name
+                self._admitted[node.node_id] = node.name
             self.names.setdefault(node.node_id, node.name or f"node {node.node_id}")
         return {node.node_id: node.last_activated_at for node in nodes}
+
+    def name(self, node: int, claimed: str) -> str:
+        """Note the name that a node gives itself. It must be the one that it was admitted under."""
+        name = claimed or self.names[node]
+        if (admitted := self._admitted.get(node, name)) != name:
+            raise ValueError(f"it was admitted as {admitted!r}, but calls itself {name[:80]!r}")
+        self.names[node] = name
+        return name
 
     def await_nodes(self, expected: int) -> list[int]:
         """Wait, within patience, until so many nodes are connected. Return those that are."""
@@ -149,7 +145,7 @@ class _Trip:
         replies = list(self.transport.grid.pull_messages(list(self.under_way)))
         for reply in replies:  # the SuperLink itself answers for a node that is gone
             node, _ = self.under_way.pop(reply.metadata.reply_to_message_id)
-            if not (reply.has_error() and reply.error.code in _LOST_ON_THE_WAY):
+            if not is_lost_on_the_way(reply):
                 self.outcomes[node] = reply
         return bool(replies)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rulemeld.clients.inference import OpenedRun
 from rulemeld.data.conform import class_positions
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.partitions import Partition, load_datasets, partition, pool_sites
@@ -17,15 +18,14 @@ from rulemeld.logic.schema import names_in
 from rulemeld.logic.spellings import category_key
 from rulemeld.logic.table import Column, Table
 from rulemeld.progress import advance, collect_warnings, log, muted
-from rulemeld.protocol.queries import RunConfig
 from rulemeld.runs.folder import check_free
 from rulemeld.runs.record import Entry, RunRecord
 from rulemeld.server.running import save
 from rulemeld.settings.loading import override
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import run_locally, simulate
-from rulemeld.strategies import STRATEGIES, strategy_type
-from rulemeld.strategies.simulated import partition_for_strategy
+from rulemeld.strategies import STRATEGIES, find_strategy
+from rulemeld.strategies.base import partition_for_strategy
 
 
 def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunRecord]:
@@ -35,10 +35,10 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
     """
     if not settings.test_fraction and settings.test_data is None:
         raise InputError("A comparison needs test rows: give --test-data, or a --test-fraction.")
-    strategy_type(settings.strategy)
+    find_strategy(settings.strategy)
     each = {name: _settings_for(name, settings) for name in STRATEGIES}
     for own in each.values():
-        strategy_type(own.strategy).check(own)
+        find_strategy(own.strategy).check(own)
         if own.out is not None:
             check_free(Path(own.out), overwrite=own.overwrite, resume=own.resume)
     records = {}
@@ -48,8 +48,8 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
         for done, (name, own) in enumerate(each.items()):
             advance("Strategies", done, len(each))
             if own.engine == "local":
-                partitioned = partition_for_strategy(datasets, make_learner(own), own)
-                records[name] = run_locally(partitioned, own, of_the_data)
+                partitioned = partition_for_strategy(datasets, own, make_learner(own).reads_tables)
+                records[name] = run_locally(partitioned, own, find_strategy(name), of_the_data)
             else:
                 records[name] = simulate(sources, own)
         advance("Strategies", len(each), len(each))
@@ -79,7 +79,7 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
 
 def _settings_for(name: str, settings: Settings) -> Settings:
     """Leave out what only another strategy can heed."""
-    strategy = strategy_type(name)
+    strategy = find_strategy(name)
     update: dict[str, object] = {
         "strategy": name,
         "out": settings.out and str(Path(settings.out, name)),
@@ -141,10 +141,6 @@ def _predict_alone(site: ClientDataset, test: Table, settings: Settings) -> tupl
         settings = settings.model_copy(
             update={"costs": costs, "objective": "macro-f1" if costs else "accuracy"}
         )
-    record = run_locally(Partition((untested,)), settings, [])
-    model = record.model
-    config = RunConfig(
-        settings=settings, vocabulary=model.vocabulary, details=model.details, arrays=record.arrays
-    )
-    labels = make_learner(settings).predict(model, test, config).labels
-    return [model.classes[label] for label in labels], record.metrics.literals
+    record = run_locally(Partition((untested,)), settings, find_strategy(settings.strategy))
+    predictions, _ = OpenedRun(record.model, record).predict(test)
+    return [record.model.classes[label] for label in predictions.labels], record.metrics.literals

@@ -1,6 +1,6 @@
 """Run a simulation on either engine: the same apps, in this process or on Flower's runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from flwr.app import Context
@@ -15,10 +15,10 @@ from rulemeld.progress import collect_warnings
 from rulemeld.runs.folder import check_free
 from rulemeld.runs.record import RunRecord
 from rulemeld.runtime.local_grid import LocalGrid
-from rulemeld.server.running import run_strategy
+from rulemeld.server.strategy import run_strategy
 from rulemeld.settings.run import Settings
-from rulemeld.strategies import strategy_type
-from rulemeld.strategies.simulated import partition_for_strategy
+from rulemeld.strategies import find_strategy
+from rulemeld.strategies.base import Strategy, partition_for_strategy
 
 
 def simulate(
@@ -26,17 +26,21 @@ def simulate(
     settings: Settings,
     test_data: "Source | None" = None,
     learner: LearnerFactory = make_learner,
+    strategy: Strategy | None = None,
 ) -> RunRecord:
-    """Check everything that can be checked at once, and then run."""
-    strategy_type(settings.strategy).check(settings)
+    """Check everything that can be checked at once, and then run.
+
+    `learner` and `strategy` are the user's own. Without them the settings name built-in ones.
+    """
+    strategy = strategy or find_strategy(settings.strategy)
+    strategy.check(settings)
     if settings.out is not None:
         check_free(Path(settings.out), overwrite=settings.overwrite, resume=settings.resume)
     with collect_warnings() as warnings:
-        partitioned = partition_for_strategy(
-            load_datasets(sources, settings, test_data), learner(settings), settings
-        )
+        datasets = load_datasets(sources, settings, test_data)
+        partitioned = partition_for_strategy(datasets, settings, learner(settings).reads_tables)
         if settings.engine == "local":
-            return run_locally(partitioned, settings, warnings, learner)
+            return run_locally(partitioned, settings, strategy, warnings, learner)
         in_memory = not all(isinstance(source, str | Path) for source in sources.values())
         if in_memory or test_data is not None or learner is not make_learner:
             raise InputError(
@@ -51,11 +55,12 @@ def simulate(
 def run_locally(
     partitioned: Partition,
     settings: Settings,
-    warnings: list[str],
+    strategy: Strategy,
+    warnings: Sequence[str] = (),
     learner: LearnerFactory = make_learner,
 ) -> RunRecord:
     grid = local_grid(partitioned, learner)
-    return run_strategy(grid, settings, learner(settings), partitioned, warnings)
+    return run_strategy(grid, settings, strategy, learner(settings), partitioned, warnings)
 
 
 def local_grid(partitioned: Partition, learner: LearnerFactory) -> LocalGrid:

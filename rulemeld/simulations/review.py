@@ -4,36 +4,37 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from rulemeld.clients.inference import OpenedRun
 from rulemeld.data.datasets import checksums
 from rulemeld.data.partitions import load_datasets, name_sources
 from rulemeld.data.sources import Source, is_built_in
 from rulemeld.errors import InputError
-from rulemeld.learners.base import Learner
+from rulemeld.logic.edits import Edits
 from rulemeld.progress import log, muted
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.reviewing import Draft, review
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import local_grid
-from rulemeld.strategies.simulated import partition_for_strategy
+from rulemeld.strategies.base import partition_for_strategy
 
 _ADVICE = "with --data and --test-data (in Python, `data=` and `test_data=`)"
 
 
 def review_simulated(
-    draft: Draft,
-    learner: Learner,
+    run: OpenedRun,
+    edits: Edits,
     sources: Mapping[str, Source] | None = None,
     test_data: "Source | None" = None,
 ) -> RunRecord:
     """Without `sources`, the data must be where and as the run found it."""
-    parent = draft.parent
-    settings = parent.settings
+    draft = Draft.of(run.record, edits)
+    parent, settings, learner = run.record, run.record.settings, run.learner_for(draft.settings)
     is_given = sources is not None or test_data is not None
     _check_present(settings, data=sources is None, test_data=test_data is None)
     try:
         with muted():
             datasets = load_datasets(sources or name_sources(settings.data), settings, test_data)
-            partitioned = partition_for_strategy(datasets, learner, settings)
+            partitioned = partition_for_strategy(datasets, settings, learner.reads_tables)
     except InputError as error:
         if is_given:
             raise
@@ -59,6 +60,7 @@ def review_simulated(
         replace(draft, parent=parent),
         learner,
         len(partitioned.sites),
+        simulated=True,
     )
 
 

@@ -1,40 +1,27 @@
-"""The strategies by name. Each is imported only when chosen, so that help starts quickly."""
+"""The server's algorithms, one to a file. They see the sites' answers, never their rows.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+Each is imported only when chosen, so that help starts quickly.
+"""
+
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from rulemeld.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from rulemeld.strategies.base import RuleStrategy
+    from rulemeld.strategies.base import Strategy
 
 STRATEGIES = {
-    "meld": "rulemeld.strategies.meld.strategy:Meld",
-    "lr-xfl": "rulemeld.strategies.lr_xfl:LrXfl",
-    "fedavg-logic": "rulemeld.strategies.fedavg_logic:FedAvgLogic",
-    "ddt": "rulemeld.strategies.ddt:Ddt",
-    "centralised": "rulemeld.strategies.fedavg_logic:Centralised",
+    "meld": "rulemeld.strategies.meld.strategy:MELD",
+    "lr-xfl": "rulemeld.strategies.lr_xfl:LR_XFL",
+    "fedavg-logic": "rulemeld.strategies.fedavg_logic:FEDAVG_LOGIC",
+    "ddt": "rulemeld.strategies.ddt:DDT",
+    "centralised": "rulemeld.strategies.fedavg_logic:CENTRALISED",
 }
 
-_guest: "ContextVar[type[RuleStrategy] | None]" = ContextVar("guest", default=None)
 
-
-def strategy_type(name: str) -> type["RuleStrategy"]:
-    if (guest := _guest.get()) and guest.name == name:
-        return guest
+def find_strategy(name: str) -> "Strategy":
+    """Return the built-in strategy of this name."""
     if name not in STRATEGIES:
         raise InputError(f"There is no strategy {name!r}. {suggest(name, STRATEGIES)}")
     return resolve_name(STRATEGIES[name])
-
-
-@contextmanager
-def known_by_name(strategy: type["RuleStrategy"]) -> Iterator[None]:
-    """Within this block, and in this thread, settings may name a user's own strategy."""
-    token = _guest.set(strategy)
-    try:
-        yield
-    finally:
-        _guest.reset(token)

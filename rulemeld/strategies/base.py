@@ -1,238 +1,166 @@
-"""What all strategies share: the course of a run, as a Flower `Strategy`."""
+"""What a strategy is: a few functions, of which a round takes one state to the next."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import ClassVar, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.serverapp import Grid
-from flwr.serverapp.strategy import Result, Strategy
-from pydantic import JsonValue
 
+from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.edits_file import read_edits
+from rulemeld.data.image_folders import holds_images
+from rulemeld.data.partitions import Partition, partition, pool_sites
 from rulemeld.errors import InputError
-from rulemeld.logic.edits import format_constraints
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.metrics import Counts
-from rulemeld.logic.rules import RuleList
-from rulemeld.progress import advance, collect_warnings, log
-from rulemeld.protocol.queries import Counted, Query, RunConfig
-from rulemeld.protocol.scoring import CountModel
-from rulemeld.runs.record import Round, RunRecord
-from rulemeld.server.evaluation import Learned, assess
-from rulemeld.server.federation import Federation, Scorer
-from rulemeld.server.replies import to_arrays, to_weights
+from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.federation import Federation, Scorer
+from rulemeld.protocol.queries import Query
+from rulemeld.protocol.training import Round
 from rulemeld.settings.run import Settings
-from rulemeld.strategies.expert import EditedFederation, warn_of_declined
+from rulemeld.strategies import STRATEGIES, find_strategy
+
+PAPER_VALIDATION_FRACTION = 0.1
+_SIMULATION_KEYS = (
+    *("data", "test_data", "validation_fraction", "site_column", "partition", "noisy_sites"),
+    "engine",
+)
 
 
-class ServerLearner(Protocol):
-    """The half of a learner that runs at the server."""
+@dataclass(frozen=True)
+class Task:
+    """What stays the same through a run. `validation` is the server's table, or else the sites."""
 
-    reads_tables: ClassVar[bool]
-    useful_rounds: ClassVar[int | None]
-
-    def agree(self, federation: Federation) -> RunConfig: ...
-    def initial_weights(self, config: RunConfig) -> Weights: ...
-    def has_model(self, weights: Weights) -> bool: ...
-    def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]: ...
-
-
-@dataclass(repr=False, kw_only=True)
-class RuleResult(Result):
-    """Flower's result, and the finished run."""
-
-    record: RunRecord
+    settings: Settings
+    vocabulary: Vocabulary
+    federation: Federation
+    validation: Scorer
+    constraints: Constraints
+    reads_tables: bool
 
 
-class RuleStrategy(Strategy):
-    """A strategy says what to ask in a round, what to make of the answers, and how to finish.
+class Played(NamedTuple):
+    """One round: its record, the global rules and model after it, and all that sites proposed."""
 
-    `settings.sites` is the number of nodes to wait for. `server_table` returns a scorer on the
-    server's own validation rows, once the brief is agreed; without it, the sites score.
+    record: Round
+    rules: RuleList
+    weights: Weights
+    proposed: tuple[Rule, ...] = ()
+
+
+@dataclass(frozen=True)
+class State:
+    """The global model, and the rounds so far. `is_given` marks weights that the user put in."""
+
+    weights: Weights
+    rounds: tuple[Played, ...] = ()
+    is_given: bool = False
+
+    def after(self, played: Played) -> "State":
+        """Return the state after one more round."""
+        return State(played.weights, (*self.rounds, played))
+
+    def with_weights(self, weights: Weights) -> "State":
+        """Put these in place of the last round's average."""
+        if all(np.array_equal(weights[name], own) for name, own in self.weights.items()):
+            return self
+        last = [played._replace(weights=weights) for played in self.rounds[-1:]]
+        return State(weights, (*self.rounds[:-1], *last), is_given=True)
+
+    def noting(self, position: int, **facts: object) -> "State":
+        """Add to the record of one round."""
+        rounds, played = list(self.rounds), self.rounds[position]
+        rounds[position] = played._replace(record=played.record.model_copy(update=facts))
+        return replace(self, rounds=tuple(rounds))
+
+    @property
+    def records(self) -> tuple[Round, ...]:
+        """The rounds, as the run's history keeps them."""
+        return tuple(played.record for played in self.rounds)
+
+    def proposed(self, constraints: Constraints) -> list[Rule]:
+        """Every rule that a site proposed and no expert has banned, the oldest first."""
+        return [rule for own in self.rounds for rule in own.proposed if constraints.allows(rule)]
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What a strategy ends with. `curve` gives rule lists of other sizes their held-out scores."""
+
+    rules: RuleList
+    weights: Weights
+    rounds: tuple[Round, ...] = ()
+    class_formulas: bool = False
+    rules_are_model: bool = False
+    curve: Mapping[RuleList, float | None] | None = None
+    set_aside: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """An algorithm at the server.
+
+    `begin` makes the first state from the learner's initial weights. In each round `query` says
+    what every site is asked, given the round's number and the global model, and `aggregate` turns
+    the answers, by site name, into the next state. `finish` gives the rules.
     """
 
-    name: ClassVar[str]
-    default_rounds: ClassVar[int] = 10
-    least_rounds: ClassVar[int] = 1
-    uses_server_table: ClassVar[bool] = True
-    pools_rows: ClassVar[bool] = False
-    controls_size: ClassVar[bool] = False
+    name: str
+    query: Callable[[Task, int, Weights], Query]
+    aggregate: Callable[[Task, State, Any, Mapping[str, Any]], State]
+    finish: Callable[[Task, State], Learned]
+    begin: Callable[[Task, Weights], State] = lambda task, weights: State(weights)
+    default_rounds: int = 10
+    least_rounds: int = 1
+    most_rounds: int | None = None
+    uses_server_table: bool = True
+    pools_rows: bool = False
+    controls_size: bool = False
 
-    def __init__(
-        self,
-        settings: Settings,
-        learner: ServerLearner,
-        server_table: Callable[[RunConfig], Scorer] | None = None,
-    ) -> None:
-        self.settings = settings
-        self.learner = learner
-        self.server_table = server_table
-
-    @abstractmethod
-    def query(self, number: int, weights: Weights) -> Query:
-        """Return what every site is asked in this round."""
-
-    @abstractmethod
-    def combine(self, number: int, query: Query, answers: dict) -> tuple[Weights, Round]:
-        """Turn the sites' answers, by site name, into new weights and the round's record."""
-
-    @abstractmethod
-    def finish(self, weights: Weights) -> Learned:
-        """Return the rules once the rounds are over."""
-
-    def begin(self) -> Weights:
-        """Forget any earlier run, and return the weights for the first round."""
-        return self.learner.initial_weights(self.federation.config)
-
-    @classmethod
-    def check(cls, settings: Settings) -> None:
+    def check(self, settings: Settings) -> None:
         """Refuse settings that this strategy would not heed."""
-        if settings.rounds is not None and settings.rounds < cls.least_rounds:
-            raise InputError(f"{cls.name} needs at least {cls.least_rounds} round.")
+        if settings.rounds is not None and settings.rounds < self.least_rounds:
+            raise InputError(f"{self.name} needs at least {self.least_rounds} round.")
         sizing = settings.max_literals or settings.costs or settings.objective != "macro-f1"
-        if sizing and not cls.controls_size:
-            raise InputError(f"max-literals, objective and costs apply to meld, not to {cls.name}.")
+        if sizing and not self.controls_size:
+            raise InputError(
+                f"max-literals, objective and costs apply to meld, not to {self.name}."
+            )
         if settings.costs and settings.objective != "macro-f1":
             raise InputError("Give either an objective or costs, not both.")
         if settings.edits is not None:
             read_edits(settings.edits)
 
-    def start(
-        self,
-        grid: Grid,
-        initial_arrays: ArrayRecord | None = None,
-        num_rounds: int | None = None,
-        timeout: float | None = None,
-        train_config: ConfigRecord | None = None,
-        evaluate_config: ConfigRecord | None = None,
-        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
-        *,
-        hooks: Strategy | None = None,
-    ) -> RuleResult:
-        """Run everything. Arguments that are left out come from the settings and the learner.
+    def check_for_real_sites(self, settings: Settings) -> None:
+        """Refuse what only a simulation can do."""
+        for key in _SIMULATION_KEYS:
+            if getattr(settings, key) not in (Settings.model_fields[key].default, 0):
+                raise InputError(
+                    f"The setting {key.replace('_', '-')!r} belongs to a simulation: real sites "
+                    "name their own data, and the server has none. Remove it."
+                )
+        if self.pools_rows:
+            raise InputError(f"{self.name} pools all rows, so it cannot run at real sites.")
 
-        `hooks` is a strategy that wraps this one, and whose four round methods are called instead.
-        """
-        settings = self.settings_for(num_rounds, timeout)
-        rounds, steps, flower = self.round_limit(settings.rounds or 0), hooks or self, Result()
-        steps.summary()
-        with collect_warnings() as warnings:
-            initial = self.connect(grid, settings)
-            flower.arrays = (initial_arrays or initial) if rounds else ArrayRecord()
-            for number in range(1, rounds + 1):
-                self._train(steps, number, flower, train_config or ConfigRecord())
-                self._evaluate(steps, number, flower, evaluate_config or ConfigRecord())
-                if evaluate_fn and (measured := evaluate_fn(number, flower.arrays)) is not None:
-                    flower.evaluate_metrics_serverapp[number] = measured
-                advance("Rounds", number, rounds)
-                if self._has_reached_target():
-                    log.info("Reached the target accuracy in round %d.", number)
-                    break
-            return RuleResult(**vars(flower), record=self.conclude(flower.arrays, warnings))
 
-    def settings_for(self, rounds: int | None, timeout: float | None) -> Settings:
-        """Return the checked settings of one run, with its number of rounds filled in."""
-        usual = min(self.default_rounds, self.learner.useful_rounds or self.default_rounds)
-        rounds = next(n for n in (rounds, self.settings.rounds, usual) if n is not None)
-        network = self.settings.network.model_copy(update={"timeout": timeout} if timeout else {})
-        settings = self.settings.model_copy(
-            update={"rounds": rounds, "network": network, "strategy": self.name}
-        )
-        self.check(settings)
-        return settings
+def partition_for_strategy(
+    datasets: Sequence[ClientDataset], settings: Settings, reads_tables: bool
+) -> Partition:
+    """Say who holds which rows in a simulation. Every engine and process works this out alike.
 
-    def connect(self, grid: Grid, settings: Settings) -> ArrayRecord:
-        """Agree on the vocabulary with the sites, and return the weights for the first round."""
-        self.rounds: list[Round] = []
-        sites = 1 if self.pools_rows else settings.sites or 1
-        self.federation = EditedFederation(grid, settings, sites)
-        if settings.edits is not None:
-            self.federation.heed(read_edits(settings.edits), self.learner.reads_tables)
-        agree = partial(self.learner.agree, self.federation)
-        self.federation.share(self.federation.with_fixed_cohort(agree))
-        self.vocabulary = self.federation.config.agreed
-        self.constraints = self.federation.constraints()
-        self.scorer: Scorer = (
-            self.server_table(self.federation.config) if self.server_table else self.federation
-        )
-        return to_arrays(self.begin())
-
-    def conclude(self, arrays: ArrayRecord, warnings: Sequence[str]) -> RunRecord:
-        """Find the rules once the rounds are over, and have the sites assess them."""
-        learned = replace(self.finish(to_weights(arrays)), rounds=tuple(self.rounds))
-        warn_of_declined(learned.rules, self.constraints, self.vocabulary)
-        record = assess(self.federation, self.learner, learned, warnings)
-        return record.with_history(edits=format_constraints(self.constraints, self.vocabulary))
-
-    def round_limit(self, rounds: int) -> int:
-        return rounds
-
-    def summary(self) -> None:
-        log.debug("Strategy %s with the %s learner.", self.name, self.settings.learner)
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        self._question = self.query(server_round, to_weights(arrays))
-        return self._compose(self._question, config)
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord, MetricRecord]:
-        answers = self.federation.read(list(replies), self._question)
-        weights, played = self.combine(server_round, self._question, answers)
-        self.rounds.append(played)
-        return to_arrays(weights), MetricRecord({"sites": len(answers)})
-
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        """The sites score the model only if a target needs it and the server has no table."""
-        if self.server_table or not arrays or self.settings.lr_xfl.target_accuracy is None:
-            return []
-        self._question = CountModel(arrays=to_weights(arrays))
-        return self._compose(self._question, config)
-
-    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
-        answers: Iterable[Counted] = self.federation.read(list(replies), self._question).values()
-        counts = np.array([answer.arrays["counts"] for answer in answers], np.int64).sum(axis=0)
-        return MetricRecord({"accuracy": self._note_accuracy(counts)})
-
-    def _compose(self, query: Query, config: ConfigRecord) -> list[Message]:
-        messages = self.federation.compose(query)
-        for message in messages if config else ():
-            message.content["config"] = config  # for mods that users add to the ClientApp
-        return messages
-
-    def _train(self, steps: Strategy, number: int, flower: Result, config: ConfigRecord) -> None:
-        def once() -> tuple[ArrayRecord | None, MetricRecord | None]:
-            messages = steps.configure_train(number, flower.arrays, config, self.federation.grid)
-            return steps.aggregate_train(number, self.federation.deliver(messages, self._question))
-
-        arrays, measured = self.federation.with_fixed_cohort(once)
-        if arrays is not None:
-            flower.arrays = arrays
-        if measured is not None:
-            flower.train_metrics_clientapp[number] = measured
-
-    def _evaluate(self, steps: Strategy, number: int, flower: Result, config: ConfigRecord) -> None:
-        grid = self.federation.grid
-        if messages := list(steps.configure_evaluate(number, flower.arrays, config, grid)):
-            replies = self.federation.deliver(messages, self._question)
-            if (measured := steps.aggregate_evaluate(number, replies)) is not None:
-                flower.evaluate_metrics_clientapp[number] = measured
-        elif self.server_table and flower.arrays:
-            self._note_accuracy(self.scorer.total(CountModel(arrays=to_weights(flower.arrays)))[0])
-
-    def _note_accuracy(self, counts: Counts) -> float:
-        accuracy = float(counts[:, 1].sum() / counts[:, 0].sum())
-        self.rounds[-1] = self.rounds[-1].model_copy(update={"validation_accuracy": accuracy})
-        return accuracy
-
-    def _has_reached_target(self) -> bool:
-        target, reached = self.settings.lr_xfl.target_accuracy, self.rounds[-1].validation_accuracy
-        return target is not None and reached is not None and reached >= target
+    A user's own strategy gets the plain partition, so that its run can be reviewed without it.
+    """
+    strategy = find_strategy(settings.strategy) if settings.strategy in STRATEGIES else None
+    fraction = settings.validation_fraction
+    on_tables = reads_tables and not holds_images(datasets[0].train)
+    if fraction and not on_tables:
+        raise InputError("Images stay at the sites, so validation-fraction must be 0.")
+    if not (strategy and strategy.uses_server_table and on_tables):
+        fraction = 0
+    elif fraction is None:
+        fraction = PAPER_VALIDATION_FRACTION if settings.test_fraction else 0
+    partitioned = partition(datasets, settings, fraction)
+    if strategy and strategy.pools_rows:
+        return replace(partitioned, sites=(pool_sites(partitioned.sites, "pooled"),))
+    return partitioned

@@ -1,42 +1,47 @@
-"""The distributed decision tree, a baseline of LR-XFL.
+"""DDT, the distributed decision tree, a baseline of LR-XFL.
 
-Each site grows a tree on its own rows and sends it as rules. The most accurate one is the model.
+Each client grows a tree on its own rows and sends it as rules. The most accurate one on validation
+rows is the model. Trees do not improve from round to round, so there is only one.
 """
 
-from typing import Any
+from collections.abc import Mapping
 
-from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.metrics import accuracy
+from rulemeld.logic.rules import RuleList
 from rulemeld.protocol.scoring import CountMatches
-from rulemeld.protocol.training import GrowTree, Tree
-from rulemeld.runs.record import Round
-from rulemeld.server.evaluation import Learned
-from rulemeld.strategies.base import RuleStrategy
+from rulemeld.protocol.training import GrowTree, Round, Tree
+from rulemeld.strategies.base import Learned, Played, State, Strategy, Task
+from rulemeld.strategies.class_rules import with_otherwise
 from rulemeld.strategies.expert import admit_offered, pin_and_ban
 
 
-class Ddt(RuleStrategy):
-    name = "ddt"
-    default_rounds = 1
+def aggregate(task: Task, state: State, query: GrowTree, answers: Mapping[str, Tree]) -> State:
+    """Choose the most accurate tree. A tie goes to the one with fewer literals."""
+    trees = [pin_and_ban(answer.rules, task.constraints) for answer in answers.values()]
+    matches = task.validation.total(*(CountMatches(ordered=tree.clauses) for tree in trees))
+    scores = [accuracy(tree.confusion(m)) for tree, m in zip(trees, matches, strict=True)]
+    best = min(range(len(trees)), key=lambda i: (-scores[i], trees[i].literals))
+    chosen = {site: float(position == best) for position, site in enumerate(answers)}
+    record = Round(number=len(state.rounds) + 1, weights=chosen, validation_accuracy=scores[best])
+    return state.after(Played(record, trees[best], {}))
 
-    def begin(self) -> Weights:
-        return {}
 
-    def round_limit(self, rounds: int) -> int:
-        return 1  # trees do not improve from round to round
+def finish(task: Task, state: State) -> Learned:
+    """The chosen tree is both the rules and the model."""
+    if state.rounds:
+        tree = state.rounds[-1].rules
+    else:
+        tree = with_otherwise(RuleList(task.constraints.pinned, 0), task.validation)
+    rules = admit_offered(tree, task.constraints, task.validation)
+    return Learned(rules, {}, state.records, rules_are_model=True)
 
-    def query(self, number: int, weights: Weights) -> GrowTree:
-        return GrowTree()
 
-    def combine(self, number: int, query: Any, answers: dict[str, Tree]) -> tuple[Weights, Round]:
-        trees = [pin_and_ban(answer.rules, self.constraints) for answer in answers.values()]
-        matches = self.scorer.total(*(CountMatches(ordered=tree.clauses) for tree in trees))
-        scores = [accuracy(tree.confusion(m)) for tree, m in zip(trees, matches, strict=True)]
-        best = min(range(len(trees)), key=lambda i: (-scores[i], trees[i].literals))
-        self._tree = trees[best]
-        weights = {site: float(position == best) for position, site in enumerate(answers)}
-        return {}, Round(number=number, weights=weights, validation_accuracy=scores[best])
-
-    def finish(self, weights: Weights) -> Learned:
-        rules = admit_offered(self._tree, self.constraints, self.scorer)
-        return Learned(rules, {}, rules_are_model=True)
+DDT = Strategy(
+    "ddt",
+    query=lambda task, number, weights: GrowTree(),
+    aggregate=aggregate,
+    finish=finish,
+    begin=lambda task, weights: State({}),
+    default_rounds=1,
+    most_rounds=1,
+)

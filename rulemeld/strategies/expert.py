@@ -1,7 +1,7 @@
 """Make a run respect an expert's edits."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from rulemeld.errors import suggest
 from rulemeld.logic.constraints import Constraints, distinct, normal
@@ -12,53 +12,44 @@ from rulemeld.logic.rules import RuleList
 from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
-from rulemeld.protocol.columns import Describe, Description
-from rulemeld.protocol.queries import Query
+from rulemeld.protocol.columns import Description
+from rulemeld.protocol.federation import Scorer
 from rulemeld.protocol.scoring import CountMatches
-from rulemeld.server.federation import Federation, Scorer
 from rulemeld.settings.run import Settings
 
 
-class EditedFederation(Federation):
-    """The sites seem to lack the banned columns, so nothing is asked or learned about those."""
+def hide_banned(
+    descriptions: Mapping[str, Description], settings: Settings, edits: Edits, reads_tables: bool
+) -> tuple[dict[str, Description], Settings]:
+    """Make the sites seem to lack the banned columns, so that nothing is learned about those.
 
-    edits = Edits("")
-    _holds_tables = True
+    The settings that are returned drop them. Where sites hold images, most columns exist only
+    once the vocabulary is agreed, so an unknown name is no error yet.
+    """
+    tables = [description.table for description in descriptions.values()]
+    names = {name_key(name): name for table in tables for name, _ in table.columns}
+    aliases = {name_key(a): name_key(n) for a, n in _display_names(settings).items()}
+    hidden = {}
+    for line in edits.column_bans:
+        key = name_key(line.rest)
+        key = key if key in names else aliases.get(key, key)
+        if key == name_key(tables[0].label):
+            raise edits.error(line, f"{line.rest!r} is the label, so it cannot be banned")
+        if key in names:
+            hidden[key] = names[key]
+        elif reads_tables and key not in map(name_key, settings.drop):
+            advice = suggest(line.rest, names.values())
+            raise edits.error(line, f"there is no column {line.rest!r}. {advice}")
+    if not hidden:
+        return dict(descriptions), settings
+    drop = tuple(dict.fromkeys([*settings.drop, *hidden.values()]))
+    seen = {site: _without(description, hidden) for site, description in descriptions.items()}
+    return seen, settings.model_copy(update={"drop": drop})
 
-    def heed(self, edits: Edits, holds_tables: bool) -> None:
-        """Where sites hold images, most columns exist only once the vocabulary is agreed."""
-        self.edits, self._holds_tables = edits, holds_tables
 
-    def ask(self, query: Query) -> dict[str, Any]:
-        answers = super().ask(query)
-        if not isinstance(query, Describe) or not self.edits.column_bans:
-            return answers
-        hidden = self._find_banned(list(answers.values()))
-        drop = tuple(dict.fromkeys([*self.settings.drop, *hidden.values()]))
-        self.settings = self.settings.model_copy(update={"drop": drop})
-        return {site: _without(answer, hidden) for site, answer in answers.items()}
-
-    def constraints(self) -> Constraints:
-        """Look the edits' names up, once the vocabulary is agreed."""
-        hidden = dropped_columns(self.settings)
-        return constrain(self.edits.resolve(self.config.agreed, hidden=hidden))
-
-    def _find_banned(self, descriptions: list[Description]) -> dict[str, str]:
-        """Return the banned columns that some site has, by their keys."""
-        names = {name_key(n): n for site in descriptions for n, _ in site.table.columns}
-        aliases = {name_key(a): name_key(n) for a, n in _display_names(self.settings).items()}
-        hidden = {}
-        for line in self.edits.column_bans:
-            key = name_key(line.rest)
-            key = key if key in names else aliases.get(key, key)
-            if key == name_key(descriptions[0].table.label):
-                raise self.edits.error(line, f"{line.rest!r} is the label, so it cannot be banned")
-            if key in names:
-                hidden[key] = names[key]
-            elif self._holds_tables and key not in map(name_key, self.settings.drop):
-                advice = suggest(line.rest, names.values())
-                raise self.edits.error(line, f"there is no column {line.rest!r}. {advice}")
-        return hidden
+def constraints_of(edits: Edits, vocabulary: Vocabulary, settings: Settings) -> Constraints:
+    """Look the edits' names up, once the vocabulary is agreed."""
+    return constrain(edits.resolve(vocabulary, hidden=dropped_columns(settings)))
 
 
 def dropped_columns(settings: Settings) -> dict[str, str]:

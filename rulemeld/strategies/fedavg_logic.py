@@ -1,46 +1,40 @@
-"""LR-XFL's baselines on the same net: FedAvg-Logic, and centralised learning.
+"""FedAvg-Logic and centralised learning, LR-XFL's baselines on the same net.
 
-Every site's rules are joined by OR, with no gate and no selection, and all sites weigh the same.
+Every client's rules are joined by OR, with no accuracy threshold and no selection, and all clients
+weigh the same. Centralised learning is the same with one client that holds all the training rows.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from rulemeld.errors import InputError
-from rulemeld.logic.beam import Join
+from rulemeld.logic.beam import Join, Selection
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import count_literals, join
-from rulemeld.protocol.training import Train
-from rulemeld.strategies.class_rules import Candidates, ClassRuleStrategy, Decision
+from rulemeld.protocol.training import Train, Update
+from rulemeld.strategies import class_rules
+from rulemeld.strategies.base import State, Strategy, Task
 
 
-class FedAvgLogic(ClassRuleStrategy):
-    name = "fedavg-logic"
-
-    def query(self, number: int, weights: Weights) -> Train:
-        return Train(arrays=weights, round=number, connector="or", gate=False)
-
-    def decide(self, offers: Mapping[int, Candidates]) -> dict[int, Decision]:
-        decisions = {}
-        for label, offer in offers.items():
-            parts = Join(label, "or", tuple(sorted(offer.senders)))
-            formula = join(parts.formulas, "or", self.vocabulary.complements)
-            # Where the sites' rules cover every row between them, keep them readable.
-            decisions[label] = Decision(
-                formula if count_literals(formula) else join(parts.formulas, "or"), parts
-            )
-        return decisions
-
-    def shares(self, sites: list[str], credited: list[str]) -> dict[str, int]:
-        return dict.fromkeys(sites, 1)
+def train_query(task: Task, number: int, weights: Weights) -> Train:
+    """Send the global model, and ask for rules joined by OR, however poor the local model."""
+    return Train(arrays=weights, round=number, connector="or", check_accuracy=False)
 
 
-class Centralised(FedAvgLogic):
-    """One site holds all the training rows."""
+def aggregate(task: Task, state: State, query: Train, updates: Mapping[str, Update]) -> State:
+    """Join all the rules of each class, and take the plain mean of the weights."""
+    candidates = class_rules.gather(updates, task.constraints)
+    selections = {}
+    for label, own in candidates.items():
+        every = Join(label, "or", tuple(sorted(own.senders)))
+        formula = join(every.formulas, "or", task.vocabulary.complements)
+        if not count_literals(formula):  # between them they cover every row: keep them readable
+            formula = join(every.formulas, "or")
+        selections[label] = Selection(every, formula)
+    alike = dict.fromkeys(updates, 1)
+    weights = task.federation.average(query, updates, alike)
+    record = class_rules.record(task, query, updates, candidates, selections, alike)
+    return state.after(class_rules.played(record, updates, selections, weights))
 
-    name = "centralised"
-    pools_rows = True
 
-    def begin(self) -> Weights:
-        if len(self.federation.site_rows) > 1:
-            raise InputError("centralised needs all rows in one place, so it is only simulated.")
-        return super().begin()
+FEDAVG_LOGIC = Strategy("fedavg-logic", train_query, aggregate, class_rules.finish)
+CENTRALISED = replace(FEDAVG_LOGIC, name="centralised", pools_rows=True)

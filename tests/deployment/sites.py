@@ -8,13 +8,16 @@ from flwr.proto.node_pb2 import NodeInfo
 
 from rulemeld.clients.app import make_client_app
 from rulemeld.learners import make_learner
+from rulemeld.learners.agreement import common_schema
 from rulemeld.protocol.scoring import CountMatches
 from rulemeld.runtime.local_grid import LocalGrid
-from rulemeld.server.federation import Federation
-from rulemeld.server.running import run_strategy
-from rulemeld.settings.loading import load_settings
+from rulemeld.server.federation import GridFederation
+from rulemeld.server.strategy import run_strategy
+from rulemeld.settings.loading import layered, load_settings
+from rulemeld.strategies import find_strategy
 
 NAMES = ("ash", "birch", "cedar", "elm")
+IN_THE_OPEN = {"secure_sums": False}  # unless a test asks: it takes a quarter of the round trips
 MARKER = "Zq7marker"
 
 
@@ -101,8 +104,8 @@ def kill(link):
 
 def learn(link, **settings):
     quick = {"label": "ill", "sites": len(link.nodes), "meld": {"steps": 4}, "report": False}
-    resolved = load_settings(**quick | settings)
-    return run_strategy(link, resolved, make_learner(resolved), None, [])
+    resolved = load_settings(**layered(quick, {"network": IN_THE_OPEN}, settings))
+    return run_strategy(link, resolved, find_strategy(resolved.strategy), make_learner(resolved))
 
 
 def same_result(one, other):
@@ -111,10 +114,10 @@ def same_result(one, other):
 
 
 def agreed(link, **options):
-    settings = load_settings(label="ill", test_fraction=0, network=options)
-    federation = Federation(link, settings, len(link.nodes))
-    federation.share(make_learner(settings).agree(federation))
-    return federation
+    settings = load_settings(label="ill", test_fraction=0, network=IN_THE_OPEN | options)
+    federation = GridFederation(link, settings, len(link.nodes))
+    schema, on_images = common_schema(federation.describe(), settings)
+    return federation.under(make_learner(settings).agree(federation, schema, on_images))
 
 
 def rows_counted(federation):

@@ -14,7 +14,7 @@ from rulemeld.protocol.columns import CountCategories, Describe, NameCategories
 from rulemeld.protocol.scoring import CountJoins, CountMatches
 from rulemeld.protocol.searching import CountBins, Group
 from rulemeld.protocol.training import GrowTree, SumWeights, Train
-from rulemeld.server.federation import Federation
+from rulemeld.server.federation import GridFederation
 from rulemeld.settings.loading import load_settings
 from tests.deployment.sites import MARKER, NAMES, Link, agreed, learn, rows_counted, write_table
 
@@ -92,8 +92,8 @@ def test_meld_counts_clauses_at_most_one_condition_longer_than_its_rules(sites):
 @pytest.mark.parametrize(("kind", "least"), [("tree", 10), ("net", 40)])
 def test_no_clause_or_leaf_rests_on_fewer_rows_than_the_policy_says(sites, kind, least):
     federation = agreed(Link(sites))
-    start = make_learner(federation.settings).initial_weights(federation.config)
-    query = GrowTree() if kind == "tree" else Train(arrays=start, round=1, gate=False)
+    start = make_learner(federation.config.settings).initial_weights(federation.config)
+    query = GrowTree() if kind == "tree" else Train(arrays=start, round=1, check_accuracy=False)
 
     def smallest(min_rows):
         set_policy(sites, f"min-rows = {min_rows}")
@@ -106,7 +106,7 @@ def test_no_clause_or_leaf_rests_on_fewer_rows_than_the_policy_says(sites, kind,
 def test_a_rare_category_or_class_is_not_named_even_when_asked_for(sites, tmp_path):
     extra = ["50,attic,20,no"] * 5 + ["50,cellar,20,maybe"] * 4
     write_table(tmp_path / "ash.csv", 0, extra=extra)
-    federation = Federation(
+    federation = GridFederation(
         Link(sites), load_settings(label="ill", test_fraction=0, min_count=1), 4
     )
     names = federation.ask(NameCategories(buckets={"ward": tuple(range(8192))}))["ash"].names
@@ -141,14 +141,17 @@ def test_a_site_that_requires_secure_sums_sends_nothing_in_the_open(sites):
         federation.total(CountMatches(without=NAMES[1:]))
 
 
-def test_weights_are_mixed_where_one_insisting_site_would_stand_alone(sites, caplog):
-    set_policy(sites, "require-secure-sums = true", ["ash"])
-    federation = agreed(Link(sites), secure_sums=True)
-    start = make_learner(federation.settings).initial_weights(federation.config)
+def test_weights_are_mixed_where_one_site_that_requires_secure_sums_would_stand_alone(
+    sites, caplog
+):
+    start = make_learner(load_settings()).initial_weights(agreed(Link(sites)).config)
     train = Train(arrays=start, round=1)
-    alone = federation.average(train, {}, {"ash": 2, "birch": 0, "cedar": 0, "elm": 0})
-    mixed = federation.average(train, {}, {"ash": 3, "birch": 1, "cedar": 1, "elm": 1})
-    assert all(np.array_equal(alone[name], mixed[name]) for name in start)
+    own = {site: update.arrays for site, update in agreed(Link(sites)).ask(train).items()}
+    set_policy(sites, "require-secure-sums = true", ["ash"])
+    mixed = agreed(Link(sites), secure_sums=True).average(train, {}, {"ash": 2})
+    for name in start:
+        others = sum(own[site][name] for site in NAMES[1:])
+        np.testing.assert_allclose(mixed[name], (3 * own["ash"][name] + others) / 6, atol=1e-6)
     assert "ash alone earned weight" in caplog.text
 
 
@@ -197,7 +200,7 @@ def test_the_operator_sees_the_error_that_the_server_does_not(sites, tmp_path):
 
 def test_the_server_cannot_have_a_row_read_as_the_header(sites):
     settings = load_settings(reading={"skip_lines": 7, "header": True}, label="ill")
-    table = Federation(Link(sites), settings, 4).ask(Describe())["ash"].table
+    table = GridFederation(Link(sites), settings, 4).ask(Describe())["ash"].table
     assert [name for name, _ in table.columns] == ["age", "ward", "income"]
 
 
@@ -214,8 +217,9 @@ def test_the_ledger_holds_every_reply_and_its_numbers(sites, tmp_path):
 
 def test_no_question_gets_past_the_policy_inside_a_sum_of_weights(sites):
     federation = agreed(Link(sites))
-    wrapped = SumWeights.of(CountMatches(ordered=((OLD, NORTH, RICH),)), dict.fromkeys(NAMES, 1))
-    with pytest.raises(RunError, match="only weights from training"):
+    smuggled = {"ordered": [[OLD, NORTH, RICH]]}
+    wrapped = SumWeights.model_construct(training=smuggled, aggregation_weights={"ash": 1})
+    with pytest.raises(RunError, match="SumWeights is wrong at 'training"), pytest.warns():
         federation.total(wrapped)
 
 
@@ -223,7 +227,7 @@ def test_a_site_that_leaves_does_not_expose_the_only_other_contributor(sites, ca
     set_policy(sites, "require-secure-sums = true")
     link = Link(sites)
     federation = agreed(link, secure_sums=True, wait=0)
-    start = make_learner(federation.settings).initial_weights(federation.config)
+    start = make_learner(federation.config.settings).initial_weights(federation.config)
     link.away.add("elm")
     federation.average(Train(arrays=start, round=1), {}, {"ash": 3, "elm": 1})
     assert "ash alone earned weight" in caplog.text
@@ -246,7 +250,7 @@ def test_a_run_must_read_the_data_as_the_invitation_says(sites, tmp_path, change
 
     def describe(**settings):
         resolved = load_settings(**{"label": "ill", "drop": ["income"]} | settings)
-        return Federation(Link(sites), resolved, 4).ask(Describe())
+        return GridFederation(Link(sites), resolved, 4).ask(Describe())
 
     assert len(describe(drop=["age", "income"], seed=3)) == 4
     with pytest.raises(RunError, match=f"'{key}' is not that of its invitation"):

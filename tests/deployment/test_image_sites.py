@@ -2,8 +2,8 @@ import pytest
 
 from rulemeld.errors import RunError
 from rulemeld.protocol.columns import NameCategories
+from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.images import HashBackbone
-from rulemeld.server.federation import Federation
 from rulemeld.settings.loading import load_settings
 from tests.deployment.sites import NAMES, Link, learn, same_result
 from tests.vision.conftest import paint, untrained  # noqa: F401

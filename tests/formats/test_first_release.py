@@ -18,8 +18,8 @@ from rulemeld.clients.audit_log import AuditLog
 from rulemeld.errors import InputError
 from rulemeld.protocol import codec
 from rulemeld.protocol.columns import Describe
-from rulemeld.protocol.federation import Request
 from rulemeld.server.checkpoint import Checkpoint
+from rulemeld.server.exchange import Request
 from rulemeld.settings.loading import load_settings
 from rulemeld.settings.run import Settings
 from rulemeld.storage import read_stored

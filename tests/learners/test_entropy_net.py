@@ -37,7 +37,9 @@ def test_outputs_and_gradients_match_autograd(shape):
     loss.backward()
     ours = net.logits(weights, inputs, SETTINGS.temperature)
     np.testing.assert_allclose(ours, logits.detach(), atol=1e-10)
-    for name, gradient in net.gradients(weights, inputs, labels, SETTINGS).items():
+    kernel = net._Net(weights, SETTINGS.temperature)
+    gradients = net._Loss(kernel, inputs, labels, SETTINGS.entropy_weight).gradient()
+    for name, gradient in kernel.named(gradients).items():
         np.testing.assert_allclose(gradient, parameters[name].grad, atol=1e-10)
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from rulemeld.clients.answers import passes_gate
+from rulemeld.clients.answers import is_reliable
 from rulemeld.learners.entropy.extraction import propose_rules
 from rulemeld.settings.run import LrXflSettings
 from tests.builders import flags, labelled, off, on, truth_table
@@ -37,7 +37,7 @@ def test_a_class_with_no_correct_row_gets_no_rule():
 
 
 def test_the_gate_refuses_a_majority_guesser_but_not_a_hard_task():
-    assert not passes_gate(np.array([[72, 0], [28, 0]]), LrXflSettings())
+    assert not is_reliable(np.array([[72, 0], [28, 0]]), LrXflSettings())
     hard = np.array([[31, 19], [19, 31]])
-    assert passes_gate(hard, LrXflSettings())
-    assert not passes_gate(hard, LrXflSettings(gate_accuracy=0.7))
+    assert is_reliable(hard, LrXflSettings())
+    assert not is_reliable(hard, LrXflSettings(gate_accuracy=0.7))

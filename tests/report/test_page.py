@@ -11,9 +11,10 @@ import pytest
 import rulemeld
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.protocol.training import ClassChoice
 from rulemeld.runs import wording
 from rulemeld.runs.model import SiteEvidence
-from rulemeld.runs.record import ClassChoice, SiteMetrics
+from rulemeld.runs.record import SiteMetrics
 from rulemeld.runs.report.charts import line_chart
 from rulemeld.runs.report.page import refresh_page, write_page
 from tests.command_line import command

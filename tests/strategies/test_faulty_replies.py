@@ -38,7 +38,9 @@ def start(tmp_path):
             {"name": name, "data": str(write_csv(tmp_path / f"{name}.csv", noisy_task(200, seed)))}
             for seed, name in enumerate(SITES)
         ]
-        strategy = rulemeld.FlowerStrategy(strategy="lr-xfl", label="state", sites=3, rounds=2)
+        strategy = rulemeld.FlowerStrategy(
+            strategy="lr-xfl", label="state", sites=3, rounds=2, network={"secure_sums": False}
+        )
         return strategy.start(grid_type(app, nodes), **arguments)
 
     return run
@@ -50,7 +52,7 @@ def with_weights(update, unit):
 
 def with_rule(update, condition, label=0):
     proposal = Proposal(label=label, formula=((condition,),), connector="or")
-    return update.model_copy(update={"proposals": (proposal,)})
+    return update.model_copy(update={"rules": (proposal,)})
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,7 @@ def test_a_malformed_reply_is_set_aside_by_name(start, tamper, reason):
 
 def test_a_reply_with_no_rules_and_numpy_scalars_arrives_whole(start):
     def strip(update):
-        return Update(arrays=update.arrays, rows=np.int64(5), passed_gate=np.True_, proposals=())
+        return Update(arrays=update.arrays, rows=np.int64(5), reliable=np.True_, rules=())
 
     history = start(strip).run._record.history
     assert history.rounds[0].weights["birch"] == 0

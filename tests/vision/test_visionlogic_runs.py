@@ -58,7 +58,7 @@ def test_sites_of_one_class_each_learn_what_a_single_site_does(simulate, colours
     table = read_image_folder(colours[0])
     skewed = {f"site-{c}": table.take(table.columns["class"].values == c) for c in range(3)}
     alone, with_fixed_cohort = (
-        simulate(strategy="ddt", vision=vision, **given)._config.arrays
+        simulate(strategy="ddt", vision=vision, **given)._record.arrays
         for given in ({"sites": 1}, {"data": skewed})
     )
     for name in ("channels", "thresholds", "ranks"):
@@ -197,9 +197,9 @@ def test_scrambled_features_bring_fidelity_down_to_chance(photos, resnet18):
     run, test = photos
     features, score = (
         image_features(resnet18, image_paths(test)),
-        read_rank_score(run._config.arrays),
+        read_rank_score(run._record.arrays),
     )
-    network = read_head(run._config.arrays).predict(features)
+    network = read_head(run._record.arrays).predict(features)
 
     def fidelity(values):
         return score_figures(count_scores(score, values, network, network))["fidelity"]

@@ -69,8 +69,8 @@ def _decision(
     run: ImageRun, table: Table, features: Floats
 ) -> tuple[dict[str, Any], list[Condition]]:
     """Return the prediction, and what is on: the rule's predicates, then the others by rank."""
-    learner, config = run.run._learner, run.run._config
-    (label,), (probability,), (reason,) = learner.predict(run.model, table, config)
+    learner, config = run.run.learner, run.run.config
+    ((label,), (probability,), (reason,)), _ = run.run.predict(table)
     rows = Rows(learner.encode(table, config), np.zeros(1, np.intp))
     (line,) = rows.first_match(run.model.rule_list.clauses)
     agrees = run.model.lines[line].then == run.model.classes[label]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rulemeld.api.run import Run, load
+from rulemeld.clients.inference import OpenedRun
 from rulemeld.data.image_folders import image_paths
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
@@ -29,7 +29,7 @@ from rulemeld.vision.profiles import RankScore
 
 @dataclass(frozen=True)
 class ImageRun:
-    run: Run
+    run: OpenedRun
     model: RuleModel
     terms: stored.BackboneTerms
     head: Head
@@ -37,18 +37,18 @@ class ImageRun:
 
     @classmethod
     def open(cls, folder: str | Path) -> "ImageRun":
-        run = load(folder)
-        if (learner := run._model.learner) != "visionlogic":
+        run = OpenedRun.open(folder)
+        if (learner := run.model.learner) != "visionlogic":
             raise InputError(
                 f"{folder} was learned by {learner!r}, and has no image predicates. "
                 "Give a run of --learner visionlogic."
             )
-        arrays, terms = run._config.arrays, stored.BackboneTerms.of(run._model.details)
-        return cls(run, run._model, terms, stored.read_head(arrays), stored.read_rank_score(arrays))
+        arrays, terms = run.config.arrays, stored.BackboneTerms.of(run.model.details)
+        return cls(run, run.model, terms, stored.read_head(arrays), stored.read_rank_score(arrays))
 
     def features(self, images: Table) -> Floats:
         """Return the images' activations. Other weights than the run's are refused."""
-        return activations(images, self.run._config)
+        return activations(images, self.run.config)
 
     def text(self, condition: Condition) -> str:
         return format_condition(condition, self.model.vocabulary)

@@ -8,15 +8,16 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from math import cos, log2, pi
+from typing import ClassVar
 
 import numpy as np
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from rulemeld.data.image_folders import CONCEPTS_FILE, holds_images, image_paths
 from rulemeld.errors import InputError
-from rulemeld.learners.base import BriefedSite, Handlers
+from rulemeld.learners.base import Handlers, Site
 from rulemeld.learners.entropy.learner import EntropyLearner
-from rulemeld.logic.fixed_point import Weights, from_fixed, to_fixed
+from rulemeld.logic.fixed_point import Weights, fedavg, fedavg_term, from_fixed, to_fixed
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.randomness import generator
 from rulemeld.logic.rules import RuleList
@@ -25,18 +26,49 @@ from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import advance
 from rulemeld.protocol.codec import from_blob, to_blob
-from rulemeld.protocol.images import CountConcepts, CountImageSizes, TrainConcepts
-from rulemeld.protocol.queries import Counted, RunConfig
-from rulemeld.server.federation import Federation
+from rulemeld.protocol.federation import Federation
+from rulemeld.protocol.queries import Counted, RunConfig, SumQuery
 from rulemeld.vision.cache import Cache, content_key
-from rulemeld.vision.counting import ONE, fixed
 from rulemeld.vision.extra import require_vision
 from rulemeld.vision.features import cached_vectors
 from rulemeld.vision.stored import Terms, pick
 
 _SIDES = 8, 128
 _SIZE_SAMPLE = 20
+_LOSS = "loss"  # it is averaged as one more weight
 _MOST_CACHED_WEIGHTS = 2**20  # a wider net would fill the disk: it is stored in every round
+
+
+class CountImageSizes(SumQuery):
+    """The sum of log2 of the shorter side over a sample of images, and the sample's size."""
+
+    signed: ClassVar[bool] = True
+
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return (2,)
+
+
+class TrainConcepts(SumQuery):
+    """Train the concept extractor in `arrays`. The answer is its weights and its loss in
+    fixed point, each times the site's number of images, and then that number."""
+
+    signed: ClassVar[bool] = True
+
+    concepts: tuple[str, ...]
+    side: int = Field(ge=8, le=512)
+    round: int
+    rate: float = Field(gt=0)
+
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return (sum(array.size for array in self.arrays.values()) + 2,)
+
+
+class CountConcepts(SumQuery):
+    """On test images, by concept: those labelled, those labelled true, and those the extractor
+    has right."""
+
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return 3, len(config.agreed.features)
 
 
 class ExtractorTerms(Terms):
@@ -49,13 +81,15 @@ class ConceptLearner(EntropyLearner):
     def agree_on_images(self, federation: Federation, schema: Schema) -> RunConfig:
         return _train_extractor(federation, schema)
 
-    def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]:
+    def conclude(
+        self, federation: Federation, rules: RuleList
+    ) -> tuple[RunConfig, dict[str, JsonValue]]:
         if not federation.config.details:
-            return {}
+            return federation.config, {}
         terms = ExtractorTerms.of(federation.config.details)
         labelled, true, right = federation.total(CountConcepts())[0]
         count, commoner = labelled.sum(), np.maximum(true, labelled - true).sum()
-        return {
+        return federation.config, {
             "concept_extractor": {
                 "picture_side": terms.side,
                 "training_loss": terms.training_loss,
@@ -74,7 +108,7 @@ class ConceptLearner(EntropyLearner):
             raise InputError(f"{table.source} holds images, but this run learned from a table.")
         terms, paths = ExtractorTerms.of(config.details), image_paths(table)
         pick(config.arrays, "0.weight")
-        digest = hashlib.sha256(str(terms.side).encode() + to_fixed(config.arrays).tobytes())
+        digest = hashlib.sha256(str(terms.side).encode() + to_blob(config.arrays))
         compute = partial(_probabilities, config.arrays, terms.side)
         found = cached_vectors(digest.hexdigest(), len(terms.concepts), paths, compute)
         columns = zip(terms.concepts, map(Column.of_numbers, found.T), strict=True)
@@ -91,7 +125,7 @@ def _train_extractor(federation: Federation, schema: Schema) -> RunConfig:
     require_vision()
     from rulemeld.vision import concept_net
 
-    settings, seed = federation.settings.vision, federation.settings.seed
+    settings, seed = federation.config.settings.vision, federation.config.settings.seed
     side = settings.concept_size or _usual_side(federation)
     weights: Weights = concept_net.initial_weights(
         len(concepts), settings.concept_width, side, seed
@@ -102,9 +136,10 @@ def _train_extractor(federation: Federation, schema: Schema) -> RunConfig:
         (total,) = federation.total(
             TrainConcepts(arrays=weights, concepts=concepts, side=side, round=number, rate=rate)
         )
-        weights = from_fixed(total[:-2], total[-1], weights)
+        weights = fedavg(total, like={**weights, _LOSS: np.zeros(1)})
+        loss = weights.pop(_LOSS).item()
     advance("Training the concept extractor", settings.concept_rounds, settings.concept_rounds)
-    terms = ExtractorTerms(concepts=concepts, side=side, training_loss=total[-2] / total[-1] / ONE)
+    terms = ExtractorTerms(concepts=concepts, side=side, training_loss=loss)
     features = tuple(Feature(name, "probability") for name in concepts)
     conditions = tuple(Condition(name, ">", 0.5) for name in concepts)
     return RunConfig(
@@ -117,28 +152,28 @@ def _train_extractor(federation: Federation, schema: Schema) -> RunConfig:
 
 def _usual_side(federation: Federation) -> int:
     logs, images = federation.total(CountImageSizes())[0]
-    return int(np.clip(round(2 ** (logs / ONE / images)), *_SIDES))
+    return int(np.clip(np.rint(2 ** from_fixed(logs, images)), *_SIDES))
 
 
-def _count_sizes(site: BriefedSite, query: CountImageSizes) -> Counted:
+def _count_sizes(site: Site, query: CountImageSizes) -> Counted:
     from rulemeld.vision.images import read_image
 
     paths = image_paths(site.data.train)
     sample = paths[:: -(-len(paths) // _SIZE_SAMPLE)]
     sides = [min(*read_image(path, at_least=_SIDES[1]).size, _SIDES[1]) for path in sample]
-    return Counted.of([fixed(sum(map(log2, sides))), len(sides)])
+    return Counted.of([to_fixed(sum(map(log2, sides))), len(sides)])
 
 
-def _train(site: BriefedSite, query: TrainConcepts) -> Counted:
+def _train(site: Site, query: TrainConcepts) -> Counted:
     """Results are cached: every strategy on a split would train the same extractor again."""
     table, settings = site.data.train, site.config.settings
     paths, labels = image_paths(table), _concept_labels(table, query.concepts)
     epochs, draw = settings.vision.concept_epochs, (settings.seed, query.round, site.data.name)
     given = [query.model_dump_json(), epochs, draw, *map(content_key, paths)]
     key = hashlib.sha256(ascii(given).encode() + to_blob({**query.arrays, "labels": labels}))
-    cache = Cache("concept-training")
+    cache = Cache("concept-weights")
     for _, stored in cache.get([key.hexdigest()]):
-        return Counted.of(len(table) * from_blob(stored)["trained"].astype(np.int64))
+        return Counted.of(fedavg_term(from_blob(stored), len(table)))
 
     from rulemeld.vision import concept_net
 
@@ -148,13 +183,13 @@ def _train(site: BriefedSite, query: TrainConcepts) -> Counted:
     )
     if not np.isfinite(loss):
         raise InputError("The concept extractor diverged. Lower vision.concept-rate.")
-    trained = np.append(to_fixed(weights), [fixed(loss), 1])
-    if len(trained) <= _MOST_CACHED_WEIGHTS:
-        cache.put({key.hexdigest(): to_blob({"trained": Counted.of(trained).arrays["counts"]})})
-    return Counted.of(len(table) * trained)
+    trained = {**weights, _LOSS: np.array([loss], np.float32)}
+    if sum(array.size for array in trained.values()) <= _MOST_CACHED_WEIGHTS:
+        cache.put({key.hexdigest(): to_blob(trained)})
+    return Counted.of(fedavg_term(trained, len(table)))
 
 
-def _count_right(site: BriefedSite, query: CountConcepts) -> Counted:
+def _count_right(site: Site, query: CountConcepts) -> Counted:
     concepts = ExtractorTerms.of(site.config.details).concepts
     truth = _concept_labels(site.data.test, concepts)
     predicted = _concept_labels(site.rows("test").table, concepts) > 0.5

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.learners.base import Learner
+from rulemeld.learners.base import BaseLearner
 from rulemeld.learners.entropy import net
 from rulemeld.learners.entropy.extraction import concept_signs, propose_rules
 from rulemeld.logic.fixed_point import Weights
@@ -18,7 +18,7 @@ from rulemeld.runtime.tuning import one_thread
 _RELEVANT = np.log(0.5)
 
 
-class EntropyLearner(Learner):
+class EntropyLearner(BaseLearner):
     _classified: tuple[Rows, Weights, NDArray[np.intp]] | None = None
 
     def initial_weights(self, config: RunConfig) -> Weights:

@@ -6,12 +6,13 @@ alpha / max(alpha). A leaky ReLU and one linear unit, shared by all classes, giv
 The loss is the cross-entropy plus a multiple of alpha's entropy.
 """
 
-from math import ceil, sqrt
+from math import ceil
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rulemeld.logic.adam import Adam
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.settings.run import NetSettings
 
@@ -21,7 +22,7 @@ LEAK = 0.01
 _LOWEST_EXPONENT = -30.0  # below this, float32 slows down on denormal numbers
 _BLOCK = 2**17  # hidden activations per block of rows, so that a block stays in the cache
 _LEAST_BLOCK_ROWS = 256  # with fewer, the matrix products lose more than the cache gains
-_BETAS, _EPSILON, _DECAY = (0.9, 0.999), 1e-8, 0.01  # AdamW, at torch's defaults
+_DECAY = 0.01  # AdamW's, at torch's default
 
 
 def initial_weights(classes: int, hidden: int, concepts: int, rng: np.random.Generator) -> Weights:
@@ -49,33 +50,15 @@ def logits(weights: Weights, inputs: Array, temperature: float) -> Array:
     return np.concatenate([net.forward(block)[1] for block in net.blocks(inputs)], axis=1).T
 
 
-def gradients(weights: Weights, inputs: Array, labels: Array, settings: NetSettings) -> Weights:
-    """Return the gradient of the loss over all rows."""
-    net = _Net(weights, settings.temperature)
-    return net.named(_Loss(net, inputs, labels, settings.entropy_weight).gradient())
-
-
 def fit(weights: Weights, inputs: Array, labels: Array, settings: NetSettings) -> Weights:
     """Train with full-batch AdamW. The optimiser starts afresh, so that a site keeps no state."""
     net = _Net(weights, settings.temperature)
     loss = _Loss(net, inputs, labels, settings.entropy_weight)
-    flat, (first, second) = net.flat, _BETAS
-    # Adam's two moments, without their constant factors, which are applied to scalars instead.
-    total, squares = np.zeros_like(flat), np.zeros_like(flat)
-    for step in range(1, settings.epochs + 1):
-        change = loss.gradient()
-        total *= first
-        total += change
-        change *= change
-        squares *= second
-        squares += change
-        to_spread = sqrt((1 - second) / (1 - second**step))
-        np.sqrt(squares, out=change)
-        change += _EPSILON / to_spread
-        np.divide(total, change, out=change)
-        change *= settings.learning_rate * (1 - first) / (1 - first**step) / to_spread
+    flat, adam = net.flat, Adam(net.flat, settings.learning_rate)
+    for _ in range(settings.epochs):
+        descent = adam.descent(loss.gradient())
         flat *= 1 - settings.learning_rate * _DECAY
-        flat -= change
+        flat -= descent
     return net.named(flat)
 
 

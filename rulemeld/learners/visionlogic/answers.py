@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rulemeld.learners.base import BriefedSite, Handlers
+from rulemeld.learners.base import Handlers, Site
 from rulemeld.learners.visionlogic.images import Images, channel_columns
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Table
@@ -23,7 +23,7 @@ from rulemeld.vision.seeds import INFLUENTIAL_RANK
 class _Answers:
     """It keeps the site's activations for as long as the brief stays the same."""
 
-    def __init__(self, site: BriefedSite) -> None:
+    def __init__(self, site: Site) -> None:
         self.data, self.config = site.data, site.config
         self.settings = site.config.settings.vision
         self.classes = len(stored.BackboneTerms.of(site.config.details).classes)
@@ -123,9 +123,9 @@ _METHODS: dict[Any, Callable[[_Answers, Any], np.ndarray]] = {
 
 def new_handlers() -> Handlers:
     """Return handlers that share each site's activations among them."""
-    opened: dict[BriefedSite, _Answers] = {}
+    opened: dict[Site, _Answers] = {}
 
-    def answer(site: BriefedSite, query: SumQuery) -> Counted:
+    def answer(site: Site, query: SumQuery) -> Counted:
         if site not in opened:
             opened[site] = _Answers(site)
         return Counted.of(_METHODS[type(query)](opened[site], query))
@@ -133,5 +133,5 @@ def new_handlers() -> Handlers:
     return {**dict.fromkeys(_METHODS, answer), asked.HashBackbone: _hash_backbone}
 
 
-def _hash_backbone(site: BriefedSite, query: asked.HashBackbone) -> asked.BackboneHash:
+def _hash_backbone(site: Site, query: asked.HashBackbone) -> asked.BackboneHash:
     return asked.BackboneHash(hash=backbone_card(query.name).hash)

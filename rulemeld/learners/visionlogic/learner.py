@@ -7,25 +7,24 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from rulemeld.errors import InputError
-from rulemeld.learners.agreement import agree_on_schema
-from rulemeld.learners.base import Handlers, Learner, Predictions, apply_rules
+from rulemeld.learners.base import BaseLearner, Handlers, Predictions, apply_rules
 from rulemeld.learners.visionlogic.answers import new_handlers
 from rulemeld.learners.visionlogic.images import activations, channel_columns
-from rulemeld.learners.visionlogic.network import common_backbone, settle_head
+from rulemeld.learners.visionlogic.network import common_backbone, settle_head, under_head
 from rulemeld.learners.visionlogic.proposals import short_formula
 from rulemeld.learners.visionlogic.vocabulary import beats, learn_rank_score
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
 from rulemeld.logic.printing import format_clause
 from rulemeld.logic.rules import Rows, RuleList
+from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
+from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.images import CountRankScore, CountRivals
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.training import Proposal
-from rulemeld.runs.model import RuleModel
-from rulemeld.server.federation import Federation
 from rulemeld.vision.profiles import score_figures
 from rulemeld.vision.stored import BackboneTerms, as_arrays, pick, read_head, read_rank_score
 
@@ -34,14 +33,13 @@ DEFAULT_BACKBONE = "resnet18"
 _NETWORK = "network's class"  # a column beside the channels, which no rule may name
 
 
-class VisionLogicLearner(Learner):
+class VisionLogicLearner(BaseLearner):
     """Its model is the frozen network, so a round trains nothing and only proposes rules."""
 
     reads_tables = False
     useful_rounds = 1
 
-    def agree(self, federation: Federation) -> RunConfig:
-        schema, on_images = agree_on_schema(federation)
+    def agree(self, federation: Federation, schema: Schema, on_images: bool) -> RunConfig:
         if not on_images:
             raise InputError("visionlogic needs folders of images. On tables, leave out --learner.")
         card = common_backbone(federation, self.settings.backbone or DEFAULT_BACKBONE)
@@ -54,9 +52,9 @@ class VisionLogicLearner(Learner):
         config = RunConfig(
             settings=federation.config.settings, details=terms.model_dump(mode="json")
         )
-        federation.share(config)
+        federation = federation.under(config)
         head, moments, origin = settle_head(federation, card, schema.classes)
-        score, figures = learn_rank_score(federation, head, moments)
+        score, figures = learn_rank_score(under_head(federation, head), head, moments)
         if unseen := [
             name for name, n in zip(schema.classes, moments.images, strict=True) if not n
         ]:
@@ -75,7 +73,9 @@ class VisionLogicLearner(Learner):
             arrays=as_arrays(head) | as_arrays(score),
         )
 
-    def conclude(self, federation: Federation, rules: RuleList) -> dict[str, JsonValue]:
+    def conclude(
+        self, federation: Federation, rules: RuleList
+    ) -> tuple[RunConfig, dict[str, JsonValue]]:
         config = federation.config
         tested, ((_, by_rules), (predicted, by_score)) = federation.total(
             CountRankScore(part="test", arrays=as_arrays(read_rank_score(config.arrays))),
@@ -87,8 +87,7 @@ class VisionLogicLearner(Learner):
         outcome = {"rank_score_beats": _fingerprint(rules) if is_better else None}
         precision = {"precision": (by_score + 1) / (predicted + 2)}
         update = {"details": config.details | outcome, "arrays": config.arrays | precision}
-        federation.share(config.model_copy(update=update))
-        return {
+        return config.model_copy(update=update), {
             "backbone": config.details["backbone"],
             "head": config.details["head"],
             "predict_with": "rank score" if is_better else "rules",
@@ -138,17 +137,21 @@ class VisionLogicLearner(Learner):
             if (formula := short_formula(rows, label, config.agreed.concepts, ranks[label], kind))
         ]
 
-    def predict(self, model: RuleModel, table: Table, config: RunConfig) -> Predictions:
+    def predict(
+        self, rules: RuleList, probabilities: NDArray[np.float64], table: Table, config: RunConfig
+    ) -> Predictions:
         """Use the rank score only where it beat these very rules: edited ones must take effect."""
         encoded = self.encode(table, config)
-        labels, probabilities, by_rules = apply_rules(model, encoded, len(table))
-        if model.details.get("rank_score_beats") != _fingerprint(model.rule_list):
+        labels, probabilities, by_rules = apply_rules(
+            rules, probabilities, Rows(encoded), config.agreed
+        )
+        if config.details.get("rank_score_beats") != _fingerprint(rules):
             return Predictions(labels, probabilities, by_rules)
         score, reasons = read_rank_score(config.arrays), list(by_rules)
         (precision,) = pick(config.arrays, "precision")
         conditions = score.predicates.conditions
         active = np.column_stack([c.holds(encoded.columns[c.column]) for c in conditions])
-        texts = [format_clause((condition,), model.vocabulary) for condition in conditions]
+        texts = [format_clause((condition,), config.agreed) for condition in conditions]
         for row, label in enumerate(score.predict(active).tolist()):
             if label >= 0:
                 true = sorted(np.flatnonzero(active[row]), key=score.ranks[label].__getitem__)

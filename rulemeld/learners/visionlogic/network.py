@@ -7,8 +7,8 @@ import numpy as np
 from rulemeld.errors import InputError
 from rulemeld.logic.metrics import Counts
 from rulemeld.progress import advance, log
+from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.images import CountHeadGradient, CountMoments, HashBackbone
-from rulemeld.server.federation import Federation
 from rulemeld.vision.features import BackboneCard, backbone_card
 from rulemeld.vision.head import Head, fit_head
 from rulemeld.vision.imagenet import imagenet_rows
@@ -54,20 +54,19 @@ def _pretrained_head(card: BackboneCard, classes: tuple[str, ...], wanted: str) 
 def settle_head(
     federation: Federation, card: BackboneCard, classes: tuple[str, ...]
 ) -> tuple[Head, Moments, str]:
-    """Share the head. Return it, the channels' moments, and whether it is pretrained or trained.
+    """Return the head, the channels' moments, and whether it is pretrained or trained.
 
     Moments are asked for only once: two sums over nearly the same images would give one away.
     """
-    head = _pretrained_head(card, classes, federation.settings.vision.head)
+    head = _pretrained_head(card, classes, federation.config.settings.vision.head)
     if head is None:
         moments = Moments.of(federation.total(CountMoments(only_correct=False))[0])
         head = _train_head(federation, moments)
-        _share(federation, head)
         return head, moments, "trained"
-    _share(federation, head)
+    federation = under_head(federation, head)
     moments = Moments.of(federation.total(CountMoments(only_correct=True))[0])
     offered = sum(federation.site_rows.values()) * (
-        1 - federation.settings.vision.validation_fraction
+        1 - federation.config.settings.vision.validation_fraction
     )
     if 0 < (share := moments.images.sum() / offered) < _SUSPECT_SHARE:
         log.warning(
@@ -78,8 +77,9 @@ def settle_head(
     return head, moments, "pretrained"
 
 
-def _share(federation: Federation, head: Head) -> None:
-    federation.share(federation.config.model_copy(update={"arrays": as_arrays(head)}))
+def under_head(federation: Federation, head: Head) -> Federation:
+    """Return the sites under a run config that carries this head."""
+    return federation.under(federation.config.model_copy(update={"arrays": as_arrays(head)}))
 
 
 def _train_head(federation: Federation, moments: Moments) -> Head:
@@ -88,7 +88,7 @@ def _train_head(federation: Federation, moments: Moments) -> Head:
             "Too few images: a site takes part for a class only with two or more of it. "
             "Add images, or use fewer sites."
         )
-    steps, done = federation.settings.vision.head_steps, count()
+    steps, done = federation.config.settings.vision.head_steps, count()
 
     def summed_gradient(head: Head) -> Counts:
         advance("Training the head", next(done), steps)

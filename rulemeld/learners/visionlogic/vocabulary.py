@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from rulemeld.errors import InputError
 from rulemeld.logic.metrics import Counts
 from rulemeld.protocol import images as ask
-from rulemeld.server.federation import Federation
+from rulemeld.protocol.federation import Federation
 from rulemeld.settings.run import VisionSettings
 from rulemeld.vision.distillation import Student
 from rulemeld.vision.head import Head
@@ -42,7 +42,7 @@ def learn_rank_score(
     federation: Federation, head: Head, moments: Moments
 ) -> tuple[RankScore, dict[str, JsonValue]]:
     """Seed, train, harden and rank. Also return what each step did to validation fidelity."""
-    settings = federation.settings.vision
+    settings = federation.config.settings.vision
     budget = _HEADROOM * settings.max_active or inf
     if not moments.images.any():
         raise InputError(
@@ -122,7 +122,7 @@ def _best(candidates: list[_Candidate], errors: int) -> _Candidate:
 def _train(
     federation: Federation, seeds: Predicates, moments: Moments, histogram: Histogram, budget: float
 ) -> Trained:
-    settings = federation.settings.vision
+    settings = federation.config.settings.vision
     query = ask.CountPredicates(arrays=as_arrays(seeds), windows=settings.rank_windows)
     (appearances,) = federation.total(query)
     start = warm_start(seeds, appearances, moments.images, histogram, settings.gate_width)

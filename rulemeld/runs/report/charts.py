@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from rulemeld.runs.record import Round, RunRecord
+from rulemeld.protocol.training import Round
+from rulemeld.runs.record import RunRecord
 
 Point = tuple[float, float]
 

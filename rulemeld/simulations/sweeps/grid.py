@@ -18,7 +18,7 @@ from rulemeld.settings.run import Section, Settings
 from rulemeld.simulations.sweeps.axes import SEED, Axes, Entry, Label, dotted, read_axes
 from rulemeld.simulations.sweeps.results import FIGURES
 from rulemeld.simulations.sweeps.variables import Variables
-from rulemeld.strategies import strategy_type
+from rulemeld.strategies import find_strategy
 
 SWEEP_VERSION = 1
 MAX_CELLS = 100_000
@@ -137,7 +137,7 @@ def _settings(given: Mapping[str, Any]) -> Settings:
     for key in filter(given.__contains__, _NOT_FOR_CELLS):
         raise InputError(f"The setting {key!r} is for single runs, not for a sweep. Remove it.")
     settings = validate(Settings, given)
-    strategy_type(settings.strategy)
+    find_strategy(settings.strategy)
     check_learner(settings.learner)
     return settings
 

@@ -9,9 +9,8 @@ from pydantic import Field, JsonValue
 from rulemeld.errors import InputError
 from rulemeld.logic.printing import format_rules
 from rulemeld.progress import log
-from rulemeld.runs.model import Stored
 from rulemeld.runs.record import RunRecord
-from rulemeld.storage import NewerFormat, read_stored, write_stored
+from rulemeld.storage import NewerFormat, Stored, read_stored, write_stored
 
 RESULT_VERSION = 1
 

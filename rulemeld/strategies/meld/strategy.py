@@ -13,14 +13,14 @@ from rulemeld.logic.bins import bins_of
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.folds import FOLDS
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.rules import RuleList
+from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.table import name_key
 from rulemeld.progress import advance, log
 from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.scoring import TryRules
 from rulemeld.protocol.searching import CountBuckets
-from rulemeld.server.evaluation import Learned
-from rulemeld.strategies.lr_xfl import LrXfl
+from rulemeld.strategies import lr_xfl
+from rulemeld.strategies.base import Learned, State, Strategy, Task
 from rulemeld.strategies.meld import polishing
 from rulemeld.strategies.meld.class_search import Breadth, Scope
 from rulemeld.strategies.meld.leaks import warn_of_leaks
@@ -34,39 +34,60 @@ _BACKUP_STEPS = 6
 _ROWS_FOR_FOLDS = 24_000
 
 
-class Meld(LrXfl):
-    name = "meld"
-    default_rounds = 0
-    least_rounds = 0
-    uses_server_table = False
-    controls_size = True
+def begin(task: Task, weights: Weights) -> State:
+    """Refuse, before any round is played, costs and pins that the search could not heed."""
+    Objective.of(task.settings, task.vocabulary)
+    if (pinned := task.constraints.pinned_literals) > (task.settings.max_literals or np.inf):
+        raise InputError(f"The pinned rules alone have {pinned} conditions, above max-literals.")
+    return State(weights)
 
-    def begin(self) -> Weights:
+
+def finish(task: Task, state: State) -> Learned:
+    """Search, with the rules that the sites proposed in LR-XFL's rounds as seeds."""
+    return _Course(task).learn(state)
+
+
+MELD = Strategy(
+    "meld",
+    lr_xfl.train_query,
+    lr_xfl.aggregate,
+    finish,
+    begin,
+    default_rounds=0,
+    least_rounds=0,
+    uses_server_table=False,
+    controls_size=True,
+)
+
+
+class _Course:
+    """One search, from its plan to the polished rules."""
+
+    def __init__(self, task: Task) -> None:
+        self.settings, self.vocabulary = task.settings, task.vocabulary
+        self.federation, self.constraints = task.federation, task.constraints
+        self._reads_tables = task.reads_tables
         self._objective = Objective.of(self.settings, self.vocabulary)
         self._most_literals = self.settings.max_literals or np.inf
         self._answering: tuple[str, ...] = ()
         self._checks = SiteChecks(self.settings.meld.steps, enabled=self.settings.meld.down_weight)
-        if (pinned := self.constraints.pinned_literals) > self._most_literals:
-            raise InputError(
-                f"The pinned rules alone have {pinned} conditions, above max-literals."
-            )
-        return super().begin()
 
-    def finish(self, weights: Weights) -> Learned:
-        search = self._plan()
+    def learn(self, state: State) -> Learned:
+        search = self._plan(state.proposed(self.constraints))
         self._run(search, self.settings.meld.steps)
         rules, curve = self._polish(
             *choose_size(search, self._objective, self._most_literals, self._total)
         )
-        for site in self._checks.set_aside:
+        set_aside = self._checks.set_aside
+        for site in set_aside:
             log.warning(
                 "The labels at %s disagree with the other sites', so it was given no weight. "
                 "Set meld.down-weight=false to keep it.",
                 site,
             )
-        return Learned(rules, weights, curve=curve, set_aside=self._checks.set_aside)
+        return Learned(rules, state.weights, state.records, curve=curve, set_aside=set_aside)
 
-    def _plan(self) -> Search:
+    def _plan(self, proposed: Sequence[Rule]) -> Search:
         """Fit the search's breadth to the table's shape, never to how it is spread over sites."""
         bins, classes = bins_of(self.vocabulary), len(self.vocabulary.classes)
         rows = sum(self.federation.site_rows.values())
@@ -79,7 +100,7 @@ class Meld(LrXfl):
             max_literals=self._most_literals - self.constraints.pinned_literals,
             breadth=Breadth.for_classes(classes),
         )
-        seeds = list(dict.fromkeys([*self.constraints.offered, *reversed(self.proposed)]))
+        seeds = list(dict.fromkeys([*self.constraints.offered, *reversed(proposed)]))
         folds = int(np.clip(_ROWS_FOR_FOLDS // (rows * classes), 1, FOLDS))
         return Search(scope, self._objective, self.constraints, seeds, folds, buckets)
 
@@ -105,7 +126,7 @@ class Meld(LrXfl):
         if others_answered:
             search.forget_scores()  # they came from other sites' rows
         search.learn(*answers.totals)
-        if step == 0 and self.learner.reads_tables:
+        if step == 0 and self._reads_tables:
             warn_of_leaks(search.first_histograms(answers.totals[0]), bins_of(self.vocabulary))
         if is_check and self._checks.judge(step, answers):
             search.start_over()

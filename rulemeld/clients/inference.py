@@ -1,0 +1,136 @@
+"""A finished run at work where the data is: predict new rows, and score labelled ones."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rulemeld.data.conform import class_positions, warn_of_new_categories
+from rulemeld.data.datasets import label_rows
+from rulemeld.data.image_folders import holds_images, image_paths
+from rulemeld.data.sources import Source, load_table
+from rulemeld.errors import InputError
+from rulemeld.learners import LEARNERS, LearnerFactory, make_learner
+from rulemeld.learners.base import BaseLearner, Predictions, Site
+from rulemeld.learners.entropy.learner import EntropyLearner
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.printing import format_rules
+from rulemeld.logic.table import Table
+from rulemeld.protocol.queries import RunConfig
+from rulemeld.runs import folder
+from rulemeld.runs.measurement import Measurement
+from rulemeld.runs.model import RuleModel
+from rulemeld.runs.record import Metrics, RunRecord
+from rulemeld.runs.summary import list_rules, summarise
+from rulemeld.settings.loading import override
+from rulemeld.settings.run import ColumnSettings, Settings
+
+
+@dataclass(frozen=True)
+class OpenedRun:
+    """A run's rules, with the rest of the run (`whole`) unless only `model.json` is at hand."""
+
+    model: RuleModel
+    whole: RunRecord | None = None
+    own_learner: LearnerFactory = make_learner
+
+    @classmethod
+    def open(cls, run: str | Path, max_literals: int | None = None) -> "OpenedRun":
+        """Open a run folder or a `model.json`, if need be at another size of its curve."""
+        path = Path(run)
+        whole = folder.load_run(path) if (path / "metrics.json").exists() else None
+        opened = cls(whole.model if whole else folder.load_model(path), whole)
+        return opened if max_literals is None else opened.at_size(max_literals)
+
+    def __str__(self) -> str:
+        return summarise(self.whole) if self.whole else list_rules(self.model)
+
+    @property
+    def record(self) -> RunRecord:
+        """The whole run, for work that cannot do without it."""
+        if self.whole is None:
+            raise InputError("This needs the whole run folder, not only its model.json.")
+        return self.whole
+
+    @property
+    def rules(self) -> list[str]:
+        """One printed line for each rule, with `otherwise` last."""
+        return format_rules(self.model.rule_list, self.model.vocabulary)
+
+    @cached_property
+    def config(self) -> RunConfig:
+        """The run config as it stood when the run ended."""
+        model, whole = self.model, self.whole
+        return RunConfig(
+            settings=whole.settings if whole else Settings(learner=model.learner),
+            vocabulary=model.vocabulary,
+            details=model.details,
+            arrays=whole.arrays if whole else {},
+        )
+
+    @cached_property
+    def learner(self) -> BaseLearner:
+        """The run's learner, under the run's settings."""
+        return self.learner_for(self.config.settings)
+
+    def learner_for(self, settings: Settings) -> BaseLearner:
+        """A user's learner that is not at hand gives way to one that only applies rules."""
+        if self.own_learner is make_learner and self.model.learner not in LEARNERS:
+            return _RulesOnly(settings)
+        return self.own_learner(settings)
+
+    def at_size(self, max_literals: int) -> "OpenedRun":
+        """Take the largest rules on the run's curve that have at most so many literals."""
+        record = self.record.at_size(max_literals)
+        return replace(self, model=record.model, whole=record)
+
+    def read(self, data: Source, reading: dict[str, Any]) -> Table:
+        """Read cells as they were read in training, except where `reading` says otherwise."""
+        model, codes = self.model, self.model.missing_codes
+        columns = {name: ColumnSettings(missing=own) for name, own in codes.items()}
+        settings = override(Settings(reading=model.reading, columns=columns), reading=reading)
+        table = load_table(data, settings, [model.vocabulary.label], model.vocabulary.features)
+        warn_of_new_categories(table, model.vocabulary.only(model.columns).features)
+        return table
+
+    def predict(self, table: Table) -> tuple[Predictions, list[str]]:
+        """Also return the paths of images, since damaged ones are skipped."""
+        probabilities = np.array([line.evidence.probability for line in self.model.lines])
+        predictions = self.learner.predict(self.model.rule_list, probabilities, table, self.config)
+        return predictions, image_paths(table) if holds_images(table) else []
+
+    def evaluate(self, table: Table) -> Metrics:
+        """Score the rules on labelled rows, and the net too if the table has all its columns."""
+        model, config, learner = self.model, self.config, self.learner
+        rows = label_rows("", table, Settings(label=model.vocabulary.label))
+        class_positions(rows.train, rows.label, model.classes)
+        weights = self.whole.weights if self.whole else {}
+        has_model = learner.has_model(weights)
+        if learner.reads_tables:
+            has_model = has_model and all(map(rows.train.find, model.vocabulary.by_name))
+            if has_model:
+                _check_shapes(weights, learner.initial_weights(config))
+            else:
+                needed = model.vocabulary.only(model.columns)
+                config = config.model_copy(update={"vocabulary": needed})
+        measurement = Measurement(
+            model.rule_list,
+            len(model.classes),
+            "train",
+            model.class_formulas,
+            weights if has_model else None,
+        )
+        totals = Site(rows, config, learner).total(*measurement.queries())
+        return measurement.read(iter(totals), model.classes.index(model.majority))[1]
+
+
+class _RulesOnly(EntropyLearner):
+    def has_model(self, weights: Weights) -> bool:
+        return False
+
+
+def _check_shapes(found: Weights, expected: Weights) -> None:
+    if {n: a.shape for n, a in found.items()} != {n: a.shape for n, a in expected.items()}:
+        raise InputError("weights.safetensors does not fit model.json: they are of different runs.")

@@ -1,0 +1,317 @@
+"""A run at the server, as a Flower `Strategy`: agree on a vocabulary, play the rounds, finish.
+
+Every run takes the way through `configure_train` and `aggregate_train`, so a subclass's messages
+and weights are the ones that are used.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp import strategy as flower
+
+from rulemeld.data.datasets import checksums
+from rulemeld.data.edits_file import read_edits
+from rulemeld.data.partitions import Partition
+from rulemeld.errors import InputError
+from rulemeld.learners.agreement import common_schema
+from rulemeld.learners.base import BaseLearner, Site
+from rulemeld.logic.edits import Edits, format_constraints
+from rulemeld.logic.fixed_point import check_weights
+from rulemeld.progress import advance, collect_warnings, log
+from rulemeld.protocol.codec import from_record, to_record
+from rulemeld.protocol.queries import Query, RunConfig
+from rulemeld.protocol.scoring import CountModel
+from rulemeld.runs.folder import check_free
+from rulemeld.runs.record import RunRecord
+from rulemeld.server.checkpoint import discarded_on_bad_input
+from rulemeld.server.evaluation import evaluate
+from rulemeld.server.federation import GridFederation
+from rulemeld.server.running import for_keeping, save
+from rulemeld.settings.run import Settings
+from rulemeld.strategies import expert
+from rulemeld.strategies.base import State, Strategy, Task
+
+Finished = TypeVar("Finished")
+
+
+@dataclass(repr=False, kw_only=True)
+class RunResult(flower.Result, Generic[Finished]):
+    """Flower's result, and the finished run."""
+
+    run: Finished
+
+
+@dataclass
+class _UnderWay:
+    """The run that is being played. In the user's own loop, replies come straight from a Grid."""
+
+    federation: GridFederation
+    task: Task
+    state: State
+    is_own_loop: bool
+
+
+class ServerStrategy(flower.Strategy, Generic[Finished]):
+    """One of rulemeld's strategies behind Flower's methods. It holds the state between them.
+
+    The sites are taken to be real unless their `partition` is given. `warnings` are those that
+    arose while it was read. `present` makes what `finish` returns from the run's record.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        strategy: Strategy,
+        learner: BaseLearner,
+        present: Callable[[RunRecord], Finished],
+        partition: Partition | None = None,
+        warnings: Sequence[str] = (),
+    ) -> None:
+        self._settings = settings
+        self._strategy = strategy
+        self._learner = learner
+        self._present = present
+        self._partition = partition
+        self._first_warnings = warnings
+        self._warnings: list[str] = []
+        self._under_way: _UnderWay | None = None
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord | None = None,
+        num_rounds: int | None = None,
+        timeout: float | None = None,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> RunResult[Finished]:
+        """Run everything. Arguments that are left out come from the settings and the learner."""
+        settings, result = self._settings_for(num_rounds, timeout), flower.Result()
+        rounds = self._strategy.most_rounds or settings.rounds or 0
+        self.summary()
+        try:
+            with discarded_on_bad_input(settings):
+                run = self._connect(grid, settings, is_own_loop=False)
+                result.arrays = initial_arrays or to_record(run.state.weights if rounds else {})
+                for number in range(1, rounds + 1):
+                    self._train(number, result, train_config or ConfigRecord(), grid)
+                    self._evaluate(number, result, evaluate_config or ConfigRecord(), grid)
+                    if evaluate_fn and (found := evaluate_fn(number, result.arrays)) is not None:
+                        result.evaluate_metrics_serverapp[number] = found
+                    advance("Rounds", number, rounds)
+                    if self._has_reached_target():
+                        log.info("Reached the target accuracy in round %d.", number)
+                        break
+                return RunResult(**vars(result), run=self.finish(result.arrays))
+        finally:
+            self._under_way = None
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Return a message for each site, with the global model in `content["arrays"]`.
+
+        In a loop of your own, the first call connects, and may be given empty `arrays`.
+        """
+        if self._under_way is None:
+            self._connect(grid, self._settings_for(None, None), is_own_loop=True)
+        self._adopt(arrays)
+        with collect_warnings(self._warnings):
+            return self._run.federation.compose(self._query(server_round), "train", config)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Play the server's part of a round on these replies, and return the new global model."""
+        run, query = self._run, self._query(server_round)
+        with collect_warnings(self._warnings):
+            answers = self._read(replies, query)
+            run.state = self._strategy.aggregate(run.task, run.state, query, answers)
+        return to_record(run.state.weights), MetricRecord({"sites": len(answers)})
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Ask the sites to score the model, if a target needs it and the server has no table."""
+        self._adopt(arrays)
+        run = self._run
+        would_be_unmasked = run.is_own_loop and run.federation.sums_securely
+        if not self._validates or self._has_table or would_be_unmasked:
+            return []
+        with collect_warnings(self._warnings):
+            return run.federation.compose(CountModel(arrays=run.state.weights), "query", config)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        """Return the model's accuracy. Without replies it is counted here, if it is needed."""
+        run, replies = self._run, list(replies)
+        if not replies and not self._validates:
+            return None
+        query = CountModel(arrays=run.state.weights)
+        with collect_warnings(self._warnings):
+            if replies:
+                given = [answer.arrays["counts"] for answer in self._read(replies, query).values()]
+                counts = np.array(given, np.int64).sum(axis=0)
+            else:
+                (counts,) = run.task.validation.total(query)
+        accuracy = float(counts[:, 1].sum() / counts[:, 0].sum())
+        if run.state.rounds and run.state.rounds[-1].record.number == server_round:
+            run.state = run.state.noting(-1, validation_accuracy=accuracy)
+        return MetricRecord({"accuracy": accuracy})
+
+    def finish(self, arrays: ArrayRecord) -> Finished:
+        """Find the rules, given the last round's weights. Score them, and save them in `out`."""
+        self._adopt(arrays)
+        run, self._under_way = self._run, None
+        task, settings = run.task, run.task.settings
+        state = run.state if run.state.rounds or arrays else State({})  # no untrained net is kept
+        with collect_warnings(self._warnings):
+            if settings.rounds and not state.rounds:
+                log.warning("No round reached rulemeld's aggregate_train, so no site's rules did.")
+            learned = self._strategy.finish(task, state)
+            expert.warn_of_declined(learned.rules, task.constraints, task.vocabulary)
+            record = evaluate(run.federation, settings, self._learner, learned)
+        record = replace(record, settings=for_keeping(settings)).with_history(
+            warnings=tuple(self._warnings),
+            edits=format_constraints(task.constraints, task.vocabulary),
+            checksums=checksums(self._partition.sites if self._partition else (), task.vocabulary),
+        )
+        if settings.out is not None:
+            save(record, Path(settings.out), report=settings.report)
+        return self._present(record)
+
+    def summary(self) -> None:
+        """Log which strategy and learner this is."""
+        log.debug("Strategy %s with the %s learner.", self._strategy.name, self._settings.learner)
+
+    def _settings_for(self, rounds: int | None, timeout: float | None) -> Settings:
+        """Return the checked settings of one run, with its number of rounds filled in."""
+        settings, strategy = self._settings, self._strategy
+        usual = min(strategy.default_rounds, self._learner.useful_rounds or strategy.default_rounds)
+        rounds = next(given for given in (rounds, settings.rounds, usual) if given is not None)
+        network = settings.network.model_copy(update={"timeout": timeout} if timeout else {})
+        settings = settings.model_copy(update={"rounds": rounds, "network": network})
+        strategy.check(settings)
+        if settings.out is not None:
+            check_free(Path(settings.out), overwrite=settings.overwrite, resume=settings.resume)
+        return settings
+
+    def _connect(self, grid: Grid, settings: Settings, *, is_own_loop: bool) -> _UnderWay:
+        """Agree on the vocabulary with the sites, and make the first state."""
+        learner, partition = self._learner, self._partition
+        edits = Edits("") if settings.edits is None else read_edits(settings.edits)
+        sites = len(partition.sites) if partition else settings.sites or 1
+
+        def agree() -> tuple[Settings, RunConfig]:
+            described = federation.describe()
+            seen, narrowed = expert.hide_banned(described, settings, edits, learner.reads_tables)
+            return narrowed, learner.agree(federation, *common_schema(seen, narrowed))
+
+        self._warnings = list(self._first_warnings)
+        with collect_warnings(self._warnings):
+            federation = GridFederation(grid, settings, sites, simulated=partition is not None)
+            settings, config = federation.with_fixed_cohort(agree)
+            federation, table = federation.under(config), partition and partition.validation
+            task = Task(
+                settings,
+                config.agreed,
+                federation,
+                validation=Site(table, config, learner) if table else federation,
+                constraints=expert.constraints_of(edits, config.agreed, settings),
+                reads_tables=learner.reads_tables,
+            )
+            state = self._strategy.begin(task, learner.initial_weights(config))
+        self._under_way = _UnderWay(federation, task, state, is_own_loop)
+        return self._under_way
+
+    def _train(self, number: int, result: flower.Result, config: ConfigRecord, grid: Grid) -> None:
+        def play(before: State) -> tuple[ArrayRecord | None, MetricRecord | None]:
+            self._run.state = before  # if a site drops out, the round starts again from here
+            if not (messages := list(self.configure_train(number, result.arrays, config, grid))):
+                return None, None
+            return self.aggregate_train(number, self._deliver(messages, self._query(number)))
+
+        arrays, metrics = self._run.federation.with_fixed_cohort(partial(play, self._run.state))
+        if arrays is not None:
+            result.arrays = arrays
+        self._adopt(result.arrays)
+        if metrics is not None:
+            result.train_metrics_clientapp[number] = metrics
+
+    def _evaluate(
+        self, number: int, result: flower.Result, config: ConfigRecord, grid: Grid
+    ) -> None:
+        if messages := list(self.configure_evaluate(number, result.arrays, config, grid)):
+            replies = self._deliver(messages, CountModel(arrays=self._run.state.weights))
+            if (metrics := self.aggregate_evaluate(number, replies)) is not None:
+                result.evaluate_metrics_clientapp[number] = metrics
+        elif self._has_table:
+            self.aggregate_evaluate(number, [])
+
+    def _query(self, number: int) -> Query:
+        return self._strategy.query(self._run.task, number, self._run.state.weights)
+
+    def _deliver(self, messages: Sequence[Message], query: Query) -> list[Message]:
+        with collect_warnings(self._warnings):
+            return self._run.federation.deliver(messages, query)
+
+    def _read(self, replies: Iterable[Message], query: Query) -> dict[str, Any]:
+        federation = self._run.federation
+        if self._run.is_own_loop:
+            return federation.accept(replies, query)
+        return federation.reread(replies, query)
+
+    def _adopt(self, arrays: ArrayRecord | None) -> None:
+        """Take the caller's weights as the global model. Without any, it stays as it is."""
+        run = self._run
+        if not arrays:
+            return
+        try:
+            weights = {name: a.astype(np.float32) for name, a in from_record(arrays).items()}
+            check_weights(weights, run.state.weights)
+        except ValueError as error:
+            raise InputError(f"The global model that was given does not fit: {error}.") from None
+        run.state = run.state.with_weights(weights)
+
+    def _has_reached_target(self) -> bool:
+        target, played = self._settings.lr_xfl.target_accuracy, self._run.state.rounds
+        reached = played[-1].record.validation_accuracy if played else None
+        return target is not None and reached is not None and reached >= target
+
+    @property
+    def _run(self) -> _UnderWay:
+        if self._under_way is None:
+            raise InputError("No run is under way. Call `start`, or begin with `configure_train`.")
+        return self._under_way
+
+    @property
+    def _has_table(self) -> bool:
+        return self._run.task.validation is not self._run.federation
+
+    @property
+    def _validates(self) -> bool:
+        is_wanted = self._has_table or self._settings.lr_xfl.target_accuracy is not None
+        return is_wanted and bool(self._run.state.weights)
+
+
+def run_strategy(
+    grid: Grid,
+    settings: Settings,
+    strategy: Strategy,
+    learner: BaseLearner,
+    partition: Partition | None = None,
+    warnings: Sequence[str] = (),
+) -> RunRecord:
+    """Run a strategy as it is, and save the run if `settings.out` says where."""
+    if partition and not strategy.pools_rows:
+        settings = settings.model_copy(update={"sites": len(partition.sites)})
+    server = ServerStrategy(settings, strategy, learner, lambda run: run, partition, warnings)
+    return server.start(grid).run
