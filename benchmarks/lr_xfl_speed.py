@@ -24,7 +24,7 @@ from benchmarks.tables import TASKS, cub_table
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.partitions import load_datasets, partition
 from rulemeld.data.sources import Source
-from rulemeld.learners.entropy.learner import EntropyLearner
+from rulemeld.learners.entropy_net import EntropyLearner
 from rulemeld.settings.loading import load_settings
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import simulate

@@ -70,7 +70,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         return classifier._adopt(opened)
 
     def fit(self, X: ArrayLike, y: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
-        """Learn the rules. `groups` names each row's site; without it, rows are dealt at random."""
+        """Learn the rules. `groups` names each row's site; else rows are spread at random."""
         label = y.name if isinstance(y, pd.Series) and isinstance(y.name, str) else "label"
         validate_data(self, X, y, skip_check_array=True)
         frame = self._frame(X, reset=True)

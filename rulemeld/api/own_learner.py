@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from rulemeld.errors import InputError
 from rulemeld.learners import LEARNERS, LearnerFactory, base, make_learner
-from rulemeld.learners.entropy.extraction import propose_rules
-from rulemeld.learners.entropy.learner import net_inputs
+from rulemeld.learners.entropy_net import net_inputs
+from rulemeld.learners.extraction import propose_rules
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
 from rulemeld.logic.randomness import generator
@@ -53,6 +53,7 @@ class Learner(ABC):
 
 
 def learner_name(own: object) -> str:
+    """The name under which settings and stored runs know a user's learner."""
     if not isinstance(own, Learner):
         raise InputError(
             f"`learner` must be a name or an instance of a subclass of Learner, but is {own!r}."

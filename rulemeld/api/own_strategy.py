@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
-from rulemeld.logic.beam import Join
-from rulemeld.logic.formulas import Condition, Dnf, join
+from rulemeld.logic.formulas import Condition, Dnf, Join, join
 from rulemeld.logic.parsing import find_class, parse_formula
 from rulemeld.logic.printing import format_condition
 from rulemeld.logic.rules import Rule, RuleList

@@ -34,6 +34,7 @@ class Run:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The classes' names."""
         return self._model.classes
 
     @property

@@ -1,7 +1,4 @@
-"""From keyword arguments to settings, where a strategy or a learner may be the user's own.
-
-Simulate a federation from Python.
-"""
+"""Simulate a federation from Python, where a strategy or a learner may be the user's own."""
 
 import os
 from collections.abc import Mapping
@@ -23,6 +20,8 @@ from rulemeld.strategies.base import Strategy
 
 
 class Choices(NamedTuple):
+    """The settings, with the strategy and the learner that they name."""
+
     settings: Settings
     strategy: Strategy
     learner: LearnerFactory

@@ -1,11 +1,4 @@
-"""One site under one brief. It keeps only what it could work out again.
-
-A site's answers while the vocabulary is agreed. Only training rows count.
-
-A site's part in a training round, for LR-XFL and for DDT.
-
-A site's counts of how rules and models do on its rows.
-"""
+"""A site's answer to each query: agreeing on a vocabulary, training, and scoring."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +10,7 @@ from rulemeld.data.histograms import PUBLIC_GRID, count_values
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.sketches import SKETCH_LENGTH, count_categories, names_in_buckets
 from rulemeld.learners.base import Handlers, Site
-from rulemeld.learners.entropy.extraction import concept_signs
+from rulemeld.learners.extraction import concept_signs
 from rulemeld.logic import metrics
 from rulemeld.logic.formulas import Clause, tidy
 from rulemeld.logic.randomness import generator
@@ -94,13 +87,17 @@ _MAX_LEAVES = 4096
 
 
 def is_reliable(confusion: metrics.Counts, settings: LrXflSettings) -> bool:
-    """Accuracy alone would pass a model that only ever predicts the majority."""
+    """LR-XFL's accuracy threshold: only a model that passes it may propose rules.
+
+    Accuracy alone would pass a model that only ever predicts the majority.
+    """
     informedness = metrics.informedness(confusion)
     is_informed = informedness > 0 and informedness >= settings.gate_informedness
     return is_informed and metrics.accuracy(confusion) >= settings.gate_accuracy
 
 
 def _train(site: Site, query: Train) -> Update:
+    """LR-XFL's Algorithm 1, lines 3 to 6."""
     settings = site.config.settings
     rows, judged = _split_for_judging(site)
     rng = generator(settings.seed, query.round, site.data.name)
@@ -113,13 +110,13 @@ def _train(site: Site, query: Train) -> Update:
 
 
 def _split_for_judging(site: Site) -> tuple[Rows, Rows]:
-    """Return the rows to train on, and those on which the gate judges the result."""
+    """Return the rows to train on, and those on which the result is judged."""
     rows, settings = site.rows("train"), site.config.settings
     held = int(settings.lr_xfl.site_validation_fraction * rows.size)
     if not held:
         return rows, rows
     order = generator(settings.seed, "gate", site.data.name).permutation(rows.size)
-    return rows.derive("gate", lambda: (rows.take(order[held:]), rows.take(order[:held])))
+    return rows.derive("judging", lambda: (rows.take(order[held:]), rows.take(order[:held])))
 
 
 def _grow_tree(site: Site, query: GrowTree) -> Tree:

@@ -8,8 +8,8 @@ from flwr.clientapp import ClientApp
 
 from rulemeld.clients import limits
 from rulemeld.clients.answers import query_types
-from rulemeld.clients.datasets import is_real, open_data, open_own_data, site_name
-from rulemeld.clients.gate import Gate
+from rulemeld.clients.datasets import open_data, open_own_data, site_name
+from rulemeld.clients.gate import Gate, is_real
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.base import BaseLearner, Site
@@ -44,7 +44,7 @@ def refuse(message: Message, context: Context, reason: str) -> Message:
 
 
 class _Client:
-    """It remembers the last brief and the sites opened under it, but needs neither."""
+    """It remembers the last run config and the sites opened under it, but needs neither."""
 
     def __init__(self, learner: LearnerFactory, data: OpenData) -> None:
         self._make_learner = learner

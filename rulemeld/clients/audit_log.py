@@ -1,4 +1,4 @@
-"""A site's own record of all that left it, which also holds its count of questions."""
+"""A site's own record of all that left it, which also holds its count of queries."""
 
 import hashlib
 import io
@@ -24,7 +24,7 @@ _ARRAYS = "sent"
 class Item(BaseModel, defer_build=True):
     """One answer. `arrays` names a file with its numbers, as they were before any mask."""
 
-    question: str
+    question: str  # the query's name
     answer: str
     fields: dict[str, JsonValue]
     numbers: int
@@ -45,6 +45,7 @@ class Entry(BaseModel, defer_build=True):
 
     @property
     def answered(self) -> int:
+        """How many queries this reply takes from the budget."""
         return sum(item.answer != Problem.__name__ for item in self.items)
 
 
@@ -56,6 +57,7 @@ class AuditLog:
         self._answered = self._counted_bytes = 0
 
     def entries(self, start: int = 0) -> Iterator[Entry]:
+        """Yield the replies, from this byte of the file on."""
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
@@ -65,7 +67,7 @@ class AuditLog:
                     content = json.loads(line)
                 except ValueError:
                     continue  # cut short by a crash, so its reply never left
-                # Passing over a whole line would hide a reply, and hand its questions back.
+                # Passing over a whole line would hide a reply, and hand its queries back.
                 check_version(content, AUDIT_LOG_VERSION, self.path)
                 try:
                     yield Entry.model_validate(content)
@@ -76,6 +78,7 @@ class AuditLog:
                     ) from None
 
     def queries_answered(self) -> int:
+        """The count over all runs. Only lines that are new since the last call are read."""
         size = self.path.stat().st_size if self.path.exists() else 0
         if size < self._counted_bytes:
             self._answered = self._counted_bytes = 0
@@ -84,6 +87,7 @@ class AuditLog:
         return self._answered
 
     def record(self, answers: list[tuple[str, Payload]], **about: Any) -> None:
+        """Append one reply: each query's name with its answer, and the other fields of `Entry`."""
         items = [
             Item(
                 question=query,

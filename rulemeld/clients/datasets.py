@@ -1,4 +1,4 @@
-"""Where a node finds its rows: in its own configuration, or in its share of a simulation."""
+"""Where a node finds its rows: in its own config, or in its partition of a simulation."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.table import Table
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.loading import from_run_config, validate
-from rulemeld.settings.policy import Policy, load_policy
+from rulemeld.settings.policy import Policy
 from rulemeld.settings.run import ReadingSettings, Settings
 from rulemeld.strategies.base import partition_for_strategy
 
@@ -26,16 +26,6 @@ def site_name(context: Context) -> str:
     """The name that a node has before it opens its data. A simulated one may have none yet."""
     node_config = context.node_config
     return str(node_config.get("name") or Path(str(node_config.get("data", ""))).stem)
-
-
-def is_real(context: Context) -> bool:
-    return "data" in context.node_config
-
-
-def read_policy(context: Context) -> Policy:
-    """A node that was started without a site folder has the default policy."""
-    folder = context.node_config.get("folder")
-    return load_policy(Path(str(folder))) if folder else Policy()
 
 
 def read_own_table(node_config: UserConfig, settings: Settings) -> Table:
@@ -71,7 +61,7 @@ def open_own_data(
 
 
 def open_data(context: Context, config: RunConfig, learner: BaseLearner) -> ClientDataset:
-    """Return a simulated node's share."""
+    """Return a simulated node's client dataset."""
     node_config = context.node_config
     if "partition-id" not in node_config:
         raise InputError("""This node has no data. Start it with --node-config 'data="FILE"'.""")
@@ -79,7 +69,7 @@ def open_data(context: Context, config: RunConfig, learner: BaseLearner) -> Clie
 
 
 def _simulated_partition(context: Context, config: RunConfig, learner: BaseLearner) -> Partition:
-    """Nodes that share a process also share the work of reading and dealing."""
+    """Nodes that share a process also share the work of reading and partitioning."""
     key = context.run_id, config.settings.model_dump_json()
     if key not in _partitions:
         local = from_run_config(context.run_config)

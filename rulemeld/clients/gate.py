@@ -1,6 +1,6 @@
 """Everything that leaves a site passes here.
 
-A simulated site has no policy and keeps no ledger: its rows are the user's own.
+A simulated site has no policy and keeps no audit log: its rows are the user's own.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,6 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from rulemeld.clients import answers, limits
 from rulemeld.clients.audit_log import AuditLog
-from rulemeld.clients.datasets import is_real, read_policy
 from rulemeld.clients.limits import Refusal
 from rulemeld.errors import InputError
 from rulemeld.learners.base import Site
@@ -24,7 +23,7 @@ from rulemeld.protocol.scoring import TryRules
 from rulemeld.protocol.training import GrowTree, SumWeights, Update
 from rulemeld.runtime import secure_sums
 from rulemeld.runtime.flower import wire_size
-from rulemeld.settings.policy import Policy
+from rulemeld.settings.policy import Policy, load_policy
 
 _audit_log_in = cache(AuditLog)
 _TRAINED = "rulemeld.trained"  # in the node's own state, which stays at the site
@@ -46,12 +45,13 @@ class Gate:
 
     def open(self) -> None:
         """Read the policy, so that a change holds at once. A spent budget lets nothing in."""
-        self.policy = read_policy(self._context) if self._is_real else None
+        self.policy = _read_policy(self._context) if self._is_real else None
         if not secure_sums.is_last_step(self._message):  # that one finishes what was paid for
             self._check_budget(1)
 
     @property
     def requires_secure_sums(self) -> bool:
+        """Whether the policy lets counts and weights leave only in a secure sum."""
         return self.policy is not None and self.policy.require_secure_sums
 
     def answer(self, site: Site, queries: Sequence[Query]) -> list[Payload]:
@@ -61,7 +61,7 @@ class Gate:
         return [answer for _, answer in self._given]
 
     def answer_masked(self, site: Site, queries: Sequence[Query]) -> list[Payload]:
-        """Give the counts for a secure sum, which takes all of its tallies or none."""
+        """Give the counts for a secure sum, which takes all of its queries or none."""
         self._check_budget(len(queries))
         for query in queries:
             if not isinstance(query, SumQuery):
@@ -165,3 +165,14 @@ class Gate:
         else:
             log.debug("A client failed.", exc_info=error)
         return Problem(cause="input" if is_input else "failure", reason=text[:2000])
+
+
+def is_real(context: Context) -> bool:
+    """A real node is one whose own config names its data."""
+    return "data" in context.node_config
+
+
+def _read_policy(context: Context) -> Policy:
+    """A node that was started without a site folder has the default policy."""
+    folder = context.node_config.get("folder")
+    return load_policy(Path(str(folder))) if folder else Policy()

@@ -14,7 +14,7 @@ from rulemeld.data.sources import Source, load_table
 from rulemeld.errors import InputError
 from rulemeld.learners import LEARNERS, LearnerFactory, make_learner
 from rulemeld.learners.base import BaseLearner, Predictions, Site
-from rulemeld.learners.entropy.learner import EntropyLearner
+from rulemeld.learners.entropy_net import EntropyLearner
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.printing import format_rules
 from rulemeld.logic.table import Table

@@ -1,10 +1,4 @@
-"""What a policy takes out of a site's data, its questions and its answers.
-
-Hold a run to the invitation, which is what the operator saw and checked.
-
-These settings decide what is read and how. A server that could vary them could probe single cells
-through the errors and row counts that follow, or have a file of its choice opened as a backbone.
-"""
+"""What a site's policy and its invitation take out of its data, its queries and its answers."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -53,6 +47,7 @@ def tighten(config: RunConfig, policy: Policy) -> RunConfig:
 
 
 def check_columns(names: Iterable[str], policy: Policy) -> None:
+    """Refuse a column that the policy does not list."""
     if policy.columns is not None:
         allowed = set(map(name_key, policy.columns))
         for name in names:
@@ -71,6 +66,7 @@ def check_backbone(name: object, config: RunConfig) -> None:
 
 
 def allowed_columns(table: Table, policy: Policy) -> Table:
+    """Remove the columns that the policy does not list."""
     if policy.columns is None:
         return table
     allowed = set(map(name_key, [*policy.columns, *[IMAGE] * holds_images(table)]))
@@ -108,6 +104,7 @@ def common_names(column: Column, policy: Policy) -> tuple[str, ...]:
 
 
 def check_query(query: Query, site: Site, policy: Policy) -> None:
+    """Refuse a query about a forbidden column, file name or backbone, or with too long a rule."""
     named = [*getattr(query, "columns", ()), *getattr(query, "buckets", ())]
     named += (condition.column for clause in query.clauses() for condition in clause)
     named = [name for name in named if isinstance(name, str)]
@@ -191,7 +188,12 @@ CELL_MEANINGS = {"missing", "decimal", "date_order", "malformed"}
 
 
 def check_invited(node_config: UserConfig, settings: Settings) -> None:
-    """A node that was started without an invitation takes the server's word."""
+    """Hold a run to the invitation, which is what the operator saw and checked.
+
+    These settings decide what is read and how. A server that could vary them could probe single
+    cells through the errors and row counts that follow, or have a file of its choice opened as a
+    backbone. A node that was started without an invitation takes the server's word.
+    """
     if "invitation" not in node_config:
         return
     invitation = read_versioned(str(node_config["invitation"]), INVITATION_VERSION)

@@ -1,7 +1,4 @@
-"""A site's tallies for meld's search.
-
-Count the bins of many sets of rows at once. This is most of a site's work in meld's search.
-"""
+"""A site's answers in meld's search. Most of the work is counting the bins of many sets of rows."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -145,7 +142,7 @@ _FEWEST_FOR_A_MATRIX = 64
 
 
 def count_histograms(row_sets: Sequence[int], located: Integers, bins: int) -> Integers:
-    """`located` holds each cell's bin, by row and column, or `bins` where it has none."""
+    """Return `(row sets, bins)`. `located` is each cell's bin or `bins`, `(rows, columns)`."""
     rows, columns = located.shape
     narrow = np.uint8 if rows < 2**8 else np.uint16 if rows < 2**16 else np.int32
     histograms = np.zeros((len(row_sets), bins), narrow)

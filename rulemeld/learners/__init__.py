@@ -1,4 +1,7 @@
-"""The learners by name. Each is imported only when chosen, since image learners need torch."""
+"""How rows become concepts, and how a site trains on them and proposes rules.
+
+Each learner is imported only when chosen, since those for images need torch.
+"""
 
 from collections.abc import Callable
 from pkgutil import resolve_name
@@ -13,16 +16,18 @@ if TYPE_CHECKING:
 LearnerFactory = Callable[["Settings"], "BaseLearner"]
 
 LEARNERS = {
-    "entropy": "rulemeld.learners.entropy.concepts:ConceptLearner",
+    "entropy": "rulemeld.learners.concepts:ConceptLearner",
     "visionlogic": "rulemeld.learners.visionlogic.learner:VisionLogicLearner",
 }
 
 
 def check_learner(name: str) -> None:
+    """Refuse a name that no built-in learner has."""
     if name not in LEARNERS:
         raise InputError(f"There is no learner {name!r}. {suggest(name, LEARNERS)}")
 
 
 def make_learner(settings: "Settings") -> "BaseLearner":
+    """Return the built-in learner that the settings name."""
     check_learner(settings.learner)
     return resolve_name(LEARNERS[settings.learner])(settings)

@@ -59,6 +59,7 @@ def common_schema(
 
 
 def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
+    """Choose each column's cut points or categories, and so the concepts, from summed counts."""
     settings = federation.config.settings
     given = _column_settings(schema, settings)
     histograms, sketches, spellings = _summarise(federation, schema.columns)

@@ -1,4 +1,4 @@
-"""AND or OR? LR-XFL's co-occurrence matrices (Eq. 1, 2), their measures (Eq. 3, 4) and the vote."""
+"""AND or OR? LR-XFL's co-occurrence matrices (Eq. 1, 2) and their measures (Eq. 3, 4)."""
 
 from typing import NamedTuple
 
@@ -9,15 +9,18 @@ from rulemeld.logic.formulas import Connector
 
 
 class Cooccurrence(NamedTuple):
-    """How often concepts appear together in one class's sample rules."""
+    """How often concepts appear together in one class's sample rules, `(concepts, concepts)`.
+
+    `positive` (Eq. 1) counts `i and j`, and `negative` (Eq. 2) `i and not j`.
+    """
 
     positive: NDArray[np.float64]
     negative: NDArray[np.float64]
-    total_length: float
+    negative_length: float
 
     @classmethod
     def of(cls, signs: NDArray[np.int8], repeats: NDArray[np.integer]) -> "Cooccurrence":
-        """`signs` has a line per distinct rule: 1 for a concept, -1 for its negation, else 0."""
+        """`signs` is `(distinct rules, concepts)`: 1 for a concept, -1 for its negation, else 0."""
         asserted = (signs > 0).astype(np.float64)
         weighted = asserted.T * repeats
         contributes = (signs > 0).any(axis=1) & (signs < 0).any(axis=1)
@@ -33,8 +36,9 @@ class Cooccurrence(NamedTuple):
     @property
     def exclusivity(self) -> float:
         """Eq. 4, whose denominator counts only the rules that add to the negative matrix."""
-        return float(self.negative.sum(axis=1).max(initial=0) / max(self.total_length, 1))
+        return float(self.negative.sum(axis=1).max(initial=0) / max(self.negative_length, 1))
 
     def connector(self, diagonality: float, exclusivity: float) -> Connector:
+        """The client's ballot: OR if either measure exceeds its threshold."""
         conflict = self.diagonality > diagonality or self.exclusivity > exclusivity
         return "or" if conflict else "and"

@@ -99,6 +99,14 @@ Complements = Mapping[Condition, Condition]
 _NO_COMPLEMENTS: Complements = MappingProxyType({})
 
 
+class Join(NamedTuple):
+    """Formulas for one class, joined by one connector."""
+
+    label: int
+    connector: Connector
+    formulas: tuple[Dnf, ...]
+
+
 def tidy(conditions: Iterable[Condition]) -> Clause | None:
     """Sort a clause and drop the conditions that others imply. A contradiction gives None."""
     ordered = sorted(set(conditions))

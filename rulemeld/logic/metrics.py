@@ -1,4 +1,4 @@
-"""Figures from counts. A confusion matrix is indexed by (true class, predicted class)."""
+"""Metrics from counts. A confusion matrix is `(true classes, predicted classes)`."""
 
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ def cross_count(
 
 
 def accuracy(confusion: Counts) -> float:
+    """The fraction of the rows that are predicted rightly."""
     return float(np.trace(confusion) / max(confusion.sum(), 1))
 
 
@@ -71,13 +72,13 @@ def rule_score(score: RuleScore, hits: Any, false_alarms: Any, members: Any, row
 
 
 def mean_rule_accuracy(fired: Counts, members: Counts) -> float:
-    """Eq. 6 averaged over classes, from the (hits, false alarms) of each class's rule."""
+    """Eq. 6 averaged over classes. `fired` is `(classes, 2)`: each rule's hits and false alarms."""
     rows = int(members.sum())
     return float(np.mean(rule_score("accuracy", fired[:, 0], fired[:, 1], members, rows)))
 
 
 def one_against_rest(confusion: Counts) -> Counts:
-    """Return (hits, false alarms) for each class."""
+    """Return each class's hits and false alarms, `(classes, 2)`."""
     hits = np.diag(confusion)
     return np.stack([hits, confusion.sum(axis=0) - hits], axis=1)
 

@@ -1,4 +1,4 @@
-"""The questions by which sites agree on a vocabulary."""
+"""The queries by which sites agree on a vocabulary."""
 
 from pydantic import Field
 
@@ -8,6 +8,8 @@ from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
 
 
 class Description(Payload):
+    """A site's schema, how many of its rows have no label, and whether they are images."""
+
     table: Schema
     unlabelled: int = Field(ge=0)
     images: bool = False
@@ -37,7 +39,7 @@ class CountValues(SumQuery):
 
 
 class CountCategories(SumQuery):
-    """For each text column, rows counted by hashes of their category."""
+    """Rows counted by hashes of their category: `(columns, length)`."""
 
     columns: tuple[str, ...]
     length: int
@@ -47,6 +49,8 @@ class CountCategories(SumQuery):
 
 
 class CategoryNames(Payload):
+    """For each column, the spellings that the site uses."""
+
     names: dict[str, tuple[str, ...]]
 
 

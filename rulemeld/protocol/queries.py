@@ -1,4 +1,4 @@
-"""The kinds of thing that travel: the brief, questions, and answers."""
+"""The kinds of thing that travel: the run config, queries, and answers."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
@@ -40,7 +40,7 @@ class Payload(BaseModel):
 
 
 class RunConfig(Payload):
-    """What a site must know to answer. It comes with every message, so sites keep no state.
+    """What a site must know to answer. It comes with every message, so a restart loses nothing.
 
     The vocabulary is None until it is agreed. `details` and `arrays` belong to the learner: a
     backbone's hash, say, and a concept extractor's weights.
@@ -52,13 +52,14 @@ class RunConfig(Payload):
 
     @property
     def agreed(self) -> Vocabulary:
+        """The vocabulary, for work that cannot come before it."""
         if self.vocabulary is None:
             raise ValueError("no vocabulary has been agreed yet")
         return self.vocabulary
 
 
 class Query(Payload):
-    """Its class's name identifies it on the wire."""
+    """What the server asks. Its class's name identifies it on the wire and in audit logs."""
 
     answer_type: ClassVar[type[Payload]]
 
@@ -67,7 +68,7 @@ class Query(Payload):
 
 
 class Counted(Payload):
-    """The answer to a tally: one integer array, `counts`."""
+    """The answer to a sum query: one integer array, `counts`."""
 
     @classmethod
     def of(cls, counts: Any) -> "Counted":
@@ -81,13 +82,14 @@ class Counted(Payload):
 
     @classmethod
     def zeros(cls, shape: tuple[int, ...]) -> "Counted":
+        """The answer of a site that is left out of the sum."""
         return cls(arrays={"counts": np.zeros(shape, np.uint8)})
 
 
 class SumQuery(Query):
-    """A question answered by integers that add up over sites, in a shape that it fixes.
+    """A query answered by integers that add up over sites, in a shape that it fixes.
 
-    Sites named in `without` answer with zeros. Only a `signed` tally may go below zero, or
+    Sites named in `without` answer with zeros. Only a `signed` query may go below zero, or
     above 2**30 at one site; in a secure sum it takes twice the room.
     """
 
@@ -97,6 +99,7 @@ class SumQuery(Query):
     without: tuple[str, ...] = ()
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
+        """The shape of every site's counts, and so of their sum."""
         raise NotImplementedError
 
     def check(self, answer: Counted, config: RunConfig) -> None:

@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from rulemeld.logic.beam import Join
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.formulas import Clause, Connector, Dnf
+from rulemeld.logic.formulas import Clause, Connector, Dnf, Join
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rows, RuleList, pack, split
 from rulemeld.protocol.queries import Part, Payload, Query, RunConfig, SumQuery

@@ -1,4 +1,4 @@
-"""The tallies of meld's search. They count training rows, as (own class, other classes)."""
+"""The sum queries of meld's search. They count training rows, as (own class, other classes)."""
 
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ class SearchQuery(SumQuery):
 
 
 class CountBins(SearchQuery):
-    """For each clause, the histogram of the rows that match it.
+    """For each clause, the histogram of the rows that match it: `(clauses, 2, bins)`.
 
     It gives the counts of the clause with any one condition added.
     """
@@ -58,7 +58,7 @@ class CountPatterns(SearchQuery):
 
 
 class CountBuckets(SumQuery):
-    """Rows by class and hash bucket, from which the server plans folds and samples."""
+    """Rows by class and hash bucket, for planning folds and samples: `(classes, buckets)`."""
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(config.agreed.classes), BUCKETS

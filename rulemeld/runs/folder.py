@@ -79,6 +79,7 @@ def save_run(record: RunRecord, folder: Path) -> None:
 
 
 def save_model(model: RuleModel, folder: Path) -> None:
+    """Write `rules.txt` and then `model.json`."""
     lines = format_rules(model.rule_list, model.vocabulary)
     write_atomically(folder / "rules.txt", "\n".join(lines) + "\n")
     write_stored(folder / MODEL, model, MODEL_VERSION)
@@ -94,6 +95,7 @@ def load_model(run: Path) -> RuleModel:
 
 
 def load_run(folder: Path) -> RunRecord:
+    """Read a whole run folder."""
     model = load_model(folder)
     tensors = _load_tensors(folder / _WEIGHTS)
     return RunRecord(

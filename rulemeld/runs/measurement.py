@@ -1,4 +1,4 @@
-"""The tallies behind one set of figures, and the figures from them."""
+"""The sum queries behind one set of metrics, and the metrics from their sums."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rulemeld.logic import metrics
-from rulemeld.logic.beam import Join
 from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.formulas import Join
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
 from rulemeld.protocol.queries import Part, SumQuery
@@ -27,6 +27,7 @@ class Measurement:
     without: tuple[str, ...] = ()
 
     def queries(self) -> list[SumQuery]:
+        """Return what must be summed, in the order in which `read` takes the totals."""
         formulas = self.rules.formulas(self.classes) if self.class_formulas else None
         queries: list[SumQuery] = [CountMatches(ordered=self.rules.clauses, part=self.part)]
         if formulas is not None:
@@ -40,7 +41,7 @@ class Measurement:
         return [query.model_copy(update={"without": self.without}) for query in queries]
 
     def read(self, totals: Iterator[Counts], majority: int) -> tuple[Counts, Metrics]:
-        """Take this measurement's totals. Return the counts by (rule, class), and the figures."""
+        """Take this measurement's totals. Return the counts by (rule, class), and the metrics."""
         matches = next(totals)
         confusion = self.rules.confusion(matches)
         fired = next(totals) if self.class_formulas else metrics.one_against_rest(confusion)

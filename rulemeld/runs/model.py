@@ -45,6 +45,8 @@ class Evidence(SiteEvidence):
 
 
 class StoredRule(Stored):
+    """One line of the list: its clause, its class by name, and its evidence."""
+
     when: Clause = Field(max_length=MAX_CLAUSE_LENGTH)
     then: str
     evidence: Evidence
@@ -94,6 +96,7 @@ class RuleModel(Stored):
 
     @property
     def rule_list(self) -> RuleList:
+        """The rules without their evidence, and with classes by position."""
         position = {name: label for label, name in enumerate(self.classes)}
         rules = tuple(Rule(rule.when, position[rule.then]) for rule in self.rules)
         return RuleList(rules, position[self.otherwise.then])
@@ -104,7 +107,7 @@ class RuleModel(Stored):
         return tuple(dict.fromkeys(c.column for rule in self.rules for c in rule.when))
 
     def class_probabilities(self) -> NDArray[np.float64]:
-        """Return a probability for each of `lines` and each class."""
+        """Return a probability for each of `lines` and each class, `(rules + 1, classes)`."""
         table = np.zeros((len(self.lines), len(self.classes)))
         for line, rule in zip(table, self.lines, strict=True):
             own = self.classes.index(rule.then)

@@ -18,7 +18,7 @@ CURVE_VERSION = 1
 
 
 class Metrics(Stored):
-    """Quality on one set of rows; None where a figure does not apply.
+    """Quality on one set of rows; None where one does not apply.
 
     `accuracy` and `macro_f1` are those of the rules as a classifier, and `coverage` is the share
     of rows that a rule other than `otherwise` decides. `confusion` is by (true, predicted) class.
@@ -45,7 +45,7 @@ class SiteMetrics(Stored):
 
 
 class RunMetrics(Stored):
-    """`metrics.json`. `learner` holds figures that only some learners have."""
+    """`metrics.json`. `learner` holds those that only some learners have."""
 
     format_version: int = METRICS_VERSION
     strategy: str
@@ -67,8 +67,9 @@ class Score(Stored):
     sites: dict[str, SiteMetrics]
 
     @classmethod
-    def of(cls, literals: int, figures: Metrics, sites: dict[str, SiteMetrics]) -> "Score":
-        overall = SiteMetrics(**figures.model_dump(include=set(SiteMetrics.model_fields)))
+    def of(cls, literals: int, metrics: Metrics, sites: dict[str, SiteMetrics]) -> "Score":
+        """Keep those of the overall metrics that sites report too."""
+        overall = SiteMetrics(**metrics.model_dump(include=set(SiteMetrics.model_fields)))
         return cls(literals=literals, overall=overall, sites=sites)
 
 
@@ -132,6 +133,7 @@ class History(Stored):
 
     @property
     def version(self) -> int:
+        """1 for a run, and one more for each review."""
         return len(self.reviews) + 1
 
 
@@ -177,10 +179,11 @@ class RunRecord:
             model = RuleModel.model_validate(dict(self.model) | lines)
         except ValidationError as error:
             raise InputError(f"curve.json is damaged: {error.errors()[0]['msg']}.") from None
-        figures = {key: getattr(point, key) for key in ("literals", "test", "train", "site_tests")}
-        return replace(self, model=model, metrics=self.metrics.model_copy(update=figures))
+        metrics = {key: getattr(point, key) for key in ("literals", "test", "train", "site_tests")}
+        return replace(self, model=model, metrics=self.metrics.model_copy(update=metrics))
 
     def with_history(self, **update: object) -> "RunRecord":
+        """Return the run with some keys of its history replaced."""
         return replace(self, history=self.history.model_copy(update=update))
 
     def _lack_of_size(self, max_literals: int) -> str:

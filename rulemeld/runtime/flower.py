@@ -1,4 +1,4 @@
-"""Shorter waits than Flower's, whose fixed sleeps would make up most of an exchange."""
+"""Small things that only Flower's private parts can tell or change."""
 
 import time
 
@@ -22,7 +22,10 @@ _LOST_ON_THE_WAY = (
 
 
 class Pauses:
-    """Sleep briefly just after work, and longer the longer nothing has happened."""
+    """Sleep briefly just after work, and longer the longer nothing has happened.
+
+    Flower's own fixed sleeps would make up most of an exchange.
+    """
 
     def __init__(self, longest: float, shortest: float = _BRIEF) -> None:
         self.shortest = shortest
@@ -30,9 +33,11 @@ class Pauses:
         self.worked_at = time.monotonic()
 
     def note_work(self) -> None:
+        """Start again from the shortest pause."""
         self.worked_at = time.monotonic()
 
     def pause(self) -> None:
+        """Sleep once."""
         idle = time.monotonic() - self.worked_at
         time.sleep(min(self.longest, self.shortest + idle / 4))
 

@@ -55,7 +55,7 @@ class KeysLost(Exception):
 def add_securely(
     nodes: Sequence[int], content: RecordDict, send: Callable[[list[Message]], list[Message]]
 ) -> Vector:
-    """Return the sum of the vectors that the nodes give for a question, in four round trips.
+    """Return the sum of the vectors that the nodes give for a request, in four round trips.
 
     `send` returns one reply with content for each message, or raises.
     """
@@ -97,10 +97,12 @@ def stage_of(message: Message) -> str | None:
 
 
 def is_first_step(message: Message) -> bool:
+    """Whether a message opens a secure sum."""
     return stage_of(message) == Stage.SETUP
 
 
 def is_last_step(message: Message) -> bool:
+    """Whether a message asks for the key shares that unmask the sum."""
     return stage_of(message) == Stage.UNMASK
 
 
@@ -114,7 +116,7 @@ def contribute(
 ) -> Message:
     """Take a site's next step in a secure sum.
 
-    `answer` gives the site's vector, and whether the question lets entries exceed 30 bits.
+    `answer` gives the site's vector, and whether the query lets entries exceed 30 bits.
     """
     _check_terms(message)
     if not is_first_step(message) and RECORD_KEY_STATE not in context.state:

@@ -28,6 +28,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Learn rules, or review a run if the run config names one."""
     retry_downloads_sooner()
     with printed_log():
         if context.run_config.get("review"):
@@ -55,7 +56,7 @@ def _learn(grid: Grid, settings: Settings) -> None:
 
 
 def _count_simulated_nodes(grid: Grid, settings: Settings) -> int:
-    """Ask the first node that connects. Real nodes answer 0."""
+    """Flower tells only the nodes how many they are, so ask the first that connects."""
     deadline = time.monotonic() + settings.network.timeout
     while not (nodes := list(grid.get_node_ids())):
         if time.monotonic() > deadline:
@@ -69,7 +70,7 @@ def _count_simulated_nodes(grid: Grid, settings: Settings) -> int:
 
 
 def _partition(settings: Settings, learner: BaseLearner, nodes: int) -> Partition:
-    """Deal as the simulated nodes will. A single table is spread over however many there are."""
+    """Partition as the simulated nodes will. One table is spread over however many there are."""
     datasets = load_datasets(name_sources(settings.data), settings)
     pools_rows = find_strategy(settings.strategy).pools_rows
     if len(datasets) == 1 and settings.sites is None and not pools_rows:

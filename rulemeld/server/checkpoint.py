@@ -42,7 +42,7 @@ class _Entry(BaseModel, defer_build=True):
 
 
 class Checkpoint:
-    """Without a run folder it keeps nothing."""
+    """The run's finished exchanges, in order. Without a run folder it keeps nothing."""
 
     def __init__(self, settings: Settings) -> None:
         self.position = 0
@@ -62,19 +62,21 @@ class Checkpoint:
         except ValidationError:
             raise self.mismatch("another release of rulemeld") from None
         if entry.request != fingerprint + self._inputs:
-            if entry.release != codec.release():  # which may well ask other questions
+            if entry.release != codec.release():  # which may well ask other queries
                 raise self.mismatch(f"rulemeld {entry.release}")
             raise self.mismatch("other settings, data or edits")
         self.position += 1
         return _unpack(entry, codec.from_blob(blob), request)
 
     def record(self, fingerprint: str, answers: Answers) -> None:
+        """Keep the answers of the exchange that has just finished."""
         if self._folder is not None:
             entry, arrays = _pack(fingerprint + self._inputs, answers)
             self._write(entry.model_dump_json().encode() + b"\n" + codec.to_blob(arrays))
         self.position += 1
 
     def mismatch(self, what: str) -> InputError:
+        """The error for a checkpoint that was made with something else."""
         return InputError(
             f"{self._folder} was made with {what}, so the run cannot be resumed. "
             "Go back to what it had, or start again with --overwrite."
@@ -163,7 +165,7 @@ def _unpack(entry: _Entry, arrays: dict[str, Any], request: Request) -> Answers:
 
 
 def _stamp(settings: Settings) -> str:
-    """Hash the data files that this machine holds, which no question would show to have changed."""
+    """Hash the data files that this machine holds, which no query would show to have changed."""
     stamp = hashlib.sha256()
     for source in filter(None, (*settings.data, settings.test_data)):
         if Path(source).is_file():

@@ -23,6 +23,8 @@ class SiteLeft(Exception):
 
 
 class ClientManager:
+    """Keeps the list of sites through a run: who they are, who is there, and who is late."""
+
     def __init__(
         self, transport: Transport, network: NetworkSettings, expected: int, simulated: bool
     ) -> None:

@@ -1,7 +1,4 @@
-"""A run's last exchange: evidence and figures for the rules, from rows that stay at the sites.
-
-The evidence for each rule, from summed counts and from each site's coarse results.
-"""
+"""A run's last exchange: evidence and metrics for the rules, from rows that stay at the sites."""
 
 from collections.abc import Mapping, Sequence
 
@@ -71,7 +68,7 @@ def evaluate(
 def _measure(
     federation: Federation, learned: Learned, has_model: bool
 ) -> tuple[dict[RuleList, CurvePoint], int]:
-    """Return each rule list with its evidence and figures, and the majority class."""
+    """Return each rule list with its evidence and metrics, and the majority class."""
     vocabulary, curve = federation.config.agreed, learned.curve or {}
     lists = tuple(dict.fromkeys([learned.rules, *curve]))
 

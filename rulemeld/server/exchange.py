@@ -1,7 +1,4 @@
-"""Put a request to the nodes, in the open or as a secure sum, and check what comes back.
-
-The sum of the sites' answers to one tally.
-"""
+"""Put a request to the nodes, in the open or as a secure sum, and check what comes back."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -54,7 +51,7 @@ class _BrokenOff(Exception):
 
 
 class Exchange:
-    """One request under one brief."""
+    """One request under one run config."""
 
     def __init__(
         self,
@@ -79,7 +76,7 @@ class Exchange:
         return self.read(self._send(messages))
 
     def read(self, outcomes: Iterable[tuple[int, Outcome]]) -> Answers:
-        """Check replies that are in the open. Tallies are added as they come, and not kept."""
+        """Check replies that are in the open. Counts are added as they come, and not kept."""
         totals = [RunningTotal(query.shape(self._config)) for query in self._request.summed]
         problems: Problems = {}
         own_answers: dict[int, list[Payload]] = {}
@@ -199,7 +196,7 @@ class Exchange:
         if codec.read_field(content, "digest", str) != self._sealed.digest:
             raise ValueError("it answered for another vocabulary")
         if len(answers) != len(queries):
-            raise ValueError("it answered other questions")
+            raise ValueError("it answered other queries")
         for query, answer in zip(queries, answers, strict=True):
             if not isinstance(answer, Problem):
                 self._check(query, answer)
@@ -207,7 +204,7 @@ class Exchange:
 
     def _check(self, query: Query, answer: Payload) -> None:
         if not isinstance(answer, query.answer_type):
-            raise ValueError("it answered other questions")
+            raise ValueError("it answered other queries")
         if self._secure and isinstance(answer, Update):  # its weights stayed behind
             answer = answer.model_copy(update={"arrays": query.arrays})
         query.check(answer, self._config)
@@ -238,7 +235,7 @@ _BYTES_THAT_FIT = 257  # so many uint8 counts cannot overflow a uint16
 
 
 class RunningTotal:
-    """Small sites answer in bytes. Those are first added in 16 bits, which is much faster."""
+    """One query's sum so far. Small sites' bytes are first added in 16 bits, which is faster."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._total = np.zeros(shape, np.int64)
@@ -246,6 +243,7 @@ class RunningTotal:
         self._recent_answers = 0
 
     def add(self, counts: NDArray[Any]) -> None:
+        """Add one site's counts."""
         if counts.dtype != np.uint8:
             self._total += counts
             return
@@ -255,6 +253,7 @@ class RunningTotal:
         self._recent_answers += 1
 
     def result(self) -> Counts:
+        """Return the sum so far."""
         if self._recent_answers:
             self._total += self._recent
             self._recent[...], self._recent_answers = 0, 0

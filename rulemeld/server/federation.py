@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -148,7 +149,7 @@ class GridFederation(Federation):
         outcomes = [(node, by_node[node]) for node in self._transport.names if node in by_node]
         answers = self._exchange(Request(each=[query])).read(outcomes)
         self._manager.require_quorum(answers, self.config)
-        self._manager.note(answers)
+        self._manager.note(replace(answers, round_trips=1))
         return answers.each[0]
 
     def _settle(self, request: Request, messages: Mapping[int, Message] | None = None) -> Answers:

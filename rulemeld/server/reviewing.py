@@ -110,6 +110,7 @@ def serve_review(grid: Grid, run_config: Mapping[str, Any]) -> None:
 
 
 def check_destination(run: Path, out: Path, *, overwrite: bool) -> None:
+    """Refuse a folder for the new version that is the run's own, or is taken."""
     if out.resolve() == run.resolve():
         raise InputError(f"A review leaves {run} as it is. Give the new version another --out.")
     folder.check_free(out, overwrite=overwrite)
@@ -150,7 +151,7 @@ def _connect(federation: GridFederation, draft: Draft) -> GridFederation:
 def _scores(
     federation: Federation, lists: tuple[RuleList, ...], points: Sequence[CurvePoint]
 ) -> list[Score]:
-    """Without test rows, one more exchange gives each site's figures on its training rows."""
+    """Without test rows, one more exchange gives each site's metrics on its training rows."""
     if points[0].test.rows:
         return [Score.of(point.literals, point.test, point.site_tests) for point in points]
     (answers,) = federation.exchange(each=[TryRules(lists=lists)]).each
@@ -178,9 +179,9 @@ def _advise(draft: Draft, scored: RunRecord) -> None:
                 "the rules above it take its rows. Pin it to try it first.",
                 *(format_clause(rule.clause, model.vocabulary), least),
             )
-    shares = dict(zip(model.classes, model.class_probabilities()[-1], strict=True))
-    given, commonest = model.otherwise.then, max(shares, key=shares.__getitem__)
-    if model.otherwise.evidence.rivals and shares[commonest] > _CLEARLY_MORE * shares[given]:
+    fractions = dict(zip(model.classes, model.class_probabilities()[-1], strict=True))
+    given, commonest = model.otherwise.then, max(fractions, key=fractions.__getitem__)
+    if model.otherwise.evidence.rivals and fractions[commonest] > _CLEARLY_MORE * fractions[given]:
         log.warning(
             "Far more of the rows that no rule decides are %r than %r. "
             "The edit `otherwise %s` would give them that answer.",

@@ -31,20 +31,23 @@ def warn_of_site_markers(
         results = {
             s: a.results[index] for s, a in answers.items() if a.results[index].rows >= _ENOUGH_ROWS
         }
-        shares = {site: _share(result) for site, result in results.items()}
+        fractions = {site: _fraction(result) for site, result in results.items()}
         if (
-            shares
-            and max(shares.values()) - min(shares.values()) >= 0.7
+            fractions
+            and max(fractions.values()) - min(fractions.values()) >= 0.7
             and _is_confounded(list(results.values()))
         ):
-            most, least = max(shares, key=shares.__getitem__), min(shares, key=shares.__getitem__)
+            most, least = (
+                max(fractions, key=fractions.__getitem__),
+                min(fractions, key=fractions.__getitem__),
+            )
             log.warning(
                 "`%s` may merely tell the sites apart: it holds for about %.0f%% of the rows at %s "
                 "and %.0f%% at %s, and says little about the label within a site.",
                 format_clause(single.clauses[0], vocabulary),
-                100 * shares[most],
+                100 * fractions[most],
                 most,
-                100 * shares[least],
+                100 * fractions[least],
                 least,
             )
 
@@ -52,6 +55,7 @@ def warn_of_site_markers(
 def warn_of_local_rules(
     model: RuleModel, site_rows: Mapping[str, int], set_aside: Collection[str]
 ) -> None:
+    """Warn of a rule that applies, or is right, at one site only."""
     trusted = {site: rows for site, rows in site_rows.items() if site not in set_aside}
     for rule in model.rules[:_MAX_EXAMINED] if len(trusted) > 1 else ():
         if site := _only_site(rule, trusted):
@@ -63,7 +67,7 @@ def warn_of_local_rules(
             )
 
 
-def _share(result: SiteResult) -> float:
+def _fraction(result: SiteResult) -> float:
     holds, fails = result.support
     return holds / result.rows if holds is not None else 1 - (fails or result.rows) / result.rows
 

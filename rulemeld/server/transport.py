@@ -13,7 +13,7 @@ from rulemeld.protocol.queries import Problem
 from rulemeld.runtime.flower import FOR_THE_SUPERLINK, Pauses, is_lost_on_the_way
 from rulemeld.settings.run import NetworkSettings
 
-MAX_ATTEMPTS = 3  # a question may itself be what brings a node down
+MAX_ATTEMPTS = 3  # a query may itself be what brings a node down
 _ROLL_CALL_SECONDS = 1
 
 Outcome = Message | Problem
@@ -70,6 +70,7 @@ class Transport:
         return iter(_Trip(self, messages, MAX_ATTEMPTS if may_repeat else 1).run().items())
 
     def late(self) -> Problem:
+        """The problem that stands for a reply which did not come in time."""
         return Problem(cause="late", reason=f"it did not answer in time ({self.timeout:g} s)")
 
     def _send_once(self, messages: Mapping[int, Message]) -> Iterator[tuple[int, Outcome]]:

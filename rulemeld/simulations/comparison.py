@@ -101,8 +101,8 @@ def _without(site: ClientDataset, columns: Sequence[str]) -> ClientDataset:
 
 def _entry(name: str, record: RunRecord) -> Entry:
     run = record.metrics
-    figures = run.test.model_dump(include=set(Entry.model_fields))
-    return Entry(name=name, literals=run.literals, exchanges=run.exchanges, **figures)
+    own = run.test.model_dump(include=set(Entry.model_fields))
+    return Entry(name=name, literals=run.literals, exchanges=run.exchanges, **own)
 
 
 def _sites_alone(

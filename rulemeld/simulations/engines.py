@@ -59,11 +59,14 @@ def run_locally(
     warnings: Sequence[str] = (),
     learner: LearnerFactory = make_learner,
 ) -> RunRecord:
+    """Run both apps in this process."""
     grid = local_grid(partitioned, learner)
     return run_strategy(grid, settings, strategy, learner(settings), partitioned, warnings)
 
 
 def local_grid(partitioned: Partition, learner: LearnerFactory) -> LocalGrid:
+    """Return an in-process Grid with one node for each client dataset."""
+
     def own_share(context: Context, *_: object) -> ClientDataset:
         return partitioned.sites[int(context.node_config["partition-id"])]
 

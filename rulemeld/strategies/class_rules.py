@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulemeld.logic.beam import Join, Selection
 from rulemeld.logic.constraints import Constraints, distinct
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.formulas import Connector, Dnf
+from rulemeld.logic.formulas import Connector, Dnf, Join
 from rulemeld.logic.metrics import rule_score
 from rulemeld.logic.printing import format_clause
 from rulemeld.logic.rules import Rule, RuleList
@@ -19,14 +18,23 @@ from rulemeld.protocol.training import ClassChoice, Round, Train, Update
 from rulemeld.strategies.base import Learned, Played, State, Task
 from rulemeld.strategies.expert import admit_offered
 
-Selections = Mapping[int, Selection]
-
 
 class Candidates(NamedTuple):
     """One class's proposed formulas with the sites that sent each, and the sites' ballots."""
 
     senders: dict[Dnf, list[str]]
     ballots: list[Connector]
+
+
+class Selection(NamedTuple):
+    """A class's global formula, the candidates that it joins, and its score if it was scored."""
+
+    join: Join
+    formula: Dnf
+    score: float | None = None
+
+
+Selections = Mapping[int, Selection]
 
 
 def gather(updates: Mapping[str, Update], constraints: Constraints) -> dict[int, Candidates]:

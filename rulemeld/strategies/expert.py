@@ -60,6 +60,7 @@ def dropped_columns(settings: Settings) -> dict[str, str]:
 
 
 def pin_and_ban(found: RuleList, constraints: Constraints) -> RuleList:
+    """Put the pinned rules first, and leave out the banned ones."""
     allowed = filter(constraints.allows, found.rules)
     return found._replace(rules=distinct([*constraints.pinned, *allowed]))
 
@@ -80,6 +81,7 @@ def admit_offered(found: RuleList, constraints: Constraints, scorer: Scorer) -> 
 
 
 def warn_of_declined(found: RuleList, constraints: Constraints, vocabulary: Vocabulary) -> None:
+    """Tell the expert of each added rule that the run did not keep."""
     kept = set(map(normal, found.rules))
     for rule in constraints.offered:
         if normal(rule) not in kept:

@@ -7,12 +7,12 @@ weigh the same. Centralised learning is the same with one client that holds all 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from rulemeld.logic.beam import Join, Selection
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.formulas import count_literals, join
+from rulemeld.logic.formulas import Join, count_literals, join
 from rulemeld.protocol.training import Train, Update
 from rulemeld.strategies import class_rules
 from rulemeld.strategies.base import State, Strategy, Task
+from rulemeld.strategies.class_rules import Selection
 
 
 def train_query(task: Task, number: int, weights: Weights) -> Train:

@@ -10,19 +10,25 @@ This is the server's part of Algorithm 1, whose line numbers the comments give. 
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
-from rulemeld.logic import beam
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.formulas import Connector
+from rulemeld.logic.formulas import Complements, Connector, Join, count_literals, join
 from rulemeld.logic.metrics import rule_score
 from rulemeld.protocol.scoring import CountJoins, CountMatches
 from rulemeld.protocol.training import Train, Update
 from rulemeld.strategies import class_rules
 from rulemeld.strategies.base import State, Strategy, Task
-from rulemeld.strategies.class_rules import Candidates, Selections
+from rulemeld.strategies.class_rules import Candidates, Selection, Selections
+
+Scores = Callable[[Sequence[Join]], Sequence[float]]
+
+_MAX_CLAUSES = 256  # AND multiplies formulas out, and a larger join is no readable rule
+_MAX_POOL = 32  # with very many sites, only the best single rules are worth combining
 
 
 def train_query(task: Task, number: int, weights: Weights) -> Train:
@@ -70,19 +76,92 @@ def select_rules(
     """Line 9: for each class, the subset of the candidates that does best on validation rows."""
     settings = task.settings.lr_xfl
 
-    def rule_accuracy(joins: Sequence[beam.Join]) -> list[float]:
+    def rule_accuracy(joins: Sequence[Join]) -> list[float]:
         counts, (members,) = task.validation.total(CountJoins.of(joins), CountMatches())
-        own = members[np.array([join.label for join in joins])]
+        own = members[np.array([subset.label for subset in joins])]
         hits, false_alarms = counts.T
         return rule_score(settings.score, hits, false_alarms, own, int(members.sum())).tolist()
 
     pools = [
-        beam.Join(label, connector, tuple(own.senders))
+        Join(label, connector, tuple(own.senders))
         for label, own in candidates.items()
         for connector in connectors[label]
     ]
     complements = task.vocabulary.complements
-    return beam.select(pools, rule_accuracy, settings.beam_width, settings.beam_depth, complements)
+    return beam_search(pools, rule_accuracy, settings.beam_width, settings.beam_depth, complements)
+
+
+def beam_search(
+    pools: Sequence[Join], scorer: Scores, width: int, depth: int, complements: Complements
+) -> dict[int, Selection]:
+    """Return each class's best subset over all depths. Ties go to fewer literals.
+
+    All classes advance together, so that a scorer which must ask the sites asks once per depth.
+    """
+    beams = [_Beam(pool._replace(formulas=tuple(sorted(set(pool.formulas))))) for pool in pools]
+    seen: dict[int, list[tuple[float, Join]]] = {}
+    for _ in range(depth):
+        asked = [(beam, subsets) for beam in beams if (subsets := beam.extensions())]
+        if not asked:
+            break
+        scores = iter(scorer([beam.join_of(s) for beam, subsets in asked for s in subsets]))
+        for beam, subsets in asked:
+            best = beam.keep([(subset, next(scores)) for subset in subsets], width)
+            found = zip(best, map(beam.join_of, beam.kept), strict=True)
+            seen.setdefault(beam.pool.label, []).extend(found)
+        beams = [beam for beam, _ in asked]
+    winners = {label: _best(found, complements) for label, found in seen.items()}
+    return {label: winner for label, winner in winners.items() if winner is not None}
+
+
+@dataclass
+class _Beam:
+    """The best subsets so far of one pool of formulas, as positions in it."""
+
+    pool: Join
+    kept: list[tuple[int, ...]] = field(default_factory=lambda: [()])
+    useful: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        self._clauses = [len(formula) for formula in self.pool.formulas]
+        self._literals = [count_literals(formula) for formula in self.pool.formulas]
+
+    def join_of(self, subset: tuple[int, ...]) -> Join:
+        label, connector, formulas = self.pool
+        return Join(label, connector, tuple([formulas[i] for i in subset]))
+
+    def extensions(self) -> list[tuple[int, ...]]:
+        grown = {
+            tuple(sorted((*subset, added)))
+            for subset in self.kept
+            for added in self.useful or range(len(self.pool.formulas))
+            if added not in subset
+        }
+        size, clauses = prod if self.pool.connector == "and" else sum, self._clauses.__getitem__
+        return sorted(s for s in grown if len(s) == 1 or size(map(clauses, s)) <= _MAX_CLAUSES)
+
+    def keep(self, scored: list[tuple[tuple[int, ...], float]], width: int) -> list[float]:
+        """Keep the best subsets, and return their scores."""
+        scored.sort(key=lambda entry: (-entry[1], self._length(entry[0]), entry[0]))
+        self.useful = self.useful or [subset[0] for subset, _ in scored[:_MAX_POOL]]
+        self.kept = [subset for subset, _ in scored[:width]]
+        return [score for _, score in scored[:width]]
+
+    def _length(self, subset: tuple[int, ...]) -> int:
+        return sum(map(self._literals.__getitem__, subset))
+
+
+def _best(found: list[tuple[float, Join]], complements: Complements) -> Selection | None:
+    """The best join that is neither a contradiction nor always true."""
+    for level in sorted({score for score, _ in found}, reverse=True):
+        tied = [
+            Selection(subset, join(subset.formulas, subset.connector, complements), score)
+            for score, subset in found
+            if score == level
+        ]
+        if usable := [choice for choice in tied if count_literals(choice.formula)]:
+            return min(usable, key=lambda c: (count_literals(c.formula), len(c.join.formulas)))
+    return None
 
 
 def count_selected_rules(

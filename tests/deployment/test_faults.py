@@ -91,6 +91,14 @@ def test_a_round_that_loses_a_site_is_played_again_without_it(sites):
     assert [tuple(r.weights) for r in broken.history.rounds] == [NAMES, NAMES[:3], NAMES]
 
 
+def test_a_site_that_restarts_before_its_weights_are_summed_trains_them_again(sites):
+    whole = Link(sites)
+    record = learn(whole, **LR_XFL, network=network(True))
+    first = next(n for n, r in enumerate(whole.replies[::4], 1) if "answer" in r.content)
+    forgetful = Link(sites, {first + 1: lambda link: [*map(link.restart, NAMES)]})
+    assert same_result(learn(forgetful, **LR_XFL, network=network(True)), record)
+
+
 def test_a_site_that_misses_the_start_joins_the_search(sites):
     link = Link(sites, {5: lambda link: link.away.clear()})
     link.away.add("ash")

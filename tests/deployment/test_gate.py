@@ -8,8 +8,7 @@ from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from rulemeld.clients.audit_log import AuditLog
 from rulemeld.errors import InputError, RunError
 from rulemeld.learners import make_learner
-from rulemeld.logic.beam import Join
-from rulemeld.logic.formulas import Condition
+from rulemeld.logic.formulas import Condition, Join
 from rulemeld.protocol.columns import CountCategories, Describe, NameCategories
 from rulemeld.protocol.scoring import CountJoins, CountMatches
 from rulemeld.protocol.searching import CountBins, Group

@@ -2,8 +2,8 @@ import pytest
 
 from rulemeld.errors import RunError
 from rulemeld.protocol.columns import NameCategories
-from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.images import HashBackbone
+from rulemeld.server.federation import GridFederation
 from rulemeld.settings.loading import load_settings
 from tests.deployment.sites import NAMES, Link, learn, same_result
 from tests.vision.conftest import paint, untrained  # noqa: F401
@@ -38,7 +38,7 @@ def test_image_sites_give_the_same_rules_under_secure_sums(image_sites, untraine
 def test_neither_file_names_nor_other_backbones_can_be_asked_for(image_sites, tmp_path):
     for name in image_sites:
         (tmp_path / name / "policy.toml").write_text("min-rows = 1")
-    federation = Federation(Link(image_sites), load_settings(learner="visionlogic"), 3)
+    federation = GridFederation(Link(image_sites), load_settings(learner="visionlogic"), 3)
     with pytest.raises(RunError, match="names of its image files"):
         federation.ask(NameCategories(buckets={"Image": tuple(range(8192))}))
     with pytest.raises(RunError, match="no backbone but the study's"):

@@ -3,7 +3,7 @@ import pytest
 
 import rulemeld
 from rulemeld.data.histograms import PUBLIC_GRID, ValueHistogram, count_values
-from rulemeld.learners.entropy.learner import net_inputs
+from rulemeld.learners.entropy_net import net_inputs
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Table

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rulemeld.learners.entropy import net
+from rulemeld.learners import entropy_net
 from rulemeld.settings.run import NetSettings
 
 SETTINGS = NetSettings(temperature=0.6, entropy_weight=0.05, epochs=5)
@@ -10,7 +10,7 @@ SETTINGS = NetSettings(temperature=0.6, entropy_weight=0.05, epochs=5)
 
 def problem(rows=40, classes=3, hidden=4, dtype=np.float64):
     rng = np.random.default_rng(1)
-    weights = net.initial_weights(classes, hidden, 6, rng)
+    weights = entropy_net.initial_weights(classes, hidden, 6, rng)
     weights = {name: (3 * array).astype(dtype) for name, array in weights.items()}
     return weights, rng.random((rows, 6)).astype(dtype), rng.integers(0, classes, rows)
 
@@ -35,10 +35,10 @@ def test_outputs_and_gradients_match_autograd(shape):
     parameters = as_parameters(weights)
     logits, loss = torch_loss(parameters, inputs, labels)
     loss.backward()
-    ours = net.logits(weights, inputs, SETTINGS.temperature)
+    ours = entropy_net.logits(weights, inputs, SETTINGS.temperature)
     np.testing.assert_allclose(ours, logits.detach(), atol=1e-10)
-    kernel = net._Net(weights, SETTINGS.temperature)
-    gradients = net._Loss(kernel, inputs, labels, SETTINGS.entropy_weight).gradient()
+    kernel = entropy_net._Net(weights, SETTINGS.temperature)
+    gradients = entropy_net._Loss(kernel, inputs, labels, SETTINGS.entropy_weight).gradient()
     for name, gradient in kernel.named(gradients).items():
         np.testing.assert_allclose(gradient, parameters[name].grad, atol=1e-10)
 
@@ -46,7 +46,7 @@ def test_outputs_and_gradients_match_autograd(shape):
 def test_training_matches_torch_adamw_and_leaves_its_input_alone():
     weights, inputs, labels = problem()
     parameters = as_parameters(weights)
-    trained = net.fit(weights, inputs, labels, SETTINGS)
+    trained = entropy_net.fit(weights, inputs, labels, SETTINGS)
     assert all((weights[name] == parameters[name].detach().numpy()).all() for name in weights)
     optimiser = torch.optim.AdamW(parameters.values(), lr=SETTINGS.learning_rate)
     for _ in range(SETTINGS.epochs):
@@ -59,5 +59,5 @@ def test_training_matches_torch_adamw_and_leaves_its_input_alone():
 
 def test_a_cold_softmax_stays_finite():
     weights, inputs, labels = problem(dtype=np.float32)
-    trained = net.fit(weights, inputs, labels, NetSettings(temperature=0.03, epochs=200))
+    trained = entropy_net.fit(weights, inputs, labels, NetSettings(temperature=0.03, epochs=200))
     assert all(np.isfinite(array).all() for array in trained.values())

@@ -1,7 +1,7 @@
 import numpy as np
 
 from rulemeld.clients.answers import is_reliable
-from rulemeld.learners.entropy.extraction import propose_rules
+from rulemeld.learners.extraction import propose_rules
 from rulemeld.settings.run import LrXflSettings
 from tests.builders import flags, labelled, off, on, truth_table
 

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 import rulemeld
+from rulemeld.api.run import run_of
+from rulemeld.learners import make_learner
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.training import ClassChoice
@@ -234,12 +236,13 @@ def test_the_largest_runs_give_a_bounded_page(run, tmp_path):
 def test_an_image_run_shows_its_own_figures_and_links_to_its_gallery(show, run, tmp_path):
     figures = {"backbone": "resnet18", "rank_score": {"accuracy": 0.625, "top_5_covered": None}}
     record = run._record
-    rulemeld.Run(
+    run_of(
         replace(
             record,
             model=record.model.model_copy(update={"learner": "visionlogic"}),
             metrics=record.metrics.model_copy(update={"learner": figures}),
-        )
+        ),
+        make_learner,
     ).save(tmp_path)
     page = show(tmp_path)
     assert texts(page, "#learner dd") == ["resnet18", "0.625"]

@@ -1,4 +1,4 @@
-"""From each class's front to one list of rules, at a given price per literal."""
+"""From each class's front to one list of rules, at a given size penalty."""
 
 from collections.abc import Mapping, Sequence
 

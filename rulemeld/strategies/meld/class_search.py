@@ -102,7 +102,7 @@ class ClassSearch:
         self._beams = Beam(), Beam()
 
     def ask(self, size_penalty: float) -> Requests:
-        """Work on the formula that is best at this price per literal."""
+        """Work on the formula that is best at this size penalty."""
         previous = self._formula
         if self.front is not None:
             self._formula = self.front.best(size_penalty, self.scope.max_literals).formula

@@ -11,7 +11,7 @@ from rulemeld.strategies.meld.objective import ClassObjective, MultiplicityPenal
 
 
 class Scored(NamedTuple):
-    """`merit` is net of surcharges, but not of the price per literal."""
+    """`merit` is net of the multiplicity penalty, but not of the size penalty."""
 
     formula: Dnf
     literals: int
@@ -29,6 +29,7 @@ class Front:
         self._by_size: dict[int, Scored] = {}
 
     def offer(self, formula: Dnf, hits: float, false_alarms: float) -> None:
+        """Keep a formula if it is the best of its size."""
         merit = float(self.objective.merit(hits, false_alarms)) - self._multiplicity.total(*formula)
         size = count_literals(formula)
         if size not in self._by_size or merit > self._by_size[size].merit + 1e-9:

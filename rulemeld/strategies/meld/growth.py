@@ -64,6 +64,7 @@ def best_extensions(
 
 
 def interleave(*lists: Sequence[Item]) -> Iterator[Item]:
+    """Yield the first of each list, then the second of each, and so on."""
     return (item for item in chain.from_iterable(zip_longest(*lists)) if item is not None)
 
 

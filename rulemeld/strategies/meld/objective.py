@@ -32,6 +32,7 @@ class Objective:
 
     @classmethod
     def of(cls, settings: Settings, vocabulary: Vocabulary) -> "Objective":
+        """The objective that the settings ask for."""
         if settings.objective == "macro-f1" and not settings.costs:
             return cls(None)
         costs = np.ones(len(vocabulary.classes))
@@ -40,6 +41,7 @@ class Objective:
         return cls(costs)
 
     def score(self, confusion: Counts) -> float:
+        """Score a confusion matrix, from 0 to 1."""
         if self.costs is None:
             return macro_f1(confusion)
         return float(
@@ -66,6 +68,7 @@ class ClassObjective:
         return max(self.members + self.others if self.is_binary else 2 * self.members, 1)
 
     def score(self, hits: Any, false_alarms: Any) -> Any:
+        """Score counts, or arrays of them, from 0 to 1."""
         misses, cost = self.members - hits, self.false_alarm_cost
         if cost is not None:
             at_stake = self.members + (cost * self.others if self.is_binary else self.members)
@@ -78,11 +81,12 @@ class ClassObjective:
         return own + rejected / (2 * rejected + errors)
 
     def merit(self, hits: Any, false_alarms: Any) -> Any:
+        """The score, in units of its noise."""
         return merit(self.score(hits, false_alarms), self.rows)
 
 
 def merit(score: Any, rows: float) -> Any:
-    """Put a score on a scale whose unit is its noise, so that one price per literal fits any table.
+    """Put a score on a scale whose unit is its noise, so that one size penalty fits any table.
 
     The noise of an error rate e is about sqrt(e / rows), which makes that scale 2 sqrt(e rows).
     """
@@ -91,7 +95,7 @@ def merit(score: Any, rows: float) -> Any:
 
 
 class MultiplicityPenalty:
-    """What a condition costs on top of the price per literal, in units of merit.
+    """What a condition costs on top of the size penalty, in units of merit.
 
     A cut point chosen among many can fit noise, so it pays for the choice. And of two conditions
     that do equally well, `=` reads better than `!=`, and claims less about unseen categories.
@@ -108,6 +112,7 @@ class MultiplicityPenalty:
         self.by_condition = np.array([self._of(condition) for condition in bins.conditions])
 
     def total(self, *clauses: Clause) -> float:
+        """The penalty of all conditions in these clauses."""
         return sum(self._of(condition) for clause in clauses for condition in clause)
 
     def _of(self, condition: Condition) -> float:

@@ -40,7 +40,7 @@ class Search:
         self._class_rows = buckets.sum(axis=1)
         self.draw = Draw.plan(buckets)
         self._views: dict[int | None, list[ClassSearch]] = {
-            # Seeds were learned from all rows, and would flatter a fold's held-out score a little.
+            # Seeds were learned from all rows, so a fold's held-out score is a little optimistic.
             left_out: [
                 ClassSearch(label, left_out, scope, [r.clause for r in seeds if r.label == label])
                 for label in range(len(buckets))
@@ -52,6 +52,7 @@ class Search:
 
     @property
     def has_backups(self) -> bool:
+        """Whether second formulas are being searched for."""
         return bool(self._backups)
 
     def start_backups(self, size_penalty: float) -> None:
@@ -77,6 +78,7 @@ class Search:
             self._searches += self._backups[left_out]
 
     def ask(self, size_penalty: float, without: tuple[str, ...]) -> list[SumQuery]:
+        """Return the next exchange's sum queries, which leave out the sites in `without`."""
         self._requests = [search.ask(size_penalty) for search in self._searches]
         shared: dict[str, Any] = {
             "pinned": self._constraints.pinned,
@@ -102,10 +104,12 @@ class Search:
             search.learn(own * scale[:, np.newaxis], own_tables, self._class_objective)
 
     def start_over(self) -> None:
+        """Keep the clauses but forget all else, since other rows count from now on."""
         for search in self._searches:
             search.start_over()
 
     def forget_scores(self) -> None:
+        """Forget the scores alone."""
         for search in self._searches:
             search.front = None
 
@@ -124,6 +128,7 @@ class Search:
         with_backups: bool = False,
         left_out: int | None = None,
     ) -> RuleList:
+        """Assemble the best list so far, of the main search or of the one without a fold."""
         fronts = [search.front for search in self._views[left_out] if search.front]
         rules = assemble(fronts, self._constraints, size_penalty, most_literals)
         if with_backups:

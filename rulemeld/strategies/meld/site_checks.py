@@ -3,7 +3,7 @@
 from rulemeld.protocol.federation import Answers
 from rulemeld.strategies.meld.bad_sites import find_bad_sites
 
-# How far into the search the sites are checked, and how much the rules may flatter one by then.
+# How far into the search the sites are checked, and the rules' optimism about one by then.
 # Early checks are bolder: a site that is set aside is next judged by rules that never saw it.
 _OPTIMISM_BY_PROGRESS = {0.15: 1.5, 0.3: 1.5, 0.45: 1.5, 0.62: 1.0}
 _EXTRA_STEPS = 4
@@ -20,6 +20,7 @@ class SiteChecks:
         self._optimism = {step: by for step, by in planned.items() if step in possible}
 
     def is_due(self, step: int) -> bool:
+        """Whether the sites are checked in this step."""
         return step in self._optimism
 
     def judge(self, step: int, answers: Answers) -> bool:

@@ -16,10 +16,10 @@ from rulemeld.strategies.meld.search import Search
 Total = Callable[[Sequence[SumQuery]], list[Counts]]
 Curve = dict[RuleList, float | None]
 
-# Prices per literal, in units of merit. Held-out rows choose among them.
+# Size penalties per literal, in units of merit. Held-out rows choose among them.
 SIZE_PENALTIES: tuple[float, ...] = tuple(np.geomspace(0.7, 0.04, 12).tolist())
 USUAL_PENALTY = 0.17
-# Held-out scores are noisy, so it takes evidence to leave the usual price, and to add literals.
+# Held-out scores are noisy, so it takes evidence to leave the usual penalty, and to add literals.
 _PULL_TO_USUAL = 0.7
 _HELD_OUT_PENALTY = 0.08
 _CURVE_POINTS = 16

@@ -1,6 +1,6 @@
 """meld: LR-XFL rounds, if any, and then a search that asks the sites only for counts that add.
 
-The price of a literal falls from exchange to exchange, so the search passes through short rules
+The size penalty falls from exchange to exchange, so the search passes through short rules
 on its way to long ones, and keeps the best of each size.
 """
 
@@ -105,7 +105,7 @@ class _Course:
         return Search(scope, self._objective, self.constraints, seeds, folds, buckets)
 
     def _run(self, search: Search, steps: int) -> None:
-        """Whenever other rows come to count, the prices start again in the steps that are left."""
+        """Whenever other rows come to count, the penalties start again in the remaining steps."""
         penalties, step = penalty_schedule(steps), 0
         while penalties:
             if len(self.vocabulary.classes) > 2 and step == steps - _BACKUP_STEPS > 0:

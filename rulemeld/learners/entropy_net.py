@@ -1,4 +1,4 @@
-"""The entropy net of Barbiero et al. (2022), with its gradients, in NumPy.
+"""LR-XFL's client model: the entropy net of Barbiero et al. (2022), with its gradients, in NumPy.
 
 Each class has a first layer `weight[c]`. A concept's relevance is the L1 norm of its column,
 alpha is the softmax of the relevances over a temperature, and inputs are scaled by
@@ -12,20 +12,86 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rulemeld.learners.base import BaseLearner
+from rulemeld.learners.extraction import concept_signs, propose_rules
 from rulemeld.logic.adam import Adam
 from rulemeld.logic.fixed_point import Weights
+from rulemeld.logic.formulas import Connector
+from rulemeld.logic.randomness import generator
+from rulemeld.logic.rules import Rows
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.queries import RunConfig
+from rulemeld.protocol.training import Proposal
+from rulemeld.runtime.tuning import one_thread
 from rulemeld.settings.run import NetSettings
 
 Array = NDArray[Any]
 
-LEAK = 0.01
+_LEAK = 0.01
+_RELEVANT = np.log(0.5)  # a concept with over half the top attention may enter a class's rules
 _LOWEST_EXPONENT = -30.0  # below this, float32 slows down on denormal numbers
 _BLOCK = 2**17  # hidden activations per block of rows, so that a block stays in the cache
 _LEAST_BLOCK_ROWS = 256  # with fewer, the matrix products lose more than the cache gains
 _DECAY = 0.01  # AdamW's, at torch's default
 
 
+class EntropyLearner(BaseLearner):
+    """The net on the vocabulary's concepts. Its attention says which a class's rules may use."""
+
+    _classified: tuple[Rows, Weights, NDArray[np.intp]] | None = None
+
+    def initial_weights(self, config: RunConfig) -> Weights:
+        vocabulary = config.agreed
+        shape = len(vocabulary.classes), self.settings.net.hidden, len(vocabulary.concepts)
+        return initial_weights(*shape, generator(self.settings.seed, "entropy net"))
+
+    def train(
+        self, rows: Rows, weights: Weights, config: RunConfig, rng: np.random.Generator
+    ) -> Weights:
+        inputs = net_inputs(rows, config.agreed)
+        with one_thread():
+            return fit(weights, inputs, rows.labels, self.settings.net)
+
+    def classify(self, rows: Rows, weights: Weights, config: RunConfig) -> NDArray[np.intp]:
+        """The accuracy check and the extraction ask the same in turn, so the answer is kept."""
+        last = self._classified
+        if last is None or last[0] is not rows or last[1] is not weights:
+            inputs = net_inputs(rows, config.agreed)
+            with one_thread():
+                found = logits(weights, inputs, self.settings.net.temperature)
+            last = self._classified = rows, weights, found.argmax(axis=1)
+        return last[2]
+
+    def explain(
+        self, rows: Rows, weights: Weights, config: RunConfig, connector: Connector | None
+    ) -> list[Proposal]:
+        attention = log_attention(weights, self.settings.net.temperature)
+        ranking = np.argsort(attention, axis=1, kind="stable")
+        counts = np.count_nonzero(attention > _RELEVANT, axis=1)
+        relevant = [order[-count:].tolist() for order, count in zip(ranking, counts, strict=True)]
+        predicted = self.classify(rows, weights, config)
+        return propose_rules(
+            rows, predicted, relevant, config.agreed, self.settings.lr_xfl, connector
+        )
+
+
+def net_inputs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.float32]:
+    """`(rows, concepts)`: 1 where the concept holds and else 0, or a probability as it is."""
+
+    def compute() -> NDArray[np.float32]:
+        inputs = (concept_signs(rows, vocabulary) > 0).astype(np.float32)
+        for position, concept in enumerate(vocabulary.concepts):
+            if concept.op == ">" and vocabulary.by_name[concept.column].kind == "probability":
+                values = rows.table.columns[concept.column].values
+                inputs[:, position] = np.nan_to_num(values).clip(0, 1)
+        return inputs
+
+    return rows.derive("net inputs", compute)
+
+
 def initial_weights(classes: int, hidden: int, concepts: int, rng: np.random.Generator) -> Weights:
+    """`weight` is `(classes, hidden, concepts)`, `bias` `(classes, hidden)`, `unit` `(hidden,)`."""
+
     def uniform(fan_in: int, *shape: int) -> Array:
         return (rng.uniform(-1, 1, shape) / np.sqrt(fan_in)).astype(np.float32)
 
@@ -37,14 +103,14 @@ def initial_weights(classes: int, hidden: int, concepts: int, rng: np.random.Gen
 
 
 def log_attention(weights: Weights, temperature: float) -> Array:
-    """Return log(alpha / max(alpha)) by class and concept."""
+    """Return log(alpha / max(alpha)), `(classes, concepts)`."""
     relevance = np.abs(weights["weight"]).sum(axis=1)
     exponent = (relevance - relevance.max(axis=1, keepdims=True)) / temperature
     return exponent.clip(_LOWEST_EXPONENT, 0)
 
 
 def logits(weights: Weights, inputs: Array, temperature: float) -> Array:
-    """Return logits by row and class, for inputs by row and concept."""
+    """Return the logits, `(rows, classes)`, for inputs `(rows, concepts)`."""
     net = _Net(weights, temperature)
     net.attend()
     return np.concatenate([net.forward(block)[1] for block in net.blocks(inputs)], axis=1).T
@@ -111,7 +177,7 @@ class _Net:
         """Return the ReLU's slopes by unit and (class, row), and logits by class and row."""
         hidden = self.scaled.reshape(-1, len(block)).dot(block).reshape(self.hidden, -1)
         slopes = np.greater(hidden, 0, out=np.empty_like(hidden))
-        slopes.clip(LEAK, 1, out=slopes)
+        slopes.clip(_LEAK, 1, out=slopes)
         hidden *= slopes
         return slopes, self.unit.dot(hidden).reshape(self.classes, -1)
 

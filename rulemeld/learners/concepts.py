@@ -16,7 +16,7 @@ from pydantic import Field, JsonValue
 from rulemeld.data.image_folders import CONCEPTS_FILE, holds_images, image_paths
 from rulemeld.errors import InputError
 from rulemeld.learners.base import Handlers, Site
-from rulemeld.learners.entropy.learner import EntropyLearner
+from rulemeld.learners.entropy_net import EntropyLearner
 from rulemeld.logic.fixed_point import Weights, fedavg, fedavg_term, from_fixed, to_fixed
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.randomness import generator
@@ -40,7 +40,7 @@ _MOST_CACHED_WEIGHTS = 2**20  # a wider net would fill the disk: it is stored in
 
 
 class CountImageSizes(SumQuery):
-    """The sum of log2 of the shorter side over a sample of images, and the sample's size."""
+    """The sum of log2 of the shorter side over a sample of images, and its size: `(2,)`."""
 
     signed: ClassVar[bool] = True
 
@@ -49,8 +49,10 @@ class CountImageSizes(SumQuery):
 
 
 class TrainConcepts(SumQuery):
-    """Train the concept extractor in `arrays`. The answer is its weights and its loss in
-    fixed point, each times the site's number of images, and then that number."""
+    """Train the concept extractor in `arrays`, and give your term of the average.
+
+    The loss is averaged with the weights, both by the number of images: `(parameters + 2,)`.
+    """
 
     signed: ClassVar[bool] = True
 
@@ -64,20 +66,23 @@ class TrainConcepts(SumQuery):
 
 
 class CountConcepts(SumQuery):
-    """On test images, by concept: those labelled, those labelled true, and those the extractor
-    has right."""
+    """Test images that are labelled, labelled true, and got right: `(3, concepts)`."""
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return 3, len(config.agreed.features)
 
 
 class ExtractorTerms(Terms):
+    """What a run config says of the concept extractor. `side` is that of its input, in pixels."""
+
     concepts: tuple[str, ...]
     side: int
     training_loss: float
 
 
 class ConceptLearner(EntropyLearner):
+    """The entropy net, behind a concept extractor where the sites hold images."""
+
     def agree_on_images(self, federation: Federation, schema: Schema) -> RunConfig:
         return _train_extractor(federation, schema)
 

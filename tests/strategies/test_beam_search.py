@@ -1,7 +1,8 @@
 import operator
 from functools import reduce
 
-from rulemeld.logic.beam import Join, select
+from rulemeld.logic.formulas import Join
+from rulemeld.strategies.lr_xfl import beam_search
 from tests.builders import labelled, off, on, truth_table
 
 COLUMNS = truth_table("abcd")
@@ -17,14 +18,14 @@ def choose(target, formulas, connector):
         covered = [reduce(combine, map(rows.matching_any, join.formulas)) for join in joins]
         return [1 - (bits ^ rows.of_class[1]).bit_count() / 16 for bits in covered]
 
-    return select([Join(1, connector, formulas)], accuracy, 3, 10, {}).get(1), batches
+    return beam_search([Join(1, connector, formulas)], accuracy, 3, 10, {}).get(1), batches
 
 
 def test_one_perfect_rule_beats_any_join_with_useless_ones():
     perfect = ((on("a"),),)
     chosen, batches = choose(COLUMNS["a"], (((on("c"),),), perfect, ((on("d"),),)), "or")
     assert (chosen.formula, chosen.join.formulas, chosen.score) == (perfect, (perfect,), 1)
-    assert len(batches) == 3  # one question for each depth
+    assert len(batches) == 3  # one query for each depth
 
 
 def test_partial_rules_are_joined():

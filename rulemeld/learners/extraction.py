@@ -38,7 +38,11 @@ def propose_rules(
     settings: LrXflSettings,
     connector: Connector | None = None,
 ) -> list[Proposal]:
-    """`relevant` lists each class's concepts by position, from the least relevant to the most."""
+    """Algorithm 1, lines 4 and 5: choose a connector and make a rule, for each class.
+
+    `predicted` is the model's class for each row, `(rows,)`. `relevant` lists each class's concepts
+    by position, from the least relevant to the most.
+    """
     signs = concept_signs(rows, vocabulary)
     correct = np.where(predicted == rows.labels, predicted, -1)
     literals, row_sets = _by_sign(rows, vocabulary)
@@ -65,7 +69,7 @@ def propose_rules(
 
 
 def concept_signs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.int8]:
-    """By row and concept: 1 where it holds, -1 where its negation does, 0 where neither."""
+    """`(rows, concepts)`: 1 where the concept holds, -1 where its negation does, else 0."""
 
     def compute() -> NDArray[np.int8]:
         holds = unpack([rows.where(concept) for concept in vocabulary.concepts], rows.size)
