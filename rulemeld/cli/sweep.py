@@ -10,7 +10,7 @@ from rulemeld.errors import InputError, RunError
 from rulemeld.progress import log
 
 if TYPE_CHECKING:
-    from rulemeld.simulations.sweeps.grid import Sweep
+    from rulemeld.simulations.sweeps.plan import Sweep
     from rulemeld.simulations.sweeps.running import SweepRun
 
 
@@ -36,7 +36,7 @@ def _sweep(
     ] = None,
     overwrite: Annotated[bool, option("", "Run finished cells again.", "--overwrite")] = False,
 ) -> None:
-    from rulemeld.simulations.sweeps.grid import read_sweep
+    from rulemeld.simulations.sweeps.plan import read_sweep
     from rulemeld.simulations.sweeps.running import SweepRun, Workers
 
     if serial and (ray_address or workers):
@@ -63,10 +63,10 @@ def _sweep(
 
 
 def _report(sweep: "Sweep", run: "SweepRun", out: Path) -> None:
+    from rulemeld.simulations.sweeps.page import write_outputs
     from rulemeld.simulations.sweeps.tables import Tables
-    from rulemeld.simulations.sweeps.writing import as_text, write_outputs
 
     if run.ended:
         tables = Tables(sweep, run.ended)
-        print(as_text(tables), flush=True)
+        print(tables.as_text(), flush=True)
         log.info("Open %s in a browser for the plots.", write_outputs(tables, out))

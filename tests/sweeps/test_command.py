@@ -9,9 +9,8 @@ import pytest
 
 import rulemeld
 from rulemeld.settings.run import Settings
-from rulemeld.simulations.sweeps import inputs
-from rulemeld.simulations.sweeps.inputs import Input
-from rulemeld.simulations.sweeps.jobs import Job
+from rulemeld.simulations.sweeps import jobs
+from rulemeld.simulations.sweeps.jobs import Input, Job
 from tests.builders import noisy_task, write_csv
 from tests.command_line import command
 
@@ -122,7 +121,7 @@ def test_a_folder_that_holds_something_else_is_left_alone():
 
 
 def test_a_folder_arrives_whole_in_several_parcels(monkeypatch, tmp_path):
-    monkeypatch.setattr(inputs, "_PARCEL_BYTES", 4)
+    monkeypatch.setattr(jobs, "_PARCEL_BYTES", 4)
     files = {"a/1.png": b"0123456789", "a/empty": b"", "b/c/2.png": b"xyz"}
     for name, content in files.items():
         Path("photos", name).parent.mkdir(parents=True, exist_ok=True)
@@ -144,3 +143,7 @@ def test_a_worker_without_the_weights_file_uses_the_copy_that_was_sent(tmp_path)
     job = Job.of(Settings(**given, backbone="resnet18@net.safetensors"), Input.at)
     copy = Path("net.safetensors").rename(tmp_path / "sent.safetensors")
     assert "sent.safetensors" in job.run({"net.safetensors": str(copy)}).error
+
+
+def test_the_folder_that_a_cluster_is_sent_is_the_whole_package():
+    assert Path(rulemeld.__file__).parent == jobs.PACKAGE

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from rulemeld.data.image_folders import read_image_folder
-from rulemeld.simulations.sweeps.grid import read_sweep
+from rulemeld.simulations.sweeps.plan import read_sweep
 from sweeps import prepare
 from tests.command_line import command
 

@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from rulemeld.simulations.sweeps.grid import read_sweep
+from rulemeld.simulations.sweeps.plan import read_sweep
 from rulemeld.simulations.sweeps.results import Result
 from rulemeld.simulations.sweeps.tables import Tables
-from rulemeld.simulations.sweeps.writing import as_text
 
 ACCURACY = {"ddt": [0.5, 0.7, 0.9, 0.1], "meld": [0.6, 0.81, 0.99, None]}
 
@@ -40,7 +39,7 @@ def test_differences_pair_the_seeds_that_both_finished(tables):
     expected = stats.ttest_rel(ACCURACY["meld"][:3], ACCURACY["ddt"][:3]).confidence_interval()
     assert (line["seeds"], line["mean"]) == (3, 0.1)
     assert (line["low"], line["high"]) == pytest.approx(expected)
-    assert as_text(tables).splitlines()[-1].split() == ["meld", "3", "+0.100", "±", "0.025", "*"]
+    assert tables.as_text().splitlines()[-1].split() == ["meld", "3", "+0.100", "±", "0.025", "*"]
 
 
 def test_a_failed_cell_has_a_line_whose_error_stays_text(tables):

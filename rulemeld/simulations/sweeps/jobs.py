@@ -1,17 +1,23 @@
-"""One cell as work that any machine can do."""
+"""One cell as work that any machine can do, and the files that it needs there.
+
+Files are known by their content, so a cell keeps its key wherever they lie.
+"""
 
 import hashlib
 import json
 import os
+import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from rulemeld.data.image_folders import files_in
 from rulemeld.data.partitions import name_sources
 from rulemeld.data.sources import is_built_in
 from rulemeld.errors import InputError, RunError
@@ -19,15 +25,102 @@ from rulemeld.progress import unshown
 from rulemeld.protocol.codec import release
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import simulate
-from rulemeld.simulations.sweeps.inputs import Input
 from rulemeld.simulations.sweeps.results import Result, outcome_of
+from rulemeld.vision.cache import content_key
 
+PACKAGE = Path(__file__).parents[2]  # `rulemeld/`, which is hashed, and sent to a cluster
+
+_PARCEL_BYTES = 2**26  # so that no file has to be read in one piece
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+Parcel = list[tuple[str, bytes]]
+"""Pieces of files, each with the path of its file. A large file's pieces come in order."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file or a folder, and the files beside it that belong to it."""
+
+    path: str
+    beside: tuple[str, ...]
+    digest: str
+    is_folder: bool
+
+    @classmethod
+    def at(cls, path: str, beside: tuple[str, ...] = ()) -> "Input":
+        """Hash what is at `path`. `beside` names files in the same folder, which may be absent."""
+        if not Path(path).exists():
+            raise InputError(f"There is no file or folder {Path(path).absolute()}.")
+        whole = Path(path).absolute()
+        whole = whole.resolve() if whole.name == ".." else whole
+        return cls(str(whole), beside, _digest(whole, beside), whole.is_dir())
+
+    def parcels(self) -> Iterator[Parcel]:
+        """Yield the content in parts small enough to send."""
+        parcel: Parcel = []
+        size = 0
+        for name, file in _files(Path(self.path), self.beside):
+            with file.open("rb") as stream:
+                for piece in _pieces(stream.read):
+                    parcel.append((name, piece))
+                    if (size := size + len(piece)) >= _PARCEL_BYTES:
+                        yield parcel
+                        parcel, size = [], 0
+        yield parcel
+
+    def find(self, store: Path) -> Path | None:
+        """Return where this machine has the same content: unpacked earlier, or at the same path."""
+        unpacked = store / self.digest / Path(self.path).name
+        if unpacked.exists():
+            return unpacked
+        return Path(self.path) if _is_here(self) else None
+
+    def unpack(self, parcels: Iterable[Parcel], store: Path) -> Path:
+        """Rebuild it in `store`, and return its path. Several workers may do this at once."""
+        store.mkdir(mode=0o700, exist_ok=True)
+        draft, own_name = Path(mkdtemp(dir=store)), Path(self.path).name
+        try:
+            for name, piece in (piece for parcel in parcels for piece in parcel):
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                with (draft / name).open("ab") as stream:
+                    stream.write(piece)
+            if _digest(draft / own_name, self.beside) != self.digest:
+                raise InputError(f"{self.path} changed during the sweep. Start it again.")
+            draft.rename(store / self.digest)
+        except OSError:
+            if not (store / self.digest).exists():
+                raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return store / self.digest / own_name
+
+
+@cache
+def _is_here(wanted: Input) -> bool:
+    try:
+        return Input.at(wanted.path, wanted.beside) == wanted
+    except (InputError, OSError):
+        return False
+
+
+def _files(path: Path, beside: tuple[str, ...]) -> list[tuple[str, Path]]:
+    files = [*(files_in(path) if path.is_dir() else [path]), *map(path.with_name, beside)]
+    return [(f.relative_to(path.parent).as_posix(), f) for f in files if f.is_file()]
+
+
+def _digest(path: Path, beside: tuple[str, ...]) -> str:
+    listing = [(name, content_key(str(file))) for name, file in _files(path, beside)]
+    return hashlib.sha256(ascii(listing).encode()).hexdigest()
+
+
+def _pieces(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    yield read(_PARCEL_BYTES)  # even an empty file has one
+    yield from iter(lambda: read(_PARCEL_BYTES), b"")
 
 
 @dataclass(frozen=True)
 class Job:
-    """`sources` are by site name, and `inputs` by the path that the settings give.
+    """One cell's run. `sources` are by site name, and `inputs` by the path that the settings give.
 
     `weights` is the backbone's file, if it has one. If a file cannot be read, `problem` says why.
     """
@@ -40,6 +133,7 @@ class Job:
 
     @classmethod
     def of(cls, settings: Settings, look_up: Callable[[str, tuple[str, ...]], Input]) -> "Job":
+        """Find the files that the settings name. `look_up` is `Input.at`, perhaps cached."""
         tables = filter(None, [*settings.data, settings.test_data])
         paths: dict[str, tuple[str, ...]] = {t: () for t in tables if not is_built_in(t)}
         if settings.edits:
@@ -62,7 +156,7 @@ class Job:
         return hashlib.sha256(text.encode()).hexdigest()[:20]
 
     def run(self, places: Mapping[str, str] | None = None) -> Result:
-        """`places` says where this machine has the inputs. A failure is a result too."""
+        """Simulate, with the inputs at `places` if given. A failure is a result too."""
         start = time.process_time()
         # Cells share the cores, and sums on one thread come in the same order everywhere.
         for variable in _THREAD_VARIABLES:  # for libraries that are not loaded yet
@@ -77,6 +171,7 @@ class Job:
         return self._result(**outcome_of(record, time.process_time() - start))
 
     def failed(self, reason: str) -> Result:
+        """Return a result that has only the error."""
         return self._result(error=reason)
 
     def _result(self, **outcome: Any) -> Result:
@@ -96,7 +191,8 @@ class Job:
 
 @cache
 def code_digest() -> str:
-    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
+    """A hash of the package's source, which tells two states of one release apart."""
+    sources = sorted(PACKAGE.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()[:12]
 
 

@@ -15,8 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rulemeld.progress import log
 from rulemeld.runtime.tuning import collect_garbage_rarely
-from rulemeld.simulations.sweeps.inputs import Input
-from rulemeld.simulations.sweeps.jobs import Job
+from rulemeld.simulations.sweeps.jobs import Input, Job
 from rulemeld.simulations.sweeps.results import Result
 
 MAX_ATTEMPTS = 4  # a job may itself be what brings a worker down

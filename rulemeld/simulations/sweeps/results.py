@@ -24,6 +24,7 @@ FIGURES = (
     *("literals", "rules", "exchanges", "test_rows", "train_accuracy", "train_macro_f1"),
     "cpu_seconds",
 )
+# Those of the CSV files, which no axis may be called.
 COLUMNS = (*FIGURES, "error", "cell", "minus", "figure", "seeds", "mean", "low", "high")
 
 
@@ -81,12 +82,14 @@ class CellFolder:
             raise InputError(f"{out} holds other files than a sweep's. Choose another --out.")
 
     def create(self) -> None:
+        """Make the folder, which is put off until a cell is sure to run."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot write to {self._folder.parent}: {error.strerror}.") from None
 
     def load(self, key: str) -> Result | None:
+        """Return the stored result, or None if it is absent or damaged."""
         path = self._path(key)
         try:
             return read_stored(path, Result, RESULT_VERSION) if path.exists() else None
@@ -97,9 +100,11 @@ class CellFolder:
             return None
 
     def discard(self, key: str) -> None:
+        """Remove a cell's file, if it has one."""
         self._path(key).unlink(missing_ok=True)
 
     def save(self, key: str, result: Result) -> None:
+        """Write a cell's file whole, or not at all."""
         write_stored(self._path(key), result, RESULT_VERSION)
 
     def _path(self, key: str) -> Path:

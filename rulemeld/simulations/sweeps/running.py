@@ -1,19 +1,26 @@
-"""Run the cells of a sweep that have no result yet."""
+"""Run the cells of a sweep that have no result yet: here, or on a Ray that is started or joined."""
 
+import logging
+import os
+import signal
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 from rulemeld.errors import InputError
 from rulemeld.progress import advance, log
-from rulemeld.simulations.sweeps.grid import Cell, Sweep
-from rulemeld.simulations.sweeps.inputs import Input
-from rulemeld.simulations.sweeps.jobs import Job, code_digest
-from rulemeld.simulations.sweeps.ray_cluster import joined
+from rulemeld.runtime.processes import NO_PHONING_HOME, is_listening, short_scratch_folder
+from rulemeld.simulations.sweeps.jobs import PACKAGE, Input, Job, code_digest
+from rulemeld.simulations.sweeps.plan import Sweep, SweepCell
 from rulemeld.simulations.sweeps.results import CellFolder, Result
+
+_QUIET_RAY: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+_OBJECT_STORE_BYTES = 2**28  # on one machine only results pass through it
 
 
 @dataclass(frozen=True)
@@ -26,12 +33,12 @@ class Workers:
 
 
 class SweepRun:
-    """Cells with equal keys share one run."""
+    """A sweep and its folder of results. Cells with equal keys share one run."""
 
     def __init__(self, sweep: Sweep, out: Path) -> None:
         self._folder = CellFolder(out)
         look_up = cache(Input.at)
-        self._cells: list[tuple[str, Cell]] = []
+        self._cells: list[tuple[str, SweepCell]] = []
         self._wanted: dict[str, Job] = {}
         for cell in sweep.cells:
             job = Job.of(cell.settings, look_up)
@@ -43,7 +50,7 @@ class SweepRun:
         self._reasons_shown: set[str] = set()
 
     @property
-    def ended(self) -> list[tuple[str, Cell, Result]]:
+    def ended(self) -> list[tuple[str, SweepCell, Result]]:
         """Every cell of the grid that has a result, from now or from before."""
         return [
             (key, cell, self._results[key]) for key, cell in self._cells if key in self._results
@@ -95,8 +102,61 @@ def _running(jobs: Mapping[str, Job], workers: Workers) -> Iterator[Iterator[tup
     if workers.serial or not jobs:
         yield ((key, job.run()) for key, job in jobs.items())
         return
-    with joined(workers.address, workers.count, len(jobs)):
+    with _on_ray(workers.address, workers.count, len(jobs)):
         from rulemeld.simulations.sweeps.ray_tasks import run_on_ray
 
         with closing(run_on_ray(jobs, workers.count if workers.address else None)) as ending:
             yield ending
+
+
+@contextmanager
+def _on_ray(address: str | None, workers: int | None, tasks: int) -> Iterator[None]:
+    """Without an address, Ray runs for the length of the block, with a worker for each core."""
+    os.environ.update(NO_PHONING_HOME)
+    os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")  # else Ray warns of a change
+    if address is None:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # so it listens on loopback only
+    import ray
+
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    with ExitStack() as stack:
+        if address is None:
+            from ray._private.utils import get_num_cpus  # it heeds a container's limit
+
+            scratch = stack.enter_context(short_scratch_folder())
+            stack.callback(ray.shutdown)
+            ray.init(
+                "local",
+                num_cpus=min(workers or int(get_num_cpus()), tasks),
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                _temp_dir=str(scratch / "ray"),  # Ray opens its own folder to every user
+                **_QUIET_RAY,
+            )
+        else:
+            _check_reachable(address)
+            stack.callback(ray.shutdown)
+            try:
+                # The workers run this very code, so a strategy under development goes along.
+                ray.init(address, runtime_env={"py_modules": [str(PACKAGE)]}, **_QUIET_RAY)
+            except (ConnectionError, RuntimeError, ValueError, ImportError) as error:
+                raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler prints a stack trace
+        yield
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not host or not port:
+        raise InputError(
+            f"--ray-address takes HOST:PORT, ray://HOST:PORT or auto, not {address!r}."
+        )
+    if not is_listening(port, host):
+        raise InputError(f"No Ray cluster answers at {address}. Check it with `ray status`.")

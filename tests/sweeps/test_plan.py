@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from rulemeld.errors import InputError
-from rulemeld.simulations.sweeps.grid import read_sweep
+from rulemeld.simulations.sweeps.plan import read_sweep
 
 
 def read(text, *arguments, **options):

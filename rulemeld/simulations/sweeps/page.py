@@ -1,10 +1,17 @@
-"""One picture for each figure: lines along an axis of numbers, or else a dot for each entry."""
+"""Write a sweep's CSV files, its page, and a picture of each figure.
+
+A picture has lines along an axis of numbers, or else a dot for each entry.
+"""
 
 import io
+import re
 import textwrap
 import warnings
+from base64 import b64encode
+from collections import Counter
 from collections.abc import Sequence
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -12,11 +19,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from rulemeld.simulations.sweeps.axes import Label
-from rulemeld.simulations.sweeps.statistics import Estimate, Place
-from rulemeld.simulations.sweeps.tables import Tables, title_of
+from rulemeld.progress import log
+from rulemeld.runs.report.page import PAGE, environment
+from rulemeld.simulations.sweeps.plan import Label
+from rulemeld.simulations.sweeps.tables import Estimate, Place, Tables, is_baseline, title_of
+from rulemeld.storage import write_atomically
 
-MOST_PANELS = 24
+MOST_LINES = 2000  # on the page; the CSV files have all
+MOST_PANELS = 24  # in one picture
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -36,7 +46,46 @@ Panel = dict[Label, dict[Label, Estimate]]
 """Estimates by series and by position on the numeric axis."""
 
 
-def plot(tables: Tables, figure: str) -> bytes:
+def write_outputs(tables: Tables, out: Path) -> Path:
+    """Write everything but the cells into `out`, and return the path of the page."""
+    for name, text in tables.as_csv().items():
+        write_atomically(out / name, text)
+    results = [result for *_, result in tables.ended]
+    absent = [figure for figure in tables.sweep.figures if figure not in tables.figures]
+    if absent and any(result.figures for result in results):
+        untested = not any(result.figures.get("test_rows") for result in results)
+        hint = "Without test rows, ask for train_accuracy" if untested else "See results.csv"
+        log.warning("No cell has the figure %s. %s.", " or ".join(absent), hint)
+    view = {
+        "sweep": tables.sweep,
+        "finished": sum(result.error is None for result in results),
+        "failed": [(cell, result.error) for _, cell, result in tables.ended if result.error],
+        "warnings": Counter(text for result in results for text in result.warnings).most_common(),
+        "releases": sorted({result.release for result in results}),
+        "means": tables.shown_means(),
+        "differences": tables.shown_differences(),
+        "pictures": _write_pictures(tables, out / "plots"),
+        "most_lines": MOST_LINES,
+    }
+    write_atomically(out / PAGE, environment().get_template("sweep.html.md").render(view))
+    return out / PAGE
+
+
+def _write_pictures(tables: Tables, folder: Path) -> dict[str, str]:
+    """Return each picture in base64, by its title, so that the page stands alone."""
+    folder.mkdir(exist_ok=True)
+    for earlier in folder.glob("*.svg"):  # they would contradict the tables
+        earlier.unlink()
+    pictures = {}
+    for figure in tables.figures:
+        if not is_baseline(figure):
+            svg = _plot(tables, figure)
+            write_atomically(folder / (re.sub(r"[^\w.]", "_", figure) + ".svg"), svg)
+            pictures[title_of(figure)] = b64encode(svg).decode()
+    return pictures
+
+
+def _plot(tables: Tables, figure: str) -> bytes:
     """Return an SVG picture with a panel for each combination of the remaining axes."""
     sweep = tables.sweep
     series_axis, x_axis = _choose_axes(sweep.axes, list(tables.means), sweep.compare)
@@ -58,7 +107,7 @@ def plot(tables: Tables, figure: str) -> bytes:
         picture = Figure(
             figsize=(min(3 + 3 * columns, 9), 0.4 + rows * height), layout="constrained"
         )
-        more = f" (the first {MOST_PANELS} of {len(panels)})" * (len(panels) > MOST_PANELS)
+        more = f" (the first {MOST_PANELS} of {len(panels)})" if len(panels) > MOST_PANELS else ""
         picture.suptitle(title_of(figure) + more, x=0.01, ha="left", weight="bold")
         for number, (title, panel) in enumerate(shown):
             axes = picture.add_subplot(rows, columns, number + 1)
