@@ -59,7 +59,7 @@ def predict(
     reading: dict[str, Any],
 ) -> None:
     """Write prediction,probability,rule as CSV, for each row or image."""
-    from rulemeld.runs.spreadsheet import spreadsheet_safe
+    from rulemeld.runs.exports.tables import spreadsheet_safe
 
     opened = open_run(run, max_literals)
     (labels, probabilities, reasons), images = opened.predict(opened.read(data, reading))
@@ -85,11 +85,11 @@ def evaluate(
     reading: dict[str, Any],
 ) -> None:
     """Score a run's rules on labelled data."""
-    from rulemeld.runs.summary import list_figures
+    from rulemeld.runs.summary import list_metrics
 
     opened = open_run(run, max_literals)
     figures = opened.evaluate(opened.read(data, reading))
-    print(json.dumps(figures.model_dump()) if as_json else list_figures(figures, "labelled"))
+    print(json.dumps(figures.model_dump()) if as_json else list_metrics(figures, "labelled"))
 
 
 def export(

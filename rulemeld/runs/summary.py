@@ -1,7 +1,4 @@
-"""A run as plain text: the rules with their evidence, and then the figures.
-
-A review as plain text: what changed, and what that costs at each site.
-"""
+"""Runs and reviews as plain text, for the terminal."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,24 +7,23 @@ from pydantic import JsonValue
 from rulemeld.logic.printing import format_rules
 from rulemeld.runs.model import Evidence, RuleModel
 from rulemeld.runs.record import Metrics, Review, RunRecord, SiteMetrics
-from rulemeld.runs.wording import counted
 
-_WIDEST_RULE = 72
+_WIDEST_RULE = 72  # a longer rule does not push the comments of all others to the right
 
 
 def summarise(record: RunRecord, most_rules: int | None = None) -> str:
+    """What a run prints: a heading, the rules, and how they do on the test rows, if it has any."""
     metrics = record.metrics
     heading = (
         f"# {record.model.vocabulary.label}: {counted(len(record.model.rules), 'rule')} with "
         f"{counted(metrics.literals, 'condition')}, by {metrics.strategy} over "
         f"{counted(metrics.sites, 'site')} in {counted(metrics.exchanges, 'exchange')}"
     )
-    tested = metrics.test.rows > 0
-    figures = list_figures(
-        metrics.test if tested else metrics.train, "test" if tested else "training"
-    )
-    own = ["", *_list_own(metrics.learner)] if metrics.learner else []
-    return "\n".join([heading, list_rules(record.model, most_rules), "", figures, *own])
+    scored, kind = (metrics.test, "test") if metrics.test.rows else (metrics.train, "training")
+    lines = [heading, list_rules(record.model, most_rules), "", list_metrics(scored, kind)]
+    if metrics.learner:
+        lines += ["", *_list_own(metrics.learner)]
+    return "\n".join(lines)
 
 
 def list_rules(model: RuleModel, most_rules: int | None = None) -> str:
@@ -43,14 +39,15 @@ def list_rules(model: RuleModel, most_rules: int | None = None) -> str:
     return "\n".join(["# The first rule that matches a row decides it.", *lines])
 
 
-def list_figures(figures: Metrics, kind: str) -> str:
+def list_metrics(metrics: Metrics, kind: str) -> str:
+    """One figure a line, beside the majority class's. `kind` names the rows, such as `test`."""
     rows = [
-        ("accuracy", figures.accuracy, figures.majority_accuracy),
-        ("macro-F1", figures.macro_f1, figures.majority_macro_f1),
-        ("coverage", figures.coverage, None),
-        ("model accuracy", figures.model_accuracy, None),
-        ("rule accuracy (Eq. 6)", figures.rule_accuracy, None),
-        ("rule fidelity", figures.rule_fidelity, None),
+        ("accuracy", metrics.accuracy, metrics.majority_accuracy),
+        ("macro-F1", metrics.macro_f1, metrics.majority_macro_f1),
+        ("coverage", metrics.coverage, None),
+        ("model accuracy", metrics.model_accuracy, None),
+        ("rule accuracy (Eq. 6)", metrics.rule_accuracy, None),
+        ("rule fidelity", metrics.rule_fidelity, None),
     ]
     lines = [
         f"  {name:<22}{value:.3f}"
@@ -58,18 +55,15 @@ def list_figures(figures: Metrics, kind: str) -> str:
         for name, value, trivial in rows
         if value is not None
     ]
-    return "\n".join([f"On {figures.rows:,} {kind} rows:", *lines])
+    return "\n".join([f"On {metrics.rows:,} {kind} rows:", *lines])
 
 
 def list_curve(record: RunRecord) -> str:
+    """A line for each size of rules that the search kept."""
+    chosen = record.metrics.literals
     rows = [
-        [
-            point.literals,
-            len(point.rules),
-            point.validation_score,
-            "chosen" * (point.literals == record.metrics.literals),
-        ]
-        for point in record.curve.points
+        [p.literals, len(p.rules), p.validation_score, "chosen" if p.literals == chosen else ""]
+        for p in record.curve.points
     ]
     table = format_table(["conditions", "rules", "validation score", ""], rows)
     return f"Other sizes (take one with --max-literals):\n{table}"
@@ -86,8 +80,16 @@ def format_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> s
     )
 
 
+def counted(count: int, noun: str) -> str:
+    """`1 rule`, `2 rules`, `1,000 classes`."""
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
 def _cell(value: object) -> str:
-    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
 def _describe(evidence: Evidence) -> str:
@@ -98,9 +100,9 @@ def _describe(evidence: Evidence) -> str:
     return f"{evidence.support:,} rows, {evidence.precision:.0%} right ({100 * low:.0f}-{high:.0%})"
 
 
-def _list_own(figures: Mapping[str, JsonValue], indent: str = "") -> list[str]:
+def _list_own(metrics: Mapping[str, JsonValue], indent: str = "") -> list[str]:
     lines = []
-    for key, value in figures.items():
+    for key, value in metrics.items():
         name = indent + key.replace("_", " ")
         if isinstance(value, dict):
             lines += [f"{name}:", *_list_own(value, indent + "  ")]
@@ -110,10 +112,11 @@ def _list_own(figures: Mapping[str, JsonValue], indent: str = "") -> list[str]:
 
 
 def summarise_review(review: Review) -> str:
+    """The lines that changed, and what that gains or costs at each site."""
     before, after = review.before, review.after
     rows = [
-        _row(site, figures, after.sites[site])
-        for site, figures in before.sites.items()
+        _row(site, metrics, after.sites[site])
+        for site, metrics in before.sites.items()
         if site in after.sites
     ]
     headings = ["", "rows", "accuracy", "after", "change", "macro-F1", "after", "change"]

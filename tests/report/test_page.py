@@ -14,11 +14,10 @@ from rulemeld.learners import make_learner
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.training import ClassChoice
-from rulemeld.runs import wording
 from rulemeld.runs.model import SiteEvidence
 from rulemeld.runs.record import SiteMetrics
-from rulemeld.runs.report.charts import line_chart
-from rulemeld.runs.report.page import refresh_page, write_page
+from rulemeld.runs.report.page import percent, refresh_page, write_page
+from rulemeld.runs.report.sections import line_chart, phrase
 from tests.command_line import command
 from tests.deployment.sites import NAMES, write_table
 
@@ -280,7 +279,7 @@ def test_conditions_are_said_in_the_datas_own_units():
     features = Feature("seen", "date"), Feature("bp", "number", display_name="pressure (mmHg)")
     vocabulary = Vocabulary("ill", ("no", "yes"), features, ())
     conditions = ("seen", "<=", 19753.0), ("bp", ">=", 140.0), ("bp", "is missing", None)
-    assert [wording.phrase(Condition(*c), vocabulary) for c in conditions] == [
+    assert [phrase(Condition(*c), vocabulary) for c in conditions] == [
         ("seen", "is on or before", "2024-01-31"),
         ("pressure (mmHg)", "is at least", "140"),
         ("pressure (mmHg)", "is missing", None),
@@ -289,7 +288,7 @@ def test_conditions_are_said_in_the_datas_own_units():
 
 def test_rounding_never_claims_certainty():
     shares = 0, 0.004, 0.01, 0.99, 0.996, 1
-    assert list(map(wording.percent, shares)) == ["0%", "<1%", "1%", "99%", ">99%", "100%"]
+    assert list(map(percent, shares)) == ["0%", "<1%", "1%", "99%", ">99%", "100%"]
 
 
 def test_a_chart_places_its_points():

@@ -10,7 +10,7 @@ from rulemeld.data.image_folders import image_paths
 from rulemeld.errors import InputError
 from rulemeld.logic.randomness import generator
 from rulemeld.progress import advance
-from rulemeld.runs.spreadsheet import csv_text
+from rulemeld.runs.exports.tables import csv_text
 from rulemeld.storage import write_atomically
 from rulemeld.vision.cache import content_key
 

@@ -101,9 +101,9 @@ def _category_cases(feature: Feature, used: list[Condition], text: str, usual: b
         gaps = {gap for gap in gaps if category_key(gap) in keys}
     cases = [f"WHEN {text} IN {_list(map(_text, gaps))} THEN NULL"] if gaps else []
     for name in named:
-        alike = {name} | (
-            (YES if yes_no_key(name) == "yes" else NO) if is_yes_no(categories) else set()
-        )
+        alike = {name}
+        if is_yes_no(categories):
+            alike |= YES if yes_no_key(name) == "yes" else NO
         cases.append(f"WHEN {_is_among(text, alike)} THEN {_text(name)}")
     return [*cases, f"ELSE {text}"]
 

@@ -17,7 +17,7 @@ def to_sympy(rule_list: RuleList, vocabulary: Vocabulary) -> dict[str, "Boolean"
     A number or date is a symbol named after its column. `job = clerk` and `age is missing` are
     Boolean symbols of those names.
     """
-    from sympy import And, Not, Or
+    from sympy import And, Not, Or  # slow to import, and few runs need it
 
     lines = [*rule_list.rules, ((), rule_list.otherwise)]
     matches = [And(*(_expression(c, vocabulary) for c in clause)) for clause, _ in lines]

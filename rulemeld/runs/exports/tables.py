@@ -1,42 +1,21 @@
-"""One row for each rule, with its evidence in all and at each site.
+"""Rules as a table in CSV or LaTeX, and CSV in which users' text cannot run as a formula."""
 
-The rules as a LaTeX table, which needs only the `longtable` package.
-"""
+import csv
+import io
+import re
+from collections.abc import Iterable
 
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.printing import format_clause
 from rulemeld.logic.table import format_date, format_number
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.runs.model import RuleModel
-from rulemeld.runs.spreadsheet import csv_text
 
-Cell = str | float | None
+_Value = str | float | None
 
-
-def rule_table(model: RuleModel) -> tuple[list[str], list[list[Cell]]]:
-    """Return the headings and the rows. A figure on too few rows to report is None."""
-    sites = list(dict.fromkeys(site for rule in model.lines for site in rule.evidence.sites))
-    headings = ["order", "rule", "prediction", "probability", "support", "precision"]
-    headings += ["precision_low", "precision_high"]
-    headings += [f"{figure} at {site}" for site in sites for figure in ("support", "precision")]
-    rows = []
-    for order, rule in enumerate(model.lines, 1):
-        is_last, evidence = order > len(model.rules), rule.evidence
-        text = "otherwise" if is_last else format_clause(rule.when, model.vocabulary)
-        row: list[Cell] = [order, text, rule.then, evidence.probability]
-        row += [evidence.support, evidence.precision, *(evidence.interval or (None, None))]
-        for local in map(evidence.sites.get, sites):
-            row += [local.support, local.precision] if local else [None, None]
-        rows.append(row)
-    return headings, rows
-
-
-def to_csv(model: RuleModel) -> str:
-    headings, rows = rule_table(model)
-    text = csv_text([headings, *rows])
-    return text if text.isascii() else "\ufeff" + text  # without the mark, Excel assumes ANSI
-
-
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]+")
+# Where the spreadsheet's own separator is not the comma, a new cell starts inside ours.
+_INNER_FORMULA = re.compile(r'(?<=[;\t\r\n])(?=[ "]*[-=+@])')
 _OPERATORS = {"<=": r"\leq", ">=": r"\geq", "!=": r"\neq"}
 # The default font encoding prints <, >, | and " as other signs, and joins -- into a dash.
 _ESCAPES = str.maketrans(
@@ -55,7 +34,49 @@ _ESCAPES = str.maketrans(
 )
 
 
+def rule_table(model: RuleModel) -> tuple[list[str], list[list[_Value]]]:
+    """Return the headings and the rows. A figure on too few rows to report is None."""
+    sites = list(dict.fromkeys(site for rule in model.lines for site in rule.evidence.sites))
+    headings = ["order", "rule", "prediction", "probability", "support", "precision"]
+    headings += ["precision_low", "precision_high"]
+    headings += [f"{figure} at {site}" for site in sites for figure in ("support", "precision")]
+    rows = []
+    for order, rule in enumerate(model.lines, 1):
+        is_last, evidence = order > len(model.rules), rule.evidence
+        text = "otherwise" if is_last else format_clause(rule.when, model.vocabulary)
+        row: list[_Value] = [order, text, rule.then, evidence.probability]
+        row += [evidence.support, evidence.precision, *(evidence.interval or (None, None))]
+        for local in map(evidence.sites.get, sites):
+            row += [local.support, local.precision] if local else [None, None]
+        rows.append(row)
+    return headings, rows
+
+
+def to_csv(model: RuleModel) -> str:
+    """One row for each rule, with its evidence in all and at each site."""
+    headings, rows = rule_table(model)
+    text = csv_text([headings, *rows])
+    return text if text.isascii() else "\ufeff" + text  # without the mark, Excel assumes ANSI
+
+
+def spreadsheet_safe(text: str) -> str:
+    """Put an apostrophe before text that starts like a formula. Numbers and bare signs stay."""
+    text = _INNER_FORMULA.sub("'", text)
+    starts_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if starts_formula and not _NUMBER.fullmatch(text) else text
+
+
+def csv_text(lines: Iterable[Iterable[object]]) -> str:
+    """Return the lines as CSV, with every text made safe."""
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows(
+        [spreadsheet_safe(c) if isinstance(c, str) else c for c in line] for line in lines
+    )
+    return out.getvalue()
+
+
 def to_latex(model: RuleModel) -> str:
+    """One row for each rule, in a table that needs only the `longtable` package."""
     lines = [
         r"% Needs \usepackage{longtable}. The first rule that matches a row decides it.",
         r"\begin{longtable}{r p{0.45\linewidth} p{0.15\linewidth} r r}",

@@ -1,19 +1,27 @@
-"""`report.html`: one page, with no script and nothing to fetch, for readers of any trade."""
+"""`report.html`: one page, with no script and nothing to fetch, for readers of any trade.
 
+The functions after `environment` are the templates' filters, which word names and figures.
+"""
+
+import re
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from rulemeld.runs import wording
+from markupsafe import Markup, escape
+
+from rulemeld.logic.printing import quote
 from rulemeld.runs.folder import load_run
 from rulemeld.runs.record import RunRecord
-from rulemeld.runs.report import charts, sections
+from rulemeld.runs.report import sections
+from rulemeld.runs.summary import counted
 from rulemeld.storage import write_atomically
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 PAGE = "report.html"
+_NOTHING = "\N{EN DASH}"
 _GALLERY = "gallery/index.html"
 # Their names end in .md because a Flower app bundle may not hold .html or .css files.
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -32,11 +40,12 @@ def refresh_page(folder: Path) -> None:
 
 
 def render(record: RunRecord, gallery: str | None = None) -> str:
+    """Return the page as HTML. `gallery` is a relative link, if there is a gallery."""
     model, metrics = record.model, record.metrics
     is_of_images = model.learner == "visionlogic"
     view = {
         **vars(record),
-        "figures": metrics.test if metrics.test.rows else metrics.train,
+        "scored": metrics.test if metrics.test.rows else metrics.train,
         "is_of_images": is_of_images,
         "row": "image" if is_of_images or "concept_extractor" in metrics.learner else "row",
         "gallery": gallery,
@@ -45,9 +54,9 @@ def render(record: RunRecord, gallery: str | None = None) -> str:
         "cards": sections.cards(record),
         "baselines": sections.baselines(record),
         "confusion": sections.confusion(record),
-        "curve_chart": charts.curve_chart(record),
-        "rounds_chart": charts.rounds_chart(record),
-        "site_weights": charts.site_weights(record),
+        "curve_chart": sections.curve_chart(record),
+        "rounds_chart": sections.rounds_chart(record),
+        "aggregation_weights": sections.aggregation_weights(record),
     }
     return environment().get_template("page.html.md").render(view)
 
@@ -62,7 +71,8 @@ def _has_gallery(folder: Path) -> bool:
 
 @cache
 def environment() -> "Environment":
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+    """The templates and their filters, which a sweep's page uses too."""
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined  # slow to import
 
     pages = Environment(
         loader=FileSystemLoader(_TEMPLATES),
@@ -72,5 +82,48 @@ def environment() -> "Environment":
         lstrip_blocks=True,
         optimized=False,  # a page is rendered once, so compiling costs more than it saves
     )
-    pages.filters |= wording.FILTERS
+    pages.filters |= {f.__name__: f for f in (name, prose, percent, figure, counted, change)}
     return pages
+
+
+def name(text: str) -> Markup:
+    """Users' text, set apart so that right-to-left writing cannot reorder what surrounds it."""
+    return Markup("<bdi>%s</bdi>") % (text if text.isprintable() and text.strip() else quote(text))
+
+
+def prose(text: str) -> Markup:
+    """A warning, with the rules that it quotes in backticks set as code."""
+    visible = "".join(char if char.isprintable() else quote(char)[1:-1] for char in text)
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(visible))))
+
+
+def percent(fraction: float | None, digits: int = 0) -> str:
+    """A fraction in per cent, which rounding never turns into a certainty."""
+    if fraction is None:
+        return _NOTHING
+    step = 10**-digits
+    if 0 < 100 * fraction < step:
+        return f"<{step}%"
+    if 0 < 100 * (1 - fraction) < step - 1e-9:
+        return f">{100 - step}%"
+    return f"{fraction:.{digits}%}"
+
+
+def figure(value: Any) -> str:
+    """Any value of `metrics.json`, with three decimals for a float."""
+    if value is None:
+        return _NOTHING
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.3f}"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(figure, value))
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def change(after: float | None, before: float | None) -> str:
+    """The difference of two fractions in percentage points, with its sign."""
+    if after is None or before is None:
+        return _NOTHING
+    return f"{100 * (after - before):+z.1f}".replace("-", "\N{MINUS SIGN}")

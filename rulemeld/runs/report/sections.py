@@ -1,24 +1,68 @@
-"""Each rule as a card: in words, with its evidence overall and by site.
+"""What the page shows of a run: the rules as cards, baselines, mistakes, sites and charts.
 
-How good the rules are: beside the baselines, and class by class.
+The templates read these tuples by attribute name, which no type checker sees.
 """
 
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
+from rulemeld.logic.formulas import Condition
 from rulemeld.logic.printing import format_clause, format_rules
+from rulemeld.logic.table import format_date, format_number
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.training import Round
 from rulemeld.runs.model import Evidence, SiteEvidence, StoredRule
 from rulemeld.runs.record import RunRecord
-from rulemeld.runs.wording import Phrase, phrase
 
 # Beyond these, a browser labours over the page. model.json has it all.
 MOST_RULES = 2_000
-_MOST_SITE_CELLS = 20_000
+_MOST_SITE_FIGURES = 20_000
+_MOST_DOTS = 20_000
+
+_MOST_CLASSES_IN_A_TABLE = 12  # more do not fit across the page
+_MIX_UPS = 12
+_SHADES = (0.05, 0.2, 0.5)  # the fractions of a class at which its dots darken
+_LEAST_SPAN = 0.1  # on a finer scale, noise would look like progress
+_WIDE_RANGE = 40  # conditions; beyond, the small sizes would crowd a linear axis
+
+_RELATIONS = {"=": "is", "!=": "is not", "is missing": "is missing", "is present": "is recorded"}
+_OF_NUMBERS = {">": "is above", ">=": "is at least", "<": "is below", "<=": "is at most"}
+_OF_DATES = {">": "is after", ">=": "is on or after", "<": "is before", "<=": "is on or before"}
+_NOTES = {
+    "meld": "a search through the sites' summed counts",
+    "lr-xfl": "the best of the rules that the sites' nets propose",
+    "fedavg-logic": "all the rules that the sites' nets propose",
+    "ddt": "the best single site's decision tree",
+    "centralised": "the net's rules, had all rows been pooled",
+}
+
+Point = tuple[float, float]
+
+
+class Phrase(NamedTuple):
+    """A condition in words: `age`, `is above`, `55`."""
+
+    subject: str
+    relation: str
+    value: str | None
+
+
+def phrase(condition: Condition, vocabulary: Vocabulary) -> Phrase:
+    """Word a condition in the data's own names and units."""
+    feature, value = vocabulary.by_name[condition.column], condition.value
+    is_date = feature.kind == "date"
+    relation = (_RELATIONS | (_OF_DATES if is_date else _OF_NUMBERS))[condition.op]
+    if value is not None and not isinstance(value, str):
+        value = format_date(value) if is_date else format_number(value)
+    return Phrase(feature.display_name or feature.name, relation, value)
 
 
 class Card(NamedTuple):
-    """`number` is None for `otherwise`. `sites` are those with enough rows to show."""
+    """A rule as shown. `number` is None for `otherwise`; `sites` are those with enough rows."""
 
     number: int | None
     text: str
@@ -32,9 +76,10 @@ class Card(NamedTuple):
 
 
 def cards(record: RunRecord) -> list[Card]:
+    """A card for each of the first `MOST_RULES` rules, and the last for `otherwise`."""
     model = record.model
     numbered = [*enumerate(model.rules[:MOST_RULES], start=1), (None, model.otherwise)]
-    edits, room = set(record.history.edits), _MOST_SITE_CELLS
+    edits, room = set(record.history.edits), _MOST_SITE_FIGURES
     texts, made = format_rules(model.rule_list, model.vocabulary), []
     for number, rule in numbered:
         sites = {
@@ -74,21 +119,8 @@ def _warnings_about(rule: StoredRule, record: RunRecord) -> list[int]:
     ]
 
 
-_MOST_CLASSES_IN_A_TABLE = 12
-_MIX_UPS = 12
-_MOST_DOTS = 20_000
-_SHADES = (0.05, 0.2, 0.5)
-_NOTES = {
-    "meld": "a search through the sites' summed counts",
-    "lr-xfl": "the best of the rules that the sites' nets propose",
-    "fedavg-logic": "all the rules that the sites' nets propose",
-    "ddt": "the best single site's decision tree",
-    "centralised": "the net's rules, had all rows been pooled",
-}
-
-
 class Baseline(NamedTuple):
-    """`kind` is `own` for these rules, `site` for one site alone, and else `other`."""
+    """A method to compare. `kind` is `own` for these rules, `site` for a lone site, or `other`."""
 
     name: str
     note: str
@@ -99,6 +131,8 @@ class Baseline(NamedTuple):
 
 
 class ClassMetrics(NamedTuple):
+    """One class on the test rows. None stands for a division by zero."""
+
     name: str
     rows: int
     recall: float | None
@@ -115,6 +149,7 @@ class Confusion(NamedTuple):
 
 
 def baselines(record: RunRecord) -> list[Baseline]:
+    """These rules first, then whatever else the run measured, and the majority class last."""
     metrics, history = record.metrics, record.history
     own = metrics.test if metrics.test.rows else metrics.train
     note = "as edited" if history.reviews else _NOTES.get(metrics.strategy, "")
@@ -144,6 +179,7 @@ def baselines(record: RunRecord) -> list[Baseline]:
 
 
 def confusion(record: RunRecord) -> Confusion | None:
+    """The test rows' `(true, predicted)` counts, laid out; None without test rows."""
     table, names = record.metrics.test.confusion, record.model.classes
     if table is None:
         return None
@@ -161,7 +197,112 @@ def confusion(record: RunRecord) -> Confusion | None:
     cells = cells[np.argsort(-counts[cells[:, 0], cells[:, 1]], kind="stable")][:_MOST_DOTS]
     filled = [(i, j, table[i][j], table[i][j] / actual[i]) for i, j in cells.tolist()]
     dots = [""] * (len(_SHADES) + 1)
-    for i, j, _, share in filled:
-        dots[sum(share > limit for limit in _SHADES)] += f"M{j} {i}h1v1h-1z"
-    mix_ups = [(names[i], names[j], rows, share) for i, j, rows, share in filled if i != j]
+    for i, j, _, fraction in filled:
+        dots[sum(fraction > limit for limit in _SHADES)] += f"M{j} {i}h1v1h-1z"
+    mix_ups = [(names[i], names[j], rows, fraction) for i, j, rows, fraction in filled if i != j]
     return Confusion(classes, None, mix_ups[:_MIX_UPS], dots)
+
+
+class AggregationWeight(NamedTuple):
+    """A site's say: the `mean` over the rounds, or without rounds its fraction of the rows."""
+
+    name: str
+    rows: int
+    mean: float
+    last: float | None
+    failed_gate: int
+    is_set_aside: bool
+
+
+def aggregation_weights(record: RunRecord) -> list[AggregationWeight]:
+    """One line for each site, those that were set aside included."""
+    history, rounds = record.history, record.history.rounds
+    counting = {s: rows for s, rows in history.site_rows.items() if s not in history.set_aside}
+    total = max(sum(counting.values()), 1)
+    lines = []
+    for site, rows in history.site_rows.items():
+        mean, last = counting.get(site, 0) / total, None
+        if by_round := [played.weights.get(site, 0.0) for played in rounds]:
+            mean, last = fmean(by_round), by_round[-1]
+        failed = sum(site in played.failed_gate for played in rounds)
+        lines.append(AggregationWeight(site, rows, mean, last, failed, site in history.set_aside))
+    return lines
+
+
+class Chart(NamedTuple):
+    """A line chart in percentages, so its text keeps its size. `mark` picks out one x value."""
+
+    series: dict[str, list[Point]]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    mark: float | None
+
+
+def line_chart(
+    series: Mapping[str, Sequence[tuple[int, float | None]]],
+    mark: int | None = None,
+    *,
+    logarithmic: bool = False,
+) -> Chart | None:
+    """Points are (whole number, score from 0 to 1). A chart needs two different x values."""
+    known = {name: [(x, y) for x, y in line if y is not None] for name, line in series.items()}
+    xs, ys = ([point[axis] for line in known.values() for point in line] for axis in (0, 1))
+    if len(set(xs)) < 2:
+        return None
+    scale = math.log1p if logarithmic else float
+    first, last = min(xs), max(xs)
+    top = max(*ys, _LEAST_SPAN)
+    bottom = min(*ys, top - _LEAST_SPAN)
+    step = _round_step(top - bottom)
+    low, high = math.floor(bottom / step + 1e-9), math.ceil(top / step - 1e-9)
+
+    def across(x: float) -> float:
+        return round(100 * (scale(x) - scale(first)) / (scale(last) - scale(first)), 2)
+
+    def down(y: float) -> float:
+        return round(100 * (high - y / step) / (high - low), 2)
+
+    if logarithmic:
+        x_ticks = [0, *(digit * 10**power for power in range(7) for digit in (1, 3))]
+    else:
+        x_ticks = list(range(0, int(last) + 1, max(int(_round_step(last - first)), 1)))
+    return Chart(
+        {name: [(across(x), down(y)) for x, y in line] for name, line in known.items() if line},
+        [(across(x), f"{x:,}") for x in x_ticks if first <= x <= last],
+        [(down(n * step), f"{n * step:.2f}") for n in range(low, high + 1)],
+        None if mark is None else across(mark),
+    )
+
+
+def _round_step(span: float) -> float:
+    """The 1, 2 or 5 times a power of ten that divides a span into at most about six parts."""
+    power = 10.0 ** math.floor(math.log10(span / 6))
+    return next(digit * power for digit in (1, 2, 5, 10) if digit * power >= span / 6)
+
+
+def curve_chart(record: RunRecord) -> Chart | None:
+    """Score against size, with the chosen size marked."""
+    points, settings = record.curve.points, record.settings
+    series = {"on validation rows": [(p.literals, p.validation_score) for p in points]}
+    if not settings.costs:
+        figure = settings.objective.replace("-", "_")
+        series["on the test rows"] = [(p.literals, getattr(p.test, figure)) for p in points]
+    is_wide = bool(points) and points[-1].literals > _WIDE_RANGE
+    return line_chart(series, record.metrics.literals, logarithmic=is_wide)
+
+
+def rounds_chart(record: RunRecord) -> Chart | None:
+    """Validation scores by round, with the kept round marked."""
+    rounds = record.history.rounds
+    return line_chart(
+        {
+            "the net's accuracy": [(r.number, r.validation_accuracy) for r in rounds],
+            "the selected rules' mean score": [(r.number, _mean_score(r)) for r in rounds],
+        },
+        next((played.number for played in rounds if played.kept), None),
+    )
+
+
+def _mean_score(played: Round) -> float | None:
+    scores = [choice.score for choice in played.classes.values() if choice.score is not None]
+    return fmean(scores) if scores else None
