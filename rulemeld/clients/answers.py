@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 
 from rulemeld.clients import searching
-from rulemeld.data.histograms import PUBLIC_GRID, count_values
+from rulemeld.data.features import (
+    PUBLIC_EDGES,
+    SKETCH_LENGTH,
+    count_categories,
+    count_values,
+    names_in_buckets,
+)
 from rulemeld.data.image_folders import holds_images
-from rulemeld.data.sketches import SKETCH_LENGTH, count_categories, names_in_buckets
 from rulemeld.learners.base import Handlers, Site
 from rulemeld.learners.extraction import concept_signs
 from rulemeld.logic import metrics
@@ -65,7 +70,7 @@ def _count_values(site: Site, query: CountValues) -> Counted:
     for position, name in enumerate(query.columns):
         column = _column(site, name)
         values = np.full(len(column.values), np.nan) if column.kind == "text" else column.values
-        counts.append(count_values(values, query.arrays.get(str(position), PUBLIC_GRID)))
+        counts.append(count_values(values, query.arrays.get(str(position), PUBLIC_EDGES)))
     return Counted.of(np.concatenate(counts))
 
 

@@ -1,1 +1,1 @@
-"""Tables: reading them, summarising them and dealing them out to simulated sites."""
+"""Tables: reading them, summarising their columns, and partitioning them over simulated sites."""

@@ -28,7 +28,7 @@ def conform(table: Table, features: Iterable[Feature]) -> Table:
 
 
 def warn_of_new_categories(table: Table, features: Iterable[Feature]) -> None:
-    """Where training had rare categories of its own, a few unlisted ones are no news."""
+    """Warn of unlisted categories; if training had rare ones too, only when most rows have one."""
     for feature in features:
         if feature.kind == "category" and (name := table.find(feature.name)):
             column = table.columns[name]
@@ -53,7 +53,7 @@ def recode(column: Column, categories: Sequence[str]) -> Column:
 
 
 def class_positions(table: Table, label: str, classes: Sequence[str]) -> NDArray[np.int32]:
-    """Return each row's class, with -1 where the label is missing."""
+    """Return each row's class, `(rows,)`, with -1 where the label is missing."""
     column = table.columns[table.require(label, "label column")]
     positions = recode(column, classes).values
     if (unknown := positions == len(classes)).any():

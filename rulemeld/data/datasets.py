@@ -1,7 +1,4 @@
-"""One site's labelled rows, and those that it holds out.
-
-Tell later whether simulated sites still hold the rows that a run was made from.
-"""
+"""One site's labelled rows, those that it holds out, and a checksum that recognises them later."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -24,7 +21,7 @@ from rulemeld.settings.run import Settings
 
 @dataclass(frozen=True, eq=False)
 class ClientDataset:
-    """`unlabelled` counts the rows that were left out for want of a label."""
+    """One site's rows. `unlabelled` counts those that were left out for want of a label."""
 
     name: str
     label: str
@@ -72,7 +69,7 @@ def hold_out(site: ClientDataset, settings: Settings) -> ClientDataset:
 
 
 def class_codes(site: ClientDataset) -> NDArray[np.int32]:
-    """Number the training rows' classes in a way that does not depend on their spelling."""
+    """Number the training rows' classes, `(rows,)`, whatever their spelling."""
     column = site.train.columns[site.label]
     names = names_in(column)
     return recode(column, distinct_names(names, key_for(names))).values
@@ -81,7 +78,7 @@ def class_codes(site: ClientDataset) -> NDArray[np.int32]:
 def stratified_sample(
     site: ClientDataset, size: int, rng: np.random.Generator
 ) -> NDArray[np.bool_]:
-    """Choose training rows in the classes' proportions, but never a class's last row."""
+    """A `(rows,)` mask of training rows in the classes' proportions, never a class's last row."""
     classes = class_codes(site)
     shuffled = rng.permutation(len(classes))
     by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
@@ -94,7 +91,7 @@ def stratified_sample(
 
 
 def checksums(sites: Iterable[ClientDataset], vocabulary: Vocabulary) -> dict[str, str]:
-    """One for each site, over the label and the columns that the run used."""
+    """A CRC for each site, over the label and the columns that the run used."""
     return {site.name: f"{_checksum(site, vocabulary):08x}" for site in sites}
 
 

@@ -69,6 +69,7 @@ def table_of_images(paths: Sequence[str | Path]) -> Table:
 
 
 def has_image_suffix(path: Path) -> bool:
+    """Whether the name ends as that of an image does, whatever the file holds."""
     return bool(_SUFFIX.search(path.name))
 
 
@@ -79,6 +80,7 @@ def holds_images(table: Table) -> bool:
 
 
 def image_paths(table: Table) -> list[str]:
+    """Each row's absolute path. A table that did not come from images is an error."""
     if not holds_images(table):
         raise InputError(f"{table.source} is a table, but this needs a folder of images.")
     column = table.columns[IMAGE]

@@ -1,6 +1,6 @@
-"""Deal data out to simulated sites. For a seed, every strategy gets the same test rows.
+"""Load the data, and partition it over simulated sites.
 
-Ways to spread one table's rows over simulated sites, and to pool them again.
+For a seed, every strategy gets the same test rows.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.data import partitions
 from rulemeld.data.conform import class_positions, recode
 from rulemeld.data.datasets import (
     ClientDataset,
@@ -34,6 +33,8 @@ from rulemeld.settings.run import Settings
 DEFAULT_SITES = 10
 MAX_SITES = 10_000
 
+RowNumbers = NDArray[np.intp]
+
 
 @dataclass(frozen=True)
 class Partition:
@@ -56,6 +57,7 @@ def name_sources(sources: Sequence[Source]) -> dict[str, Source]:
 
 
 def site_names(count: int) -> list[str]:
+    """`site-01` to `site-10`, padded so that they sort in order."""
     return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
 
 
@@ -97,10 +99,8 @@ def load_datasets(
     else:
         for name, _ in schema.columns:
             test.require(name)
-    shares = partitions.iid(len(test), len(datasets), generator(settings.seed, "test data"))
-    return [
-        replace(site, test=test.take(rows)) for site, rows in zip(datasets, shares, strict=True)
-    ]
+    parts = iid(len(test), len(datasets), generator(settings.seed, "test data"))
+    return [replace(site, test=test.take(rows)) for site, rows in zip(datasets, parts, strict=True)]
 
 
 def partition(
@@ -119,8 +119,9 @@ def partition(
 
 
 def pool_sites(sites: Sequence[ClientDataset], name: str) -> ClientDataset:
-    train = partitions.pool([site.train for site in sites], name)
-    test = partitions.pool([site.test for site in sites], name)
+    """All sites' rows as one site's, with training and test rows still apart."""
+    train = pool([site.train for site in sites], name)
+    test = pool([site.test for site in sites], name)
     return ClientDataset(name, sites[0].label, train, test, sum(site.unlabelled for site in sites))
 
 
@@ -137,7 +138,7 @@ def _split_by_column(datasets: Sequence[ClientDataset], site_column: str) -> lis
     names = distinct_names(names_in(column), category_key)
     if len(names) > MAX_SITES:
         raise InputError(f"The column {name!r} names more than {MAX_SITES:,} sites.")
-    groups = partitions.group_rows(recode(column, names).values, len(names))
+    groups = group_rows(recode(column, names).values, len(names))
     train, test = whole.train.without([name]), whole.test.without([name])
     sites = [
         ClientDataset(site, whole.label, train.take(rows), test)
@@ -158,7 +159,7 @@ def _take_validation(
         chosen = stratified_sample(site, size, generator(settings.seed, "validation", index))
         sites.append(replace(site, train=site.train.take(~chosen)))
         taken.append(site.train.take(chosen))
-    table = partitions.pool(taken, "the validation table")
+    table = pool(taken, "the validation table")
     server = ClientDataset("server", sites[0].label, table, table.take(np.arange(0)))
     return sites, server if len(table) else None
 
@@ -171,10 +172,10 @@ def _spread(whole: ClientDataset, settings: Settings) -> list[ClientDataset]:
     rng = generator(settings.seed, "partition")
     alpha = settings.dirichlet_alpha
     if alpha is None:
-        train = partitions.iid(rows, count, rng)
+        train = iid(rows, count, rng)
     else:
-        train = partitions.dirichlet(class_codes(whole), count, alpha, rng)
-    test = partitions.iid(len(whole.test), count, rng)
+        train = dirichlet(class_codes(whole), count, alpha, rng)
+    test = iid(len(whole.test), count, rng)
     sites = [
         ClientDataset(name, whole.label, whole.train.take(train_rows), whole.test.take(test_rows))
         for name, train_rows, test_rows in zip(site_names(count), train, test, strict=True)
@@ -182,17 +183,15 @@ def _spread(whole: ClientDataset, settings: Settings) -> list[ClientDataset]:
     return [replace(sites[0], unlabelled=whole.unlabelled), *sites[1:]]
 
 
-RowNumbers = NDArray[np.intp]
-
-
 def iid(rows: int, sites: int, rng: np.random.Generator) -> list[RowNumbers]:
+    """Each site's row numbers, drawn at random into parts of nearly equal size."""
     return [np.sort(part) for part in np.array_split(rng.permutation(rows), sites)]
 
 
 def dirichlet(
     classes: NDArray[np.integer], sites: int, alpha: float, rng: np.random.Generator
 ) -> list[RowNumbers]:
-    """Share out each class in Dirichlet proportions. Every site gets at least one row."""
+    """Spread each class in Dirichlet proportions. Every site gets at least one row."""
     owners = np.empty(len(classes), np.intp)
     for label in np.unique(classes):
         members = np.flatnonzero(classes == label)
@@ -203,6 +202,7 @@ def dirichlet(
 
 
 def group_rows(owners: NDArray[np.integer], groups: int) -> list[RowNumbers]:
+    """Turn each row's group, `(rows,)`, into each group's row numbers."""
     sizes = np.bincount(owners, minlength=groups)
     return np.split(np.argsort(owners, kind="stable"), np.cumsum(sizes)[:-1])
 

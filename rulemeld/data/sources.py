@@ -1,7 +1,4 @@
-"""From a DATA argument to a table: a file, a folder of images, a built-in name or a DataFrame.
-
-Data sets that need no download: they come with scikit-learn.
-"""
+"""From a DATA argument to a table: a file, a folder of images, a built-in name or a DataFrame."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -29,6 +26,8 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "str | Path | DataFrame | Table"
 
+DEFAULT = "breast-cancer"
+
 
 def load_table(
     source: Source,
@@ -47,6 +46,7 @@ def load_table(
 
 
 def is_built_in(source: str | Path) -> bool:
+    """Whether this names a built-in data set. A file of the same name wins."""
     return str(source) in BUILT_IN and not Path(source).exists()
 
 
@@ -60,9 +60,10 @@ def _read(
         if is_built_in(source):
             return BUILT_IN[str(source)]()
         if not path.exists():
-            is_bare_name = str(source) == path.stem
-            hint = f" Nor is it a built-in data set. {suggest(path.name, BUILT_IN)}"
-            raise InputError(f"There is no file or folder {source}.{hint * is_bare_name}")
+            problem = f"There is no file or folder {source}."
+            if str(source) == path.stem:
+                problem += f" Nor is it a built-in data set. {suggest(path.name, BUILT_IN)}"
+            raise InputError(problem)
         if path.is_dir():
             return read_image_folder(path)
         if has_image_suffix(path):
@@ -70,9 +71,6 @@ def _read(
     return read_table(
         source, settings.reading, settings.columns, expected=expected, features=features
     )
-
-
-DEFAULT = "breast-cancer"
 
 
 def _bundled(name: str, label: str) -> Table:
@@ -97,7 +95,7 @@ def _even_odd() -> Table:
     return Table("even-odd", {**columns, "parity": parity})
 
 
-# The label is each table's last column.
+# They come with scikit-learn, so need no download. The label is each table's last column.
 BUILT_IN: dict[str, Callable[[], Table]] = {
     "breast-cancer": partial(_bundled, "breast-cancer", "diagnosis"),
     "iris": partial(_bundled, "iris", "species"),

@@ -8,8 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.data import features
-from rulemeld.data.histograms import PUBLIC_GRID, ValueHistogram, counts_length
-from rulemeld.data.sketches import SKETCH_LENGTH, Sketch
+from rulemeld.data.features import (
+    PUBLIC_EDGES,
+    SKETCH_LENGTH,
+    Sketch,
+    ValueHistogram,
+    counts_length,
+)
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.schema import Heading, Schema, reconcile
@@ -134,7 +139,7 @@ def _summarise(
     """Sum histograms and sketches; then, together, divide crowded cells and ask for names."""
     texts = tuple(name for name, kind in columns if kind in ("text", "yes/no"))
     grids: Grids = {
-        name: _FLAG_GRID if kind == "binary" else PUBLIC_GRID
+        name: _FLAG_GRID if kind == "binary" else PUBLIC_EDGES
         for name, kind in columns
         if kind in ("binary", "number", "date")
     }
@@ -149,7 +154,7 @@ def _summarise(
     for division in range(_MAX_DIVISIONS):
         tolerance = 0.1 if division else 0.004
         grids = {
-            n: grid for n, h in histograms.items() if (grid := h.finer_grid(tolerance)) is not None
+            n: grid for n, h in histograms.items() if (grid := h.finer_edges(tolerance)) is not None
         }
         naming = [NameCategories(buckets=buckets)] if buckets and not division else []
         if not grids and not naming:
@@ -183,7 +188,7 @@ def _warn_of_strangers(column: str, names: Mapping[str, Sequence[str]]) -> None:
 
 
 def _count_values(grids: Grids) -> CountValues:
-    own = {str(i): grid for i, grid in enumerate(grids.values()) if grid is not PUBLIC_GRID}
+    own = {str(i): grid for i, grid in enumerate(grids.values()) if grid is not PUBLIC_EDGES}
     lengths = tuple(counts_length(len(grid)) for grid in grids.values())
     return CountValues(columns=tuple(grids), lengths=lengths, arrays=own)
 

@@ -8,6 +8,8 @@ from typing import Literal
 from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Complements, Condition
 from rulemeld.logic.table import DateOrder
 
+FeatureKind = Literal["number", "date", "category", "probability"]
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -20,7 +22,7 @@ class Feature:
     """
 
     name: str
-    kind: Literal["number", "date", "category", "probability"]
+    kind: FeatureKind
     values: tuple[float, ...] | tuple[str, ...] = ()
     cuts: tuple[float, ...] = ()
     has_missing: bool = False

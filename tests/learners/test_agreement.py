@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rulemeld
-from rulemeld.data.histograms import PUBLIC_GRID, ValueHistogram, count_values
+from rulemeld.data.features import PUBLIC_EDGES, ValueHistogram, count_values
 from rulemeld.learners.entropy_net import net_inputs
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.rules import Rows
@@ -28,8 +28,8 @@ def test_a_histogram_counts_below_at_and_between_the_edges():
     [RNG.normal(7.4, 0.05, 4000), RNG.lognormal(8, 2, 4000), RNG.normal(-3e-5, 1e-5, 4000)],
 )
 def test_cut_points_are_round_and_near_the_quantiles(values):
-    histogram = ValueHistogram(PUBLIC_GRID, count_values(values, PUBLIC_GRID))
-    grid = histogram.finer_grid(0.004)
+    histogram = ValueHistogram(PUBLIC_EDGES, count_values(values, PUBLIC_EDGES))
+    grid = histogram.finer_edges(0.004)
     cuts = ValueHistogram(grid, count_values(values, grid)).cuts(4, with_tails=False)
     shares = [(values <= cut).mean() for cut in cuts]
     assert shares == pytest.approx([0.2, 0.4, 0.6, 0.8], abs=0.101)

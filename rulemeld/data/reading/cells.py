@@ -56,6 +56,7 @@ class Cells:
 
     @classmethod
     def of_numbers(cls, numbers: NDArray[np.float64], holds_dates: bool = False) -> "Cells":
+        """A column without text, from `(rows,)` numbers with NaN for an empty cell."""
         return cls([], np.broadcast_to(np.int32(-1), len(numbers)), numbers, holds_dates)
 
     def spread(self, per_spelling: Sequence[Any] | NDArray[Any], otherwise: Any) -> NDArray[Any]:
@@ -63,16 +64,20 @@ class Cells:
         return np.append(np.asarray(per_spelling, type(otherwise)), otherwise)[self.codes]
 
     def where(self, test: Callable[[str], object]) -> Mask:
+        """The `(rows,)` mask of the text cells that pass `test`."""
         return self.spread([bool(test(text)) for text in self.spellings], False)
 
     def filled(self) -> Mask:
+        """The `(rows,)` mask of the cells that are not empty."""
         text = self.codes >= 0
         return text if self.numbers is None else text | ~np.isnan(self.numbers)
 
     def counts(self) -> NDArray[np.intp]:
+        """How many rows have each spelling: `(spellings,)`."""
         return np.bincount(self.codes + 1, minlength=len(self.spellings) + 1)[1:]
 
     def at(self, row: int) -> str:
+        """One cell as text, which is "" for an empty one."""
         if self.codes[row] >= 0:
             return self.spellings[self.codes[row]]
         return (
@@ -80,10 +85,12 @@ class Cells:
         )
 
     def take(self, rows: Mask) -> "Cells":
+        """Keep only these rows, and the spellings that they use."""
         numbers = None if self.numbers is None else self.numbers[rows]
         return Cells(self.spellings, self.codes[rows], numbers, self.holds_dates)._compact()
 
     def blank(self, rows: Mask) -> "Cells":
+        """Empty the cells of these rows, which keep their places."""
         if not rows.any():
             return self
         numbers = None if self.numbers is None else np.where(rows, np.nan, self.numbers)
@@ -107,6 +114,7 @@ class CellCollector:
         self._batches: list[tuple[NDArray[np.int32], NDArray[np.float64] | None]] = []
 
     def add(self, cells: Sequence[Cell]) -> None:
+        """Add a batch of texts and numbers, one for each row."""
         positions = {cell: position for position, cell in enumerate(dict.fromkeys(cells))}
         rows = np.fromiter(map(positions.__getitem__, cells), np.int32, len(cells))
         if all(isinstance(cell, str) for cell in positions):
@@ -125,6 +133,7 @@ class CellCollector:
         self._batches.append((np.array([*codes, -1], np.int32)[rows], numbers))
 
     def finish(self) -> Cells:
+        """Join the batches into a column, and let go of them."""
         batches, self._batches = self._batches, []
         spellings = list(self._codes_by_spelling)[1:]
         numbers = None
@@ -153,6 +162,7 @@ class RawTable:
     too_long: frozenset[int] = frozenset()
 
     def place(self, rows: Mask) -> str:
+        """Say where these rows are in the source, as in `lines 3, 8`."""
         return name_places(self.lines[rows], self.unit)
 
 

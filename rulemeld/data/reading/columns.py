@@ -24,6 +24,7 @@ def type_columns(
     columns: Mapping[str, ColumnSettings],
     features: Sequence[Feature],
 ) -> Table:
+    """Read each column as the settings or `features` say, and else as its cells suggest."""
     settings = dict.fromkeys(raw.columns, ColumnSettings()) | _under_own_names(raw, columns)
     known = _under_own_names(raw, {feature.name: feature for feature in features})
     habits = _habits(raw)

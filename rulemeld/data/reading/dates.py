@@ -84,10 +84,12 @@ def _time(parts: dict[str, str]) -> timedelta:
 
 
 def is_date(text: str) -> bool:
+    """Whether `text` is a date in any order of day, month and year."""
     return any(not math.isnan(parse_date(text, order)) for order in ORDER_NAMES)
 
 
 def depends_on_order(text: str) -> bool:
+    """Whether `text` is one date with the day first, and another with the month first."""
     return not text[:4].isdigit() and abs(parse_date(text, "dmy") - parse_date(text, "mdy")) > 0
 
 

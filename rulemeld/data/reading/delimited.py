@@ -27,6 +27,7 @@ _DECLARATION = re.compile(r'"?sep=(.)"?[\t;,]*\s*', re.IGNORECASE)
 def read_delimited(
     file: File, reading: ReadingSettings, expected: Sequence[str], categories: Set[str]
 ) -> RawTable:
+    """Read CSV and its kin. Whatever `reading` leaves open is guessed."""
     raw = RawTable(file.name)
     encoding = reading.encoding or guess_encoding(file, raw.notes)
     try:

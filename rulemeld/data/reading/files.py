@@ -31,6 +31,7 @@ class File:
 
     @classmethod
     def at(cls, source: str | Path) -> "File":
+        """A file on disk, which is unzipped if it is gzip, or a pipe, which is read at once."""
         path = Path(source).expanduser()
         if path.is_dir():
             raise InputError(f"{source} is a folder. Name the table's file.")
@@ -46,10 +47,12 @@ class File:
 
     @cached_property
     def start(self) -> bytes:
+        """The first 4,096 bytes, which show the format."""
         with self.open() as stream:
             return stream.read(4096)
 
     def blocks(self) -> Iterator[bytes]:
+        """Yield all the bytes, a MiB at a time."""
         with self.open() as stream:
             while block := stream.read(1 << 20):
                 yield block

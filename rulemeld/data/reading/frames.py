@@ -25,6 +25,7 @@ _TICKS_PER_DAY = {"s": 86400, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 
 
 def read_parquet(file: File) -> RawTable:
+    """Read one column at a time, and leave out an unnamed pandas index."""
     from pyarrow.parquet import ParquetFile
 
     try:
@@ -41,6 +42,7 @@ def read_parquet(file: File) -> RawTable:
 
 
 def read_frame(frame: "pd.DataFrame") -> RawTable:
+    """Take the columns without the index. Columns labelled 0, 1, ... count as unnamed."""
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):

@@ -22,6 +22,8 @@ _CENSORED = re.compile(r"[<>~≤≥]=? ?\d")
 
 
 class Record(NamedTuple):
+    """One row as it was saved, with its line in the file."""
+
     line: int
     cells: Sequence[Cell]
 

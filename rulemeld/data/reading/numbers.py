@@ -52,6 +52,7 @@ def _parse_decorated(text: str, mark: str) -> float:
 
 
 def is_number(text: str) -> bool:
+    """Whether `text` is a number with either decimal mark."""
     return any(not math.isnan(parse_number(text, mark)) for mark in ".,")
 
 

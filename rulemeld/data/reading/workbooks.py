@@ -15,6 +15,7 @@ from rulemeld.settings.run import ReadingSettings
 
 
 def read_workbook(file: File, reading: ReadingSettings, expected: Sequence[str]) -> RawTable:
+    """Read the sheet that `reading` names, or else the likeliest."""
     raw = RawTable(file.name, unit="row")
     try:
         with file.open() as stream:

@@ -42,11 +42,11 @@ def test_the_test_rows_depend_on_the_seed_alone():
 
 
 def test_dirichlet_skews_the_classes_and_leaves_no_site_empty():
-    def shares(partition):
+    def fractions(partition):
         sites = partitioned(partition=partition, sites=20).sites
         return [cells([site.train], "y").count("b") / len(site.train) for site in sites]
 
-    assert np.std(shares("dirichlet:0.05")) > 3 * np.std(shares("iid"))
+    assert np.std(fractions("dirichlet:0.05")) > 3 * np.std(fractions("iid"))
 
 
 def test_a_column_names_the_sites_and_is_no_feature():
@@ -57,7 +57,7 @@ def test_a_column_names_the_sites_and_is_no_feature():
     assert list(sites[0].train.columns) == ["row", "y"]
 
 
-def test_noise_shuffles_training_labels_at_a_share_of_the_sites():
+def test_noise_shuffles_training_labels_at_a_fraction_of_the_sites():
     pairs = list(zip(partitioned().sites, partitioned(noisy_sites=0.4).sites, strict=True))
     assert sum(a.train.columns["y"].cells() != b.train.columns["y"].cells() for a, b in pairs) == 4
     for clean, noisy in pairs:
