@@ -112,6 +112,7 @@ RECIPES: list[tuple[str, list[str], Callable[[Path, Path], object]]] = [
 
 
 def main(downloads: Path, out: Path) -> None:
+    """Make in `out` whatever the downloads allow, and say what was left out."""
     out.mkdir(exist_ok=True)
     made = set()
     for name, patterns, write in RECIPES:

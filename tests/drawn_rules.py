@@ -1,6 +1,7 @@
-"""Random rule lists over columns with awkward names, for property tests."""
+"""Random rule lists over columns with awkward names, for property tests, and a reader."""
 
 from rulemeld.logic.formulas import Condition, tidy
+from rulemeld.logic.grammar import parse_rule
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
@@ -40,3 +41,13 @@ def _draw_condition(random, feature):
     number = round(random.uniform(-99, 99), random.randrange(18))
     value = random.choice(DAYS if feature.kind == "date" else [*NUMBERS, *[number] * 8])
     return Condition(feature.name, random.choice(["<", "<=", ">", ">=", "=", "!="]), value)
+
+
+def parse_rules(text, vocabulary):
+    """Read a printed list back: a rule on each line, and `otherwise` on the last."""
+    *lines, last = text.split("\n")
+    keyword, _, outcome = last.partition(" ")
+    assert keyword == "otherwise"
+    (otherwise,) = parse_rule(f"if true then {outcome}", vocabulary)
+    rules = tuple(rule for line in lines for rule in parse_rule(line, vocabulary))
+    return RuleList(rules, otherwise.label)

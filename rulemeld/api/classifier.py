@@ -25,8 +25,7 @@ from rulemeld.data.partitions import DEFAULT_SITES
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
 from rulemeld.logic.rules import Rows
-from rulemeld.logic.spellings import as_labels
-from rulemeld.logic.table import Column, Table
+from rulemeld.logic.table import Column, Table, as_labels
 from rulemeld.runs.exports.tables import rule_table
 
 _FEWEST_ROWS_PER_SITE = 20

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition, Dnf, Join, join
-from rulemeld.logic.parsing import find_class, parse_formula
-from rulemeld.logic.printing import format_condition
+from rulemeld.logic.grammar import find_class, format_condition, parse_formula
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.federation import Scorer

@@ -10,7 +10,7 @@ from rulemeld.data.partitions import name_sources
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
 from rulemeld.learners import LearnerFactory
-from rulemeld.logic.spellings import as_labels
+from rulemeld.logic.table import as_labels
 from rulemeld.runs import exports, folder
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.reviewing import Draft, review

@@ -16,7 +16,7 @@ from rulemeld.learners import LEARNERS, LearnerFactory, make_learner
 from rulemeld.learners.base import BaseLearner, Predictions, Site
 from rulemeld.learners.entropy_net import EntropyLearner
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.printing import format_rules
+from rulemeld.logic.grammar import format_rules
 from rulemeld.logic.table import Table
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.runs import folder

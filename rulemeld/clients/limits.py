@@ -14,8 +14,7 @@ from rulemeld.errors import InputError
 from rulemeld.learners.base import Site
 from rulemeld.logic.formulas import Clause
 from rulemeld.logic.rules import Rows
-from rulemeld.logic.spellings import distinct_names, key_for
-from rulemeld.logic.table import Column, Table, name_key
+from rulemeld.logic.table import Column, Table, distinct_names, key_for, name_key
 from rulemeld.progress import log
 from rulemeld.protocol.columns import CategoryNames, Description
 from rulemeld.protocol.queries import Payload, Query, RunConfig

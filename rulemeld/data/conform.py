@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.spellings import is_yes_no, key_for, yes_no_key
-from rulemeld.logic.table import Column, Table
+from rulemeld.logic.table import Column, Table, is_yes_no, key_for, yes_no_key
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.progress import log
 

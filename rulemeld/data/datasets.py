@@ -12,8 +12,7 @@ from rulemeld.data.image_folders import CLASS, IMAGE, holds_images
 from rulemeld.errors import InputError
 from rulemeld.logic.randomness import generator
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.spellings import distinct_names, key_for
-from rulemeld.logic.table import MAX_CLASSES, Table
+from rulemeld.logic.table import MAX_CLASSES, Table, distinct_names, key_for
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
 from rulemeld.settings.run import Settings

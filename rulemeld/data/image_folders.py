@@ -14,8 +14,7 @@ import numpy as np
 
 from rulemeld.data.reading import read_table
 from rulemeld.errors import InputError
-from rulemeld.logic.spellings import is_yes_no, yes_no_key
-from rulemeld.logic.table import Column, Table, name_key
+from rulemeld.logic.table import Column, Table, is_yes_no, name_key, yes_no_key
 from rulemeld.settings.run import ReadingSettings
 from rulemeld.vision.cache import cache_folder
 from rulemeld.vision.extra import require_vision

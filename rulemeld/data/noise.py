@@ -11,8 +11,7 @@ from rulemeld.data.image_folders import IMAGE, holds_images
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.randomness import generator
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.spellings import distinct_names, key_for
-from rulemeld.logic.table import Column
+from rulemeld.logic.table import Column, distinct_names, key_for
 from rulemeld.progress import log
 from rulemeld.settings.run import Settings
 

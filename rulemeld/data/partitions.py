@@ -24,8 +24,7 @@ from rulemeld.data.sources import DEFAULT, Source, is_built_in, load_table
 from rulemeld.errors import InputError
 from rulemeld.logic.randomness import generator
 from rulemeld.logic.schema import common_order, describe, names_in, reconcile
-from rulemeld.logic.spellings import category_key, distinct_names
-from rulemeld.logic.table import Column, Table
+from rulemeld.logic.table import Column, Table, category_key, distinct_names
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.progress import log
 from rulemeld.settings.run import Settings

@@ -16,8 +16,7 @@ from rulemeld.deployment.site import SiteFolder
 from rulemeld.errors import InputError, suggest
 from rulemeld.learners import make_learner
 from rulemeld.logic.schema import Schema, describe, names_in
-from rulemeld.logic.spellings import key_for
-from rulemeld.logic.table import name_key
+from rulemeld.logic.table import key_for, name_key
 from rulemeld.protocol.codec import release
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.policy import Policy

@@ -18,8 +18,7 @@ from rulemeld.data.features import (
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.schema import Heading, Schema, reconcile
-from rulemeld.logic.spellings import key_for
-from rulemeld.logic.table import name_key
+from rulemeld.logic.table import key_for, name_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.columns import (

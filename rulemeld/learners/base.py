@@ -16,8 +16,8 @@ from rulemeld.errors import InputError
 from rulemeld.learners.agreement import agree_on_table
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
+from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.printing import format_clause
 from rulemeld.logic.rules import Rows, RuleList
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import Table

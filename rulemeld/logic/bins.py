@@ -55,7 +55,7 @@ class Bins:
         self.families = np.array([numbers[key] for key in keys], np.intp)
 
     def locate(self, table: Table) -> NDArray[np.integer]:
-        """Return each cell's bin, by row and column. `size` marks a cell that has no bin."""
+        """Return each cell's bin, `(rows, columns)`. `size` marks a cell that has no bin."""
         located = np.empty((len(table), len(self._columns)), np.min_scalar_type(self.size))
         for position, (feature, edges, start, stop) in enumerate(self._columns):
             column = table.columns[feature.name]
@@ -70,7 +70,7 @@ class Bins:
         return histograms[..., start : stop + feature.has_missing].sum(axis=-1)
 
     def counts(self, histograms: NDArray[Any]) -> NDArray[Any]:
-        """Turn counts by bin, on the last axis, into counts by condition."""
+        """Turn `(..., size)` counts by bin into `(..., conditions)` counts."""
         below = np.zeros((*histograms.shape[:-1], self.size + 1), histograms.dtype)
         np.cumsum(histograms, axis=-1, out=below[..., 1:])
         start, stop, gap, gap_stop = self._ranges

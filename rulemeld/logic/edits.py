@@ -1,11 +1,10 @@
-"""Read an expert's edits, one to a line. RULE is written as it is printed, or as `rule 3`.
+"""An expert's edits: reading them, and what they do to a finished list and to later searches.
 
     pin RULE                    ban RULE                    ban column NAME
     add RULE                    rewrite RULE as RULE        otherwise CLASS
 
-A file is read in two steps, because banned columns must be known before there is a vocabulary.
-
-What edits do: to a finished list of rules, and to later searches.
+RULE is written as it is printed, or as `rule 3`. A file is read in two steps, because banned
+columns must be known before there is a vocabulary.
 """
 
 import json
@@ -17,11 +16,27 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.constraints import ANY_CLASS, Constraints, covers, distinct, normal, uses
-from rulemeld.logic.parsing import find_class, find_feature, parse_formula, parse_rule
-from rulemeld.logic.printing import format_clause, format_rule, quote
-from rulemeld.logic.rules import Rule, RuleList
-from rulemeld.logic.table import MAX_RULES, name_key
+from rulemeld.logic.grammar import (
+    find_class,
+    find_feature,
+    format_clause,
+    format_rule,
+    parse_formula,
+    parse_rule,
+    quote,
+)
+from rulemeld.logic.rules import (
+    ANY_CLASS,
+    MAX_RULES,
+    Constraints,
+    Rule,
+    RuleList,
+    covers,
+    distinct,
+    normal,
+    uses,
+)
+from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
 
@@ -38,7 +53,7 @@ _AS = re.compile(r"\s(?:as|to|->)\s+(?=if\b)", re.IGNORECASE)
 
 
 class Line(NamedTuple):
-    """`verb` is one of `VERBS`, or `ban column`. `rest` has no comment."""
+    """One edit as written. `verb` is one of `VERBS`, or `ban column`; `rest` has no comment."""
 
     number: int
     verb: str
@@ -47,7 +62,7 @@ class Line(NamedTuple):
 
 
 class Edit(NamedTuple):
-    """`rules` are those that the line names, and `replacement` those of a rewrite."""
+    """A line, looked up. `rules` are those that it names, and `replacement` those of a rewrite."""
 
     line: Line
     rules: tuple[Rule, ...] = ()
@@ -58,10 +73,12 @@ class Edit(NamedTuple):
 
     @property
     def wanted(self) -> tuple[Rule, ...]:
+        """The rules that this edit puts in."""
         return self.rules if self.line.verb in ("pin", "add") else self.replacement
 
     @property
     def unwanted(self) -> tuple[Rule, ...]:
+        """The rules that this edit takes out, apart from those of a banned column."""
         return self.rules if self.line.verb in ("ban", "rewrite") else ()
 
 
@@ -74,6 +91,7 @@ class Edits:
 
     @classmethod
     def of(cls, text: str, source: str) -> "Edits":
+        """Split a text into edits. `source` names it in messages."""
         lines = []
         for number, written in enumerate(re.split(r"\r\n?|\n", text), start=1):
             if bare := _PIECE.sub(_plain, written).strip():
@@ -85,9 +103,11 @@ class Edits:
 
     @property
     def column_bans(self) -> tuple[Line, ...]:
+        """The lines that can be heeded before there is a vocabulary."""
         return tuple(line for line in self.lines if line.verb == "ban column")
 
     def error(self, line: Line, problem: str) -> InputError:
+        """Return an error that names the file and the line."""
         return _placed(self.source, line.number, problem)
 
     def resolve(
@@ -96,7 +116,9 @@ class Edits:
         current: Sequence[Rule] | None = None,
         hidden: Mapping[str, str] | None = None,
     ) -> list[Edit]:
-        """`current` are the rules under review. `hidden` names the columns that have left the
+        """Look up every name, and refuse edits that contradict each other.
+
+        `current` are the rules under review. `hidden` names the columns that have left the
         vocabulary, under each name that they go by.
         """
         gone = {name_key(alias): name for alias, name in (hidden or {}).items()}
@@ -187,7 +209,7 @@ def _resolve_rules(line: Line, vocabulary: Vocabulary, current: Sequence[Rule] |
     if number := _NUMBER.fullmatch(text):
         return Edit(line, (_numbered(int(number["number"]), current),), replacement, by_number=True)
     if not re.match(r"if\b", text, re.IGNORECASE):
-        column = ", or `column` and a column's name" * (line.verb == "ban")
+        column = ", or `column` and a column's name" if line.verb == "ban" else ""
         raise InputError(f"expected `if ... then ...`, or `rule` and a rule's number{column}")
     if line.verb == "ban" and not re.search(r"\bthen\b", _masked(text), re.IGNORECASE):
         return Edit(line, tuple(Rule(c, ANY_CLASS) for c in parse_formula(text[2:], vocabulary)))
@@ -226,7 +248,8 @@ def _at(source: str, number: int) -> Iterator[None]:
 
 
 def _placed(source: str, number: int, problem: str) -> InputError:
-    return InputError(f"{source}, line {number}: {problem}{'.' * (problem[-1] not in '.?')}")
+    stop = "" if problem.endswith((".", "?")) else "."
+    return InputError(f"{source}, line {number}: {problem}{stop}")
 
 
 def apply_edits(before: RuleList, edits: Sequence[Edit]) -> RuleList:

@@ -13,7 +13,7 @@ FOLDS = 5
 BUCKETS = 4096
 EVERY_FOLD = FOLDS
 
-_REPEATED_SHARE = 0.02
+_REPEATED_FRACTION = 0.02
 _SAMPLED_ROWS = 50_000
 _LEAST_PER_CLASS = 2000
 
@@ -31,7 +31,8 @@ class Draw(NamedTuple):
 
     @classmethod
     def plan(cls, counts: NDArray[np.int64]) -> "Draw":
-        repeated = np.flatnonzero(counts.sum(axis=0) >= max(_REPEATED_SHARE * counts.sum(), 4))
+        """Decide from the summed `(classes, BUCKETS)` counts."""
+        repeated = np.flatnonzero(counts.sum(axis=0) >= max(_REPEATED_FRACTION * counts.sum(), 4))
         rows = counts.sum(axis=1)
         most = max(_SAMPLED_ROWS // len(rows), _LEAST_PER_CLASS)
         is_even = counts.var(axis=1) <= 3 * counts.mean(axis=1)  # else a sample would miss kinds
@@ -40,15 +41,18 @@ class Draw(NamedTuple):
         return cls(tuple(repeated.tolist()), tuple(sample))
 
     def folds(self, hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
+        """Each row's fold, `(rows,)`, or `EVERY_FOLD` for a row that is never hidden."""
         is_repeated = np.isin(buckets(hashes), self.repeated)
         return np.where(is_repeated, EVERY_FOLD, (hashes // BUCKETS % FOLDS).astype(np.intp))
 
 
 def buckets(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """Each row's bucket, `(rows,)`, from its hash."""
     return (hashes % BUCKETS).astype(np.intp)
 
 
 def hash_rows(rows: Rows, seed: int) -> NDArray[np.uint64]:
+    """Hash each row's cells, `(rows,)`, whatever the order of the columns."""
     total = np.zeros(rows.size, np.uint64)
     for name, column in rows.table.columns.items():
         cells = np.where(column.missing, np.inf, column.values) + 0.0  # one NaN, and one zero

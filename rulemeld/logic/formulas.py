@@ -1,8 +1,6 @@
-"""A condition on one column, such as `age > 55`.
+"""Conditions such as `age > 55`, clauses (joined by AND), formulas (by OR), and simplification.
 
 A missing value makes a condition and its negation both false, as in SQL.
-
-Clauses (conditions joined by AND), formulas (clauses joined by OR), and their simplification.
 """
 
 import operator
@@ -15,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.table import Column
+
+MAX_CLAUSE_LENGTH = 256  # conditions: far more than anyone reads, and a bound on damaged input
 
 Op = Literal[">", ">=", "<", "<=", "=", "!=", "is missing", "is present"]
 
@@ -41,17 +41,18 @@ UPPER_BOUNDS = ("<", "<=")
 
 
 class Condition(NamedTuple):
-    """`value` is a number (days since 1970 for a date), a category, or None for missingness."""
+    """A test of one column against a number (days since 1970 for a date), a category or None."""
 
     column: str
     op: Op
     value: float | str | None = None
 
     def negated(self) -> "Condition":
+        """The opposite test: `age <= 55` for `age > 55`."""
         return Condition(self.column, _OPPOSITE[self.op], self.value)
 
     def holds(self, column: Column) -> NDArray[np.bool_]:
-        """Return the rows of `column` on which the condition is true."""
+        """The `(rows,)` mask of the cells on which the condition is true."""
         if self.op == "is missing":
             return column.missing
         if self.op == "is present":
@@ -156,6 +157,7 @@ def join(
 
 
 def count_literals(formula: Iterable[Clause]) -> int:
+    """A formula's size: a condition counts once for each clause that has it."""
     return sum(map(len, formula))
 
 

@@ -1,28 +1,34 @@
-"""Rows on which rules are evaluated. A set of rows is a Python integer with one bit per row.
+"""Rules as a complete classifier, the rows that they are tried on, and an expert's demands on them.
 
-Rules as a complete classifier: the first rule that matches decides, else `otherwise`.
+The first rule that matches a row decides it, and else `otherwise`. A set of rows is a Python
+integer with one bit for each row.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.formulas import Clause, Condition, Dnf, count_literals
+from rulemeld.logic.formulas import Clause, Condition, Dnf, count_literals, entails, tidy
 from rulemeld.logic.metrics import Counts, cross_count
 from rulemeld.logic.table import Table
+
+MAX_RULES = 20_000  # in one list: well above what studies bring, and a bound on damaged input
+ANY_CLASS = -1  # the label of a ban that holds whatever a rule concludes
 
 Derived = TypeVar("Derived")
 
 
 def pack(truth: NDArray[np.bool_]) -> int:
+    """Turn a `(rows,)` mask into a set of rows."""
     return int.from_bytes(np.packbits(truth, bitorder="little").tobytes(), "little")
 
 
 def unpack(row_sets: Sequence[int], rows: int) -> NDArray[np.bool_]:
-    """Return a truth matrix with one line per set."""
+    """Turn sets of rows into a `(sets, rows)` mask."""
     width = (rows + 7) // 8
     packed = np.frombuffer(b"".join(bits.to_bytes(width, "little") for bits in row_sets), np.uint8)
     lines = packed.reshape(len(row_sets), width)
@@ -36,7 +42,7 @@ def split(covered: int, members: int) -> tuple[int, int]:
 
 
 class Rows:
-    """A table spelled as the vocabulary spells it, with each row's class where that is known."""
+    """A table spelled as the vocabulary spells it. `labels` is `(rows,)`, and zero if unknown."""
 
     def __init__(
         self, table: Table, labels: NDArray[np.integer] | None = None, classes: int = 0
@@ -51,9 +57,11 @@ class Rows:
 
     @cached_property
     def of_class(self) -> list[int]:
+        """The set of rows of each class."""
         return [pack(self.labels == label) for label in range(self.classes)]
 
     def where(self, condition: Condition) -> int:
+        """The set of rows on which a condition holds, which is worked out once."""
         bits = self._bits.get(condition)
         if bits is None:
             truth = condition.holds(self.table.columns[condition.column])
@@ -61,19 +69,21 @@ class Rows:
         return bits
 
     def matching(self, clause: Clause) -> int:
+        """The set of rows on which all conditions hold; every row for an empty clause."""
         bits = self.everything
         for condition in clause:
             bits &= self.where(condition)
         return bits
 
     def matching_any(self, clauses: Iterable[Clause]) -> int:
+        """The set of rows on which a formula holds."""
         bits = 0
         for clause in clauses:
             bits |= self.matching(clause)
         return bits
 
     def first_match(self, clauses: Sequence[Clause]) -> NDArray[np.intp]:
-        """Return the position of each row's first matching clause, or their number for none."""
+        """Each row's first matching clause, `(rows,)`; `len(clauses)` stands for none."""
         # Positions are built one binary digit at a time, so few sets need unpacking.
         digits = [0] * len(clauses).bit_length()
         undecided = self.everything
@@ -89,10 +99,11 @@ class Rows:
         return positions
 
     def count_matches(self, clauses: Sequence[Clause]) -> Counts:
-        """Count the rows by (first clause that matches, class). The last line is for none."""
+        """Count rows by first match and class: `(clauses + 1, classes)`, with no match last."""
         return cross_count(self.first_match(clauses), self.labels, (len(clauses) + 1, self.classes))
 
     def take(self, rows: NDArray[Any]) -> "Rows":
+        """Keep the rows of a mask or of a list of positions, without anything derived."""
         return Rows(self.table.take(rows), self.labels[rows], self.classes)
 
     def derive(self, key: Hashable, compute: Callable[[], Derived]) -> Derived:
@@ -117,22 +128,25 @@ class RuleList(NamedTuple):
 
     @property
     def clauses(self) -> tuple[Clause, ...]:
+        """The rules' conditions, in order, without `otherwise`."""
         return tuple(rule.clause for rule in self.rules)
 
     @property
     def outcomes(self) -> NDArray[np.intp]:
-        """The class that each rule gives, with that of `otherwise` last."""
+        """The class that each rule gives, `(rules + 1,)`, with that of `otherwise` last."""
         return np.array([*(rule.label for rule in self.rules), self.otherwise], np.intp)
 
     @property
     def literals(self) -> int:
+        """The list's size: its conditions in all."""
         return count_literals(self.clauses)
 
     def predict(self, rows: Rows) -> NDArray[np.intp]:
+        """Each row's class position: `(rows,)`."""
         return self.outcomes[rows.first_match(self.clauses)]
 
     def confusion(self, matches: NDArray[np.integer]) -> NDArray[np.int64]:
-        """Turn counts by (deciding rule, true class) into counts by (true, predicted class)."""
+        """Turn `(rules + 1, classes)` counts of matches into `(true, predicted)` counts."""
         by_prediction = np.zeros((matches.shape[1],) * 2, np.int64)
         np.add.at(by_prediction, self.outcomes, matches)
         return by_prediction.T
@@ -143,3 +157,50 @@ class RuleList(NamedTuple):
         for rule in self.rules:
             grouped[rule.label].append(rule.clause)
         return tuple(map(tuple, grouped))
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """An expert's demands on a search. `pinned` rules open the list; `offered` ones compete."""
+
+    pinned: tuple[Rule, ...] = ()
+    offered: tuple[Rule, ...] = ()
+    banned: tuple[Rule, ...] = ()
+    banned_columns: tuple[str, ...] = ()
+
+    @property
+    def pinned_literals(self) -> int:
+        """How much of a list's size the pinned rules take."""
+        return count_literals(rule.clause for rule in self.pinned)
+
+    def allows(self, rule: Rule) -> bool:
+        """A ban also covers every narrower rule, except those that the expert wrote."""
+        is_banned = uses(rule, self.banned_columns) or any(covers(b, rule) for b in self.banned)
+        return not is_banned or normal(rule) in self._written
+
+    @cached_property
+    def _written(self) -> frozenset[Rule]:
+        return frozenset(map(normal, self.pinned + self.offered))
+
+
+def covers(ban: Rule, rule: Rule) -> bool:
+    """Whether a rule is the ban's or a narrower one, for the banned class."""
+    return ban.label in (ANY_CLASS, rule.label) and entails(rule.clause, ban.clause)
+
+
+def uses(rule: Rule, columns: Iterable[str]) -> bool:
+    """Whether the rule tests any of these columns."""
+    return any(condition.column == column for column in columns for condition in rule.clause)
+
+
+def normal(rule: Rule) -> Rule:
+    """The form in which two spellings of one rule are equal."""
+    return Rule(tidy(rule.clause) or rule.clause, rule.label)
+
+
+def distinct(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+    """Keep the first of each rule."""
+    first: dict[Rule, Rule] = {}
+    for rule in rules:
+        first.setdefault(normal(rule), rule)
+    return tuple(first.values())

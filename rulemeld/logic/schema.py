@@ -8,8 +8,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.spellings import category_key, distinct_names, is_yes_no, key_for
-from rulemeld.logic.table import MAX_CLASSES, Column, DateOrder, Table, name_key
+from rulemeld.logic.table import (
+    MAX_CLASSES,
+    Column,
+    DateOrder,
+    Table,
+    category_key,
+    distinct_names,
+    is_yes_no,
+    key_for,
+    name_key,
+)
 
 # "binary" holds only 0 and 1, "yes/no" only words for them, and "empty" nothing at all.
 ColumnKind = Literal["number", "binary", "date", "text", "yes/no", "empty"]
@@ -31,13 +40,15 @@ _PLURALS = {
 
 
 class Heading(NamedTuple):
+    """A column's name and kind."""
+
     name: str
     kind: ColumnKind
 
 
 @dataclass(frozen=True)
 class Schema:
-    """It holds no cell's value other than the names of the classes."""
+    """What a site tells of its table: no cell's value other than the names of the classes."""
 
     rows: int
     label: str
@@ -47,6 +58,7 @@ class Schema:
 
 
 def describe(table: Table, label: str) -> Schema:
+    """Return one site's schema, with the label apart from the other columns."""
     columns = (Heading(n, _kind(column)) for n, column in table.columns.items() if n != label)
     order = common_order(column.date_order for column in table.columns.values())
     return Schema(len(table), label, names_in(table.columns[label]), tuple(columns), order)

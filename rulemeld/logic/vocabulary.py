@@ -32,6 +32,7 @@ class Feature:
 
     @property
     def is_binary(self) -> bool:
+        """Whether the column has just two values, so that one is the negation of the other."""
         return len(self.values) == 2 and not self.has_others
 
     def fits(self, condition: Condition) -> bool:
@@ -55,6 +56,7 @@ class Vocabulary:
 
     @cached_property
     def by_name(self) -> dict[str, Feature]:
+        """The features by their columns' names, not their display names."""
         return {feature.name: feature for feature in self.features}
 
     def negate(self, condition: Condition) -> Condition:
@@ -67,6 +69,7 @@ class Vocabulary:
 
     @cached_property
     def negations(self) -> tuple[Condition, ...]:
+        """Each concept's negation, in the concepts' order."""
         return tuple(map(self.negate, self.concepts))
 
     @cached_property
@@ -76,6 +79,7 @@ class Vocabulary:
 
     @cached_property
     def complements(self) -> Complements:
+        """Concepts and negations, both ways round, where no missing cell fails both."""
         pairs = {
             concept: negation
             for concept, negation in zip(self.concepts, self.negations, strict=True)
@@ -89,6 +93,7 @@ class Vocabulary:
         return feature is not None and feature.fits(condition)
 
     def only(self, columns: Collection[str]) -> "Vocabulary":
+        """Keep the features and concepts of these columns."""
         features = tuple(feature for feature in self.features if feature.name in columns)
         concepts = tuple(concept for concept in self.concepts if concept.column in columns)
         return Vocabulary(self.label, self.classes, features, concepts)

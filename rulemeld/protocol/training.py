@@ -6,9 +6,8 @@ from typing import ClassVar
 from pydantic import Field
 
 from rulemeld.logic.fixed_point import check_weights
-from rulemeld.logic.formulas import Clause, Connector, Dnf
-from rulemeld.logic.rules import RuleList
-from rulemeld.logic.table import MAX_CLAUSE_LENGTH, MAX_RULES
+from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause, Connector, Dnf
+from rulemeld.logic.rules import MAX_RULES, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
 from rulemeld.storage import Stored

@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from rulemeld.errors import InputError
-from rulemeld.logic.printing import format_rules
+from rulemeld.logic.grammar import format_rules
 from rulemeld.runs.model import MODEL_VERSION, RuleModel
 from rulemeld.runs.record import (
     CURVE_VERSION,

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, JsonValue, model_validator
 
-from rulemeld.logic.formulas import Clause
-from rulemeld.logic.rules import Rule, RuleList
-from rulemeld.logic.table import MAX_CLASSES, MAX_CLAUSE_LENGTH, MAX_RULES
+from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause
+from rulemeld.logic.rules import MAX_RULES, Rule, RuleList
+from rulemeld.logic.table import MAX_CLASSES
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.settings.run import ReadingSettings
 from rulemeld.storage import Stored

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import JsonValue
 
-from rulemeld.logic.printing import format_rules
+from rulemeld.logic.grammar import format_rules
 from rulemeld.runs.model import Evidence, RuleModel
 from rulemeld.runs.record import Metrics, Review, RunRecord, SiteMetrics
 

@@ -13,7 +13,6 @@ from rulemeld.data.edits_file import read_edits
 from rulemeld.errors import InputError
 from rulemeld.learners import make_learner
 from rulemeld.learners.base import BaseLearner
-from rulemeld.logic.constraints import Constraints, normal
 from rulemeld.logic.edits import (
     Edits,
     apply_edits,
@@ -22,8 +21,8 @@ from rulemeld.logic.edits import (
     format_constraints,
     read_constraints,
 )
-from rulemeld.logic.printing import format_clause, format_rules, quote
-from rulemeld.logic.rules import RuleList
+from rulemeld.logic.grammar import format_clause, format_rules, quote
+from rulemeld.logic.rules import Constraints, RuleList, normal
 from rulemeld.progress import collect_warnings, log
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import RunConfig

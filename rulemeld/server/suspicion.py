@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from rulemeld.logic.printing import format_clause
+from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log

@@ -15,8 +15,7 @@ from rulemeld.errors import InputError
 from rulemeld.learners import make_learner
 from rulemeld.logic import metrics
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.spellings import category_key
-from rulemeld.logic.table import Column, Table
+from rulemeld.logic.table import Column, Table, category_key
 from rulemeld.progress import advance, collect_warnings, log, muted
 from rulemeld.runs.folder import check_free
 from rulemeld.runs.record import Entry, RunRecord

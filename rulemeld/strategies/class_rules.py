@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulemeld.logic.constraints import Constraints, distinct
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector, Dnf, Join
+from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.metrics import rule_score
-from rulemeld.logic.printing import format_clause
-from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.rules import Constraints, Rule, RuleList, distinct
 from rulemeld.progress import log
 from rulemeld.protocol.federation import Scorer
 from rulemeld.protocol.scoring import CountJoins, CountMatches, CountModel

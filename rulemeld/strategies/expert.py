@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from rulemeld.errors import suggest
-from rulemeld.logic.constraints import Constraints, distinct, normal
 from rulemeld.logic.edits import Edits, constrain
+from rulemeld.logic.grammar import format_rule
 from rulemeld.logic.metrics import macro_f1
-from rulemeld.logic.printing import format_rule
-from rulemeld.logic.rules import RuleList
+from rulemeld.logic.rules import Constraints, RuleList, distinct, normal
 from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log

@@ -14,7 +14,7 @@ import pytest
 import sympy
 
 import rulemeld
-from rulemeld.logic.printing import quote
+from rulemeld.logic.grammar import quote
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Vocabulary

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from rulemeld import InputError
 from rulemeld.data.edits_file import read_edits
-from rulemeld.logic.constraints import Constraints, distinct
 from rulemeld.logic.edits import (
     Edits,
     apply_edits,
@@ -17,10 +16,10 @@ from rulemeld.logic.edits import (
     format_constraints,
     read_constraints,
 )
-from rulemeld.logic.parsing import parse_rule, parse_rules
-from rulemeld.logic.printing import format_rule, format_rules
+from rulemeld.logic.grammar import format_rule, format_rules, parse_rule
+from rulemeld.logic.rules import Constraints, distinct
 from rulemeld.logic.vocabulary import Feature, Vocabulary
-from tests.drawn_rules import draw_rules
+from tests.drawn_rules import draw_rules, parse_rules
 
 VOCABULARY = Vocabulary(
     "ill",

@@ -3,7 +3,7 @@ import pytest
 
 import rulemeld
 from rulemeld.logic.formulas import entails
-from rulemeld.logic.parsing import parse_formula
+from rulemeld.logic.grammar import parse_formula
 from rulemeld.strategies import STRATEGIES
 from tests.command_line import command
 from tests.deployment.sites import Link, learn, make_sites, write_table

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import rulemeld
-from rulemeld.logic.table import MAX_CLAUSE_LENGTH
+from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH
 from rulemeld.runs.exports import FORMATS
 
 JUNK = [None, True, 0, -1, 2, 0.5, 1e308, 10**400, float("nan"), float("inf"), "", "x", "\ud800"]

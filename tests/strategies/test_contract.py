@@ -6,10 +6,10 @@ import pytest
 
 import rulemeld
 from rulemeld.data.conform import conform
-from rulemeld.logic.parsing import parse_rules
 from rulemeld.logic.rules import Rows
 from rulemeld.strategies import STRATEGIES
 from tests.builders import noisy_task, table, truth_table
+from tests.drawn_rules import parse_rules
 
 
 @pytest.fixture(params=STRATEGIES)

@@ -12,7 +12,7 @@ from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
 from rulemeld.learners.visionlogic.images import activations
 from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
-from rulemeld.logic.printing import format_condition
+from rulemeld.logic.grammar import format_condition
 from rulemeld.logic.randomness import generator
 from rulemeld.logic.table import Table
 from rulemeld.runs.model import RuleModel

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rulemeld.api.grounding.image_run import ImageRun
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.printing import quote
+from rulemeld.logic.grammar import quote
 from rulemeld.runs import folder
 from rulemeld.runs.model import RuleModel
 from rulemeld.settings.loading import read_toml, read_versioned

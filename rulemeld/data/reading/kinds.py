@@ -9,8 +9,14 @@ from numpy.typing import NDArray
 from rulemeld.data.reading import dates, numbers
 from rulemeld.data.reading.cells import Cells, Mask
 from rulemeld.data.reading.missing import MAY_BE_A_CATEGORY, MISSING, is_missing_number
-from rulemeld.logic.spellings import category_key, is_yes_no, yes_no_key
-from rulemeld.logic.table import MAX_CATEGORIES, Column, DateOrder
+from rulemeld.logic.table import (
+    MAX_CATEGORIES,
+    Column,
+    DateOrder,
+    category_key,
+    is_yes_no,
+    yes_no_key,
+)
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.run import ColumnSettings, ReadingSettings
 

@@ -15,7 +15,7 @@ from rulemeld.learners.visionlogic.proposals import short_formula
 from rulemeld.learners.visionlogic.vocabulary import beats, learn_rank_score
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
-from rulemeld.logic.printing import format_clause
+from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.rules import Rows, RuleList
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import Column, Table

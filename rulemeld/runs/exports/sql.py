@@ -14,8 +14,16 @@ from rulemeld.data.reading.numbers import parse_number
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.rules import RuleList
-from rulemeld.logic.spellings import NO, YES, category_key, is_yes_no, yes_no_key
-from rulemeld.logic.table import EPOCH, format_number, name_key
+from rulemeld.logic.table import (
+    EPOCH,
+    NO,
+    YES,
+    category_key,
+    format_number,
+    is_yes_no,
+    name_key,
+    yes_no_key,
+)
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
 _OPERATORS = {"!=": "<>", "is missing": "IS NULL", "is present": "IS NOT NULL"}

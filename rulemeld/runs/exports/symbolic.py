@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from rulemeld.logic.formulas import Clause, Condition
-from rulemeld.logic.printing import quote
+from rulemeld.logic.grammar import quote
 from rulemeld.logic.rules import RuleList
 from rulemeld.logic.vocabulary import Vocabulary
 

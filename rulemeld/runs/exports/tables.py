@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.printing import format_clause
+from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.table import format_date, format_number
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.runs.model import RuleModel

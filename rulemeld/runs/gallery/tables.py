@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from rulemeld.logic.printing import quote
+from rulemeld.logic.grammar import quote
 from rulemeld.runs.summary import format_table
 from rulemeld.vision.grounding.predicate import format_activation
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup, escape
 
-from rulemeld.logic.printing import quote
+from rulemeld.logic.grammar import quote
 from rulemeld.runs.folder import load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runs.report import sections

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.printing import format_clause, format_rules
+from rulemeld.logic.grammar import format_clause, format_rules
 from rulemeld.logic.table import format_date, format_number
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.training import Round

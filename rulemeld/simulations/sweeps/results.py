@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field, JsonValue
 
 from rulemeld.errors import InputError
-from rulemeld.logic.printing import format_rules
+from rulemeld.logic.grammar import format_rules
 from rulemeld.progress import log
 from rulemeld.runs.record import RunRecord
 from rulemeld.storage import NewerFormat, Stored, read_stored, write_stored

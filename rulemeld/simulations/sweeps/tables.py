@@ -200,7 +200,7 @@ def _shown(estimates: Mapping[Place, Estimates], figures: Sequence[str], *, sign
 def _text(estimate: Estimate | None, digits: int, signed: bool) -> tuple[str, bool]:
     if estimate is None:
         return "-", False
-    text = f"{estimate.mean:{'+' * signed}z.{digits}f}"
+    text = f"{estimate.mean:+z.{digits}f}" if signed else f"{estimate.mean:z.{digits}f}"
     if estimate.margin is None:
         return text, False
     excludes_zero = abs(estimate.mean) > estimate.margin

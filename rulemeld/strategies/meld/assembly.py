@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from rulemeld.logic.constraints import Constraints
-from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.rules import Constraints, Rule, RuleList
 from rulemeld.strategies.meld.front import Front, Scored
 
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from rulemeld.logic.bins import Bins
 from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Clause, Condition
+from rulemeld.logic.grammar import find_class
 from rulemeld.logic.metrics import Counts, macro_f1
-from rulemeld.logic.parsing import find_class
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.settings.run import Settings
 

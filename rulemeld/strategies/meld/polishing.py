@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.formulas import Clause, Condition, tidy
-from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.rules import Constraints, Rule, RuleList
 from rulemeld.protocol.scoring import CountMatches
 from rulemeld.strategies.meld.objective import Objective, merit
 from rulemeld.strategies.meld.sizing import Total

@@ -8,11 +8,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rulemeld.errors import InputError
-from rulemeld.logic.parsing import parse_formula, parse_rules
-from rulemeld.logic.printing import format_rules
-from rulemeld.logic.table import MAX_CLAUSE_LENGTH, MAX_RULES
+from rulemeld.logic.edits import Edits
+from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH
+from rulemeld.logic.grammar import format_rules, parse_formula, parse_rule
+from rulemeld.logic.rules import RuleList
 from rulemeld.logic.vocabulary import Feature, Vocabulary
-from tests.drawn_rules import draw_rules
+from tests.drawn_rules import draw_rules, parse_rules
 
 VOCABULARY = Vocabulary(
     "ill",
@@ -49,11 +50,11 @@ def read_back(rules, vocabulary):
 @settings(max_examples=250)
 @given(FORMULAS, st.lists(st.tuples(st.integers(0, 30), PIECES), max_size=2))
 def test_damaged_rules_are_refused_or_mean_something_printable(formula, damage):
-    words = f"if {formula} then yes \n otherwise no".split(" ")
+    words = f"if {formula} then yes".split(" ")
     for position, piece in damage:
         words[position % len(words)] = piece
     try:
-        rules = parse_rules(" ".join(words), VOCABULARY)
+        rules = RuleList(parse_rule(" ".join(words), VOCABULARY), 0)
     except InputError:
         return
     assert all(VOCABULARY.allows(condition) for clause in rules.clauses for condition in clause)
@@ -79,10 +80,15 @@ def test_printed_rules_read_back_whatever_the_names():
         ("(" * 10_000 + "age > 1", "nested"),
         (" and ".join(f"(x{i} < 0 or x{i} > 1)" for i in range(60)), "multiplies out"),
         (" and ".join(f"x{i} > 1" for i in range(MAX_CLAUSE_LENGTH + 1)), "at most 256"),
-        ("true then no\nif " * MAX_RULES + "true", "more than 20,000 rules"),
     ],
-    ids=["brackets", "product", "length", "rules"],
+    ids=["brackets", "product", "length"],
 )
 def test_rules_beyond_the_limits_are_refused(formula, message):
     with pytest.raises(InputError, match=message):
-        parse_rules(f"if {formula} then yes\notherwise no", VOCABULARY)
+        parse_rule(f"if {formula} then yes", VOCABULARY)
+
+
+def test_edits_that_multiply_out_to_too_many_rules_are_refused():
+    line = "add if " + " and ".join(f"(x{i} < 0 or x{i} > 1)" for i in range(9)) + " then yes\n"
+    with pytest.raises(InputError, match=r"line 40: .*more than 20,000 rules"):
+        Edits.of(line * 40, "edits").resolve(VOCABULARY)  # 512 rules a line

@@ -1,6 +1,6 @@
-"""Read printed rules back. The text is only ever matched against the vocabulary, never run.
+"""Rules as text, printed and read back. Text is only matched against the vocabulary, never run.
 
-rule      = "if" formula "then" class | "otherwise" class
+rule      = "if" formula "then" class
 formula   = product {"or" product}
 product   = factor {"and" factor}
 factor    = "(" formula ")" | "true" | condition
@@ -15,12 +15,13 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, cast
 
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.formulas import Clause, Condition, Dnf, Op, tidy
-from rulemeld.logic.printing import KEYWORDS
+from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause, Condition, Dnf, Op, tidy
 from rulemeld.logic.rules import Rule, RuleList
-from rulemeld.logic.table import EPOCH, MAX_CLAUSE_LENGTH, MAX_RULES, name_key, text_key
+from rulemeld.logic.table import EPOCH, format_date, format_number, name_key, text_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
+KEYWORDS = frozenset({"if", "then", "otherwise", "and", "or", "is", "true"})
+_PLAIN = re.compile(r"\w[\w.:/+-]*")
 _TOKEN = re.compile(
     r"""\s*(?:(?P<quoted>"(?:[^"\\]|\\.)*")|(?P<symbol><=|>=|!=|==|[<>=()≤≥≠])"""
     r"""|(?P<comment>\#.*)|(?P<word>[^\s"<>=!()≤≥≠]+)|(?P<stray>\S))""",
@@ -28,8 +29,45 @@ _TOKEN = re.compile(
 )
 _OPERATORS = {op: op for op in ("<", "<=", ">", ">=", "=", "!=")}
 _OPERATORS |= {"==": "=", "≤": "<=", "≥": ">=", "≠": "!="}
-_MAX_NESTING = 20
-_MAX_CLAUSES = 1000
+_MAX_NESTING = 20  # brackets are read by recursion
+_MAX_CLAUSES = 1000  # each bracketed `or` doubles them
+
+
+def quote(text: str) -> str:
+    """Put a name or category in double quotes, unless it is one plain word."""
+    if _PLAIN.fullmatch(text) and text.lower() not in KEYWORDS:
+        return text
+    quoted = json.dumps(text, ensure_ascii=False)
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in quoted)
+
+
+def format_condition(condition: Condition, vocabulary: Vocabulary) -> str:
+    """`age > 55`, under the column's display name if it has one."""
+    feature = vocabulary.by_name[condition.column]
+    subject = f"{quote(feature.display_name or feature.name)} {condition.op}"
+    if condition.value is None:
+        return subject
+    if isinstance(condition.value, str):
+        return f"{subject} {quote(condition.value)}"
+    spell = format_date if feature.kind == "date" else format_number
+    return f"{subject} {spell(condition.value)}"
+
+
+def format_clause(clause: Clause, vocabulary: Vocabulary) -> str:
+    """Conditions joined by `and`; `true` if there are none."""
+    return " and ".join(format_condition(condition, vocabulary) for condition in clause) or "true"
+
+
+def format_rule(rule: Rule, vocabulary: Vocabulary) -> str:
+    """`if ... then CLASS`, as `parse_rule` reads it."""
+    outcome = quote(vocabulary.classes[rule.label])
+    return f"if {format_clause(rule.clause, vocabulary)} then {outcome}"
+
+
+def format_rules(rule_list: RuleList, vocabulary: Vocabulary) -> list[str]:
+    """Return one line per rule, with `otherwise` last."""
+    lines = [format_rule(rule, vocabulary) for rule in rule_list.rules]
+    return [*lines, f"otherwise {quote(vocabulary.classes[rule_list.otherwise])}"]
 
 
 class _Token(NamedTuple):
@@ -51,32 +89,10 @@ def parse_rule(text: str, vocabulary: Vocabulary) -> tuple[Rule, ...]:
     parser.expect("if")
     formula = parser.formula()
     parser.expect("then")
-    label = parser.outcome()
+    outcome = parser.name("a class")
+    parser.finish()
+    label = find_class(outcome, vocabulary)
     return tuple(Rule(clause, label) for clause in formula)
-
-
-def parse_rules(text: str, vocabulary: Vocabulary) -> RuleList:
-    """Read one rule per line and a final `otherwise`. `#` starts a comment."""
-    rules: list[Rule] = []
-    otherwise = None
-    for number, line in enumerate(text.splitlines(), start=1):
-        try:
-            parser = _Parser(line, vocabulary)
-            if parser.at_end:
-                continue
-            if otherwise is not None:
-                raise InputError("nothing may follow the `otherwise` line")
-            if parser.accept("otherwise"):
-                otherwise = parser.outcome()
-            else:
-                rules += parse_rule(line, vocabulary)
-            if len(rules) > MAX_RULES:
-                raise InputError(f"there are more than {MAX_RULES:,} rules")
-        except InputError as error:
-            raise InputError(f"line {number}: {error}") from None
-    if otherwise is None:
-        raise InputError("the rules must end with a line `otherwise CLASS`")
-    return RuleList(tuple(rules), otherwise)
 
 
 def find_feature(name: str, vocabulary: Vocabulary) -> Feature:
@@ -88,6 +104,7 @@ def find_feature(name: str, vocabulary: Vocabulary) -> Feature:
 
 
 def find_class(name: str, vocabulary: Vocabulary) -> int:
+    """Return a class's position. Case and spacing do not count."""
     return vocabulary.classes.index(_look_up(name, vocabulary.classes, text_key, "class"))
 
 
@@ -138,10 +155,6 @@ class _Parser:
         self._remaining = _tokens(text)[::-1]
         self._vocabulary = vocabulary
 
-    @property
-    def at_end(self) -> bool:
-        return not self._remaining
-
     def accept(self, symbol: str) -> bool:
         found = self._remaining[-1:] == [_Token("symbol", symbol)]
         if found:
@@ -153,13 +166,8 @@ class _Parser:
             raise self._expected(f"`{symbol}`")
 
     def finish(self) -> None:
-        if not self.at_end:
+        if self._remaining:
             raise self._expected("the end of the line")
-
-    def outcome(self) -> int:
-        name = self._name("a class")
-        self.finish()
-        return find_class(name, self._vocabulary)
 
     def formula(self, depth: int = 0) -> Dnf:
         clauses = self._product(depth)
@@ -193,22 +201,22 @@ class _Parser:
         return formula
 
     def _condition(self) -> Condition:
-        feature = find_feature(self._name("a column"), self._vocabulary)
+        feature = find_feature(self.name("a column"), self._vocabulary)
         if self.accept("is"):
-            state = self._name("`missing` or `present`").lower()
+            state = self.name("`missing` or `present`").lower()
             if state not in ("missing", "present"):
                 raise InputError(f"expected `missing` or `present` after `is`, found {state!r}")
             return Condition(feature.name, cast(Op, f"is {state}"))
         op = next((op for written, op in _OPERATORS.items() if self.accept(written)), None)
         if op is None:
             raise self._expected("one of =, !=, <, <=, >, >= or `is`")
-        value = _read_value(self._name("a value"), feature)
+        value = _read_value(self.name("a value"), feature)
         condition = Condition(feature.name, cast(Op, op), value)
         if not feature.fits(condition):
             raise InputError(f"{feature.name!r} holds categories, so use = or != with it")
         return condition
 
-    def _name(self, what: str) -> str:
+    def name(self, what: str) -> str:
         """Take quoted text, or the plain words up to the next keyword or operator."""
         if self._remaining and self._remaining[-1].kind == "quoted":
             return self._remaining.pop().text

@@ -2,11 +2,11 @@ import pytest
 
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.parsing import parse_rule, parse_rules
-from rulemeld.logic.printing import format_rules
+from rulemeld.logic.grammar import format_rules, parse_rule
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from tests.builders import flags, on
+from tests.drawn_rules import parse_rules
 
 ODD_NAMES = ["a=False", "class", "1st", "a & b", "größe", 'x"y', "and", "__import__('os')", "#1"]
 HEART = Vocabulary(
@@ -40,6 +40,6 @@ def test_brackets_and_or_give_several_rules():
     assert parsed == (Rule((a, c), 1), Rule((b, c), 1))
 
 
-def test_a_typo_gets_its_line_and_the_nearest_name():
-    with pytest.raises(InputError, match=r"line 2: .*'agee'.*Did you mean 'age'"):
-        parse_rules("# mine\nif agee > 3 then no\notherwise no", HEART)
+def test_a_typo_gets_the_nearest_name():
+    with pytest.raises(InputError, match=r"'agee'.*Did you mean 'age'"):
+        parse_rule("if agee > 3 then no  # mine", HEART)
