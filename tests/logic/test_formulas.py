@@ -25,7 +25,7 @@ bounds = st.builds(
     Condition, st.sampled_from("xy"), st.sampled_from(["is missing", "is present"]), st.none()
 )
 CELLS = [None, 0.5, 1, 1.5, 2, 2.5, 3, 3.5]
-GRID = Rows(
+EVERY_ROW = Rows(
     table(**dict(zip("xy", zip(*itertools.product(CELLS, CELLS), strict=True), strict=True)))
 )
 
@@ -72,12 +72,12 @@ def test_joins_match_sympy(first, second):
 
 @given(st.lists(st.lists(bounds, max_size=4).map(tuple), max_size=4))
 def test_simplification_keeps_every_row_of_numbers_and_missing_cells(formula):
-    assert GRID.matching_any(simplify(formula)) == GRID.matching_any(formula)
+    assert EVERY_ROW.matching_any(simplify(formula)) == EVERY_ROW.matching_any(formula)
 
 
 @given(bounds, bounds)
 def test_implication_and_exclusion_are_exact(first, second):
-    a, b = GRID.where(first), GRID.where(second)
+    a, b = EVERY_ROW.where(first), EVERY_ROW.where(second)
     assert first.implies(second) == (a & b == a)
     assert first.excludes(second) == (a & b == 0)
 

@@ -113,8 +113,8 @@ def test_figures_are_those_of_the_run(show, run, tmp_path):
         "sites",
         "warnings",
     ]
-    shares = [test[key] for key in ("accuracy", "model_accuracy", "majority_accuracy")]
-    assert texts(page, "#quality td.measure") == [f"{share:.1%}" for share in shares]
+    fractions = [test[key] for key in ("accuracy", "model_accuracy", "majority_accuracy")]
+    assert texts(page, "#quality td.measure") == [f"{fraction:.1%}" for fraction in fractions]
     assert texts(page, ".matrix td[style]") == [str(n) for line in test["confusion"] for n in line]
     assert page.locator("#size .series-1 circle").count() == len(run._record.curve.points)
     rounds = run.history["rounds"]
@@ -287,8 +287,8 @@ def test_conditions_are_said_in_the_datas_own_units():
 
 
 def test_rounding_never_claims_certainty():
-    shares = 0, 0.004, 0.01, 0.99, 0.996, 1
-    assert list(map(percent, shares)) == ["0%", "<1%", "1%", "99%", ">99%", "100%"]
+    fractions = 0, 0.004, 0.01, 0.99, 0.996, 1
+    assert list(map(percent, fractions)) == ["0%", "<1%", "1%", "99%", ">99%", "100%"]
 
 
 def test_a_chart_places_its_points():
