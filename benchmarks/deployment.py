@@ -44,8 +44,8 @@ def cpu_seconds(study: Deployment) -> float:
 def agreement(study: Deployment) -> None:
     expected = local_model(study, "local")
     for name, options in (("open", IN_THE_OPEN), ("secure", ())):
-        ledgers = {site: AuditLog(folder.folder) for site, folder in study.sites.items()}
-        before = {site: sum(1 for _ in audit_log.entries()) for site, audit_log in ledgers.items()}
+        logs = {site: AuditLog(folder.folder) for site, folder in study.sites.items()}
+        before = {site: sum(1 for _ in audit_log.entries()) for site, audit_log in logs.items()}
         start, cpu = time.monotonic(), cpu_seconds(study)
         run = study.start_run(name, *options)
         assert run.wait() == 0, run.output
@@ -55,7 +55,7 @@ def agreement(study: Deployment) -> None:
             f"{time.monotonic() - start:.0f} s, {cpu_seconds(study) - cpu:.0f} CPU s, "
             f"load {os.getloadavg()[0]:.1f}"
         )
-        for site, audit_log in ledgers.items():
+        for site, audit_log in logs.items():
             entries = list(audit_log.entries())[before[site] :]
             sent, received = sum(e.bytes_out for e in entries), sum(e.bytes_in for e in entries)
             print(f"  {site}: {sent / 1e6:.2f} MB sent, {received / 1e6:.2f} MB received")
@@ -78,7 +78,7 @@ def faults(study: Deployment) -> None:
         kept.replace(policy)
 
     cases = {
-        "supernode": lambda: study.nodes["va"].descendant("flower_supernode").kill(),
+        "supernode": lambda: study.nodes["va"].descendant("runtime.supernode").kill(),
         "client": lambda: study.nodes["va"].descendant("deployment.runner").kill(),
         "site-command": restart_site,
         "serverapp": lambda: study.server.descendant("flwr-serverapp").kill(),

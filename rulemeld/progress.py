@@ -36,6 +36,7 @@ def collect_warnings(earlier: list[str] | None = None) -> Iterator[list[str]]:
 
 @contextmanager
 def at_level(level: int, logger: logging.Logger = log) -> Iterator[None]:
+    """Set a logger's level for the length of a `with` block."""
     before = logger.level
     logger.setLevel(level)
     try:

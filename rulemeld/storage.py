@@ -1,13 +1,13 @@
-"""Refuse a stored file from a newer release, before anything else is made of it.
+"""Write files whole or not at all, and read them back with a clear error.
 
-Each format keeps its own version beside the code that reads it. docs/formats.md lists them.
-
-Write files whole or not at all, and read them back with a clear error.
+A file from a newer release is refused before anything else is made of it. Each format keeps its
+own version beside the code that reads it; docs/formats.md lists them.
 """
 
 import json
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,9 @@ from rulemeld.errors import InputError, RunError
 
 JSON_KEY = "format_version"
 TOML_KEY = "format-version"
+_MAX_BYTES = 2**28  # far above any run's file, and small enough to parse in memory
+
+Content = TypeVar("Content", bound=BaseModel)
 
 
 class NewerFormat(InputError):
@@ -46,15 +49,14 @@ def without_version(content: Mapping[str, Any], newest: int, source: object) -> 
     return {key: value for key, value in content.items() if key not in (JSON_KEY, TOML_KEY)}
 
 
-Content = TypeVar("Content", bound=BaseModel)
-
-_MAX_BYTES = 2**28
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+def write_atomically(path: Path, content: str | bytes, *, secret: bool = False) -> None:
+    """Replace a file in one step, or raise RunError. Only its owner can ever read a secret."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    # The draft is born with its mode: whoever opened it before a chmod could go on reading.
+    opener = partial(os.open, mode=0o600 if secret else 0o666)
     try:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        with open(draft, "xb", opener=opener) as file:
+            file.write(content.encode() if isinstance(content, str) else content)
         draft.replace(path)
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
@@ -75,6 +77,7 @@ def to_json(value: object, indent: str = "") -> str:
 
 
 def write_stored(path: Path, content: BaseModel, version: int) -> None:
+    """Write a JSON file of the run folder, with its format version first."""
     values = content.model_dump(mode="json", by_alias=True, exclude={JSON_KEY})
     write_atomically(path, to_json({JSON_KEY: version} | values) + "\n")
 

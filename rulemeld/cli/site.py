@@ -6,11 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rulemeld.cli.reading_options import with_reading_options
-from rulemeld.errors import InputError
-from rulemeld.progress import log
 
 if TYPE_CHECKING:
-    from rulemeld.deployment.inspection import Findings
     from rulemeld.deployment.site import SiteFolder
 
 commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -33,26 +30,24 @@ def create(
     reading: dict[str, Any],
 ) -> None:
     """Make a site folder with its key and its policy."""
-    from rulemeld.deployment import keys, tls
     from rulemeld.deployment.site import SiteFolder
 
     site = SiteFolder.create(folder, invitation, data, name, reading)
     print(f"Send the lead {site.public_key}")
-    print(f"This site's key has the fingerprint {keys.read_public(site.public_key).fingerprint}")
-    print(
-        f"The study's certificate has the fingerprint {tls.fingerprint(site.invitation.authority)}"
-    )
+    print(f"This site's key has the fingerprint {site.fingerprint}")
+    print(f"The study's certificate has the fingerprint {site.invitation.fingerprint}")
     print(f"Set this site's limits in {site.policy_file}")
 
 
 @commands.command()
 def check(folder: Folder) -> None:
     """Hold the data against the study, and say what a run would send. Nothing is sent."""
-    site = _open(folder)
-    findings = _inspect(site)
-    print("A run would send:", *findings.outgoing, sep="\n- ")
-    _require_fit(site, findings)
-    print(f"{site.data} fits the study.")
+    from rulemeld.deployment.inspection import inspect
+
+    inspection = inspect(_open(folder))
+    print("A run would send:", *inspection.outgoing, sep="\n- ")
+    inspection.require_fit()
+    print(f"{inspection.data} fits the study.")
 
 
 @commands.command()
@@ -60,15 +55,13 @@ def run(folder: Folder) -> None:
     """Connect to the study and answer its runs, until stopped."""
     from rulemeld.deployment import node
 
-    site = _open(folder)
-    _require_fit(site, _inspect(site))
-    node.serve(site)
+    node.serve(_open(folder))
 
 
 @commands.command("log")
 def show_log(folder: Folder) -> None:
     """Summarise what has left this site."""
-    from rulemeld.deployment.ledger_summary import summarise
+    from rulemeld.deployment.audit_summary import summarise
 
     print(summarise(_open(folder)))
 
@@ -77,17 +70,3 @@ def _open(folder: Path) -> "SiteFolder":
     from rulemeld.deployment.site import SiteFolder
 
     return SiteFolder(folder)
-
-
-def _inspect(site: "SiteFolder") -> "Findings":
-    from rulemeld.deployment.inspection import inspect
-
-    findings = inspect(site)
-    for caution in findings.cautions:
-        log.warning("%s", caution)
-    return findings
-
-
-def _require_fit(site: "SiteFolder", findings: "Findings") -> None:
-    if findings.faults:
-        raise InputError("\n- ".join([f"{site.data} does not fit the study.", *findings.faults]))

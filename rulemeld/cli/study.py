@@ -96,7 +96,7 @@ def status(folder: Folder) -> None:
     study = _open(folder)
     is_up = link.is_up(study)
     online = link.online_sites(study) if is_up else set()
-    print(f"The server is {'up' if is_up else 'not running'} at {study.terms.address}.")
+    print(f"The server is {'up' if is_up else 'not running'} at {study.spec.address}.")
     for site in study.sites():
         state = "connected" if site.name in online else "not connected"
         print(f"{site.name}: {state}, key {site.fingerprint}")
@@ -143,7 +143,5 @@ def _open(folder: Path) -> "Study":
 
 
 def _show_invitation(study: "Study") -> None:
-    from rulemeld.deployment.tls import fingerprint
-
     print(f"Send each site {study.invitation_file}")
-    print(f"Its certificate has the fingerprint {fingerprint(study.authority.read_text())}")
+    print(f"Its certificate has the fingerprint {study.invitation.fingerprint}")

@@ -1,7 +1,6 @@
-"""Writing and locking the small files of a study's or a site's folder."""
+"""Making, locking and filling a study's or a site's folder."""
 
 import fcntl
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -12,28 +11,14 @@ from typing import Any
 import tomli_w
 
 from rulemeld.errors import InputError
-from rulemeld.storage import TOML_KEY
-
-
-def write(path: Path, text: str, secret: bool = False) -> None:
-    """Replace a file in one step. Only its owner can ever read a secret."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
-    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-        file.write(text)
-        os.fchmod(descriptor, 0o600 if secret else 0o644)
-    Path(draft).replace(path)
-
-
-def write_toml(path: Path, values: Mapping[str, Any]) -> None:
-    """Write a file for Flower."""
-    write(path, tomli_w.dumps(values))
+from rulemeld.storage import TOML_KEY, write_atomically
 
 
 def write_versioned(path: Path, values: Mapping[str, Any], version: int, heading: str) -> None:
-    """Write a TOML file in one of rulemeld's own formats."""
+    """Write a TOML file in one of rulemeld's own formats, with `heading` as its comment."""
     comment = "".join(f"# {line}\n" for line in heading.splitlines())
-    write(path, comment + tomli_w.dumps({TOML_KEY: version, **values}, multiline_strings=True))
+    text = tomli_w.dumps({TOML_KEY: version, **values}, multiline_strings=True)
+    write_atomically(path, comment + text)
 
 
 @contextmanager

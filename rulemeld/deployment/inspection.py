@@ -1,7 +1,8 @@
 """Hold a site's data against its study and its policy, before any run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from flwr.app import Context, RecordDict
 
@@ -17,11 +18,13 @@ from rulemeld.errors import InputError, suggest
 from rulemeld.learners import make_learner
 from rulemeld.logic.schema import Schema, describe, names_in
 from rulemeld.logic.table import key_for, name_key
+from rulemeld.progress import log
 from rulemeld.protocol.codec import release
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.policy import Policy
 from rulemeld.settings.run import Settings
 
+# For each kind of column in a study, what a site's reader may take such a column for.
 _FITTING_KINDS = {
     "number": ("number", "binary", "yes/no", "empty"),
     "date": ("date", "empty"),
@@ -31,16 +34,21 @@ _MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
-class Findings:
-    """`faults` would stop a run or keep the site out of it. `cautions` would not."""
+class Inspection:
+    """What a run would send, and the faults that would stop it or keep the site out of it."""
 
+    data: Path
     outgoing: list[str]
     faults: list[str]
-    cautions: list[str]
+
+    def require_fit(self) -> None:
+        """Raise one InputError that lists the faults, if there are any."""
+        if self.faults:
+            raise InputError("\n- ".join([f"{self.data} does not fit the study.", *self.faults]))
 
 
-def inspect(site: SiteFolder) -> Findings:
-    """Open the data exactly as a run would."""
+def inspect(site: SiteFolder) -> Inspection:
+    """Open the data exactly as a run would, and warn of what would not stop a run."""
     settings, policy = site.invitation.run_settings, site.policy
     answered = AuditLog(site.folder).queries_answered()
     context = Context(0, 0, dict(site.node_config), RecordDict(), {})
@@ -55,10 +63,11 @@ def inspect(site: SiteFolder) -> Findings:
     faults = [*_column_faults(schema, site.invitation, policy), *_class_faults(schema, site)]
     if not named:
         faults.append(f"No class has the {policy.min_rows} training rows that min-rows asks for.")
-    cautions = list(_cautions(site, schema, named))
+    for caution in _cautions(site, schema, named):
+        log.warning("%s", caution)
     if policy.max_questions is not None and answered >= policy.max_questions:
-        cautions.append(f"The budget of {policy.max_questions} questions is used up.")
-    return Findings(list(_outgoing(data, schema, settings, policy)), faults, cautions)
+        log.warning("The budget of %d questions is used up.", policy.max_questions)
+    return Inspection(site.data, list(_outgoing(data, schema, settings, policy)), faults)
 
 
 def _column_faults(schema: Schema, study: Invitation, policy: Policy) -> Iterator[str]:
@@ -77,8 +86,9 @@ def _column_faults(schema: Schema, study: Invitation, policy: Policy) -> Iterato
             yield f"The column {name!r} is missing.{hint}"
         elif name in study.columns and own[key][1] not in _FITTING_KINDS[study.columns[name]]:
             yield f"{name!r} is {own[key][1]} here, but {study.columns[name]} in the study."
-    for name in strangers if study.columns else ():
-        yield f"The study has no column {name!r}. Rename it, or leave it out by the policy."
+    if study.columns:
+        for name in strangers:
+            yield f"The study has no column {name!r}. Rename it, or leave it out by the policy."
 
 
 def _class_faults(schema: Schema, site: SiteFolder) -> Iterator[str]:
@@ -117,9 +127,8 @@ def _outgoing(
 ) -> Iterator[str]:
     columns, is_images = data.train.columns, holds_images(data.train)
     yield f"the numbers of training rows ({len(data.train)}) and test rows ({len(data.test)})"
-    yield f"the label {data.label!r} and its classes: " + _listed(
-        list(limits.common_names(columns[data.label], policy))
-    )
+    classes = limits.common_names(columns[data.label], policy)
+    yield f"the label {data.label!r} and its classes: {_listed(classes)}"
     yield "the columns' names and kinds: " + ", ".join(f"{n} ({k})" for n, k in schema.columns)
     if schema.date_order:
         yield f"that dates are written with the {ORDER_NAMES[schema.date_order]}"
@@ -127,17 +136,18 @@ def _outgoing(
         if kind in ("text", "yes/no") and not (is_images and name == IMAGE):
             common = limits.common_names(columns[name], policy)
             kept = len(names_in(columns[name])) - len(common)
-            yield f"categories of {name!r}: {_listed(list(common))}; {kept} rarer one(s) stay here"
+            yield f"categories of {name!r}: {_listed(common)}; {kept} rarer one(s) stay here"
+    what = "counts of rows and sums over images" if is_images else "counts of rows"
     how = "in the open" if settings.network.secure_sums is False else "in secure sums"
     if settings.network.secure_sums is None and not policy.require_secure_sums:
         how += " unless the study has under three sites or turns them off"
-    yield f"counts of rows{' and sums over images' * is_images}, and any weights, {how}"
+    yield f"{what}, and any weights, {how}"
     if settings.strategy != "meld" or settings.rounds:
         yield f"rules learned here, each true of at least {policy.min_rows} rows"
     if policy.site_evidence:
         yield "how well the study's rules do here, rounded"
 
 
-def _listed(names: list[str]) -> str:
+def _listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + more if names else "none"
+    return ", ".join(map(repr, names[:_MOST_LISTED])) + more or "none"

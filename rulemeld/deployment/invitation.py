@@ -2,14 +2,15 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from rulemeld.clients.limits import INVITATION_VERSION
 from rulemeld.deployment import files
-from rulemeld.deployment.tls import fingerprint
+from rulemeld.deployment.credentials import certificate_fingerprint
 from rulemeld.errors import InputError
 from rulemeld.settings.loading import validate
 from rulemeld.settings.policy import read_file
@@ -20,37 +21,35 @@ _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 
 
 def split_address(address: str) -> tuple[str, int]:
-    """Return the host and the port of `host:port`, or raise ValueError."""
+    """Return the host and the port of `host:port` or `[IPv6]:port`, or raise ValueError."""
     host, _, port = address.rpartition(":")
-    problem = ValueError("should be HOST:PORT, such as study.example.org:9443")
-    if not (port.isascii() and port.isdigit() and 0 < int(port) < 65_536):
-        raise problem
-    if _HOST_NAME.fullmatch(host):
-        return host, int(port)
-    try:
-        return str(ipaddress.IPv6Address(host[1:-1] if host[:1] + host[-1:] == "[]" else "")), int(
-            port
-        )
-    except ValueError:
-        raise problem from None
+    if port.isascii() and port.isdigit() and 0 < int(port) < 65_536:
+        if _HOST_NAME.fullmatch(host):
+            return host, int(port)
+        if host.startswith("[") and host.endswith("]"):
+            with suppress(ValueError):
+                return str(ipaddress.IPv6Address(host[1:-1])), int(port)
+    raise ValueError("should be HOST:PORT, such as study.example.org:9443")
 
 
-class Terms(Section):
-    """What the study's own `study.toml` and its invitations share."""
+def _checked_address(address: str) -> str:
+    split_address(address)
+    return address
 
-    address: str
+
+Address = Annotated[str, AfterValidator(_checked_address)]
+
+
+class StudySpec(Section):
+    """The address and the expected data, which `study.toml` and the invitation share."""
+
+    address: Address
     classes: tuple[str, ...] = ()
     columns: dict[str, Literal["number", "date", "text"]] = Field(default_factory=dict)
 
-    @field_validator("address")
-    @classmethod
-    def _check_address(cls, address: str) -> str:
-        split_address(address)
-        return address
 
-
-class Invitation(Terms):
-    """`invitation.toml`. It holds no secret."""
+class Invitation(StudySpec):
+    """`invitation.toml`. `rulemeld` is the lead's release, and `authority` the certificate."""
 
     rulemeld: str
     authority: str
@@ -58,6 +57,7 @@ class Invitation(Terms):
 
     @staticmethod
     def read(path: Path) -> "Invitation":
+        """Read one, and refuse it if this release does not know its settings."""
         invitation = read_file(Invitation, path, INVITATION_VERSION)
         try:
             validate(Settings, invitation.settings)
@@ -66,17 +66,24 @@ class Invitation(Terms):
         return invitation
 
     def write(self, path: Path) -> None:
+        """Store it with its format version."""
         files.write_versioned(path, self.model_dump(), INVITATION_VERSION, _HEADING)
 
     @property
     def run_settings(self) -> Settings:
+        """The settings to which a site holds every run."""
         return validate(Settings, self.settings)
+
+    @property
+    def fingerprint(self) -> str:
+        """That of the study's certificate, for both ends to compare."""
+        return certificate_fingerprint(self.authority)
 
     @field_validator("authority")
     @classmethod
     def _check_certificate(cls, authority: str) -> str:
         try:
-            fingerprint(authority)
+            certificate_fingerprint(authority)
         except ValueError:
             raise ValueError("should be a certificate in PEM format") from None
         return authority

@@ -1,31 +1,30 @@
 """Keep a site's SuperNode and its runner alive."""
 
-import os
 import secrets
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing
 from typing import NoReturn
 
 import httpx
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL
-from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
-from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+import tomli_w
 
-from rulemeld.deployment import files, keys
+from rulemeld.deployment import credentials
+from rulemeld.deployment.inspection import inspect
 from rulemeld.deployment.site import SiteFolder
 from rulemeld.errors import InputError
 from rulemeld.progress import log
 from rulemeld.runtime import processes
+from rulemeld.runtime.supernode import Fleet
+from rulemeld.storage import write_atomically
 
 _RETRY_SECONDS = 2
-_SHORTEST_HEALTHY_LIFE = 10
+_SHORTEST_HEALTHY_LIFE = 10  # seconds; a node that dies at once is restarted no oftener
 
 
 def serve(site: SiteFolder) -> NoReturn:
-    """Answer the study until interrupted, through restarts at either end."""
+    """If the data fits, answer the study until interrupted, through restarts at either end."""
+    inspect(site).require_fit()
     with site.running():
         while True:
             _wait_for_welcome(site)
@@ -36,7 +35,7 @@ def serve(site: SiteFolder) -> NoReturn:
             time.sleep(max(0, started + _SHORTEST_HEALTHY_LIFE - time.monotonic()))
 
 
-def knock(site: SiteFolder) -> str | None:
+def _knock(site: SiteFolder) -> str | None:
     """Return why the server does not let the site in just now, or None if it does.
 
     The server takes a node that was killed for alive, and would turn its successor away for a
@@ -44,9 +43,7 @@ def knock(site: SiteFolder) -> str | None:
     """
     address = site.invitation.address
     try:
-        with _fleet(site) as fleet:
-            if not _sign_off_last_node(site, fleet):
-                _learn_node_id(site, fleet)
+        _sign_off(site)
     except httpx.HTTPStatusError as error:
         if error.response.status_code == httpx.codes.UNAUTHORIZED:
             return f"{address} does not accept this machine's time. Check both clocks."
@@ -65,65 +62,48 @@ def knock(site: SiteFolder) -> str | None:
 
 def _wait_for_welcome(site: SiteFolder) -> None:
     said = None
-    while obstacle := knock(site):
+    while obstacle := _knock(site):
         if obstacle != said:
-            log.warning("%s Trying again until it works.", said := obstacle)
+            log.warning("%s Trying again until it works.", obstacle)
+            said = obstacle
         time.sleep(_RETRY_SECONDS)
 
 
-@contextmanager
-def _fleet(site: SiteFolder) -> Iterator[FleetHttpClient]:
-    os.environ.update(processes.direct_loopback())
-    key = keys.read_private(site.private_key)
-    signature = NodeAuthHttpInterceptor(key, key.public_key())
-    authority = site.invitation.authority.encode()
-    with FleetHttpClient.from_server_address(
-        site.invitation.address, False, authority, [signature]
-    ) as fleet:
-        yield fleet
-
-
-def _sign_off_last_node(site: SiteFolder, fleet: FleetHttpClient) -> bool:
-    """Return whether the server still knows the site under the id that it last had."""
-    with suppress(OSError, ValueError):
+def _sign_off(site: SiteFolder) -> None:
+    """Sign off under the node's last id, or if the server does not know that, under a new one."""
+    key = credentials.read_private_key(site.private_key)
+    id_file = site.home / "node-id"
+    with closing(Fleet(site.invitation.address, site.invitation.authority, key)) as fleet:
         try:
-            node_id = int((site.home / "node-id").read_text())
-            fleet.DeactivateNode(DeactivateNodeRequest(node_id=node_id))
+            fleet.sign_off(int(id_file.read_text()))
+            return
         except httpx.HTTPStatusError as error:
-            return error.response.status_code == httpx.codes.PRECONDITION_FAILED  # already off
-        return True
-    return False
-
-
-def _learn_node_id(site: SiteFolder, fleet: FleetHttpClient) -> None:
-    key = keys.PublicKey(site.name, keys.read_private(site.private_key).public_key())
-    request = ActivateNodeRequest(public_key=key.pem, heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL)
-    node_id = fleet.ActivateNode(request).node_id
-    files.write(site.home / "node-id", str(node_id))
-    fleet.DeactivateNode(DeactivateNodeRequest(node_id=node_id))
+            if error.response.status_code == httpx.codes.PRECONDITION_FAILED:
+                return  # it was off already
+        except (OSError, ValueError):
+            pass  # it has had no id yet
+        node_id = fleet.sign_on(credentials.PublicKey(site.name, key.public_key()).pem)
+        write_atomically(id_file, str(node_id))
+        fleet.sign_off(node_id)
 
 
 def _run_until_one_ends(site: SiteFolder) -> None:
     port = processes.free_port()
     secret, authority, config = (site.home / name for name in ("secret", "ca.crt", "node.toml"))
-    files.write(secret, secrets.token_hex(32), secret=True)
-    files.write(authority, site.invitation.authority)
-    files.write_toml(config, site.node_config)
+    write_atomically(secret, secrets.token_hex(32), secret=True)
+    write_atomically(authority, site.invitation.authority)
+    write_atomically(config, tomli_w.dumps(site.node_config))
+    python = sys.executable, "-P", "-m"  # -P: import nothing from the working directory
+    runner: processes.Command = [*python, "rulemeld.deployment.runner", str(port), secret]
     supernode: processes.Command = [
-        *_module("flower_supernode"),
+        *(*python, "rulemeld.runtime.supernode"),
         *("--superlink", site.invitation.address, "--root-certificates", authority),
         *("--auth-supernode-private-key", site.private_key, "--node-config", config),
         *("--isolation", "process", "--port", str(port), "--superexec-auth-secret-file", secret),
     ]
     with (
         processes.running(supernode, site.home, site.node_log) as node,
-        processes.running(
-            [*_module("runner"), str(port), secret], site.home, site.node_log
-        ) as runner,
+        processes.running(runner, site.home, site.node_log) as client,
     ):
-        while node.poll() is None and runner.poll() is None:
+        while node.poll() is None and client.poll() is None:
             time.sleep(0.25)
-
-
-def _module(name: str) -> list[str]:
-    return [sys.executable, "-P", "-m", f"rulemeld.deployment.{name}"]

@@ -1,4 +1,4 @@
-"""An operator's site folder: the key, the place of the data, the policy and the log."""
+"""An operator's site folder: the key, the place of the data, the policy and the audit log."""
 
 import re
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ from typing import Any
 from pydantic import Field
 
 from rulemeld.clients.limits import CELL_MEANINGS
-from rulemeld.deployment import files, keys
+from rulemeld.deployment import credentials, files
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.errors import InputError
 from rulemeld.settings.loading import validate
 from rulemeld.settings.policy import POLICY_FILE, POLICY_VERSION, Policy, load_policy, read_file
 from rulemeld.settings.run import ReadingSettings, Section
-from rulemeld.storage import TOML_KEY
+from rulemeld.storage import TOML_KEY, write_atomically
 
 SITE_VERSION = 1
 
@@ -29,6 +29,8 @@ class SiteFile(Section):
 
 
 class SiteFolder:
+    """An existing site folder, and the places of its files."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         if not (self.folder / "site.toml").is_file():
@@ -54,11 +56,12 @@ class SiteFolder:
         name: str | None = None,
         reading: Mapping[str, Any] | None = None,
     ) -> "SiteFolder":
+        """Make the folder, with a new key. `reading` overrides the invitation's file layout."""
         invited = Invitation.read(invitation)
         if not data.exists():
             raise InputError(f"{data} does not exist. Name this site's table or folder of images.")
         name = re.sub(r"[^\w.-]+", "-", folder.resolve().name) if name is None else name
-        if not keys.is_site_name(name):
+        if not credentials.is_site_name(name):
             raise InputError(
                 f"{name!r} cannot name a site. Give --name up to 64 letters, digits, '.', '-', '_'."
             )
@@ -66,7 +69,7 @@ class SiteFolder:
             exclude=CELL_MEANINGS, exclude_defaults=True
         )
         own = validate(ReadingSettings, {**suggested, **(reading or {})})
-        private_key, public_key = keys.generate(name)
+        private_key, public_key = credentials.generate_key(name)
         with files.new_folder(folder) as draft:
             stored = SiteFile(name=name, data=str(data.absolute()), reading=own)
             files.write_versioned(
@@ -76,13 +79,19 @@ class SiteFolder:
                 _SITE_HEADING,
             )
             invited.write(draft / "invitation.toml")
-            files.write(draft / POLICY_FILE, _POLICY)
-            files.write(draft / "private.key", private_key, secret=True)
-            files.write(draft / f"{name}.pub", public_key.line)
+            write_atomically(draft / POLICY_FILE, _POLICY)
+            write_atomically(draft / "private.key", private_key, secret=True)
+            write_atomically(draft / f"{name}.pub", public_key.line)
         return cls(folder)
 
     @property
+    def fingerprint(self) -> str:
+        """That of the site's key, for both ends to compare."""
+        return credentials.read_public_key(self.public_key).fingerprint
+
+    @property
     def policy(self) -> Policy:
+        """`policy.toml` as it is now."""
         return load_policy(self.folder)
 
     @property
@@ -98,6 +107,7 @@ class SiteFolder:
         }
 
     def running(self) -> AbstractContextManager[None]:
+        """Hold the lock that lets only one node run."""
         return files.locked(self.home / "run.lock", f"{self.folder} is running already.")
 
 

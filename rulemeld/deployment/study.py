@@ -6,38 +6,39 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pydantic import field_validator
-
 from rulemeld.data.datasets import label_rows
 from rulemeld.data.sources import load_table
-from rulemeld.deployment import bundle, files, keys, tls
-from rulemeld.deployment.invitation import Invitation, Terms, split_address
+from rulemeld.deployment import credentials, files
+from rulemeld.deployment.invitation import Address, Invitation, StudySpec, split_address
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.schema import names_in
+from rulemeld.runtime.superlink import write_thin_app
 from rulemeld.settings.loading import SETTINGS_VERSION, validate
 from rulemeld.settings.policy import read_file
 from rulemeld.settings.run import Settings
+from rulemeld.storage import write_atomically
 from rulemeld.strategies import find_strategy
 
 STUDY_VERSION = 1
+# What else `flwr run --run-config` may set.
+_UNSET_KEYS = (
+    *("strategy", "rounds", "seed", "max-literals", "edits", "review"),
+    *("resume", "overwrite", "report"),
+)
 
 
-class StudyTerms(Terms):
-    """`study.toml`."""
+class StudyFile(StudySpec):
+    """`study.toml`. `listen` is where the proxy binds, which sites need not know."""
 
-    listen: str
-
-    @field_validator("listen")
-    @classmethod
-    def _check_listen(cls, listen: str) -> str:
-        split_address(listen)
-        return listen
+    listen: Address
 
 
 class Study:
+    """An existing study folder, and the places of its files."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
-        self.terms_file = self.folder / "study.toml"
+        self.spec_file = self.folder / "study.toml"
         self.settings_file = self.folder / "settings.toml"
         self.invitation_file = self.folder / "invitation.toml"
         self.authority = self.folder / "tls" / "ca.crt"
@@ -45,9 +46,9 @@ class Study:
         self.app = self.folder / "app"
         self.home = self.folder / "flower"
         self.link_log = self.folder / "server.log"
-        if not self.terms_file.is_file():
+        if not self.spec_file.is_file():
             raise InputError(f"{folder} is not a study folder. `rulemeld study create` makes one.")
-        self.terms = read_file(StudyTerms, self.terms_file, STUDY_VERSION)
+        self.spec = read_file(StudyFile, self.spec_file, STUDY_VERSION)
 
     @classmethod
     def create(
@@ -58,10 +59,10 @@ class Study:
         like: Path | None = None,
         classes: Sequence[str] = (),
     ) -> "Study":
-        """Of the sample `like`, only the names and kinds of columns and the classes are kept."""
-        host, port = split_address(validate(Terms, {"address": address}).address)
-        _check(settings)
-        terms = {
+        """Make the folder. Of the sample `like`, it keeps only columns, kinds and classes."""
+        host, port = split_address(validate(StudySpec, {"address": address}).address)
+        check_settings(settings)
+        spec = {
             "address": address,
             "listen": _listen_address(host, port),
             "classes": list(classes),
@@ -71,46 +72,59 @@ class Study:
             sample = label_rows("", load_table(like, settings), settings)
             settings = settings.model_copy(update={"label": sample.label})
             columns = sample.train.without([sample.label]).columns
-            terms["classes"] = list(classes or names_in(sample.train.columns[sample.label]))
-            terms["columns"] = {name: column.kind for name, column in columns.items()}
-        certificates = tls.issue(host)
+            spec["classes"] = list(classes or names_in(sample.train.columns[sample.label]))
+            spec["columns"] = {name: column.kind for name, column in columns.items()}
+        certificates = credentials.issue_certificates(host)
         with files.new_folder(folder) as draft:
-            files.write_versioned(draft / "study.toml", terms, STUDY_VERSION, _TERMS_HEADING)
+            files.write_versioned(draft / "study.toml", spec, STUDY_VERSION, _SPEC_HEADING)
             files.write_versioned(
                 draft / "settings.toml", _as_toml(settings), SETTINGS_VERSION, _SETTINGS_HEADING
             )
-            files.write(draft / "tls" / "ca.crt", certificates.authority)
+            (draft / "tls").mkdir()
+            write_atomically(draft / "tls" / "ca.crt", certificates.authority)
             server = certificates.server + certificates.server_key
-            files.write(draft / "tls" / "server.pem", server, secret=True)
+            write_atomically(draft / "tls" / "server.pem", server, secret=True)
         study = cls(folder)
         study.refresh()
         return study
 
     @property
     def settings(self) -> Settings:
+        """`settings.toml` as it is now, checked."""
         settings = read_file(Settings, self.settings_file, SETTINGS_VERSION)
-        _check(settings)
+        check_settings(settings)
         return settings
 
-    def refresh(self) -> None:
-        """Write again what follows from the settings and the list of sites."""
-        invitation = Invitation(
-            **self.terms.model_dump(exclude={"listen"}),
+    @property
+    def invitation(self) -> Invitation:
+        """What follows for the sites from the study's files as they are now."""
+        return Invitation(
+            **self.spec.model_dump(exclude={"listen"}),
             rulemeld=version("rulemeld"),
             authority=self.authority.read_text(),
             settings=_as_toml(self.settings.for_sites()),
         )
-        invitation.write(self.invitation_file)
-        project = bundle.project(self.settings_file, len(self.sites()), self.folder / "run")
-        files.write_toml(self.app / "pyproject.toml", project)
 
-    def sites(self) -> list[keys.PublicKey]:
-        return [keys.read_public(path) for path in sorted(self.folder.glob("sites/*.pub"))]
+    def refresh(self) -> None:
+        """Write the invitation and the app again, from the settings and the list of sites."""
+        self.invitation.write(self.invitation_file)
+        run_config: dict[str, str | int] = {
+            "config": str(self.settings_file),
+            "sites": len(self.sites()),
+            "out": str(self.folder / "run"),
+        }
+        write_thin_app(self.app, "rulemeld-study", run_config | dict.fromkeys(_UNSET_KEYS, ""))
 
-    def admit(self, key_files: Sequence[Path]) -> list[keys.PublicKey]:
+    def sites(self) -> list[credentials.PublicKey]:
+        """Return the admitted keys, in the order of their names."""
+        return [
+            credentials.read_public_key(path) for path in sorted(self.folder.glob("sites/*.pub"))
+        ]
+
+    def admit(self, key_files: Sequence[Path]) -> list[credentials.PublicKey]:
         """Admit all of the keys, or none."""
         known = self.sites()
-        new = [keys.read_public(path) for path in key_files]
+        new = [credentials.read_public_key(path) for path in key_files]
         for path, site in zip(key_files, new, strict=True):
             for other in known:
                 if (other.name.casefold() == site.name.casefold()) != (other.pem == site.pem):
@@ -120,12 +134,14 @@ class Study:
                         "its own; `rulemeld study remove` takes the other one out."
                     )
             known.append(site)
+        (self.folder / "sites").mkdir(exist_ok=True)
         for site in new:
-            files.write(self._key_file(site.name), site.line)
+            write_atomically(self._key_file(site.name), site.line)
         self.refresh()
         return new
 
     def remove(self, name: str) -> None:
+        """Delete a site's key. A running server notices within seconds."""
         names = [site.name for site in self.sites()]
         if name not in names:
             hint = suggest(name, names) if names else "No site is admitted."
@@ -134,9 +150,11 @@ class Study:
         self.refresh()
 
     def serving(self) -> AbstractContextManager[None]:
+        """Hold the lock that lets only one server run."""
         return files.locked(self.home / "serve.lock", f"{self.folder} is being served already.")
 
     def is_served(self) -> bool:
+        """Say whether a process holds that lock, though its server may not be up yet."""
         try:
             with self.serving():
                 return False
@@ -150,19 +168,22 @@ class Study:
 def _listen_address(host: str, port: int) -> str:
     """A trial on one machine stays on loopback."""
     loopback = {"localhost": "127.0.0.1", "127.0.0.1": "127.0.0.1", "::1": "[::1]"}
-    return f"{loopback.get(host, '[::]' if ':' in host else '0.0.0.0')}:{port}"
+    everywhere = "[::]" if ":" in host else "0.0.0.0"
+    return f"{loopback.get(host, everywhere)}:{port}"
 
 
 def _as_toml(settings: Settings) -> dict[str, Any]:
     return settings.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude_none=True)
 
 
-def _check(settings: Settings) -> None:
-    find_strategy(settings.strategy).check_for_real_sites(settings)
-    find_strategy(settings.strategy).check(settings)
+def check_settings(settings: Settings) -> None:
+    """Refuse settings that real sites, or the strategy, cannot run."""
+    strategy = find_strategy(settings.strategy)
+    strategy.check_for_real_sites(settings)
+    strategy.check(settings)
 
 
-_TERMS_HEADING = """\
+_SPEC_HEADING = """\
 Sites connect to `address`, for which the certificate was made; this machine listens on `listen`.
 `rulemeld site check` holds a site's data against `classes` and `columns` (number, date or text).
 After a change, `rulemeld study invite` writes the invitation again."""

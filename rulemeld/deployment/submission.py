@@ -2,36 +2,33 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rulemeld.deployment import files, link
-from rulemeld.deployment.study import Study
+from rulemeld.deployment.study import Study, check_settings
 from rulemeld.errors import InputError, RunError
 from rulemeld.progress import log
 from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
-from rulemeld.runtime import processes
 from rulemeld.runtime.log_lines import Relay
+from rulemeld.runtime.superlink import Control, Scalars, run_app
 from rulemeld.settings.run import CHECKPOINT, Settings
-from rulemeld.strategies import find_strategy
+from rulemeld.storage import write_atomically
 
 
 def run_study(study: Study, settings: Settings) -> RunRecord:
     """Learn rules at the study's sites, and leave the run, without its page, in `settings.out`."""
     out = Path(str(settings.out)).absolute()
-    find_strategy(settings.strategy).check_for_real_sites(settings)
-    find_strategy(settings.strategy).check(settings)
+    check_settings(settings)
     check_free(out, overwrite=settings.overwrite, resume=settings.resume)
-    edits = settings.edits and str(Path(settings.edits).absolute())
-    resolved = settings.model_copy(update={"edits": edits, "report": False}).model_dump_json(
-        by_alias=True
-    )
+    config = study.home / "settings.json"
+    settings = settings.with_absolute_paths().model_copy(update={"report": False})
     with _turn(study):
-        files.write(study.home / "settings.json", resolved)
+        write_atomically(config, settings.model_dump_json(by_alias=True))
         try:
-            _submit(study, {"config": str(study.home / "settings.json"), "out": str(out)})
+            _submit(study, {"config": str(config), "out": str(out)})
         except RunError as error:
             if not (out / CHECKPOINT).exists():
                 raise
@@ -41,7 +38,7 @@ def run_study(study: Study, settings: Settings) -> RunRecord:
     return load_run(out)
 
 
-def submit(study: Study, run_config: Mapping[str, str | int | bool]) -> None:
+def submit(study: Study, run_config: Scalars) -> None:
     """Run the study's app with these keys changed. Its log is passed on, and its error raised."""
     with _turn(study):
         _submit(study, run_config)
@@ -56,17 +53,19 @@ def _turn(study: Study) -> Iterator[None]:
         yield
 
 
-def _submit(study: Study, run_config: Mapping[str, str | int | bool]) -> None:
+def _submit(study: Study, run_config: Scalars) -> None:
     relay = Relay()
     with _served(study):
-        link.stop_runs(study)  # one whose command was killed would write to the same folder
+        with closing(Control(study.home, study.authority)) as control:
+            if control.stop_runs():  # one whose command was killed would write to the same folder
+                log.info("Stopping an earlier run that was still under way.")
         try:
-            outcome = processes.run_app(study.app, study.home, relay, run_config)
+            outcome = run_app(study.app, study.home, relay, run_config)
         except RunError as error:
             log.debug("Lost the run.", exc_info=error)
             raise RunError(f"Lost touch with the study's server. See {study.link_log}.") from None
     if not outcome.completed:
-        files.write(study.folder / "failed-run.log", "\n".join([*relay.other_lines, ""]))
+        write_atomically(study.folder / "failed-run.log", "\n".join([*relay.other_lines, ""]))
         raise relay.error or RunError(
             f"The run ended as {outcome.status}: {outcome.details.rstrip('.')}. "
             f"See {study.folder / 'failed-run.log'}."
@@ -80,7 +79,7 @@ def _served(study: Study) -> Iterator[None]:
             yield
             return
         time.sleep(0.5)  # it is starting or stopping
-    log.info("Serving the study at %s for the length of this run.", study.terms.address)
+    log.info("Serving the study at %s for the length of this run.", study.spec.address)
     with link.Link.open(study) as own:
         threading.Thread(target=own.watch, daemon=True).start()
         yield

@@ -41,8 +41,10 @@ class Relay:
             self.other_lines.append(line)
         elif match[1] == "progress" and (step := re.fullmatch(r"(.*): (\d+) of (\d+)", match[2])):
             advance(step[1], int(step[2]), int(step[3]))
-        elif match[1] in ("bad input", "failed"):
-            self.error = InputError(match[2]) if match[1] == "bad input" else RunError(match[2])
+        elif match[1] == "bad input":
+            self.error = InputError(match[2])
+        elif match[1] == "failed":
+            self.error = RunError(match[2])
         else:
             log.log(logging.WARNING if match[1] == "warning" else logging.INFO, "%s", match[2])
 

@@ -1,7 +1,4 @@
-"""Matrix products on one thread: ours are small, and their sums then come in a fixed order.
-
-Python's garbage collector, in the processes that are rulemeld's own.
-"""
+"""Settings of the process that make many small computations quicker."""
 
 import gc
 from contextlib import AbstractContextManager
@@ -13,6 +10,7 @@ _thread_pools = cache(ThreadpoolController)
 
 
 def one_thread() -> AbstractContextManager[object]:
+    """Keep matrix products on one thread: ours are small, and then sum in a fixed order."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 

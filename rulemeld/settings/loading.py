@@ -76,7 +76,7 @@ def read_toml(path: str | Path) -> dict[str, Any]:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, TypeError, RecursionError) as error:
         is_escape = "hex value" in str(error) or "Unescaped" in str(error)
-        hint = " Write paths with /, or in single quotes." * is_escape
+        hint = " Write paths with /, or in single quotes." if is_escape else ""
         raise InputError(f"{path} is not a valid settings file: {error}.{hint}") from None
 
 
@@ -122,6 +122,7 @@ def _hyphenate(values: Mapping[str, Any]) -> dict[str, Any]:
 def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in over.items():
-        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = _merge(merged[key], value) if nested else value
+        if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            value = _merge(merged[key], value)
+        merged[key] = value
     return merged

@@ -24,6 +24,7 @@ class Policy(Section):
 
 
 def load_policy(folder: Path) -> Policy:
+    """Read the policy in a site's folder."""
     return read_file(Policy, folder / POLICY_FILE, POLICY_VERSION)
 
 

@@ -1,18 +1,11 @@
-"""What all groups of settings share.
+"""All settings of a run, one class for each section of a settings file.
 
-How a table is read, where the guesses are not what the user means.
-
-Settings of the vocabulary, the entropy net and the strategies.
-
-Settings for sites that hold images.
-
-How the server waits for sites and adds up their answers.
-
-All settings of a run. Top-level keys have the names of the command line's flags.
+Top-level keys have the names of the command line's flags.
 """
 
 import codecs
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -262,9 +255,24 @@ class Settings(Section):
 
     @property
     def dirichlet_alpha(self) -> float | None:
+        """The concentration of a skewed partition, or None for `iid`."""
         return None if self.partition == "iid" else float(self.partition.partition(":")[2])
 
     def for_sites(self) -> "Settings":
         """Return the settings that travel to the sites."""
         defaults = {key: Settings.model_fields[key].default for key in LOCAL_KEYS}
         return self.model_copy(update=defaults)
+
+    def with_absolute_paths(self) -> "Settings":
+        """Return settings whose inputs are found from any working directory."""
+        paths = {
+            "data": tuple(map(_absolute_source, self.data)),
+            "test_data": self.test_data and _absolute_source(self.test_data),
+            "edits": self.edits and str(Path(self.edits).absolute()),
+        }
+        return self.model_copy(update=paths)
+
+
+def _absolute_source(source: str) -> str:
+    """What is no file or folder, such as the name of a built-in data set, stays as it is."""
+    return str(Path(source).absolute()) if Path(source).exists() else source

@@ -11,7 +11,7 @@ import pytest
 from rulemeld.deployment import link
 from rulemeld.deployment.study import Study
 from rulemeld.errors import RunError
-from rulemeld.runtime import processes
+from rulemeld.runtime import processes, superlink
 from rulemeld.settings.run import Settings
 from tests.deployment.deployed import wait_until
 from tests.deployment.sites import MARKER, NAMES
@@ -30,7 +30,7 @@ def local_model(deployed):
 def test_secure_sums_outlast_a_killed_supernode_and_equal_the_local_engine(deployed, local_model):
     run = deployed.start_run("secure")
     deployed.await_exchange("secure", 3, run)
-    deployed.nodes["birch"].descendant("flower_supernode").kill()
+    deployed.nodes["birch"].descendant("runtime.supernode").kill()
     assert run.wait() == 0, run.output
     assert deployed.model("secure") == local_model
     assert "being restarted" in deployed.nodes["birch"].output
@@ -95,7 +95,7 @@ def test_plain_flwr_run_meets_a_sites_policy(deployed):
     policy.write_text("max-questions = 0")
     try:
         keys = {"config": str(config), "out": str(out)}
-        outcome = processes.run_app(deployed.study.app, deployed.study.home, print, keys)
+        outcome = superlink.run_app(deployed.study.app, deployed.study.home, print, keys)
     finally:
         policy.write_text(before)
     assert outcome.completed
@@ -112,7 +112,7 @@ def test_a_bundle_with_other_client_code_is_refused_and_never_run(deployed):
     project = app / "pyproject.toml"
     project.write_text(project.read_text().replace("rulemeld.clients.app:app", "other:app"))
     (app / "other.py").write_text(f"app = open({str(trace)!r}, 'w')")
-    outcome = processes.run_app(app, deployed.study.home, lines.append)
+    outcome = superlink.run_app(app, deployed.study.home, lines.append)
     assert not outcome.completed
     assert outcome.details.count("the run brings other client code") == len(NAMES)
     assert not trace.exists()
@@ -120,15 +120,15 @@ def test_a_bundle_with_other_client_code_is_refused_and_never_run(deployed):
 
 def test_the_nodes_port_takes_no_run_and_no_registration(deployed):
     study, home = deployed.study, deployed.root / "outsider"
-    processes.write_home(home, int(study.terms.address.split(":")[1]), study.authority)
+    superlink.write_home(home, int(study.spec.address.split(":")[1]), study.authority)
     key = deployed.new_site("outsider-site", deployed.sites["ash"].data).public_key
     for arguments in (("run", study.app), ("supernode", "register", key), ("ls",)):
         with pytest.raises(RunError, match=r"403|Forbidden|forbidden"):
-            processes.flwr(home, *arguments)
+            superlink.flwr(home, *arguments)
     with httpx.Client(verify=ssl.create_default_context(cafile=study.authority)) as client:
 
         def status(route):
-            return client.post(f"https://{study.terms.address}/{route}").status_code
+            return client.post(f"https://{study.spec.address}/{route}").status_code
 
         closed = ("v1/fleet/register-node", "v1/runtime/acquire-task", "v1/control/start-run")
         assert [status(route) for route in closed] == [403] * 3
@@ -151,7 +151,7 @@ def test_a_key_gets_in_only_while_it_is_admitted(deployed):
 
 
 def test_a_site_refuses_a_server_with_another_authority(deployed):
-    other = Study.create(deployed.root / "other", deployed.study.terms.address, Settings())
+    other = Study.create(deployed.root / "other", deployed.study.spec.address, Settings())
     site = deployed.new_site("misled", deployed.sites["birch"].data, other.invitation_file)
     node = deployed.start("site", "run", site.folder)
     assert node.wait() == 2

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import rulemeld
-from rulemeld.runtime import processes
+from rulemeld.runtime import processes, superlink
 from tests.builders import noisy_task, write_csv
 
 PROJECT = Path(__file__).parents[2]
@@ -62,14 +62,14 @@ def test_plain_flwr_run_of_the_project(tmp_path):
     for name in ("east", "west"):
         write_csv(tmp_path / f"{name}.csv", noisy_task(200, len(name) + ord(name[0])))
     home, log_file, port = tmp_path / "home", tmp_path / "link.log", processes.free_port()
-    processes.write_home(home, port)
+    superlink.write_home(home, port)
     command = ["flower-superlink", "--insecure", "--simulation", "--port", str(port)]
     offline = {"FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1"}
     run_config = {"data": str(tmp_path / "*.csv"), "strategy": "ddt", "out": str(tmp_path / "run")}
     lines = []
     with processes.running(command, home, log_file, **offline) as link:
         processes.wait_for_port(port, link, log_file)
-        outcome = processes.run_app(PROJECT, home, lines.append, run_config)
+        outcome = superlink.run_app(PROJECT, home, lines.append, run_config)
     assert outcome.completed, lines
     history = json.loads((tmp_path / "run" / "history.json").read_text())
     assert history["site_rows"] == {"east": 140, "west": 140}

@@ -1,4 +1,4 @@
-"""Say in a few lines what has left a site."""
+"""Say in a few lines what a site's audit log holds."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from rulemeld.runs.summary import format_table
 
 @dataclass
 class _Run:
+    """What left during one run. Answers are counted by their query and how they were sent."""
+
     first: str
     last: str = ""
     replies: int = 0
@@ -53,6 +55,7 @@ class _Run:
 
 
 def summarise(site: SiteFolder) -> str:
+    """Return a paragraph for each run, and how much of the budget is used."""
     audit_log = AuditLog(site.folder)
     runs: dict[str, _Run] = {}
     for entry in audit_log.entries():
