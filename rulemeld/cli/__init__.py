@@ -1,1 +1,4 @@
-"""The command line: parse, call, print."""
+"""The command line: parse, call, print.
+
+Help must be quick, so a command imports numpy, pydantic and Flower only when it runs.
+"""

@@ -1,7 +1,4 @@
-"""`rulemeld show`, `predict` and `evaluate`: use a finished run.
-
-`rulemeld export`: a run's rules for a database, a spreadsheet or a paper.
-"""
+"""`rulemeld show`, `predict`, `evaluate`, `export` and `review`: use a finished run."""
 
 import csv
 import json
@@ -11,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rulemeld.cli.reading_options import with_reading_options
+from rulemeld.cli.options import option, with_reading_options
+from rulemeld.progress import log
 
 if TYPE_CHECKING:
     from rulemeld.clients.inference import OpenedRun
@@ -25,13 +23,16 @@ SizeOption = Annotated[
 
 
 def register(app: typer.Typer) -> None:
+    """Add the five commands."""
     app.command()(show)
     app.command()(with_reading_options(predict))
     app.command()(with_reading_options(evaluate))
     app.command()(export)
+    app.command()(review)
 
 
 def open_run(run: Path, max_literals: int | None = None) -> "OpenedRun":
+    """Read a run folder, with its best rules of at most `max_literals` conditions."""
     from rulemeld.clients.inference import OpenedRun
 
     return OpenedRun.open(run, max_literals)
@@ -39,7 +40,6 @@ def open_run(run: Path, max_literals: int | None = None) -> "OpenedRun":
 
 def show(run: RunArgument, max_literals: SizeOption = None) -> None:
     """Print a run's rules and figures."""
-    from rulemeld.progress import log
     from rulemeld.runs.summary import list_curve
 
     opened = open_run(run, max_literals)
@@ -71,7 +71,8 @@ def predict(
         "probability": map("{:.4g}".format, probabilities.tolist()),
         "rule": map(safe.__getitem__, reasons),
     }
-    columns |= {"image": map(spreadsheet_safe, images)} if images else {}
+    if images:
+        columns["image"] = map(spreadsheet_safe, images)
     writer.writerow(columns)
     writer.writerows(zip(*columns.values(), strict=True))
 
@@ -94,10 +95,8 @@ def evaluate(
 
 def export(
     run: RunArgument,
-    to: Annotated[str, typer.Option(metavar="FORMAT", help="sql, csv or latex.")],
-    table: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The table that the SQL reads (data).")
-    ] = None,
+    to: Annotated[str, option("FORMAT", "sql, csv or latex.")],
+    table: Annotated[str | None, option("NAME", "The table that the SQL reads (data).")] = None,
     max_literals: SizeOption = None,
 ) -> None:
     """Write the rules as SQL, as a CSV table or as LaTeX."""
@@ -105,3 +104,24 @@ def export(
 
     text = exports.export(open_run(run, max_literals).model, to.lower(), table)
     sys.stdout.buffer.write(text.encode())  # UTF-8 whatever the locale
+
+
+def review(
+    run: RunArgument,
+    edits: Annotated[Path, option("FILE", "Lines such as `ban rule 2`.")],
+    out: Annotated[Path | None, option("RUN", "The new version's folder (RUN-v2).")] = None,
+    max_literals: SizeOption = None,
+    data: Annotated[
+        list[str] | None, option("DATA", "Where the simulated data is now; repeatable.")
+    ] = None,
+    test_data: Annotated[str | None, option("DATA", "Where the test data is now.")] = None,
+    study: Annotated[
+        Path | None, option("STUDY", "The study to ask (the one that RUN lies in).")
+    ] = None,
+    overwrite: Annotated[bool, option("", "Replace the run in --out.", "--overwrite")] = False,
+    no_report: Annotated[bool, option("", "Do not write report.html.", "--no-report")] = False,
+) -> None:
+    """Score an expert's edits at the sites, and save a new version."""
+    from rulemeld.cli.learning import run_review
+
+    run_review(run, edits, out, max_literals, data, test_data, study, overwrite, not no_report)

@@ -1,41 +1,55 @@
 """The `rulemeld` command. Bad input exits with 2 and a failed run with 1, each with one message."""
 
 import io
+import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
-from importlib import import_module
-from typing import Annotated, NoReturn
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
+import click
 import typer
+from typer.core import TyperGroup
 
-from rulemeld.cli.help_pages import Group, add_commands
-from rulemeld.cli.terminal import showing_log
+from rulemeld.cli import apply, ground, simulate, site, study, sweep
 from rulemeld.errors import InputError, RunError
+from rulemeld.progress import shown_by
 from rulemeld.runtime.tuning import collect_garbage_rarely
 
-# Modules of this package, by their heading in the help. Each one's `register` adds its commands.
-_COMMANDS = {
-    "Learn rules on this machine": ["simulate", "sweep"],
-    "Use a finished run": ["apply", "review"],
-    "See what an image run responds to": ["ground"],
-    "Learn rules at real sites": ["study", "site"],
-}
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
+_BAR_AFTER_SECONDS = 1  # quicker work shows nothing
+_LINE_EVERY_SECONDS = 5
+
+
+class _Group(TyperGroup):
+    resolve_command = click.Group.resolve_command  # typer would repeat click's "Did you mean"
+
+
+_group: dict[str, Any] = {"cls": _Group, "no_args_is_help": True}
 app = typer.Typer(
-    cls=Group,
     help="Sites that may not pool their data learn one short set of readable rules together.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+    rich_markup_mode="rich",
+    **_group,
 )
-for heading, modules in _COMMANDS.items():
-    commands = typer.Typer()
-    for module in modules:
-        import_module(f"rulemeld.cli.{module}").register(commands)
-    add_commands(app, commands, heading)
+for panel, module in (
+    ("Learn rules on this machine", simulate),
+    ("Learn rules on this machine", sweep),
+    ("Use a finished run", apply),
+    ("See what an image run responds to", ground),
+):
+    known = len(app.registered_commands)
+    module.register(app)
+    for command in app.registered_commands[known:]:
+        command.rich_help_panel = panel
+for commands in (study.commands, site.commands):
+    app.add_typer(commands, rich_help_panel="Learn rules at real sites", **_group)
 
 
 def _show_version(wanted: bool) -> None:
@@ -58,14 +72,20 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command, by default that of `sys.argv`, and exit with its code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, results are UTF-8
     collect_garbage_rarely()
     # Leaving by an exception lets a command stop the processes that it started.
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        with showing_log():
-            app(arguments, prog_name="rulemeld")
+        with closing(_Terminal()) as terminal, shown_by(terminal):
+            sys.exit(app(arguments, prog_name="rulemeld", standalone_mode=False) or 0)
+    except click.ClickException as error:  # left to typer, it would be wrapped inside a box
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit("Aborted!")
     except InputError as error:
         _fail(error, 2)
     except RunError as error:
@@ -77,3 +97,51 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _fail(error: Exception, code: int) -> NoReturn:
     print(f"Error: {error}", file=sys.stderr)
     sys.exit(code)
+
+
+class _Terminal(logging.Handler):
+    """Shows the log on stderr. Long work gets a bar on a terminal, else a line now and then."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_shown = time.monotonic()
+        self._bars: Progress | None = None
+        self._tasks: dict[str, TaskID] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        step = getattr(record, "progress", None)
+        waited = time.monotonic() - self._last_shown
+        if step is None:
+            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+            print(prefix + record.getMessage(), file=sys.stderr)
+        elif sys.stderr.isatty():
+            if waited > _BAR_AFTER_SECONDS:
+                self._draw(*step)
+        elif waited > _LINE_EVERY_SECONDS:
+            self._last_shown = time.monotonic()
+            print(record.getMessage(), file=sys.stderr)
+
+    def close(self) -> None:
+        self._clear()
+        super().close()
+
+    def _clear(self) -> None:
+        if self._bars is not None:
+            self._bars.stop()
+        self._bars, self._tasks = None, {}
+
+    def _draw(self, task: str, done: int, total: int) -> None:
+        from rich import console, markup, progress  # a quick command draws no bar
+
+        if self._bars is None:
+            self._bars = progress.Progress(
+                console=console.Console(stderr=True), transient=True, redirect_stdout=False
+            )
+            self._bars.start()
+        if task not in self._tasks:
+            self._tasks[task] = self._bars.add_task(markup.escape(task))
+        self._bars.update(self._tasks[task], completed=done, total=total)
+        if done >= total:
+            self._bars.remove_task(self._tasks.pop(task))
+        if not self._tasks:
+            self._clear()

@@ -1,24 +1,25 @@
 """`rulemeld simulate` and `rulemeld compare`, which take the same options."""
 
-import tomllib
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from rulemeld.cli.help_pages import RARE
-from rulemeld.cli.reading_options import with_reading_options
+from rulemeld.cli.options import (
+    one_of,
+    option,
+    read_settings,
+    split_assignment,
+    with_reading_options,
+)
 from rulemeld.errors import InputError
-from rulemeld.progress import log
-
-if TYPE_CHECKING:
-    from rulemeld.settings.run import Settings
-
-MOST_RULES_SHOWN = 40
+from rulemeld.learners import LEARNERS
+from rulemeld.strategies import STRATEGIES
 
 
 def register(app: typer.Typer) -> None:
+    """Add both commands."""
     command = with_reading_options(_command)
     app.command("simulate", help="Learn rules from sites that are simulated on this machine.")(
         command
@@ -26,16 +27,10 @@ def register(app: typer.Typer) -> None:
     app.command("compare", help="Run every strategy, and each site alone, on one split.")(command)
 
 
-def option(metavar: str, description: str, *names: str, heading: str | None = None) -> Any:
-    return typer.Option(
-        *names, metavar=metavar, help=description, show_default=False, rich_help_panel=heading
-    )
-
-
-_common = partial(option, heading="Common options")
-_sites = partial(option, heading="Sites and test rows")
-_method = partial(option, heading="How rules are learned")
-_rare = partial(option, heading=RARE)
+_common = partial(option, panel="Common options")
+_sites = partial(option, panel="Sites and test rows")
+_method = partial(option, panel="How rules are learned")
+_rare = partial(option, panel="Rare options")
 
 
 def _command(
@@ -66,8 +61,8 @@ def _command(
         float | None, _sites("F", "The fraction of rows kept for testing (0.2).")
     ] = None,
     test_data: Annotated[str | None, _sites("DATA", "Test on this instead.")] = None,
-    strategy: Annotated[str | None, _method("NAME", "{strategies}.")] = None,
-    learner: Annotated[str | None, _method("NAME", "{learners}.")] = None,
+    strategy: Annotated[str | None, _method("NAME", one_of(STRATEGIES))] = None,
+    learner: Annotated[str | None, _method("NAME", one_of(LEARNERS))] = None,
     backbone: Annotated[
         str | None, _method("NAME", "The pretrained net for images, or its file (resnet18).")
     ] = None,
@@ -98,80 +93,19 @@ def _command(
     *,
     reading: dict[str, Any],
 ) -> None:
-    from rulemeld.settings.loading import load_settings
     from rulemeld.settings.run import Settings
 
     # Flags have the names of the settings, so they need not be listed again.
     flags = {key: value for key, value in context.params.items() if key in Settings.model_fields}
     flags |= {"data": data or None, "drop": drop or None, "report": False if no_report else None}
     costs = dict(split_assignment(text, "--cost", "CLASS=COST", last=True) for text in cost or ())
-    settings = load_settings(config, **flags, costs=costs, reading=reading)
-    settings = with_assignments(settings, assignments)
+    settings = read_settings(config, assignments, **flags, costs=costs, reading=reading)
     if settings.resume and settings.out is None:
         raise InputError("--resume needs the --out of the unfinished run.")
-    (_simulate if context.info_name == "simulate" else _compare)(settings)
 
+    from rulemeld.cli import learning  # only now, so that a mistyped setting is refused at once
 
-def _simulate(settings: "Settings") -> None:
-    from rulemeld.data.partitions import name_sources
-    from rulemeld.runs.report.page import write_page
-    from rulemeld.runs.summary import summarise
-    from rulemeld.server.running import default_folder
-    from rulemeld.simulations.engines import simulate
-
-    out = Path(settings.out or default_folder(settings))
-    unreported = settings.model_copy(update={"out": str(out), "report": False})
-    record = simulate(name_sources(settings.data), unreported)
-    print(summarise(record, MOST_RULES_SHOWN), flush=True)
-    log.info("Saved the run in %s", out)
-    if settings.report:  # only now, so that the rules are not kept waiting
-        log.info("Open %s in a browser for the full report.", write_page(record, out))
-
-
-def _compare(settings: "Settings") -> None:
-    from rulemeld.data.partitions import name_sources
-    from rulemeld.runs.report.page import PAGE, write_page
-    from rulemeld.runs.summary import format_table
-    from rulemeld.simulations.comparison import compare
-
-    headings = ["", "accuracy", "macro-F1", "conditions", "model", "Eq. 6", "fidelity", "exchanges"]
-    records = compare(name_sources(settings.data), settings)
-    entries = records[settings.strategy].history.comparison
-    print(format_table(headings, [list(dict(entry).values()) for entry in entries]), flush=True)
-    if settings.out is not None and settings.report:
-        for name, record in records.items():
-            write_page(record, Path(settings.out, name))
-        page = Path(settings.out, settings.strategy, PAGE)
-        log.info("Open %s in a browser for the full report.", page)
-
-
-def split_assignment(text: str, flag: str, form: str, *, last: bool = False) -> tuple[str, str]:
-    key, equals, value = text.rpartition("=") if last else text.partition("=")
-    if not key or not equals:
-        raise InputError(f"{flag} takes {form}, not {text!r}.")
-    return key.strip(), value.strip()
-
-
-def with_assignments(settings: "Settings", assignments: list[str] | None) -> "Settings":
-    from rulemeld.settings.loading import override
-
-    for assignment in assignments or ():
-        settings = override(settings, **read_assignment(assignment))
-    return settings
-
-
-def read_assignment(assignment: str) -> dict[str, Any]:
-    """Read `net.epochs=50` as a line of TOML would be read, but let text go without quotes."""
-    from rulemeld.settings.loading import nested
-
-    key, text = split_assignment(assignment, "--set", "KEY=VALUE")
-    try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        value = text
-    section, *rest = key.split(".")
-    if section == "columns" and len(rest) > 2:  # a column's own name may hold dots
-        rest = [".".join(rest[:-1]), rest[-1]]
-    elif section in ("costs", "flips") and rest:
-        rest = [".".join(rest)]
-    return nested([section, *rest], value)
+    if context.info_name == "simulate":
+        learning.run_simulation(settings)
+    else:
+        learning.run_comparison(settings)

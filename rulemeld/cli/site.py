@@ -5,18 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rulemeld.cli.reading_options import with_reading_options
+from rulemeld.cli.options import with_reading_options
 
 if TYPE_CHECKING:
     from rulemeld.deployment.site import SiteFolder
 
-commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+commands = typer.Typer(name="site", help="Take part in a study with this machine's data.")
 
 Folder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")]
-
-
-def register(app: typer.Typer) -> None:
-    app.add_typer(commands, name="site", help="Take part in a study with this machine's data.")
 
 
 @commands.command()

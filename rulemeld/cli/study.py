@@ -5,19 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rulemeld.cli.simulate import MOST_RULES_SHOWN, option, with_assignments
-from rulemeld.progress import log
+from rulemeld.cli.options import one_of, option, read_settings
+from rulemeld.learners import LEARNERS
 
 if TYPE_CHECKING:
     from rulemeld.deployment.study import Study
 
-commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+commands = typer.Typer(name="study", help="Lead a study at real sites.")
 
 Folder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.")]
-
-
-def register(app: typer.Typer) -> None:
-    app.add_typer(commands, name="study", help="Lead a study at real sites.")
 
 
 Assignments = Annotated[
@@ -39,7 +35,7 @@ def create(
         list[str] | None, option("NAME", "How a class is spelled; repeatable.", "--class")
     ] = None,
     strategy: Strategy = None,
-    learner: Annotated[str | None, option("NAME", "{learners}.")] = None,
+    learner: Annotated[str | None, option("NAME", one_of(LEARNERS))] = None,
     backbone: Annotated[
         str | None, option("NAME", "The pretrained net for images (resnet18).")
     ] = None,
@@ -48,10 +44,9 @@ def create(
 ) -> None:
     """Make a study folder with its settings, certificates and invitation."""
     from rulemeld.deployment.study import Study
-    from rulemeld.settings.loading import load_settings
 
     flags = {"label": label, "strategy": strategy, "learner": learner, "backbone": backbone}
-    settings = with_assignments(load_settings(config, drop=drop or None, **flags), assignments)
+    settings = read_settings(config, assignments, drop=drop or None, **flags)
     _show_invitation(Study.create(folder, address, settings, like, classes or ()))
 
 
@@ -116,24 +111,17 @@ def run(
     overwrite: Annotated[bool, option("", "Replace the run.", "--overwrite")] = False,
 ) -> None:
     """Learn rules at the admitted sites. Starts the server too, unless it is up."""
+    from rulemeld.cli.learning import announce
     from rulemeld.deployment.submission import run_study
-    from rulemeld.runs.report.page import write_page
-    from rulemeld.runs.summary import summarise
-    from rulemeld.settings.loading import load_settings
 
     study = _open(folder)
     out = out or folder / (study.settings.out or "run")
     flags = {"strategy": strategy, "rounds": rounds, "seed": seed, "max_literals": max_literals}
-    settings = load_settings(
-        study.settings_file, out=out, edits=edits, resume=resume, overwrite=overwrite, **flags
+    switches = {"resume": resume, "overwrite": overwrite}
+    settings = read_settings(
+        study.settings_file, assignments, out=out, edits=edits, **flags, **switches
     )
-    settings = with_assignments(settings, assignments)
-    record = run_study(study, settings)
-    print(summarise(record, MOST_RULES_SHOWN), flush=True)
-    log.info("Saved the run in %s", settings.out)
-    if settings.report:
-        page = write_page(record, Path(str(settings.out)))
-        log.info("Open %s in a browser for the full report.", page)
+    announce(run_study(study, settings), Path(str(settings.out)), report=settings.report)
 
 
 def _open(folder: Path) -> "Study":

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rulemeld.cli.simulate import option, read_assignment, split_assignment
+from rulemeld.cli.options import option, read_assignment, split_assignment
 from rulemeld.errors import InputError, RunError
 from rulemeld.progress import log
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def register(app: typer.Typer) -> None:
+    """Add the command."""
     app.command("sweep", help="Run a grid of simulations on Ray, and tabulate the results.")(_sweep)
 
 

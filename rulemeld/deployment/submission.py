@@ -1,4 +1,4 @@
-"""Send a run to a study's SuperLink, and end as the run ended."""
+"""Send a run or a review to a study's SuperLink, and end as it ended."""
 
 import threading
 import time
@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from rulemeld.data.edits_file import read_edits
 from rulemeld.deployment import files, link
 from rulemeld.deployment.study import Study, check_settings
 from rulemeld.errors import InputError, RunError
-from rulemeld.progress import log
+from rulemeld.progress import log, muted
 from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runtime.log_lines import Relay
 from rulemeld.runtime.superlink import Control, Scalars, run_app
+from rulemeld.server.reviewing import Draft
 from rulemeld.settings.run import CHECKPOINT, Settings
 from rulemeld.storage import write_atomically
 
@@ -38,10 +40,39 @@ def run_study(study: Study, settings: Settings) -> RunRecord:
     return load_run(out)
 
 
-def submit(study: Study, run_config: Scalars) -> None:
-    """Run the study's app with these keys changed. Its log is passed on, and its error raised."""
+def review_at_study(
+    folder: Path,
+    run: Path,
+    parent: RunRecord,
+    edits: Path,
+    out: Path,
+    *,
+    max_literals: int | None,
+    overwrite: bool,
+) -> RunRecord:
+    """Score edits to `parent`, the record in `run`, and leave the next version in `out`."""
+    with muted():  # a typo should not cost a trip to the server, which warns of the rest
+        Draft.of(parent, read_edits(edits.absolute()))
+    run_config: Scalars = {
+        "review": str(run.absolute()),
+        "edits": str(edits.absolute()),
+        "out": str(out.absolute()),
+        "max-literals": "" if max_literals is None else max_literals,
+        "overwrite": overwrite,
+        "report": False,
+    }
+    study = Study(folder)
     with _turn(study):
         _submit(study, run_config)
+    return load_run(out)
+
+
+def study_of(run: Path) -> Path:
+    """Return the study folder that a run folder lies in."""
+    for parent in run.resolve().parents:
+        if (parent / "study.toml").is_file():
+            return parent
+    raise InputError(f"{run} was made at real sites. Name their study's folder with --study.")
 
 
 @contextmanager
@@ -54,6 +85,7 @@ def _turn(study: Study) -> Iterator[None]:
 
 
 def _submit(study: Study, run_config: Scalars) -> None:
+    """Run the study's app with these keys changed. Its log is passed on, and its error raised."""
     relay = Relay()
     with _served(study):
         with closing(Control(study.home, study.authority)) as control:

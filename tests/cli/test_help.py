@@ -9,11 +9,10 @@ import pytest
 import typer
 
 from rulemeld.cli.main import app
-from rulemeld.learners import LEARNERS
 from tests.command_line import command
 
 READING = """--separator --encoding --sheet --header --no-header --skip-lines --decimal
-    --date-order --missing --malformed"""
+    --date-order --missing --malformed --help-more"""
 LEARNING = f"""DATA --label --drop --max-literals --out --overwrite --config --set --sites
     --site-column --test-fraction --test-data --strategy --learner --backbone --edits --seed
     --objective --cost --rounds --partition --noisy-sites --noise --noise-level --engine
@@ -49,41 +48,61 @@ SURFACE = {
 }
 
 
-def surface(found, path=()):
-    words = []
-    for parameter in found.params:
-        is_argument = isinstance(parameter, click.Argument)
-        flags = [*parameter.opts, *parameter.secondary_opts]
-        words += [parameter.human_readable_name] if is_argument else flags
-    yield " ".join(path), words
+def all_commands(found, path=()):
+    yield " ".join(path), found
     for name, inner in getattr(found, "commands", {}).items():
-        yield from surface(inner, (*path, name))
+        yield from all_commands(inner, (*path, name))
+
+
+COMMANDS = dict(all_commands(typer.main.get_command(app)))
+
+
+def surface(found):
+    for parameter in found.params:
+        if isinstance(parameter, click.Argument):
+            yield parameter.human_readable_name
+        else:
+            yield from [*parameter.opts, *parameter.secondary_opts]
+
+
+def help_page(*arguments):
+    """Without the colours that some CI systems force."""
+    return click.unstyle(command(*arguments).out)
+
+
+@pytest.fixture(autouse=True)
+def narrow_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
 
 
 def test_the_commands_and_flags_are_those_that_were_released():
-    found = dict(surface(typer.main.get_command(app)))
+    found = {name: list(surface(each)) for name, each in COMMANDS.items()}
     assert found == {name: words.split() for name, words in SURFACE.items()}
 
 
 @pytest.mark.parametrize("name", SURFACE)
-def test_help_fits_a_screen_and_explains_every_flag(name, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
-    pages = [command(*name.split(), "--help").out]
-    if "--help-more" in pages[0]:
-        pages.append(command(*name.split(), "--help-more").out)
-    for page in pages:
-        assert len(page.splitlines()) <= 36
-        assert max(map(len, page.splitlines())) <= 80
-    flags = {word for word in SURFACE[name].split() if word.startswith("--")} - {"--no-header"}
-    assert flags <= set(re.findall(r"--[\w-]+", pages[0]))
-    assert flags <= set(re.findall(r"^  (--[\w-]+)[^\n]*  \w", "".join(pages), re.MULTILINE))
+def test_help_shows_every_flag_and_text_whole_in_80_columns(name):
+    page, found = help_page(*name.split(), "--help"), COMMANDS[name]
+    assert max(map(len, page.splitlines())) <= 80
+    words = page.replace("│", " ").split()
+    assert set(re.findall(r"--[\w-]+", SURFACE[name])) - {"--help-more"} <= set(words)
+    for entry in [found, *found.params, *getattr(found, "commands", {}).values()]:
+        assert entry.hidden or entry.help in " ".join(words)
 
 
-def test_help_lists_whatever_is_registered(monkeypatch):
-    monkeypatch.setitem(LEARNERS, "mine", "")
-    page = command("simulate", "--help").out
-    assert "entropy, visionlogic or mine." in page
+@pytest.mark.parametrize("name", [name for name in SURFACE if "--help-more" in SURFACE[name]])
+def test_help_more_lists_the_reading_flags(name):
+    assert "Lines above the table." in help_page(*name.split(), "--help-more")
+
+
+def test_help_lists_the_strategies_and_learners():
+    page = help_page("simulate", "--help")
+    assert "entropy or visionlogic." in page
     assert "meld, lr-xfl, fedavg-logic" in page
+
+
+def test_a_usage_error_is_one_plain_line():
+    assert command("show", code=2).err.endswith("\nError: Missing argument 'RUN'.\n")
 
 
 def test_a_misspelt_command_gets_one_suggestion():

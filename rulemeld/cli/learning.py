@@ -1,0 +1,85 @@
+"""What the commands that ask sites call and print. It needs Flower, so they import it late."""
+
+from pathlib import Path
+
+from rulemeld.clients.inference import OpenedRun
+from rulemeld.data.edits_file import read_edits
+from rulemeld.data.partitions import name_sources
+from rulemeld.errors import InputError
+from rulemeld.progress import log
+from rulemeld.runs.record import RunRecord
+from rulemeld.runs.report.page import PAGE, write_page
+from rulemeld.runs.summary import format_table, list_rules, summarise, summarise_review
+from rulemeld.server.reviewing import check_destination, next_folder
+from rulemeld.server.running import default_folder, save
+from rulemeld.settings.run import Settings
+from rulemeld.simulations.comparison import compare
+from rulemeld.simulations.engines import simulate
+from rulemeld.simulations.review import review_simulated
+
+_MOST_RULES_SHOWN = 40  # about a screen; the run folder has them all
+
+
+def run_simulation(settings: Settings) -> None:
+    """Simulate, and always save the run."""
+    out = Path(settings.out or default_folder(settings))
+    unreported = settings.model_copy(update={"out": str(out), "report": False})
+    announce(simulate(name_sources(settings.data), unreported), out, report=settings.report)
+
+
+def announce(record: RunRecord, out: Path, *, report: bool) -> None:
+    """Print a saved run, and only then write its page, so that the rules are not kept waiting."""
+    print(summarise(record, _MOST_RULES_SHOWN), flush=True)
+    log.info("Saved the run in %s", out)
+    if report:
+        log.info("Open %s in a browser for the full report.", write_page(record, out))
+
+
+def run_comparison(settings: Settings) -> None:
+    """Print a row for each strategy and baseline. Runs are saved only if `out` is set."""
+    headings = ["", "accuracy", "macro-F1", "conditions", "model", "Eq. 6", "fidelity", "exchanges"]
+    records = compare(name_sources(settings.data), settings)
+    entries = records[settings.strategy].history.comparison
+    print(format_table(headings, [list(dict(entry).values()) for entry in entries]), flush=True)
+    if settings.out is not None and settings.report:
+        for name, record in records.items():
+            write_page(record, Path(settings.out, name))
+        page = Path(settings.out, settings.strategy, PAGE)
+        log.info("Open %s in a browser for the full report.", page)
+
+
+def run_review(
+    run: Path,
+    edits: Path,
+    out: Path | None,
+    max_literals: int | None,
+    data: list[str] | None,
+    test_data: str | None,
+    study: Path | None,
+    overwrite: bool,
+    report: bool,
+) -> None:
+    """Score the edits at the kind of sites, simulated or real, that made the run."""
+    opened = OpenedRun.open(run, max_literals)
+    out = out or next_folder(run, opened.record)
+    check_destination(run, out, overwrite=overwrite)
+    is_simulated = bool(data or opened.record.history.checksums)
+    if is_simulated and study is None:
+        sources = name_sources(data) if data else None
+        record = review_simulated(opened, read_edits(edits), sources, test_data)
+        save(record, out, report=False)
+    else:
+        from rulemeld.deployment import submission  # a simulation does without its TLS and HTTP
+
+        study = study or submission.study_of(run)
+        if is_simulated or test_data:
+            raise InputError("--study is for a run at real sites, and --data for a simulated one.")
+        record = submission.review_at_study(
+            study, run, opened.record, edits, out, max_literals=max_literals, overwrite=overwrite
+        )
+    history = record.history
+    print(f"# Version {history.version}\n{list_rules(record.model, _MOST_RULES_SHOWN)}\n")
+    print(summarise_review(history.reviews[-1]), flush=True)
+    if report:
+        write_page(record, out)
+    log.info("Saved version %d in %s", history.version, out)
