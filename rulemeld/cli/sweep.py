@@ -37,19 +37,18 @@ def _sweep(
     ] = None,
     overwrite: Annotated[bool, option("", "Run finished cells again.", "--overwrite")] = False,
 ) -> None:
-    from rulemeld.simulations.sweeps.plan import read_sweep
-    from rulemeld.simulations.sweeps.running import SweepRun, Workers
+    from rulemeld.simulations.sweeps import plan, running
 
     if serial and (ray_address or workers):
         raise InputError("--serial runs without Ray, so leave out --ray-address and --workers.")
     if workers is not None and workers < 1:
         raise InputError(f"--workers should be at least 1, but is {workers}.")
     kept = [split_assignment(text, "--only", "AXIS=ENTRY") for text in only or ()]
-    sweep = read_sweep(file, [read_assignment(text) for text in assignments or ()], kept)
+    sweep = plan.read_sweep(file, [read_assignment(text) for text in assignments or ()], kept)
     out = out or Path("runs", file.stem)
-    run = SweepRun(sweep, out)
+    run = running.SweepRun(sweep, out)
     try:
-        run.finish(Workers(serial, ray_address, workers), overwrite=overwrite)
+        run.finish(running.Workers(serial, ray_address, workers), overwrite=overwrite)
     except (KeyboardInterrupt, SystemExit):  # the second is SIGTERM
         log.info("Stopped. The same command%s goes on.", " without --overwrite" * overwrite)
         _report(sweep, run, out)
@@ -64,10 +63,9 @@ def _sweep(
 
 
 def _report(sweep: "Sweep", run: "SweepRun", out: Path) -> None:
-    from rulemeld.simulations.sweeps.page import write_outputs
-    from rulemeld.simulations.sweeps.tables import Tables
+    from rulemeld.simulations.sweeps import page, tables
 
     if run.ended:
-        tables = Tables(sweep, run.ended)
-        print(tables.as_text(), flush=True)
-        log.info("Open %s in a browser for the plots.", write_outputs(tables, out))
+        results = tables.Tables(sweep, run.ended)
+        print(results.as_text(), flush=True)
+        log.info("Open %s in a browser for the plots.", page.write_outputs(results, out))
