@@ -33,6 +33,11 @@ class Student:
     def gradient_size(self) -> int:
         return 4 * len(self.predicates) + self.weight.size + len(self.bias) + 2
 
+    def soft_predicates(self, features: Floats) -> Floats:
+        """Eq. 2's relaxation, as (images, predicates)."""
+        margins = self.predicates.margins(features) / self.units
+        return (1 + np.tanh((self.sharpness * margins + 1e-6) / 2)) / 2
+
 
 def soft_top(contributions: Floats, windows: int, temperature: float) -> Floats:
     """SoftSort's (Prillo and Eisenschlos 2020) weight for each rank being at most 1, 2, ...
@@ -71,7 +76,7 @@ def count_gradients(
 def _gradients(student: Student, head: Head, features: Floats, temperature: float | None) -> Floats:
     teacher = log_softmax(head.scores(features))
     margins = student.predicates.margins(features) / student.units
-    gates = (1 + np.tanh((student.sharpness * margins + 1e-6) / 2)) / 2
+    gates = student.soft_predicates(features)
     if temperature is None:
         windows: Floats = np.ones((*gates.shape, 1))
     else:

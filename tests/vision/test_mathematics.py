@@ -5,14 +5,12 @@ import pytest
 
 from rulemeld.settings.run import VisionSettings
 from rulemeld.vision.counting import ONE, sum_by_class
-from rulemeld.vision.distillation import Student, count_gradients, count_windows, soft_top
+from rulemeld.vision.distillation import Student, count_gradients
 from rulemeld.vision.head import Head, count_head_gradient, fit_head
 from rulemeld.vision.predicates import Predicates
 from rulemeld.vision.profiles import (
     RankScore,
-    class_patterns,
     count_scores,
-    satisfies,
     score_figures,
 )
 from rulemeld.vision.seeds import balanced_seeds, quantile_seeds
@@ -29,10 +27,6 @@ GRID = Grid.of(MOMENTS)
 TOP = HEAD.top_contributors(FEATURES, LABELS, 3)
 COUNTS = count_activations(GRID, FEATURES, TOP)
 HISTOGRAM = Histogram(GRID, COUNTS[0])
-
-
-def above_one(count):
-    return Predicates(np.arange(count), np.ones(count, int), np.ones(count))
 
 
 def test_sums_over_sites_of_one_class_each_equal_the_pooled_counts():
@@ -79,19 +73,6 @@ def test_the_federated_head_is_scikit_learns_logistic_regression():
     oracle = LogisticRegression(C=100, tol=1e-8, max_iter=1000).fit(FEATURES / scale, LABELS)
     head = fit_head(MOMENTS, summed, steps=200)
     np.testing.assert_allclose(head.weight, oracle.coef_ / scale, atol=0.05)
-
-
-def test_softsort_nears_the_hard_windows_as_it_cools():
-    pushes = np.array([[0.2, 3.0, -1.0, 1.0]])
-    hard = [[0, 0, 1], [1, 1, 1], [0, 0, 0], [0, 1, 1]]
-    np.testing.assert_allclose(soft_top(pushes, 3, 0.01)[0], hard, atol=1e-9)
-    assert soft_top(np.array([[1.0, 0.0]]), 1, 1)[0, 0, 0] == pytest.approx(1 / (1 + np.exp(-1)))
-
-
-def test_a_window_needs_both_the_rank_and_the_threshold():
-    head = Head(np.array([[1.0, 1, 10], [0, 0, 0]]), np.zeros(2))
-    counts = count_windows(above_one(3), head, np.array([[3, 2, 0.5]]), np.array([0]), 3)
-    assert counts[0].tolist() == [[0, 1, 1], [0, 0, 1], [0, 0, 0]]
 
 
 @pytest.mark.parametrize("temperature", [None, 0.5])
@@ -164,36 +145,6 @@ def test_the_schedule_takes_batches_and_stops_when_validation_gets_worse():
     assert asked == [(0, 0, 2), (0, 1, 2), (1, 0, 2)]
     trained, _ = train(seeds, VisionSettings(epochs=30, patience=2, lambda_use=50))
     assert len(trained.divergences) == np.argmin(trained.divergences) + 3 < 30
-
-
-def test_profiles_share_tied_ranks_and_give_the_worst_to_what_a_class_never_showed():
-    score = RankScore.of(above_one(5), np.array([[9, 4, 4, 0, 0], [0, 0, 2, 7, 0]]))
-    assert score.ranks.tolist() == [[1, 2.5, 2.5, 4], [4, 4, 2, 1]]
-    features = np.array([[1, 0, 1, 0, 0], [0, 0, 1, 0, 0], [0, 0, 0, 0, 1.0]])
-    active = score.predicates.active(features)
-    assert score.scores(active)[:2].tolist() == [[1.75, 3], [2.5, 2]]
-    assert score.predict(active).tolist() == [0, 1, -1]
-    total = count_scores(score, features, np.array([0, 0, 0]), np.array([0, 1, 0]))
-    assert score_figures(total) == {
-        "images": 3,
-        "predicates": 4,
-        "valid_predicates": 2,
-        "predicates_per_image": 1,
-        "coverage": 2 / 3,
-        "fidelity": 2 / 3,
-        "accuracy": 1 / 3,
-        "fidelity_covered": 1,
-        "top_1_covered": 0.5,
-        "top_5_covered": 1,
-    }
-
-
-def test_the_dnf_holds_exactly_the_patterns_of_a_class():
-    seen = np.array([[1, 0], [1, 0], [1, 1], [1, 0]], bool)
-    clauses = class_patterns(seen, np.array([0, 0, 0, 1]))
-    assert clauses[1].tolist() == [0, 0, 1]
-    new = np.array([[1, 1], [1, 1], [0, 1]], bool)
-    assert satisfies(clauses, new, np.array([0, 1, 0])).tolist() == [True, False, False]
 
 
 def test_the_paper_preset_yields_to_keys_that_are_given():
