@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from rulemeld.vision.fusion import fuse_batch_norms
 from rulemeld.vision.images import centre_box, read_image
 from rulemeld.vision.weights import Loaded, head_name, load_model
-from rulemeld.vision.winograd import use_winograd
 
 
 def best_device() -> torch.device:
@@ -102,8 +101,6 @@ class Backbone:
             probe = torch.randn(1, 3, self.size, self.size, generator=generator)
             self._model = fuse_batch_norms(self._model, probe)
             self._model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            if self.device.type == "cpu":
-                use_winograd(self._model)
             return self._model
 
 

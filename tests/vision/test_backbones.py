@@ -18,7 +18,6 @@ from rulemeld.vision.backbones import Backbone, load_backbone  # noqa: E402
 from rulemeld.vision.features import backbone_card, image_features  # noqa: E402
 from rulemeld.vision.imagenet import imagenet_rows  # noqa: E402
 from rulemeld.vision.weights import _rename_vit  # noqa: E402
-from rulemeld.vision.winograd import WinogradConv  # noqa: E402
 
 
 def check_against(model, backbone, side):
@@ -63,14 +62,6 @@ def test_torchvision_families(tmp_path, architecture):
     torch.save(model.state_dict(), tmp_path / "weights.pth")
     check_against(model, load_backbone(f"torchvision/{architecture}@{tmp_path}/weights.pth"), 7)
     (tmp_path / "weights.pth").unlink()
-
-
-@pytest.mark.parametrize("shape", [(1, 56, 56), (11, 14, 14), (5, 7, 10), (20, 1, 1)])
-@pytest.mark.parametrize("bias", [True, False])
-def test_winograd_equals_the_plain_convolution(shape, bias):
-    conv = torch.nn.Conv2d(5, 3, 3, padding=1, bias=bias).requires_grad_(False)
-    inputs = torch.randn(shape[0], 5, *shape[1:])
-    torch.testing.assert_close(WinogradConv(conv)(inputs), conv(inputs), atol=1e-4, rtol=0)
 
 
 def test_gradients_reach_the_picture_after_inference(untrained):
