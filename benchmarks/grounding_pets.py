@@ -13,13 +13,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from rulemeld.api.grounding.image_run import ImageRun, read_images
+from rulemeld.clients.image_run import ImageRun, read_images
 from rulemeld.data.image_folders import image_paths
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.backbones import load_backbone
-from rulemeld.vision.grounding.boxes import Box, whole_picture
-from rulemeld.vision.grounding.locating import random_boxes
-from rulemeld.vision.grounding.store import ground_pairs
+from rulemeld.vision.grounding.findings import Box, whole_picture
+from rulemeld.vision.grounding.locating import ground_pairs, random_boxes
 
 PETS = Path(os.environ["RULEMELD_DATA"], "pets")
 ANIMAL, BACKGROUND = 1, 2
@@ -65,7 +64,7 @@ def main():
     parser.add_argument("--segmenter", default="sam")
     options = parser.parse_args()
     run = ImageRun.open(options.run)
-    backbone = load_backbone(run.terms.backbone)
+    backbone = load_backbone(run.details.backbone)
     settings = GroundingSettings(segmenter=options.segmenter)
     findings = ground_pairs(backbone, pairs(run, options.images), settings)
 

@@ -16,15 +16,15 @@ from pathlib import Path
 
 import numpy as np
 
-from rulemeld.api.grounding.image_run import ImageRun
-from rulemeld.api.grounding.selection import class_predicates
+from rulemeld.clients.gallery import class_predicates
+from rulemeld.clients.image_run import ImageRun
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.backbones import load_backbone
 from rulemeld.vision.features import backbone_card, image_features
 from rulemeld.vision.grounding.experiment import Experiment
 from rulemeld.vision.grounding.findings import FORMAT_VERSION
 from rulemeld.vision.grounding.locating import find_box, ground_predicate
-from rulemeld.vision.grounding.predicate import Predicate
+from rulemeld.vision.predicates import Predicate
 
 IMAGENET_ROWS = {
     "tench": 0,
@@ -172,7 +172,7 @@ def main():
     parser.add_argument("--paper-pairs", type=int, help="run Algorithm 1 on the first few only")
     options = parser.parse_args()
     run = options.run and ImageRun.open(options.run)
-    card = backbone_card(run.terms.backbone if run else options.backbone)
+    card = backbone_card(run.details.backbone if run else options.backbone)
     setup = card, rule_predicates(run) if run else seed_predicates(card), options.results
     fast = measure("fast", options.pairs, *setup)
     report(fast, measure("paper", options.paper_pairs or options.pairs, *setup))

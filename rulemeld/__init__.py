@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from rulemeld.api.classifier import RuleClassifier as RuleClassifier
     from rulemeld.api.flower import FlowerStrategy as FlowerStrategy
     from rulemeld.api.flower import make_client_app as make_client_app
-    from rulemeld.api.grounding.explanation import explain as explain
-    from rulemeld.api.grounding.gallery import ground as ground
-    from rulemeld.api.grounding.names import name_predicates as name_predicates
-    from rulemeld.api.grounding.probing import probe as probe
+    from rulemeld.api.grounding import explain as explain
+    from rulemeld.api.grounding import ground as ground
+    from rulemeld.api.grounding import name_predicates as name_predicates
+    from rulemeld.api.grounding import probe as probe
     from rulemeld.api.own_learner import Learner as Learner
     from rulemeld.api.own_strategy import Sites as Sites
     from rulemeld.api.run import Run as Run
@@ -31,12 +31,12 @@ _HOMES = {
     "Run": "api.run",
     "RunError": "errors",
     "Sites": "api.own_strategy",
-    "explain": "api.grounding.explanation",
-    "ground": "api.grounding.gallery",
+    "explain": "api.grounding",
+    "ground": "api.grounding",
     "load": "api.run",
     "make_client_app": "api.flower",
-    "name_predicates": "api.grounding.names",
-    "probe": "api.grounding.probing",
+    "name_predicates": "api.grounding",
+    "probe": "api.grounding",
     "simulate": "api.simulation",
 }
 __all__ = list(_HOMES)

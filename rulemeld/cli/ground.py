@@ -29,6 +29,7 @@ SeedOption = Annotated[int, typer.Option(min=0, metavar="N", help="The source of
 
 
 def register(app: typer.Typer) -> None:
+    """Add the three commands."""
     for command in (ground, explain, probe):
         app.command()(command)
 
@@ -54,22 +55,20 @@ def ground(
     out: Annotated[Path | None, _out("FOLDER", "The gallery's folder (RUN/gallery).")] = None,
 ) -> None:
     """Make a gallery of what each predicate responds to."""
-    from rulemeld.api.grounding import gallery
-    from rulemeld.api.grounding.names import name_predicates
+    from rulemeld.clients.gallery import GALLERY, PAGE, make_gallery
+    from rulemeld.clients.image_run import store_names
     from rulemeld.runs.gallery.tables import list_concepts
 
     if images is None and names is None:
         raise InputError("Give a folder of IMAGES to ground, or --names FILE, or both.")
     if names is not None:
-        name_predicates(run, names)
+        store_names(run, names)
     if images is None:
         print("\n".join(open_run(run).rules))
         return
     method = {"search": search, "fill": fill, "segmenter": segmenter, "seed": seed}
-    print(
-        list_concepts(gallery.ground(run, images, out=out, per_predicate=per_predicate, **method))
-    )
-    log.info("Saved the gallery in %s", (out or run / gallery.GALLERY) / gallery.PAGE)
+    print(list_concepts(make_gallery(run, images, out, per_predicate, method)))
+    log.info("Saved the gallery in %s", (out or run / GALLERY) / PAGE)
 
 
 def explain(
@@ -82,11 +81,11 @@ def explain(
     out: Annotated[Path | None, _out("FILE", "The PNG file (in RUN/explanations).")] = None,
 ) -> None:
     """Draw one image's prediction, and the regions behind it."""
-    from rulemeld.api.grounding import explanation
+    from rulemeld.clients.explanation import explain_image
     from rulemeld.runs.gallery.tables import list_explanation
 
     method = {"search": search, "fill": fill, "segmenter": segmenter, "seed": seed}
-    result = explanation.explain(run, image, out=out, **method)
+    result = explain_image(run, image, out, method)
     print(list_explanation(result))
     log.info("Saved the picture in %s", result["picture"])
 
@@ -99,9 +98,9 @@ def probe(
     out: Annotated[Path | None, _out("FILE", "The list of changes (RUN/probes.csv).")] = None,
 ) -> None:
     """Perturb images, and trace changed predictions to predicates."""
-    from rulemeld.api.grounding import probing
+    from rulemeld.clients.explanation import probe_images
     from rulemeld.runs.gallery.tables import list_causes
 
-    result = probing.probe(run, images, out=out, limit=limit, seed=seed)
+    result = probe_images(run, images, out, limit, seed)
     print(list_causes(result))
     log.info("Listed each change in %s", result["file"])

@@ -112,7 +112,7 @@ def check_query(query: Query, site: Site, policy: Policy) -> None:
     if site.learner.reads_tables:
         check_columns(named, policy)
     else:
-        from rulemeld.protocol.images import HashBackbone
+        from rulemeld.learners.visionlogic.queries import HashBackbone
 
         if isinstance(query, HashBackbone):
             check_backbone(query.name, site.config)

@@ -17,8 +17,7 @@ from rulemeld.errors import InputError
 from rulemeld.logic.table import Column, Table, is_yes_no, name_key, yes_no_key
 from rulemeld.settings.run import ReadingSettings
 from rulemeld.vision.cache import cache_folder
-from rulemeld.vision.extra import require_vision
-from rulemeld.vision.screening import unreadable
+from rulemeld.vision.checks import require_vision, unreadable
 
 IMAGE, CLASS = "image", "class"
 CONCEPTS_FILE = "concepts.csv"

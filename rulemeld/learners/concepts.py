@@ -29,9 +29,8 @@ from rulemeld.protocol.codec import from_blob, to_blob
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import Counted, RunConfig, SumQuery
 from rulemeld.vision.cache import Cache, content_key
-from rulemeld.vision.extra import require_vision
+from rulemeld.vision.checks import Details, pick, require_vision
 from rulemeld.vision.features import cached_vectors
-from rulemeld.vision.stored import Terms, pick
 
 _SIDES = 8, 128
 _SIZE_SAMPLE = 20
@@ -72,7 +71,7 @@ class CountConcepts(SumQuery):
         return 3, len(config.agreed.features)
 
 
-class ExtractorTerms(Terms):
+class ExtractorDetails(Details):
     """What a run config says of the concept extractor. `side` is that of its input, in pixels."""
 
     concepts: tuple[str, ...]
@@ -91,7 +90,7 @@ class ConceptLearner(EntropyLearner):
     ) -> tuple[RunConfig, dict[str, JsonValue]]:
         if not federation.config.details:
             return federation.config, {}
-        terms = ExtractorTerms.of(federation.config.details)
+        terms = ExtractorDetails.of(federation.config.details)
         labelled, true, right = federation.total(CountConcepts())[0]
         count, commoner = labelled.sum(), np.maximum(true, labelled - true).sum()
         return federation.config, {
@@ -111,7 +110,7 @@ class ConceptLearner(EntropyLearner):
             return super().encode(table, config)
         if not config.details:
             raise InputError(f"{table.source} holds images, but this run learned from a table.")
-        terms, paths = ExtractorTerms.of(config.details), image_paths(table)
+        terms, paths = ExtractorDetails.of(config.details), image_paths(table)
         pick(config.arrays, "0.weight")
         digest = hashlib.sha256(str(terms.side).encode() + to_blob(config.arrays))
         compute = partial(_probabilities, config.arrays, terms.side)
@@ -144,7 +143,7 @@ def _train_extractor(federation: Federation, schema: Schema) -> RunConfig:
         weights = fedavg(total, like={**weights, _LOSS: np.zeros(1)})
         loss = weights.pop(_LOSS).item()
     advance("Training the concept extractor", settings.concept_rounds, settings.concept_rounds)
-    terms = ExtractorTerms(concepts=concepts, side=side, training_loss=loss)
+    terms = ExtractorDetails(concepts=concepts, side=side, training_loss=loss)
     features = tuple(Feature(name, "probability") for name in concepts)
     conditions = tuple(Condition(name, ">", 0.5) for name in concepts)
     return RunConfig(
@@ -195,7 +194,7 @@ def _train(site: Site, query: TrainConcepts) -> Counted:
 
 
 def _count_right(site: Site, query: CountConcepts) -> Counted:
-    concepts = ExtractorTerms.of(site.config.details).concepts
+    concepts = ExtractorDetails.of(site.config.details).concepts
     truth = _concept_labels(site.data.test, concepts)
     predicted = _concept_labels(site.rows("test").table, concepts) > 0.5
     return Counted.of(np.sum([~np.isnan(truth), truth == 1, truth == predicted], axis=1))

@@ -1,1 +1,4 @@
-"""Backbones, predicates and grounding."""
+"""Image files, frozen backbones, the cache of their activations, and predicates on channels.
+
+`cache`, `checks`, `features`, `predicates` and `grounding.findings` do not import torch.
+"""

@@ -62,6 +62,7 @@ class Cache:
             self._give_up(error)
 
     def put(self, values: Mapping[str, bytes]) -> None:
+        """Store all values in one transaction, replacing earlier ones."""
         try:
             with self._connection() as database, database:
                 database.executemany("INSERT OR REPLACE INTO shelf VALUES (?, ?)", values.items())

@@ -14,17 +14,16 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock
 
-from rulemeld.vision.backbones import best_device
-from rulemeld.vision.extraction import extract, picture_batches
+from rulemeld.logic.fixed_point import Weights
+from rulemeld.vision.backbones import best_device, extract, picture_batches
 from rulemeld.vision.images import read_image
-
-Weights = dict[str, NDArray[np.float32]]
 
 _BATCH = 32
 _MIN_STEPS = 20  # a round in which small sites take fewer steps barely moves the average
 
 
 def initial_weights(concepts: int, width: int, side: int, seed: int) -> Weights:
+    """Draw a new net for pictures of `side` pixels, with `width` channels in its first stage."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         return _weights_of(_resnet10(concepts, width, side))
@@ -39,7 +38,7 @@ def train(
     rate: float,
     rng: np.random.Generator,
 ) -> tuple[Weights, float]:
-    """Train on one site's images; NaN in `truth` is unknown. Returns weights and mean loss."""
+    """Return new weights and the mean loss. `truth` is (images, concepts), NaN if unknown."""
     network, device = _load(weights, side), best_device()
     optimiser = torch.optim.AdamW(network.parameters(), rate, betas=(0.9, 0.99), fused=True)
     size = min(_BATCH, len(paths))
@@ -75,7 +74,9 @@ def probabilities(
 def _resnet10(concepts: int, width: int, side: int) -> nn.Sequential:
     """A stem and four stages of one block each. Small pictures skip the stem's shrinking."""
     norm = partial(nn.GroupNorm, 4)
-    kernel, stride = (7, 2) if side > 64 else (5, 2) if side > 16 else (3, 1)
+    kernel, stride = (5, 2) if side > 16 else (3, 1)
+    if side > 64:
+        kernel = 7
     layers: list[nn.Module] = [
         nn.Conv2d(3, width, kernel, stride, kernel // 2, bias=False),
         norm(width),

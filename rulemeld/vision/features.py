@@ -1,13 +1,15 @@
-"""A backbone's activations for image files, from the cache where possible.
+"""A backbone's head and its activations for image files, from the cache where possible.
 
 Nothing here imports torch until an image is met for the first time.
 """
 
 import json
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +19,14 @@ from safetensors.numpy import load, save
 from rulemeld.errors import InputError
 from rulemeld.progress import advance
 from rulemeld.vision.cache import Cache, content_key, file_stamp
-from rulemeld.vision.extra import require_vision
+from rulemeld.vision.checks import require_vision
 
 _SECONDS_PER_WRITE = 2  # an interrupted run loses no more work than this
 
 
 @dataclass(frozen=True, eq=False)
 class BackboneCard:
-    """What is known of a backbone without building it."""
+    """What is known of a backbone without building it. The head is (classes, channels)."""
 
     name: str
     hash: str
@@ -33,6 +35,7 @@ class BackboneCard:
 
     @property
     def channels(self) -> int:
+        """The length of an image's vector of activations."""
         return self.head_weight.shape[1]
 
 
@@ -65,8 +68,7 @@ def image_features(card: BackboneCard, paths: Sequence[str]) -> NDArray[np.float
 
 
 def _activations(card: BackboneCard, paths: Sequence[str]) -> Iterator[NDArray[np.float32]]:
-    from rulemeld.vision.backbones import load_backbone
-    from rulemeld.vision.extraction import extract
+    from rulemeld.vision.backbones import extract, load_backbone
 
     backbone = load_backbone(card.name)
     if backbone.hash != card.hash:
@@ -78,17 +80,17 @@ def _activations(card: BackboneCard, paths: Sequence[str]) -> Iterator[NDArray[n
 
 
 def cached_vectors(
-    model_hash: str,
+    net_hash: str,
     width: int,
     paths: Sequence[str],
     compute: Callable[[Sequence[str]], Iterable[NDArray[np.float32]]],
 ) -> NDArray[np.float32]:
-    """Return a model's output for each file, calling `compute` only for content that is new."""
+    """Return a net's outputs, as (images, width), calling `compute` only for new content."""
     rows: dict[str, list[int]] = {}
     for row, path in enumerate(paths):
         rows.setdefault(content_key(path), []).append(row)
     vectors = np.empty((len(paths), width), np.float32)
-    cache = Cache(model_hash)
+    cache = Cache(net_hash)
     for key, value in cache.get(list(rows)):
         if len(value) == 4 * width:
             vectors[rows.pop(key)] = np.frombuffer(value, "<f4")
@@ -105,3 +107,29 @@ def cached_vectors(
             fresh, stored_at = {}, time.monotonic()
             advance("Computing activations", done, len(rows))
     return vectors
+
+
+def imagenet_rows(classes: Sequence[str]) -> dict[str, int]:
+    """Map each class that names one of ImageNet's, by word or WordNet ID, to its head row."""
+    rows = _rows_by_name()
+    found = {name: rows.get(_key(name), set()) for name in classes}
+    return {name: min(matches) for name, matches in found.items() if len(matches) == 1}
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.casefold())
+
+
+@cache
+def _rows_by_name() -> dict[str, set[int]]:
+    # timm's own reader of these lists would import torch, which a cached run does without.
+    spec = find_spec("timm")
+    assert spec and spec.origin
+    folder = Path(spec.origin).parent / "data" / "_info"
+    lines = (folder / "imagenet_synset_to_lemma.txt").read_text(encoding="utf-8").splitlines()
+    words = dict(line.split("\t") for line in lines)
+    rows: dict[str, set[int]] = {}
+    for row, synset in enumerate((folder / "imagenet_synsets.txt").read_text().split()):
+        for name in (synset, *words[synset].split(",")):
+            rows.setdefault(_key(name), set()).add(row)
+    return rows

@@ -70,7 +70,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 
 def centre_box(size: tuple[int, int], fraction: float) -> tuple[float, float, float, float]:
-    """Return the central square whose side is `fraction` of the shorter side."""
+    """Return the edges of the central square whose side is `fraction` of the shorter side."""
     width, height = size
     side = min(size) * min(fraction, 1)
     left, top = (width - side) / 2, (height - side) / 2

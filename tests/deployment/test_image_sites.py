@@ -1,8 +1,8 @@
 import pytest
 
 from rulemeld.errors import RunError
+from rulemeld.learners.visionlogic.queries import HashBackbone
 from rulemeld.protocol.columns import NameCategories
-from rulemeld.protocol.images import HashBackbone
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.loading import load_settings
 from tests.deployment.sites import NAMES, Link, learn, same_result

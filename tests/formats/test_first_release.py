@@ -12,9 +12,9 @@ import pytest
 from pydantic import create_model
 
 import rulemeld
-from rulemeld.api.grounding.image_run import ImageRun
-from rulemeld.api.grounding.probing import _COLUMNS
 from rulemeld.clients.audit_log import AuditLog
+from rulemeld.clients.explanation import PROBE_COLUMNS
+from rulemeld.clients.image_run import ImageRun
 from rulemeld.errors import InputError
 from rulemeld.protocol import codec
 from rulemeld.protocol.columns import Describe
@@ -23,8 +23,7 @@ from rulemeld.server.exchange import Request
 from rulemeld.settings.loading import load_settings
 from rulemeld.settings.run import Settings
 from rulemeld.storage import read_stored
-from rulemeld.vision.grounding.concepts import Figures
-from rulemeld.vision.grounding.findings import from_record, to_record
+from rulemeld.vision.grounding.findings import GroundingMetrics, from_record, to_record
 from tests.command_line import command
 from tests.deployment.sites import Link, learn
 
@@ -101,7 +100,7 @@ def test_an_image_run_takes_names():
     command("ground", "images", "--names", "images/gallery/names.toml")
     run = ImageRun.open("images")
     assert run.model.vocabulary.by_name["ch49"].display_name == "square"
-    only_ch11 = np.eye(run.terms.channels)[[11]]
+    only_ch11 = np.eye(run.details.channels)[[11]]
     assert run.score.predict(run.score.predicates.active(only_ch11)).tolist() == [1]
 
 
@@ -114,9 +113,9 @@ def test_what_is_only_written_keeps_its_keys():
             written[key] == entry[key] for key in ("activation", "search_passes", "evidence")
         )
     summary = json.loads(Path("images/gallery/summary.json").read_text())
-    assert summary["total"].keys() <= Figures.of([]).counts().keys()
+    assert summary["total"].keys() <= GroundingMetrics.of([]).counts().keys()
     header = Path("images/probes.csv").read_text().splitlines()[0]
-    assert ",".join(_COLUMNS).startswith(header)
+    assert ",".join(PROBE_COLUMNS).startswith(header)
 
 
 def test_a_study_knows_its_site_and_invites_another():

@@ -15,9 +15,8 @@ from safetensors.torch import load_file, save_file  # noqa: E402
 
 from rulemeld.errors import InputError  # noqa: E402
 from rulemeld.vision.backbones import Backbone, load_backbone  # noqa: E402
-from rulemeld.vision.features import backbone_card, image_features  # noqa: E402
-from rulemeld.vision.imagenet import imagenet_rows  # noqa: E402
-from rulemeld.vision.weights import _rename_vit  # noqa: E402
+from rulemeld.vision.features import backbone_card, image_features, imagenet_rows  # noqa: E402
+from rulemeld.vision.pretrained import _rename_vit  # noqa: E402
 
 
 def check_against(model, backbone, side):

@@ -10,30 +10,36 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from rulemeld.learners.visionlogic.head import Head, sum_by_class
 from rulemeld.learners.visionlogic.images import Images
-from rulemeld.settings.grounding import GroundingSettings
-from rulemeld.settings.run import VisionSettings
-from rulemeld.vision.counting import ONE, sum_by_class
-from rulemeld.vision.distillation import Student, count_gradients, count_windows, soft_top
-from rulemeld.vision.grounding.boxes import Box
-from rulemeld.vision.grounding.predicate import Predicate
-from rulemeld.vision.head import Head
-from rulemeld.vision.predicates import Predicates
-from rulemeld.vision.profiles import (
+from rulemeld.learners.visionlogic.rank_score import (
     RankScore,
     class_patterns,
     count_scores,
     satisfies,
-    score_figures,
+    score_metrics,
 )
-from rulemeld.vision.statistics import Grid, Histogram
-from rulemeld.vision.threshold_training import _Optimiser, train_thresholds, warm_start
+from rulemeld.learners.visionlogic.seeds import Bins, ChannelHistograms
+from rulemeld.learners.visionlogic.thresholds import (
+    Student,
+    count_gradients,
+    count_windows,
+    objective_gradient,
+    soft_top,
+    train_thresholds,
+    warm_start,
+)
+from rulemeld.logic.fixed_point import from_fixed
+from rulemeld.settings.grounding import GroundingSettings
+from rulemeld.settings.run import VisionSettings
+from rulemeld.vision.grounding.findings import Box
+from rulemeld.vision.predicates import Predicate, Predicates
 
 A = np.array
 # With T = 1 and s = 2, the activations 1 + H and 1 - H give soft predicates of 3/4 and 1/4.
 H = log(3) / 2
 # One image in every bin, so that thresholds may lie anywhere from -45 to 45.
-WIDE = Histogram(Grid(np.zeros(3), np.ones(3), np.full(3, -4.5)), np.ones((3, 64), int))
+WIDE = ChannelHistograms(Bins(np.zeros(3), np.ones(3), np.full(3, -4.5)), np.ones((3, 64), int))
 
 
 def at_least(*thresholds):
@@ -51,8 +57,8 @@ def student_of(predicates, sharpness, windows=1):
 
 def test_eq_1_ranks_channels_by_contribution_whatever_the_bias():
     head = Head(A([[9, 9, 9], [1, 2, -1.0]]), A([0, 100.0]))
-    # The contributions to class 1 are (3, 2, -1) and (1, 4, 0), then (1, 2, 3).
-    clients = A([[3, 1, 1.0], [1, 2, 0]]), A([[1, 1, -3.0]])
+    # The contributions to class 1 are (3, 2, -5) and (1, 4, 0), then (1, 2, 3).
+    clients = A([[3, 1, 5.0], [1, 2, 0]]), A([[1, 1, -3.0]])
     assert head.top_contributors(np.vstack(clients), A([1, 1, 1]), 3).tolist() == [
         [0, 1, 2],
         [1, 0, 2],
@@ -118,14 +124,13 @@ def summed(student, head=TEACHER, temperature=None):
 def gradient(student, total, seeds=None, **lambdas):
     """Eq. 5's gradient by tightness, sharpness, weight and bias. Other lambdas are zero."""
     zeros = {"lambda_threshold": 0, "lambda_sharpness": 0, "lambda_use": 0}
-    start = replace(student, predicates=seeds or student.predicates)
-    optimiser = _Optimiser(start, WIDE, inf, VisionSettings(**zeros | lambdas))
-    return optimiser._gradient(student, total / total[-1])
+    settings = VisionSettings(**zeros | lambdas)
+    return objective_gradient(student, total, seeds or student.predicates, settings)
 
 
 def test_eq_5s_kl_loss_runs_from_the_net_to_the_rule_head():
     # 3/4 ln(5/6) + 1/4 ln(5/2) = 0.092332, and 1/4 ln(1/2) + 3/4 ln(3/2) = 0.130812.
-    assert summed(STUDENT)[-2:] / ONE == pytest.approx([0.223144, 2], abs=1e-5)
+    assert from_fixed(summed(STUDENT)[-2:]) == pytest.approx([0.223144, 2], abs=1e-5)
 
 
 def test_eq_5s_kl_loss_has_the_mean_gradient_of_the_clients():
@@ -236,7 +241,7 @@ def test_the_metrics_of_d_1_add_over_clients():
     total = sum(
         count_scores(score, NEW[rows], labels[rows], network[rows]) for rows in ([0], [1, 2])
     )
-    assert score_figures(total) == {
+    assert score_metrics(total) == {
         "images": 3,
         "predicates": 4,
         "valid_predicates": 2,

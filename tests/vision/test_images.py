@@ -10,7 +10,7 @@ Image = pytest.importorskip("PIL.Image", reason="the vision extra is not install
 from rulemeld.data.image_folders import holds_images, image_paths, read_image_folder  # noqa: E402
 from rulemeld.errors import InputError  # noqa: E402
 from rulemeld.logic.table import Column, Table  # noqa: E402
-from rulemeld.vision import extra  # noqa: E402
+from rulemeld.vision import checks  # noqa: E402
 from rulemeld.vision.images import read_image  # noqa: E402
 
 
@@ -117,6 +117,6 @@ def test_bad_concept_labels_are_refused(tmp_path, paint, rows, message):
 
 
 def test_without_the_extra_the_message_says_how_to_get_it(tmp_path, paint, monkeypatch):
-    monkeypatch.setattr(extra, "find_spec", lambda name: name != "timm")
+    monkeypatch.setattr(checks, "find_spec", lambda name: name != "timm")
     with pytest.raises(InputError, match=r"need timm.*pip install 'rulemeld\[vision\]'"):
         read_image_folder(paint(tmp_path, 1))

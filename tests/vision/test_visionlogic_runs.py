@@ -7,12 +7,12 @@ import pytest
 import rulemeld
 from rulemeld.data.image_folders import image_paths, read_image_folder
 from rulemeld.errors import InputError
-from rulemeld.learners.visionlogic import answers
+from rulemeld.learners.visionlogic import queries
 from rulemeld.learners.visionlogic.images import Images
+from rulemeld.learners.visionlogic.queries import read_head, read_rank_score
+from rulemeld.learners.visionlogic.rank_score import count_scores, score_metrics
 from rulemeld.protocol.codec import HEADER
 from rulemeld.vision.features import backbone_card, image_features
-from rulemeld.vision.profiles import count_scores, score_figures
-from rulemeld.vision.stored import read_head, read_rank_score
 from tests.deployment.sites import MARKER, Link, learn
 
 
@@ -57,12 +57,12 @@ def test_signed_activations_get_both_branches(simulate):
 def test_sites_of_one_class_each_learn_what_a_single_site_does(simulate, colours, vision):
     table = read_image_folder(colours[0])
     skewed = {f"site-{c}": table.take(table.columns["class"].values == c) for c in range(3)}
-    alone, with_fixed_cohort = (
+    alone, together = (
         simulate(strategy="ddt", vision=vision, **given)._record.arrays
         for given in ({"sites": 1}, {"data": skewed})
     )
     for name in ("channels", "thresholds", "ranks"):
-        np.testing.assert_array_equal(alone[name], with_fixed_cohort[name])
+        np.testing.assert_array_equal(alone[name], together[name])
 
 
 def test_secure_sums_change_nothing(simulate):
@@ -99,8 +99,8 @@ def test_predict_names_the_predicates_and_heeds_edited_rules(simulate, colours, 
 
 
 def test_rules_predict_where_they_clearly_beat_the_rank_score(simulate, colours, monkeypatch):
-    of = answers.profiles.RankScore.of
-    monkeypatch.setattr(answers.profiles.RankScore, "of", lambda p, counts: of(p, counts[::-1]))
+    of = queries.RankScore.of
+    monkeypatch.setattr(queries.RankScore, "of", lambda p, counts: of(p, counts[::-1]))
     run = simulate(strategy="meld")
     assert run.metrics["learner"]["predict_with"] == "rules"
     assert not run.predict(colours[1])["rule"].str.startswith("rank score").any()
@@ -116,7 +116,7 @@ def test_other_weights_at_a_site_or_at_prediction_are_refused(
     (tmp_path / "other").replace(file)
     with pytest.raises(InputError, match="Use the same weights"):
         run.predict(colours[1])
-    monkeypatch.setattr(answers, "backbone_card", lambda name: backbone_card(other))
+    monkeypatch.setattr(queries, "backbone_card", lambda name: backbone_card(other))
     with pytest.raises(InputError, match=r"hash \w+ at site-1, but \w+ at the server"):
         simulate()
 
@@ -141,9 +141,9 @@ def test_class_sums_are_asked_once_and_an_unlearnable_class_is_named(
     simulate, colours, monkeypatch, caplog
 ):
     """Two sums over sets that differ by one image would give that image's activations away."""
-    sums, count = [], answers.statistics.count_moments
+    sums, count = [], queries.count_moments
     monkeypatch.setattr(
-        answers.statistics, "count_moments", lambda *given: sums.append(given) or count(*given)
+        queries, "count_moments", lambda *given: sums.append(given) or count(*given)
     )
     simulate(read_image_folder(colours[0]).take(np.arange(61)), sites=2)
     assert len(sums) == 2
@@ -187,10 +187,10 @@ def photos(real_data, resnet18):
 
 
 def test_real_photos_are_explained_faithfully_by_few_predicates(photos):
-    figures = photos[0].metrics["learner"]
-    assert figures["head"] == "pretrained"
-    assert figures["rank_score"]["fidelity"] >= 0.87
-    assert figures["rank_score"]["predicates_per_image"] <= 10
+    metrics = photos[0].metrics["learner"]
+    assert metrics["head"] == "pretrained"
+    assert metrics["rank_score"]["fidelity"] >= 0.87
+    assert metrics["rank_score"]["predicates_per_image"] <= 10
 
 
 def test_scrambled_features_bring_fidelity_down_to_chance(photos, resnet18):
@@ -202,7 +202,7 @@ def test_scrambled_features_bring_fidelity_down_to_chance(photos, resnet18):
     network = read_head(run._record.arrays).predict(features)
 
     def fidelity(values):
-        return score_figures(count_scores(score, values, network, network))["fidelity"]
+        return score_metrics(count_scores(score, values, network, network))["fidelity"]
 
     assert fidelity(features) == run.metrics["learner"]["rank_score"]["fidelity"]
     rng = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""One site's images as activations, and the groups of them that questions are about."""
+"""One site's images as activations, and the groups of them that queries are about."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,37 +10,49 @@ from numpy.typing import NDArray
 from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import image_paths
 from rulemeld.errors import InputError
+from rulemeld.learners.visionlogic.head import Head
 from rulemeld.logic.randomness import generator
 from rulemeld.logic.table import Column, Table
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.vision.cache import content_key
-from rulemeld.vision.counting import Floats, Indices
+from rulemeld.vision.checks import Details
 from rulemeld.vision.features import backbone_card, image_features
-from rulemeld.vision.head import Head
-from rulemeld.vision.predicates import channel_name
-from rulemeld.vision.stored import BackboneTerms
+from rulemeld.vision.predicates import Floats, Indices, channel_name
+
+
+class BackboneDetails(Details):
+    """What the sites agree on before any predicate: the backbone, and the order of the classes."""
+
+    backbone: str
+    backbone_hash: str
+    channels: int
+    classes: tuple[str, ...]
 
 
 def activations(table: Table, config: RunConfig) -> Floats:
-    """Return a folder's activations, under the agreed backbone and no other."""
-    paths, terms = image_paths(table), BackboneTerms.of(config.details)
-    card = backbone_card(terms.backbone)
-    if card.hash != terms.backbone_hash:
+    """Return a folder's (images, channels), under the agreed backbone and no other."""
+    paths, details = image_paths(table), BackboneDetails.of(config.details)
+    card = backbone_card(details.backbone)
+    if card.hash != details.backbone_hash:
         raise InputError(
-            f"The backbone {terms.backbone} here has the hash {card.hash[:12]}, but the run's has "
-            f"{terms.backbone_hash[:12]}. Use the same weights everywhere."
+            f"The backbone {details.backbone} here has the hash {card.hash[:12]}, but the run's "
+            f"has {details.backbone_hash[:12]}. Use the same weights everywhere."
         )
     return image_features(card, paths)
 
 
 def channel_columns(features: Floats, channels: Indices) -> dict[str, Column]:
+    """Give these channels the form of columns, on which rules can be tested."""
     return {channel_name(c): Column.of_numbers(features[:, c]) for c in np.unique(channels)}
 
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """`lots` are random numbers drawn from each image's content, so that an image falls in the
-    same split and batch whichever site holds it."""
+    """`features` are (images, channels); `labels` and `lots` are (images,).
+
+    A lot is a random number drawn from the image's content, so that the image falls in the same
+    split and batch whichever site holds it.
+    """
 
     features: Floats
     labels: Indices
@@ -48,7 +60,8 @@ class Images:
 
     @classmethod
     def of(cls, table: Table, label: str, config: RunConfig) -> "Images":
-        classes = BackboneTerms.of(config.details).classes
+        """Read the images of the agreed classes. `label` names the table's column of classes."""
+        classes = BackboneDetails.of(config.details).classes
         labels = recode(table.columns[label], classes).values
         is_named = labels < len(classes)  # a site's policy may have kept a rare class's name back
         table, labels = table.take(is_named), labels[is_named]
@@ -57,9 +70,11 @@ class Images:
         return cls(activations(table, config), labels.astype(np.intp), np.frombuffer(lots, "<u8"))
 
     def take(self, rows: NDArray[Any]) -> "Images":
+        """Select images by position or by mask."""
         return Images(self.features[rows], self.labels[rows], self.lots[rows])
 
     def validation(self, fraction: float) -> "Images":
+        """Return those that are held out from thresholds and profiles."""
         return self.take(self.lots / 2**64 < fraction)
 
     def correct(self, head: Head, validation_fraction: float) -> "Images":
@@ -73,6 +88,7 @@ class Images:
         return self.take(~is_alone) if is_alone.any() else self
 
     def batch(self, epoch: int, index: int, count: int) -> "Images":
+        """Return one of the `count` batches into which this epoch shuffles the images."""
         if count == 1:
             return self
         shuffle = generator(0, "batches", epoch).integers(2**64, dtype=np.uint64) | np.uint64(1)

@@ -8,11 +8,23 @@ from pydantic import JsonValue
 
 from rulemeld.errors import InputError
 from rulemeld.learners.base import BaseLearner, Handlers, Predictions, apply_rules
-from rulemeld.learners.visionlogic.answers import new_handlers
-from rulemeld.learners.visionlogic.images import activations, channel_columns
-from rulemeld.learners.visionlogic.network import common_backbone, settle_head, under_head
-from rulemeld.learners.visionlogic.proposals import short_formula
-from rulemeld.learners.visionlogic.vocabulary import beats, learn_rank_score
+from rulemeld.learners.visionlogic.fitting import (
+    beats,
+    common_backbone,
+    learn_rank_score,
+    settle_head,
+    under_head,
+)
+from rulemeld.learners.visionlogic.images import BackboneDetails, activations, channel_columns
+from rulemeld.learners.visionlogic.queries import (
+    CountRankScore,
+    CountRivals,
+    as_arrays,
+    new_handlers,
+    read_head,
+    read_rank_score,
+)
+from rulemeld.learners.visionlogic.rank_score import score_metrics, short_formula
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
 from rulemeld.logic.grammar import format_clause
@@ -22,11 +34,9 @@ from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.federation import Federation
-from rulemeld.protocol.images import CountRankScore, CountRivals
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.training import Proposal
-from rulemeld.vision.profiles import score_figures
-from rulemeld.vision.stored import BackboneTerms, as_arrays, pick, read_head, read_rank_score
+from rulemeld.vision.checks import pick
 
 DEFAULT_BACKBONE = "resnet18"
 
@@ -40,21 +50,22 @@ class VisionLogicLearner(BaseLearner):
     useful_rounds = 1
 
     def agree(self, federation: Federation, schema: Schema, on_images: bool) -> RunConfig:
+        """Learn the predicates and their profiles: the predicates are the vocabulary."""
         if not on_images:
             raise InputError("visionlogic needs folders of images. On tables, leave out --learner.")
         card = common_backbone(federation, self.settings.backbone or DEFAULT_BACKBONE)
-        terms = BackboneTerms(
+        details = BackboneDetails(
             backbone=card.name,
             backbone_hash=card.hash,
             channels=card.channels,
             classes=schema.classes,
         )
         config = RunConfig(
-            settings=federation.config.settings, details=terms.model_dump(mode="json")
+            settings=federation.config.settings, details=details.model_dump(mode="json")
         )
         federation = federation.under(config)
         head, moments, origin = settle_head(federation, card, schema.classes)
-        score, figures = learn_rank_score(under_head(federation, head), head, moments)
+        score, metrics = learn_rank_score(under_head(federation, head), head, moments)
         if unseen := [
             name for name, n in zip(schema.classes, moments.images, strict=True) if not n
         ]:
@@ -69,13 +80,14 @@ class VisionLogicLearner(BaseLearner):
         return RunConfig(
             settings=config.settings,
             vocabulary=Vocabulary(schema.label, schema.classes, features, conditions),
-            details=config.details | {"head": origin, "thresholds": figures},
+            details=config.details | {"head": origin, "thresholds": metrics},
             arrays=as_arrays(head) | as_arrays(score),
         )
 
     def conclude(
         self, federation: Federation, rules: RuleList
     ) -> tuple[RunConfig, dict[str, JsonValue]]:
+        """Measure D.1's metrics, and settle whether the rank score or the rules will predict."""
         config = federation.config
         tested, ((_, by_rules), (predicted, by_score)) = federation.total(
             CountRankScore(part="test", arrays=as_arrays(read_rank_score(config.arrays))),
@@ -92,7 +104,7 @@ class VisionLogicLearner(BaseLearner):
             "head": config.details["head"],
             "predict_with": "rank score" if is_better else "rules",
             "rank_score": {
-                **score_figures(tested[:-1]),
+                **score_metrics(tested[:-1]),
                 "exact_dnf_coverage": float(tested[-1] / tested[0]) if tested[0] else None,
             },
             "validation": {
@@ -104,15 +116,19 @@ class VisionLogicLearner(BaseLearner):
         }
 
     def initial_weights(self, config: RunConfig) -> Weights:
+        """Return one empty array: rounds have nothing to average."""
         return {"nothing": np.zeros(0, np.float32)}
 
     def has_model(self, weights: Weights) -> bool:
+        """The frozen net is there without any round."""
         return True
 
     def handlers(self) -> Handlers:
+        """Answer the queries of `queries`."""
         return new_handlers()
 
     def encode(self, table: Table, config: RunConfig) -> Table:
+        """Return a column for each channel with a predicate, and one of the net's classes."""
         head, score = read_head(config.arrays), read_rank_score(config.arrays)
         features = activations(table, config)
         columns = channel_columns(features, score.predicates.channels)
@@ -121,14 +137,17 @@ class VisionLogicLearner(BaseLearner):
     def train(
         self, rows: Rows, weights: Weights, config: RunConfig, rng: np.random.Generator
     ) -> Weights:
+        """Change nothing."""
         return weights
 
     def classify(self, rows: Rows, weights: Weights, config: RunConfig) -> NDArray[np.intp]:
+        """Return the net's classes, which `encode` has put in a column."""
         return rows.table.columns[_NETWORK].values.astype(np.intp)
 
     def explain(
         self, rows: Rows, weights: Weights, config: RunConfig, connector: Connector | None
     ) -> list[Proposal]:
+        """Offer a short DNF for each class of which the net has an image right."""
         ranks, kind = read_rank_score(config.arrays).ranks, self.settings.lr_xfl.score
         correct = rows.labels[self.classify(rows, weights, config) == rows.labels]
         return [

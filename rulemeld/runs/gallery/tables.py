@@ -1,4 +1,4 @@
-"""The results of `ground`, `explain` and `probe`, as text."""
+"""The results of `ground`, `explain` and `probe`, as text. It needs no torch."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 from rulemeld.logic.grammar import quote
 from rulemeld.runs.summary import format_table
-from rulemeld.vision.grounding.predicate import format_activation
+from rulemeld.vision.predicates import format_activation
 
 Result = Mapping[str, Any]
 
@@ -18,7 +18,9 @@ Unexplained: the net changed its class, and the predicates did not."""
 
 
 def list_concepts(summary: Result) -> str:
-    def figures(counts: Result) -> list[str]:
+    """Tabulate a gallery's summary.json: a line for each class and predicate, and the total."""
+
+    def cells(counts: Result) -> list[str]:
         return [
             f"{counts['grounded']} of {counts['tried']}",
             _percent(counts["area_percent_sum"] / 100, counts["grounded"]),
@@ -26,11 +28,11 @@ def list_concepts(summary: Result) -> str:
         ]
 
     rows = [
-        [quote(c["class"]), c["predicate"] + _ROLES[c["role"]], c["name"] or "", *figures(c)]
+        [quote(c["class"]), c["predicate"] + _ROLES[c["role"]], c["name"] or "", *cells(c)]
         for c in summary["predicates"]
     ]
     headings = ["class", "predicate", "name", "grounded", "mean area", "random boxes pass"]
-    return format_table(headings, [*rows, ["all", "", "", *figures(summary["total"])]])
+    return format_table(headings, [*rows, ["all", "", "", *cells(summary["total"])]])
 
 
 def describe_prediction(result: Result) -> list[str]:
@@ -48,6 +50,8 @@ def describe_prediction(result: Result) -> list[str]:
 
 
 def list_explanation(result: Result) -> str:
+    """Describe a prediction, and tabulate both tests for each predicate that is on."""
+
     def row(entry: Result) -> list[str]:
         show = partial(format_activation, threshold=entry["threshold"])
         start, found = [entry["predicate"], show(entry["activation"])], entry["evidence"]
@@ -64,6 +68,7 @@ def list_explanation(result: Result) -> str:
 
 
 def list_causes(result: Result) -> str:
+    """Tabulate the changed predictions by perturbation and cause, like the paper's Table 3."""
     headings = ["perturbation", "changed", "Type A", "Type B", "(B alone)", "unexplained"]
     rows = [
         [name, sum(by.values()), by["A"], by["B"] + by["B with A"], by["B"], by["unexplained"]]

@@ -1,31 +1,104 @@
-"""The two causal tests of one predicate on one picture (VisionLogic, Algorithm 1).
+"""The two causal tests of one predicate on one picture (VisionLogic, Algorithm 1, line 17).
 
-A region is *necessary* if hiding it turns the predicate off, and *sufficient* if the predicate is
-on when the model sees the region alone, enlarged to its input size.
+necessary     p(MaskRegion(x, R)) = 0: the predicate goes off when the region is hidden
+sufficient    p(CropRegion(x, R)) = 1: it is on for the region alone, enlarged to the input size
+
+A picture is (3, height, width), in [0, 1]. Hidden pixels give way to those of a *canvas*.
 """
 
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
-from rulemeld.settings.grounding import GroundingSettings
-from rulemeld.vision.grounding.boxes import Box, Region, Size
-from rulemeld.vision.grounding.fills import alone, canvas, hidden
-from rulemeld.vision.grounding.heat import Heat, energy_map, heat_map
-from rulemeld.vision.grounding.predicate import Predicate
+from rulemeld.settings.grounding import Fill, GroundingSettings
+from rulemeld.vision.grounding.findings import Box, Region, Size
+from rulemeld.vision.predicates import Predicate
+
+BLUR_FRACTION = 1 / 16  # the Gaussian's deviation, as a fraction of the picture's side
+
+
+def canvas(picture: Tensor, fill: Fill, seed: int) -> Tensor:
+    """Return the picture as it looks when all of it is hidden."""
+    match fill:
+        case "blur":
+            _, height, width = picture.shape
+            return _blur_matrix(height) @ picture @ _blur_matrix(width).T
+        case "noise":
+            return torch.from_numpy(np.random.default_rng(seed).random(picture.shape, np.float32))
+        case "mean":
+            return picture.mean(dim=(1, 2), keepdim=True).expand_as(picture)
+        case "white":
+            return torch.ones_like(picture)
+        case "black":
+            return torch.zeros_like(picture)
+
+
+def hidden(picture: Tensor, canvas: Tensor, region: Region) -> Tensor:
+    """MaskRegion: return the picture with the region filled."""
+    inside = region.mask((picture.shape[1], picture.shape[2]))
+    return torch.where(torch.from_numpy(inside), canvas, picture)
+
+
+def pasted(picture: Tensor, canvas: Tensor, region: Region) -> Tensor:
+    """Return the picture with all but the region filled."""
+    return hidden(canvas, picture, region)
+
+
+def alone(picture: Tensor, canvas: Tensor, region: Region) -> Tensor:
+    """CropRegion: the region's box at the picture's size. What a segment omits is filled."""
+    rows, columns = region.frame.slices
+    crop = pasted(picture, canvas, region)[None, :, rows, columns]
+    return interpolate(crop, picture.shape[1:], mode="bilinear")[0]
+
+
+def to_pixels(picture: Tensor) -> NDArray[np.uint8]:
+    """Return a picture as (height, width, 3) bytes."""
+    return (picture.permute(1, 2, 0) * 255).round().clamp(0, 255).byte().numpy()
+
+
+def _blur_matrix(side: int) -> Tensor:
+    """Row i weighs the pixels round pixel i. Rows sum to 1, so that edges do not darken."""
+    places = torch.arange(side, dtype=torch.float32)
+    distances = (places[:, None] - places[None, :]) / (side * BLUR_FRACTION)
+    # Far weights would be subnormal numbers, which are slow to multiply.
+    weights = torch.exp(-(distances**2) / 2) * (distances.abs() < 4)
+    return weights / weights.sum(dim=1, keepdim=True)
+
+
+Heat = NDArray[np.float64]  # (height, width): where a predicate's evidence may lie
+
+_EFFECT_CELLS = 14  # a side, as many as a usual ViT has patches
+
+
+def _heat_map(channel_map: Tensor, size: Size) -> Heat:
+    """Spread the positive part of a coarse map over the picture's pixels."""
+    spread = interpolate(channel_map[None, None].float().cpu(), size, mode="bilinear")
+    return spread[0, 0].clamp(min=0).double().numpy()
+
+
+def _effect_map(effects: Tensor) -> Tensor:
+    """Turn each pixel's effect into a coarse map. A few cells are always outliers, and are cut."""
+    squares = adaptive_avg_pool2d(effects.square().sum(dim=0, keepdim=True), _EFFECT_CELLS)[0]
+    return squares.clamp(max=squares.quantile(0.95))
 
 
 class Network(Protocol):
     """What grounding needs of a backbone. Pictures are (n, 3, height, width), in [0, 1]."""
 
     @property
-    def patch_size(self) -> int | None: ...
+    def patch_size(self) -> int | None:
+        """The side of a transformer's patches in pixels, or None for a CNN."""
 
-    def activations(self, pictures: Tensor) -> Tensor: ...
+    def activations(self, pictures: Tensor) -> Tensor:
+        """Return the final activations, as (n, channels)."""
 
-    def spatial_map(self, pictures: Tensor) -> Tensor: ...
+    def spatial_map(self, pictures: Tensor) -> Tensor:
+        """Return the last layer before pooling, as (n, channels, rows, columns)."""
 
 
 class Experiment:
@@ -59,15 +132,18 @@ class Experiment:
         return self._heat_of_gradient() if self.network.patch_size else self._heat_of_map()
 
     def activation(self, picture: Tensor) -> float:
+        """Return the predicate's channel on a picture, at the cost of one pass."""
         self.passes += 1
         with torch.no_grad():
             return float(self.network.activations(picture[None])[0, self.predicate.channel])
 
     def is_necessary(self, region: Region) -> bool:
+        """Run the first test, and keep its activation in `when_hidden`."""
         self.when_hidden[region] = self.activation(hidden(self.picture, self._canvas, region))
         return not self.predicate.holds(self.when_hidden[region])
 
     def is_sufficient(self, region: Region) -> bool:
+        """Run the second test, and keep its activation in `when_alone`."""
         self.when_alone[region] = self.activation(alone(self.picture, self._canvas, region))
         return self.predicate.holds(self.when_alone[region])
 
@@ -87,7 +163,7 @@ class Experiment:
         self.passes += 1
         with torch.no_grad():
             channel_map = self.network.spatial_map(self.picture[None])[0, self.predicate.channel]
-        return heat_map(self.predicate.sign * channel_map, self.size)
+        return _heat_map(self.predicate.sign * channel_map, self.size)
 
     def _heat_of_gradient(self) -> Heat:
         """A transformer's tokens mix the whole picture, so that its map says little of places."""
@@ -96,4 +172,4 @@ class Experiment:
             picture = self.picture.clone().requires_grad_()
             activation = self.network.activations(picture[None])[0, self.predicate.channel]
             (gradient,) = torch.autograd.grad(activation, picture)
-        return heat_map(energy_map(gradient * (self.picture - self._canvas)), self.size)
+        return _heat_map(_effect_map(gradient * (self.picture - self._canvas)), self.size)

@@ -6,19 +6,77 @@ that overlap expected to act alike. The next box is the one with the greatest ex
 area. Predictions only choose what to try: a box is returned only if it passed both real tests.
 """
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from rulemeld.vision.grounding.boxes import Box
-from rulemeld.vision.grounding.experiment import Experiment
-from rulemeld.vision.grounding.lattice import PerBox, lattice
-from rulemeld.vision.grounding.paper_search import first_boxes
+from rulemeld.vision.grounding.experiment import Experiment, Heat
+from rulemeld.vision.grounding.findings import Box, Size
+from rulemeld.vision.grounding.paper_search import CENTRAL_FRACTION, first_boxes
 
-# These figures and those in `_forecasts` come from ResNet-18 on Imagenette's training photos.
+PerBox = NDArray[np.float32]  # one value for each box of the lattice
+
+CELLS = 28  # a side: 8 pixels each in a usual picture
+_SHORTEST_SIDE, _GREATEST_ASPECT = 2, 4  # A speck or a sliver is unrecognisable when enlarged.
+
+
+class Lattice:
+    """The 100,000 or so boxes whose edges lie between cells, so that all are scored at once.
+
+    Edges are in cells; areas are fractions of the picture.
+    """
+
+    def __init__(self) -> None:
+        starts, ends = np.triu_indices(CELLS + 1, _SHORTEST_SIDE)
+        across, down = np.indices((len(starts), len(starts))).reshape(2, -1)
+        width, height = (ends - starts)[across], (ends - starts)[down]
+        area, aspect = width * height / CELLS**2, np.maximum(width / height, height / width)
+        kept = (area <= CENTRAL_FRACTION) & (aspect <= _GREATEST_ASPECT)
+        edges = np.stack([starts[across], starts[down], ends[across], ends[down]])
+        self._edges = edges[:, kept].astype(np.int16, order="C")
+        self.area: PerBox = area[kept].astype(np.float32)
+        self.aspect: PerBox = aspect[kept].astype(np.float32)
+
+    def box(self, index: int, size: Size) -> Box:
+        """Return one box in the pixels of a picture of (height, width)."""
+        left, top, right, bottom = self._edges[:, index]
+        rows, columns = map(_cell_edges, size)
+        return Box(int(columns[left]), int(rows[top]), int(columns[right]), int(rows[bottom]))
+
+    def heat_inside(self, heat: Heat) -> PerBox:
+        """Return the fraction of all heat in each box. Without heat, every pixel counts alike."""
+        if not heat.any():
+            return self.area
+        integral = np.pad(heat.cumsum(0).cumsum(1), (1, 0))
+        sums = integral[np.ix_(*map(_cell_edges, heat.shape))] / heat.sum()
+        left, top, right, bottom = self._edges
+        inside = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
+        return inside.astype(np.float32)
+
+    def overlaps(self, index: int) -> PerBox:
+        """Return each box's intersection over union with one of them."""
+        edges, one = self._edges, self._edges[:, index, None]
+        sides = (np.minimum(edges[2:], one[2:]) - np.maximum(edges[:2], one[:2])).clip(0)
+        shared = (sides[0] * sides[1]) / np.float32(CELLS**2)
+        return shared / (self.area + self.area[index] - shared)
+
+
+@cache
+def lattice() -> Lattice:
+    """Return the one lattice, built at first use."""
+    return Lattice()
+
+
+def _cell_edges(side: int) -> NDArray[np.int64]:
+    return np.linspace(0, side, CELLS + 1).round().astype(np.int64)
+
+
+# These numbers and those in `_forecasts` come from ResNet-18 on Imagenette's training photos.
 _BASE_PASSES, _PASSES_PER_HALVING = 12, 3  # a smaller region takes more steps to close in on
 _PASSES_TO_FIND_ANY = 24
-_LEAST_PROMISE = 0.001  # expected saving, as a share of the picture
+_LEAST_PROMISE = 0.001  # expected saving, as a fraction of the picture
 _BOLDNESS = 1.6  # above 1, a long shot at a large saving beats a safe small one
 _REACH = 0.8  # how much one box's result says about boxes that overlap it less
 
@@ -33,6 +91,7 @@ class Forecast:
         self._factors: list[PerBox] = []
 
     def chances(self) -> PerBox:
+        """Return the probability that each box passes."""
         return ndtr(self._mean / np.sqrt(self._variance.clip(1e-8)))
 
     def learn(self, index: int, margin: float) -> None:
@@ -67,7 +126,8 @@ def fast_search(experiment: Experiment) -> Box | None:
         necessary, sufficient = necessity.chances(), sufficiency.chances()
         chance = necessary * sufficient
         index = int((chance * saving**_BOLDNESS).argmax())
-        if chance[index] * saving[index] < (_LEAST_PROMISE if best else 1e-9):
+        least_promise = _LEAST_PROMISE if best else 1e-9
+        if chance[index] * saving[index] < least_promise:
             break
         box, tests = boxes.box(index, experiment.size), [is_necessary, is_sufficient]
         if sufficient[index] < necessary[index]:  # A failure spares the other test.
@@ -86,7 +146,7 @@ def _unit(experiment: Experiment) -> float:
 
 def _forecasts(experiment: Experiment) -> tuple[Forecast, Forecast]:
     """Hiding a box costs the heat in it. Alone, it suffers from being small, thin or cold."""
-    boxes, heat = lattice(), lattice().shares(experiment.heat)
+    boxes, heat = lattice(), lattice().heat_inside(experiment.heat)
     to_spare = experiment.predicate.margin(experiment.original) / _unit(experiment)
     lost_hidden = 0.6 * heat**2 + 0.3 * boxes.area
     lost_alone = (

@@ -1,4 +1,7 @@
-"""Why a perturbation changed a prediction, in terms of predicates (VisionLogic, section D.2)."""
+"""Why a perturbation changed a prediction, in terms of predicates (VisionLogic, section D.2).
+
+Each perturbation grows until the net, and the predicates with it, leave their class.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,11 +11,50 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from rulemeld.vision.grounding.experiment import Network
-from rulemeld.vision.grounding.perturbations import Attempts, gaussian_noise, pgd, pixelation
+from rulemeld.vision.predicates import Truth
 
-Active = NDArray[np.bool_]  # one truth value per predicate
+Attempts = Iterator[tuple[float, Tensor]]  # strength, perturbed picture
+
+NOISE_DEVIATIONS = (0.04, 0.08, 0.12, 0.18, 0.26, 0.38, 0.55, 1.0)
+BLOCK_SIDES = (2, 3, 4, 6, 8, 12, 16, 32)
+PGD_RADIUS, PGD_STEP, PGD_STEPS = 8 / 255, 1 / 255, 20
+
+
+def gaussian_noise(picture: Tensor, rng: np.random.Generator) -> Attempts:
+    """Strength is the noise's standard deviation, with pixels in [0, 1]."""
+    noise = torch.from_numpy(rng.standard_normal(picture.shape, np.float32))
+    for deviation in NOISE_DEVIATIONS:
+        yield deviation, (picture + deviation * noise).clamp(0, 1)
+
+
+def pixelation(picture: Tensor) -> Attempts:
+    """Strength is the side, in pixels, of the blocks that take their mean colour."""
+    size = picture.shape[1:]
+    for block in BLOCK_SIDES:
+        coarse = interpolate(picture[None], [max(1, side // block) for side in size], mode="area")
+        yield block, interpolate(coarse, size, mode="nearest-exact")[0]
+
+
+def pgd(picture: Tensor, scores: Callable[[Tensor], Tensor], label: int) -> Attempts:
+    """Projected gradient descent (Madry et al. 2018). Strength is the largest pixel change."""
+    attacked = picture
+    for _ in range(PGD_STEPS):
+        attacked = attacked.detach().requires_grad_()
+        (gradient,) = torch.autograd.grad(_odds_against(scores(attacked), label), attacked)
+        change = attacked.detach() + PGD_STEP * gradient.sign() - picture
+        attacked = (picture + change.clamp(-PGD_RADIUS, PGD_RADIUS)).clamp(0, 1)
+        yield float((attacked - picture).abs().max()), attacked
+
+
+def _odds_against(scores: Tensor, label: int) -> Tensor:
+    """Cross-entropy's gradient has the same signs, but rounds to zero when the network is sure."""
+    others = torch.arange(len(scores)) != label
+    return scores[others].logsumexp(0) - scores[label]
+
+
 Cause = Literal["A", "B", "B with A", "unexplained"]
 
 CAUSES = get_args(Cause)
@@ -26,13 +68,14 @@ class Subject:
     network: Network
     head_weight: Tensor
     head_bias: Tensor
-    active: Callable[[NDArray[np.float32]], Active]
-    decide: Callable[[Active], int]  # the class that the predicates point to, or -1
+    active: Callable[[NDArray[np.float32]], Truth]
+    decide: Callable[[Truth], int]  # the class that the predicates point to, or -1
 
     def scores(self, picture: Tensor) -> Tensor:
+        """Return the net's logits for one picture, as (classes,), with gradients."""
         return self.head_weight @ self.network.activations(picture[None])[0] + self.head_bias
 
-    def read(self, picture: Tensor) -> tuple[int, Active]:
+    def read(self, picture: Tensor) -> tuple[int, Truth]:
         """Return the network's class, and which predicates are on."""
         with torch.no_grad():
             activations = self.network.activations(picture[None])[0]
@@ -52,7 +95,7 @@ class Change:
     gained: list[int]
 
 
-def cause_of(before: Active, after: Active, decide: Callable[[Active], int]) -> Cause:
+def cause_of(before: Truth, after: Truth, decide: Callable[[Truth], int]) -> Cause:
     """Type A: what went off suffices to lose the class. Type B: what came on does."""
     label = decide(before)
     if decide(after) == label:
@@ -83,7 +126,7 @@ def probe_picture(
     }
 
 
-def _changes(subject: Subject, label: int, before: Active, attempts: Attempts) -> Iterator[Change]:
+def _changes(subject: Subject, label: int, before: Truth, attempts: Attempts) -> Iterator[Change]:
     for strength, perturbed in attempts:
         new_label, after = subject.read(perturbed)
         if new_label != label:

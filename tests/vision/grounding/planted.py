@@ -4,20 +4,20 @@ import numpy as np
 import torch
 from torch.nn.functional import avg_pool2d
 
-from rulemeld.vision.grounding.boxes import Box
-from rulemeld.vision.grounding.predicate import Predicate
+from rulemeld.vision.grounding.findings import Box
+from rulemeld.vision.predicates import Predicate
 
 SIDE = 112
 PATCH = Box(64, 20, 88, 44)
-PATCH_SHARE = PATCH.area / SIDE**2
+PATCH_FRACTION = PATCH.area / SIDE**2
 
-MUCH_RED = Predicate(0, 1, 0.2 * PATCH_SHARE)
-MUCH_RED_NEGATED = Predicate(1, -1, -0.2 * PATCH_SHARE)
+MUCH_RED = Predicate(0, 1, 0.2 * PATCH_FRACTION)
+MUCH_RED_NEGATED = Predicate(1, -1, -0.2 * PATCH_FRACTION)
 ALWAYS = Predicate(2, 1, 0.5)
 
 
 class RedSpotter:
-    """Channels: the share of pure red pixels, its negative, and a constant."""
+    """Channels: the fraction of pure red pixels, its negative, and a constant."""
 
     def __init__(self, patch_size=None):
         self.patch_size = patch_size

@@ -12,16 +12,21 @@ import pytest
 from PIL import Image
 
 import rulemeld
-from rulemeld.api.grounding.explanation import explain
-from rulemeld.api.grounding.gallery import ground
-from rulemeld.api.grounding.image_run import ImageRun
+from rulemeld import explain, ground
 from rulemeld.cli.main import main
+from rulemeld.clients.image_run import ImageRun
 from rulemeld.logic.formulas import Condition
 from rulemeld.vision.backbones import load_backbone
-from rulemeld.vision.grounding import store
-from rulemeld.vision.grounding.boxes import Box, Segment
-from rulemeld.vision.grounding.findings import Evidence, Finding, from_record, to_record
-from rulemeld.vision.grounding.predicate import format_activation
+from rulemeld.vision.grounding import locating
+from rulemeld.vision.grounding.findings import (
+    Box,
+    Finding,
+    GroundedRegion,
+    Segment,
+    from_record,
+    to_record,
+)
+from rulemeld.vision.predicates import format_activation
 from tests.vision.grounding.retest import retest
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -88,7 +93,7 @@ def typical_of(run, label):
 
 def test_every_reported_region_passes_when_tested_again(study, run, command):
     out = command("ground", run, study / "images", "--per-predicate", 2, "--fill", "mean")
-    backbone = load_backbone(ImageRun.open(run).terms.backbone)
+    backbone = load_backbone(ImageRun.open(run).details.backbone)
     regions = read(run / "gallery" / "regions.json")
     size, found = (regions["picture_side"],) * 2, [f for f in regions["findings"] if f["evidence"]]
     assert {finding["class"] for finding in found} == set(COLOURS)
@@ -117,7 +122,7 @@ def test_the_report_and_the_gallery_link_to_each_other(study, run):
 
 
 def test_interrupted_work_resumes_and_shows_progress(study, run, monkeypatch, caplog):
-    done, work = [], store.ground_predicate
+    done, work = [], locating.ground_predicate
 
     def interrupted_once(*arguments):
         done.append(arguments)
@@ -125,7 +130,7 @@ def test_interrupted_work_resumes_and_shows_progress(study, run, monkeypatch, ca
             raise KeyboardInterrupt
         return work(*arguments)
 
-    monkeypatch.setattr(store, "ground_predicate", interrupted_once)
+    monkeypatch.setattr(locating, "ground_predicate", interrupted_once)
     caplog.set_level(logging.INFO, "rulemeld")
     options = {"per_predicate": 1, "fill": "black"}
     with pytest.raises(KeyboardInterrupt):
@@ -220,7 +225,7 @@ def test_explain_agrees_with_predict_and_draws_each_active_predicate(study, run,
     predicted = rulemeld.load(run).predict(image.parent).iloc[0]
     assert (result["prediction"], result["probability"]) == tuple(predicted[:2])
     assert result["rule"] in rulemeld.load(run).rules
-    backbone, predicates = load_backbone(opened.terms.backbone), opened.score.predicates
+    backbone, predicates = load_backbone(opened.details.backbone), opened.score.predicates
     (active,) = predicates.active(backbone.activations(backbone.read(image)[None]).numpy())
     on = {opened.text(c) for c, is_on in zip(predicates.conditions, active, strict=True) if is_on}
     assert {entry["predicate"] for entry in result["predicates"]} == on != set()
@@ -276,15 +281,15 @@ def test_bad_input_gets_one_message(study, run, command, tmp_path):
 def test_naming_needs_no_torch(run):
     (run / "names.toml").write_text("")
     code = (
-        "import sys; from rulemeld.api.grounding import explanation, gallery, names, probing;"
-        "names.name_predicates(*sys.argv[1:]); assert 'torch' not in sys.modules"
+        "import sys, rulemeld; rulemeld.name_predicates(*sys.argv[1:]);"
+        " assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, run, run / "names.toml"], check=True)
 
 
 def test_an_outline_survives_storage():
     inside = np.random.default_rng(0).random((5, 7)) < 0.5
-    evidence = Evidence(Segment(Box(1, 2, 8, 7), inside), 0.1, 0.2, 0.9, True, 5, 1)
+    evidence = GroundedRegion(Segment(Box(1, 2, 8, 7), inside), 0.1, 0.2, 0.9, True, 5, 1)
     stored = from_record(json.loads(json.dumps(to_record(Finding(1.0, 20, evidence))))).evidence
     assert (stored.region.mask((9, 9)) == evidence.region.mask((9, 9))).all()
     assert vars(stored) | {"region": None} == vars(evidence) | {"region": None}

@@ -2,8 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from rulemeld.vision.grounding.perturbations import gaussian_noise, pgd, pixelation
-from rulemeld.vision.grounding.probes import Subject, cause_of, probe_picture
+from rulemeld.vision.grounding.probes import (
+    Subject,
+    cause_of,
+    gaussian_noise,
+    pgd,
+    pixelation,
+    probe_picture,
+)
 
 # Predicates a and b speak for class 0, and x and y for class 1.
 VOTES = {"a": -3, "b": -2, "x": 4, "y": 6}

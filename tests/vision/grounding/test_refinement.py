@@ -6,12 +6,10 @@ from torchvision.models import detection
 
 from rulemeld.errors import InputError
 from rulemeld.settings.grounding import GroundingSettings
-from rulemeld.vision.grounding.boxes import Box, Segment
+from rulemeld.vision.grounding.findings import Box, Segment
 from rulemeld.vision.grounding.locating import ground_predicate
-from rulemeld.vision.grounding.mask_rcnn import MaskRcnn
-from rulemeld.vision.grounding.predicate import Predicate
-from rulemeld.vision.grounding.sam import lean_attention
-from rulemeld.vision.grounding.segmenters import load_segmenter
+from rulemeld.vision.grounding.segmenters import MaskRcnn, lean_attention, load_segmenter
+from rulemeld.vision.predicates import Predicate
 from tests.vision.grounding.planted import SIDE, RedSpotter, picture_with
 from tests.vision.grounding.retest import retest
 
@@ -63,11 +61,11 @@ def test_real_sam_outlines_the_disc_from_either_checkpoint_with_one_embedding(tm
     except InputError as error:
         pytest.skip(str(error))
     # segment-anything's own state is what an official checkpoint holds.
-    torch.save(sam.model.state_dict(), official := tmp_path / "sam_vit_b.pth")
+    torch.save(sam.net.state_dict(), official := tmp_path / "sam_vit_b.pth")
     sam = load_segmenter(f"sam@{official}")
     official.unlink()
     embeddings = []
-    sam.model.image_encoder.register_forward_hook(lambda *_: embeddings.append(1))
+    sam.net.image_encoder.register_forward_hook(lambda *_: embeddings.append(1))
     outliner = sam.outliner(red_disc())
     assert not embeddings
     assert_is_the_disc(refined(outliner))
@@ -90,7 +88,7 @@ def test_mask_rcnn_loads_and_offers_the_objects_that_overlap_a_box(version):
     torch.manual_seed(0)
     untrained = getattr(detection, version)(weights_backbone=None, num_classes=2)
     segmenter = MaskRcnn.from_weights(untrained.state_dict())
-    model, runs = segmenter.model, []
+    model, runs = segmenter.net, []
     assert model.backbone.body.conv1.weight.equal(untrained.backbone.body.conv1.weight)
 
     model.transform.min_size, model.rpn._post_nms_top_n["testing"] = (SIDE,), 8  # For speed.

@@ -4,20 +4,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rulemeld.settings.grounding import GroundingSettings
-from rulemeld.vision.grounding.boxes import Box, central_box, random_shrink, whole_picture
 from rulemeld.vision.grounding.experiment import Experiment
-from rulemeld.vision.grounding.fast_search import Forecast
-from rulemeld.vision.grounding.heat import segment_boxes
-from rulemeld.vision.grounding.lattice import lattice
+from rulemeld.vision.grounding.fast_search import Forecast, lattice
+from rulemeld.vision.grounding.findings import Box, whole_picture
 from rulemeld.vision.grounding.locating import ground_predicate, random_boxes
-from rulemeld.vision.grounding.paper_search import first_boxes
-from rulemeld.vision.grounding.predicate import Predicate
+from rulemeld.vision.grounding.paper_search import (
+    central_box,
+    first_boxes,
+    random_shrink,
+    segment_boxes,
+)
+from rulemeld.vision.predicates import Predicate
 from tests.vision.grounding.planted import (
     ALWAYS,
     MUCH_RED,
     MUCH_RED_NEGATED,
     PATCH,
-    PATCH_SHARE,
+    PATCH_FRACTION,
     SIDE,
     RedSpotter,
     picture_with,
@@ -161,17 +164,17 @@ def test_random_boxes_have_the_regions_shape_and_pass_when_anywhere_will_do():
     boxes = random_boxes(PATCH, whole_picture(SIZE), GroundingSettings(random_boxes=20))
     assert len(set(boxes)) == 20
     assert {(box.width, box.height, box.mask(SIZE).sum()) for box in boxes} == {(24, 24, 576)}
-    all_red, nearly_all = picture_with(whole_picture(SIZE)), Predicate(0, 1, 1 - PATCH_SHARE)
+    all_red, nearly_all = picture_with(whole_picture(SIZE)), Predicate(0, 1, 1 - PATCH_FRACTION)
     assert ground(all_red, nearly_all, fill="black").evidence.random_passed == 5
 
 
 def test_the_lattice_agrees_with_counting_pixels():
     size, heat = (50, 75), np.random.default_rng(0).random((50, 75))
-    shares, overlaps = lattice().shares(heat), lattice().overlaps(4321)
+    heat_inside, overlaps = lattice().heat_inside(heat), lattice().overlaps(4321)
     one = lattice().box(4321, (28, 28)).mask((28, 28))
-    for index in range(0, len(shares), 2999):
+    for index in range(0, len(heat_inside), 2999):
         inside = lattice().box(index, size).mask(size)
-        assert shares[index] == pytest.approx(heat[inside].sum() / heat.sum())
+        assert heat_inside[index] == pytest.approx(heat[inside].sum() / heat.sum())
         other = lattice().box(index, (28, 28)).mask((28, 28))
         assert overlaps[index] == pytest.approx((one & other).sum() / (one | other).sum())
 

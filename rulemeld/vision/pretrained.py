@@ -1,4 +1,4 @@
-"""Turn a backbone's name into a model with its weights.
+"""Turn a backbone's name into a net with its pretrained weights.
 
 resnet18, convnext_tiny.fb_in1k     a timm name
 torchvision/resnet50                a torchvision name
@@ -30,7 +30,10 @@ _SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
 @dataclass(frozen=True)
 class Preparation:
-    """How a model wants its input: a central crop, resized and normalised."""
+    """How a net wants its input: a central crop, resized and normalised.
+
+    Its repr, with the class's name, enters the backbone's hash, which runs store.
+    """
 
     size: int
     crop: float
@@ -40,29 +43,31 @@ class Preparation:
 
 
 @dataclass(frozen=True)
-class Loaded:
-    model: nn.Module
+class Pretrained:
+    """A frozen net, how it wants its input, and the file that its weights came from."""
+
+    net: nn.Module
     preparation: Preparation
     file: Path
 
 
-def load_model(name: str) -> Loaded:
-    """Build the named model. Weights are downloaded once, and only if they are not here."""
+def load_pretrained(name: str) -> Pretrained:
+    """Build the named net. Weights are downloaded once, and only if they are not here."""
     architecture, file = _split(name)
     if match := _GOOGLE_VIT.fullmatch(architecture):
         return _google_vit(match, file)
     if architecture.startswith(_TORCHVISION):
-        return _torchvision_model(architecture, file)
-    return _timm_model(architecture, file)
+        return _torchvision_net(architecture, file)
+    return _timm_net(architecture, file)
 
 
-def head_name(model: nn.Module) -> str:
-    """Return the path of the model's last linear layer, which must give the class scores."""
-    layers = [(n, m) for n, m in model.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)]
+def head_name(net: nn.Module) -> str:
+    """Return the path of the net's last linear layer, which must give the class scores."""
+    layers = [(n, m) for n, m in net.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)]
     name, layer = layers[-1]
     if not isinstance(layer, nn.Linear):
         raise InputError(
-            f"The backbone {type(model).__name__} does not end in a linear layer. "
+            f"The backbone {type(net).__name__} does not end in a linear layer. "
             "Choose one that does, such as a ResNet, ConvNeXt, ViT or Swin."
         )
     return name
@@ -89,7 +94,7 @@ def _architecture_of(file: Path) -> str:
     raise InputError(f"{file} does not say what model it is for. Name both: resnet18@{file}")
 
 
-def _timm_model(name: str, file: Path | None) -> Loaded:
+def _timm_net(name: str, file: Path | None) -> Pretrained:
     if ":" in name or not timm.is_model(name):
         raise InputError(f"There is no backbone {name!r}. {suggest(name, timm.list_models())}")
     try:
@@ -99,40 +104,38 @@ def _timm_model(name: str, file: Path | None) -> Loaded:
         raise InputError(f"There are no weights {name!r}. {suggest(name, known)}") from None
     assert config is not None
     file = file or from_hub(name, config.hf_hub_id, config.hf_hub_filename or "model.safetensors")
-    model = _build(lambda: timm.create_model(name), read_weights(file), name, file)
-    data = timm.data.resolve_model_data_config(model)
+    net = _build(lambda: timm.create_model(name), read_weights(file), name, file)
+    data = timm.data.resolve_model_data_config(net)
     size, crop, interpolation = data["input_size"][-1], data["crop_pct"], data["interpolation"]
-    return Loaded(model, Preparation(size, crop, interpolation, data["mean"], data["std"]), file)
+    return Pretrained(net, Preparation(size, crop, interpolation, data["mean"], data["std"]), file)
 
 
-def _torchvision_model(name: str, file: Path | None) -> Loaded:
+def _torchvision_net(name: str, file: Path | None) -> Pretrained:
     architecture = name.removeprefix(_TORCHVISION)
     known = torchvision.models.list_models(torchvision.models)
     if architecture not in known:
         raise InputError(f"torchvision has no {architecture!r}. {suggest(architecture, known)}")
     weights = torchvision.models.get_model_weights(architecture).DEFAULT
     file = file or from_url(name, weights.url)
-    model = _build(
-        lambda: torchvision.models.get_model(architecture), read_weights(file), name, file
-    )
+    net = _build(lambda: torchvision.models.get_model(architecture), read_weights(file), name, file)
     steps = weights.transforms()
     size, resized = steps.crop_size[0], steps.resize_size[0]
     mean, std = tuple(steps.mean), tuple(steps.std)
-    return Loaded(
-        model, Preparation(size, size / resized, steps.interpolation.value, mean, std), file
+    return Pretrained(
+        net, Preparation(size, size / resized, steps.interpolation.value, mean, std), file
     )
 
 
-def _google_vit(match: re.Match[str], file: Path | None) -> Loaded:
+def _google_vit(match: re.Match[str], file: Path | None) -> Pretrained:
     file = file or from_hub(match[0], match[0], "model.safetensors")
     architecture = "vit_{}_patch{}_{}".format(*match.groups())
-    model = _build(
+    net = _build(
         lambda: timm.create_model(architecture, norm_layer=lambda n, **_: nn.LayerNorm(n, 1e-12)),
         _rename_vit(read_weights(file)),
         match[0],
         file,
     )
-    return Loaded(model, Preparation(int(match[3]), 1, "bilinear", (0.5,) * 3, (0.5,) * 3), file)
+    return Pretrained(net, Preparation(int(match[3]), 1, "bilinear", (0.5,) * 3, (0.5,) * 3), file)
 
 
 _VIT_NAMES = {
@@ -167,22 +170,23 @@ def _rename_vit(state: dict[str, Tensor]) -> dict[str, Tensor]:
 def _build(
     create: Callable[[], nn.Module], state: dict[str, Tensor], name: str, file: Path
 ) -> nn.Module:
-    model = create()
-    head = head_name(model)
+    net = create()
+    head = head_name(net)
     if (rows := state.get(f"{head}.weight")) is not None:  # A fine-tuned file has its own classes.
-        width = model.get_submodule(head).in_features
-        model.set_submodule(head, nn.Linear(width, len(rows), f"{head}.bias" in state))  # type: ignore[arg-type]
+        width = net.get_submodule(head).in_features
+        net.set_submodule(head, nn.Linear(width, len(rows), f"{head}.bias" in state))  # type: ignore[arg-type]
     try:
-        model.load_state_dict(state)
+        net.load_state_dict(state)
     except RuntimeError as error:
         detail = str(error).splitlines()[-1].strip()[:120]
         raise InputError(
             f"{file} does not hold weights for {name} ({detail}). Name its own architecture."
         ) from None
-    return model.eval().requires_grad_(False)
+    return net.eval().requires_grad_(False)
 
 
 def read_weights(file: Path) -> dict[str, Tensor]:
+    """Read safetensors or a torch state dict, without running any code that it holds."""
     try:
         if file.suffix == ".safetensors":
             return load_file(file)
@@ -197,6 +201,7 @@ def read_weights(file: Path) -> dict[str, Tensor]:
 
 
 def from_hub(name: str, repository: str | None, filename: str, flag: str = "--backbone") -> Path:
+    """Return a file from Hugging Face's cache, downloading it if need be."""
     if not repository:
         raise InputError(f"timm has no pretrained weights for {name}. Give a file: {name}@FILE")
     if isinstance(cached := try_to_load_from_cache(repository, filename), str):
@@ -210,6 +215,7 @@ def from_hub(name: str, repository: str | None, filename: str, flag: str = "--ba
 
 
 def from_url(name: str, url: str, flag: str = "--backbone") -> Path:
+    """Return a file from torch's cache, downloading it if need be."""
     file = Path(torch.hub.get_dir(), "checkpoints", url.rsplit("/", 1)[-1])
     if not file.exists():
         try:

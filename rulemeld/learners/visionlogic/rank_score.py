@@ -1,17 +1,25 @@
-"""Class rank profiles and the rank score (VisionLogic's Eq. 6 and 7), with the metrics of D.1."""
+"""From hardened predicates to a class (VisionLogic, section 3.2), and the metrics of section D.1.
+
+Eq. 6      a class's DNF has one clause for each pattern of predicates seen in the class
+profile    R^c(p) is the rank of p by how often it appears in class c; 1 is the most often
+Eq. 7      S(x, c) is the mean of R^c(p) over the predicates true of x; the lowest S wins
+
+`active` is (images, predicates). Eq. 6 stays at each site, which offers a short DNF in its place.
+"""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rulemeld.logic.metrics import Counts
-from rulemeld.vision.counting import Floats, Indices
-from rulemeld.vision.predicates import Predicates
-
-Truth = NDArray[np.bool_]
+from rulemeld.logic.formulas import Clause, Condition, Dnf, simplify
+from rulemeld.logic.metrics import Counts, RuleScore, rule_score
+from rulemeld.logic.rules import Rows
+from rulemeld.vision.predicates import Floats, Indices, Predicates, Truth
 
 SCORE_COUNTS = ("images", "covered", "active", "faithful", "top_1", "top_5")
+_CLAUSES = 3  # of a short DNF, which is then still read at a glance
+_CHARACTERISTIC = 12  # the best ranks of a profile, from which those clauses are made
 
 
 def class_patterns(active: Truth, labels: Indices) -> tuple[Truth, Indices]:
@@ -36,7 +44,7 @@ def _pattern_keys(active: Truth, labels: Indices) -> list[tuple[int, bytes]]:
 
 @dataclass(frozen=True, eq=False)
 class RankScore:
-    """`ranks` is (classes, predicates); rank 1 is the most characteristic of the class."""
+    """The class profiles, `ranks`, as (classes, predicates), and the classifier that they make."""
 
     predicates: Predicates
     ranks: Floats
@@ -47,13 +55,13 @@ class RankScore:
 
         Ties share their mean rank, and what a class never showed takes the worst rank.
         """
+        from scipy.stats import rankdata  # slow to load, and only the server needs it
+
         seen = np.flatnonzero(appearances.sum(axis=0))
         counts = appearances[:, seen]
-        ranks = np.empty(counts.shape)
-        for label, line in enumerate(-counts):
-            ordered = np.sort(line)
-            ranks[label] = ordered.searchsorted(line) + ordered.searchsorted(line, "right") + 1
-        return cls(predicates.take(seen), np.where(counts > 0, ranks / 2, counts.shape[1]))
+        return cls(
+            predicates.take(seen), np.where(counts > 0, rankdata(-counts, axis=1), counts.shape[1])
+        )
 
     def scores(self, active: Truth) -> Floats:
         """Eq. 7, as (images, classes). The lowest score wins."""
@@ -75,24 +83,51 @@ def count_scores(score: RankScore, features: Floats, labels: Indices, network: I
     return np.concatenate([counts, active.sum(axis=0)]).astype(np.int64)
 
 
-def score_figures(total: Counts) -> dict[str, float | None]:
+def score_metrics(total: Counts) -> dict[str, float | None]:
     """D.1's metrics from summed `count_scores`. Those not marked `covered` count every image."""
     images, covered, active, faithful, top_1, top_5 = total[: len(SCORE_COUNTS)].tolist()
     fired = total[len(SCORE_COUNTS) :]
     valid = int(((fired > 0) & (fired < images)).sum())
 
-    def share(count: int, among: int) -> float | None:
+    def fraction(count: int, among: int) -> float | None:
         return count / among if among else None
 
     return {
         "images": images,
         "predicates": len(fired),
         "valid_predicates": valid if fired.sum() == active else None,  # a site held some back
-        "predicates_per_image": share(active, images),
-        "coverage": share(covered, images),
-        "fidelity": share(faithful, images),
-        "accuracy": share(top_1, images),
-        "fidelity_covered": share(faithful, covered),
-        "top_1_covered": share(top_1, covered),
-        "top_5_covered": share(top_5, covered),
+        "predicates_per_image": fraction(active, images),
+        "coverage": fraction(covered, images),
+        "fidelity": fraction(faithful, images),
+        "accuracy": fraction(top_1, images),
+        "fidelity_covered": fraction(faithful, covered),
+        "top_1_covered": fraction(top_1, covered),
+        "top_5_covered": fraction(top_5, covered),
     }
+
+
+def short_formula(
+    rows: Rows, label: int, conditions: tuple[Condition, ...], ranks: Floats, kind: RuleScore
+) -> Dnf:
+    """Greedily join clauses of one or two of the class's most characteristic predicates.
+
+    The shared profile narrows the choice, because a site's few images fit many clauses by chance.
+    """
+    order = np.argsort(ranks, kind="stable")[:_CHARACTERISTIC]
+    best = [conditions[position] for position in order]
+    clauses: list[Clause] = [*combinations(best, 1), *combinations(best, 2)]
+    matching = [rows.matching(clause) for clause in clauses]
+    members = rows.of_class[label]
+
+    def score(covered: int) -> float:
+        hits = (covered & members).bit_count()
+        return rule_score(kind, hits, covered.bit_count() - hits, members.bit_count(), rows.size)
+
+    chosen, covered = [], 0
+    for _ in range(_CLAUSES):
+        scores = [score(covered | bits) for bits in matching]
+        if max(scores) <= score(covered):
+            break
+        chosen.append(clauses[position := scores.index(max(scores))])
+        covered |= matching[position]
+    return simplify(chosen)

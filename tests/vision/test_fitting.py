@@ -1,21 +1,35 @@
+"""Seeds, the head and threshold training on 900 random images, against other libraries."""
+
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from rulemeld.settings.run import VisionSettings
-from rulemeld.vision.counting import ONE, sum_by_class
-from rulemeld.vision.distillation import Student, count_gradients
-from rulemeld.vision.head import Head, count_head_gradient, fit_head
-from rulemeld.vision.predicates import Predicates
-from rulemeld.vision.profiles import (
-    RankScore,
-    count_scores,
-    score_figures,
+from rulemeld.learners.visionlogic.head import (
+    Head,
+    Moments,
+    count_head_gradient,
+    count_moments,
+    fit_head,
+    sum_by_class,
 )
-from rulemeld.vision.seeds import balanced_seeds, quantile_seeds
-from rulemeld.vision.statistics import Grid, Histogram, Moments, count_activations, count_moments
-from rulemeld.vision.threshold_training import train_thresholds, warm_start
+from rulemeld.learners.visionlogic.rank_score import RankScore, count_scores, score_metrics
+from rulemeld.learners.visionlogic.seeds import (
+    Bins,
+    ChannelHistograms,
+    balanced_seeds,
+    count_activations,
+    quantile_seeds,
+)
+from rulemeld.learners.visionlogic.thresholds import (
+    Student,
+    count_gradients,
+    train_thresholds,
+    warm_start,
+)
+from rulemeld.logic.fixed_point import from_fixed
+from rulemeld.settings.run import VisionSettings
+from rulemeld.vision.predicates import Predicates
 
 RNG = np.random.default_rng(0)
 LABELS = RNG.integers(3, size=900)
@@ -23,22 +37,22 @@ CENTRES = RNG.normal(size=(3, 12))
 FEATURES = (CENTRES[LABELS] + RNG.normal(size=(900, 12))).astype(np.float32)
 HEAD = Head(CENTRES - CENTRES.mean(axis=0), np.zeros(3))
 MOMENTS = Moments.of(count_moments(FEATURES, LABELS, 3))
-GRID = Grid.of(MOMENTS)
+BINS = Bins.of(MOMENTS)
 TOP = HEAD.top_contributors(FEATURES, LABELS, 3)
-COUNTS = count_activations(GRID, FEATURES, TOP)
-HISTOGRAM = Histogram(GRID, COUNTS[0])
+COUNTS = count_activations(BINS, FEATURES, TOP)
+HISTOGRAMS = ChannelHistograms(BINS, COUNTS[0])
 
 
 def test_sums_over_sites_of_one_class_each_equal_the_pooled_counts():
     sites = [label == LABELS for label in range(3)]
     moments = sum(count_moments(FEATURES[s], LABELS[s], 3) for s in sites)
     assert (moments == count_moments(FEATURES, LABELS, 3)).all()
-    assert (sum(count_activations(GRID, FEATURES[s], TOP[s]) for s in sites) == COUNTS).all()
+    assert (sum(count_activations(BINS, FEATURES[s], TOP[s]) for s in sites) == COUNTS).all()
     np.testing.assert_allclose(MOMENTS.deviation, FEATURES.std(axis=0), rtol=1e-5)
 
 
 def test_seeds_are_the_quantile_of_each_branch_over_its_influential_images():
-    seeds = quantile_seeds(GRID, COUNTS[1:], 0.8)
+    seeds = quantile_seeds(BINS, COUNTS[1:], 0.8)
     ranks = (-FEATURES * HEAD.weight[LABELS]).argsort(axis=1).argsort(axis=1) + 1
     checked = set()
     for channel, sign, threshold in zip(seeds.channels, seeds.signs, seeds.thresholds, strict=True):
@@ -52,12 +66,12 @@ def test_seeds_are_the_quantile_of_each_branch_over_its_influential_images():
 def test_balanced_seeds_spend_the_budget_and_relus_get_no_negative_branch():
     features = np.maximum(FEATURES, 0)
     moments = Moments.of(count_moments(features, LABELS, 3))
-    grid = Grid.of(moments)
-    histogram = Histogram(grid, count_activations(grid, features, TOP)[0])
-    seeds = balanced_seeds(HEAD, moments, histogram, per_class=2, budget=2)
+    bins = Bins.of(moments)
+    histograms = ChannelHistograms(bins, count_activations(bins, features, TOP)[0])
+    seeds = balanced_seeds(HEAD, moments, histograms, per_class=2, budget=2)
     assert set(seeds.signs) == {1}
     assert seeds.active(features).sum(axis=1).mean() == pytest.approx(2, abs=0.1)
-    tighter = seeds.within(1, histogram)
+    tighter = histograms.tighten(seeds, 1)
     assert tighter.active(features).sum(axis=1).mean() == pytest.approx(1, abs=0.05)
 
 
@@ -102,18 +116,18 @@ def test_gradients_match_autograd(temperature):
             * torch.stack([sort[:, :k].sum(1) for k in (1, 2, 3)], 2).clamp(max=1)[:, [0, 3, 3, 7]]
         )
     ours = (torch.einsum("njk,cjk->nc", p, w) + b).log_softmax(1)
-    teach = torch.nn.functional.kl_div(ours, logits.softmax(1), reduction="sum")
-    by_teach = torch.autograd.grad(teach, [tight, sharp, w, b], retain_graph=True)
-    by_use = torch.autograd.grad(p.norm(dim=2).sum(), [tight, sharp])
-    expected = torch.cat([x.flatten() for x in (*by_teach[:2], *by_use, *by_teach[2:], teach)])
+    kl_loss = torch.nn.functional.kl_div(ours, logits.softmax(1), reduction="sum")
+    by_kl = torch.autograd.grad(kl_loss, [tight, sharp, w, b], retain_graph=True)
+    by_lasso = torch.autograd.grad(p.norm(dim=2).sum(), [tight, sharp])
+    expected = torch.cat([x.flatten() for x in (*by_kl[:2], *by_lasso, *by_kl[2:], kl_loss)])
 
-    total = count_gradients(student, HEAD, FEATURES, temperature) / ONE
+    total = from_fixed(count_gradients(student, HEAD, FEATURES, temperature))
     np.testing.assert_allclose(total, [*expected.tolist(), 900], atol=1e-5)
 
 
 def train(seeds, settings, budget=np.inf, validation=FEATURES):
     appearances = sum_by_class(seeds.active(FEATURES), LABELS, 3)[:, :, None]
-    start = warm_start(seeds, appearances, MOMENTS.images, HISTOGRAM, settings.gate_width)
+    start = warm_start(seeds, appearances, MOMENTS.images, HISTOGRAMS, settings.gate_width)
     asked = []
 
     def ask(student, batch):
@@ -121,16 +135,16 @@ def train(seeds, settings, budget=np.inf, validation=FEATURES):
         rows = FEATURES[batch.number :: batch.batches]
         return tuple(count_gradients(student, HEAD, part, None) for part in (rows, validation))
 
-    return train_thresholds(start, ask, HISTOGRAM, budget, settings), asked
+    return train_thresholds(start, ask, HISTOGRAMS, budget, settings), asked
 
 
 def fidelity(predicates):
     score = RankScore.of(predicates, sum_by_class(predicates.active(FEATURES), LABELS, 3))
-    return score_figures(count_scores(score, FEATURES, LABELS, HEAD.predict(FEATURES)))["fidelity"]
+    return score_metrics(count_scores(score, FEATURES, LABELS, HEAD.predict(FEATURES)))["fidelity"]
 
 
 def test_training_repairs_bad_thresholds_within_the_budget_unless_they_are_held():
-    good = balanced_seeds(HEAD, MOMENTS, HISTOGRAM, per_class=3, budget=3)
+    good = balanced_seeds(HEAD, MOMENTS, HISTOGRAMS, per_class=3, budget=3)
     bad = replace(good, thresholds=good.thresholds + 2 * good.signs)
     trained = train(bad, VisionSettings(epochs=40), budget=2.5)[0].student.predicates
     assert fidelity(bad) < 0.4 and fidelity(trained) > 0.85
@@ -140,7 +154,7 @@ def test_training_repairs_bad_thresholds_within_the_budget_unless_they_are_held(
 
 
 def test_the_schedule_takes_batches_and_stops_when_validation_gets_worse():
-    seeds = balanced_seeds(HEAD, MOMENTS, HISTOGRAM, per_class=3, budget=3)
+    seeds = balanced_seeds(HEAD, MOMENTS, HISTOGRAMS, per_class=3, budget=3)
     _, asked = train(seeds, VisionSettings(epochs=1, batch_size=512))
     assert asked == [(0, 0, 2), (0, 1, 2), (1, 0, 2)]
     trained, _ = train(seeds, VisionSettings(epochs=30, patience=2, lambda_use=50))

@@ -1,0 +1,168 @@
+"""`explain` and `probe`: why an image got its prediction, and what it takes to change it.
+
+Both run at one site, on that site's images, and send nothing.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rulemeld.clients.image_run import ImageRun, is_threshold, make_folder, read_images
+from rulemeld.data.image_folders import image_paths, table_of_images
+from rulemeld.errors import InputError
+from rulemeld.logic.formulas import Condition
+from rulemeld.logic.randomness import generator
+from rulemeld.logic.rules import Rows
+from rulemeld.logic.table import Table
+from rulemeld.progress import advance
+from rulemeld.runs.exports.tables import csv_text
+from rulemeld.runs.gallery.tables import describe_prediction
+from rulemeld.settings.grounding import GroundingSettings
+from rulemeld.settings.loading import validate
+from rulemeld.storage import write_atomically
+from rulemeld.vision.cache import content_key
+from rulemeld.vision.checks import require_vision
+from rulemeld.vision.grounding.findings import to_record
+from rulemeld.vision.predicates import Floats
+
+if TYPE_CHECKING:
+    from rulemeld.vision.grounding.probes import Change, Subject
+
+PROBE_COLUMNS = (
+    "image",
+    "perturbation",
+    "strength",
+    "before",
+    "after",
+    "rank_score_after",
+    "cause",
+    "lost",
+    "gained",
+)
+
+
+def explain_image(
+    run: str | Path, image: str | Path, out: str | Path | None, settings: dict[str, Any]
+) -> dict[str, Any]:
+    """Ground every predicate that is on in one image, draw them, and return what was drawn."""
+    method, opened = validate(GroundingSettings, settings), ImageRun.open(run)
+    path = str(Path(image).absolute())
+    file = _destination(run, Path(image), out)
+    require_vision()
+
+    from rulemeld.runs.gallery.pictures import Panel, render_explanation
+    from rulemeld.vision.backbones import load_backbone
+    from rulemeld.vision.grounding.locating import ground_pairs
+    from rulemeld.vision.images import read_image
+
+    read_image(image, at_least=1)  # A bad file is named before a backbone is loaded.
+    table = table_of_images([path])
+    features = opened.features(table)
+    facts, conditions = _decision(opened, table, features)
+    predicates = {opened.text(condition): opened.predicate(condition) for condition in conditions}
+    make_folder(file.parent)
+    backbone = load_backbone(opened.details.backbone)
+    findings = ground_pairs(backbone, [(path, each) for each in predicates.values()], method)
+    panels = [Panel(text, p.threshold, findings[path, p]) for text, p in predicates.items()]
+    found = [
+        {"predicate": text, **vars(p), **to_record(findings[path, p])}
+        for text, p in predicates.items()
+    ]
+    result = {**facts, "predicates": found, "picture": str(file)}
+    lines = describe_prediction(result)
+    write_atomically(file, render_explanation(backbone.read(path), lines, panels, method))
+    return result
+
+
+def _destination(run: str | Path, image: Path, out: str | Path | None) -> Path:
+    file = Path(run, "explanations", f"{image.name}.png") if out is None else Path(out)
+    if file.suffix.lower() != ".png" or file.is_dir():
+        raise InputError(f"{file} is not a name for a PNG file. Give --out a name ending in .png.")
+    if file.resolve() == image.resolve():
+        raise InputError(f"{file} is the image itself. Choose another --out.")
+    return file
+
+
+def _decision(
+    run: ImageRun, table: Table, features: Floats
+) -> tuple[dict[str, Any], list[Condition]]:
+    """Return the prediction, and what is on: the rule's predicates, then the others by rank."""
+    learner, config = run.run.learner, run.run.config
+    ((label,), (probability,), (reason,)), _ = run.run.predict(table)
+    rows = Rows(learner.encode(table, config), np.zeros(1, np.intp))
+    (line,) = rows.first_match(run.model.rule_list.clauses)
+    agrees = run.model.lines[line].then == run.model.classes[label]
+    clause = run.model.lines[line].when if agrees else ()
+    in_rule = [c for c in clause if is_threshold(c) and run.needs_presence(c)]
+    (is_on,), known = run.score.predicates.active(features), run.score.predicates.conditions
+    by_rank = [known[i] for i in np.argsort(run.score.ranks[label], kind="stable") if is_on[i]]
+    facts = {
+        "prediction": run.model.classes[label],
+        "probability": float(probability),
+        "decided_by": "rank score" if reason.startswith("rank score: ") else "rules",
+        "rule": run.run.rules[line],
+        "rule_agrees": agrees,
+        "net": run.model.classes[run.head.predict(features)[0]],
+    }
+    return facts, [*in_rule, *by_rank]
+
+
+def probe_images(
+    run: str | Path, images: str | Path, out: str | Path | None, limit: int, seed: int
+) -> dict[str, Any]:
+    """Perturb a sample of images, list each changed prediction, and count them by cause."""
+    opened, file = ImageRun.open(run), Path(run, "probes.csv") if out is None else Path(out)
+    if limit < 1:
+        raise InputError(f"limit must be at least 1, but is {limit}.")
+    if file.suffix.lower() != ".csv" or file.is_dir():
+        raise InputError(f"{file} is not a name for a CSV file. Give --out a name ending in .csv.")
+    table = read_images(images, seed)
+    sample = table.take(np.arange(min(limit, len(table))))
+    opened.features(sample.take(np.arange(1)))  # This refuses other weights than the run's.
+    make_folder(file.parent)
+
+    from rulemeld.vision.backbones import load_backbone
+    from rulemeld.vision.grounding.probes import CAUSES, PERTURBATIONS, probe_picture
+
+    backbone, subject = load_backbone(opened.details.backbone), _subject(opened)
+    counts = {name: dict.fromkeys(CAUSES, 0) for name in PERTURBATIONS}
+    probed, same_class, lines = 0, 0, []
+    for done, path in enumerate(image_paths(sample), 1):
+        noise = generator(seed, "noise", content_key(path))
+        label, changes = probe_picture(subject, backbone.read(path), noise)
+        probed += bool(changes)
+        for name, change in changes.items():
+            if change:
+                counts[name][change.cause] += 1
+                same_class += change.label == change.predicates_label
+                lines.append([path, name, *_cells(opened, label, change)])
+        advance("Probing", done, len(sample))
+    write_atomically(file, csv_text([PROBE_COLUMNS, *lines]).encode(errors="replace"))
+    sizes = {"images": len(table), "drawn": len(sample), "probed": probed}
+    return {**sizes, "causes": counts, "same_class": same_class, "file": str(file)}
+
+
+def _subject(run: ImageRun) -> "Subject":
+    import torch
+
+    from rulemeld.vision.backbones import load_backbone
+    from rulemeld.vision.grounding.probes import Subject
+
+    return Subject(
+        load_backbone(run.details.backbone),
+        torch.tensor(run.head.weight, dtype=torch.float32),
+        torch.tensor(run.head.bias, dtype=torch.float32),
+        active=lambda activations: run.score.predicates.active(activations[None])[0],
+        decide=lambda active: int(run.score.predict(active[None])[0]),
+    )
+
+
+def _cells(run: ImageRun, label: int, change: "Change") -> list[str]:
+    classes, conditions = run.model.classes, run.score.predicates.conditions
+    lost, gained = (
+        "; ".join(run.text(conditions[position]) for position in positions)
+        for positions in (change.lost, change.gained)
+    )
+    names = [(*classes, "")[each] for each in (label, change.label, change.predicates_label)]
+    return [f"{change.strength:.3g}", *names, change.cause, lost, gained]

@@ -1,0 +1,233 @@
+"""`ground`: gather each rule predicate's validated regions, class by class (VisionLogic, 3.3).
+
+It runs at one site, on that site's images, and sends nothing.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.clients.image_run import (
+    ImageRun,
+    check_names_version,
+    is_threshold,
+    make_folder,
+    read_images,
+    write_names_template,
+)
+from rulemeld.data.conform import recode
+from rulemeld.data.image_folders import CLASS, image_paths
+from rulemeld.errors import InputError
+from rulemeld.logic.formulas import Condition
+from rulemeld.logic.table import Table, format_number
+from rulemeld.progress import log
+from rulemeld.settings.grounding import GroundingSettings
+from rulemeld.settings.loading import validate
+from rulemeld.storage import JSON_KEY, to_json, write_atomically
+from rulemeld.vision.grounding.findings import (
+    Example,
+    GroundingMetrics,
+    Proportion,
+    Role,
+    VisualConcept,
+    to_record,
+)
+from rulemeld.vision.predicates import Floats, channel_name
+
+REGIONS_VERSION = 1
+SUMMARY_VERSION = 1
+GALLERY, PAGE = "gallery", "index.html"
+_FROM_PROFILE = 2  # predicates shown for a class whose rules need none on
+
+
+def make_gallery(
+    run: str | Path,
+    images: str | Path,
+    out: str | Path | None,
+    per_predicate: int,
+    settings: dict[str, Any],
+) -> dict[str, Any]:
+    """Ground what the rules need, write the gallery's four files, and return its summary."""
+    method, opened = validate(GroundingSettings, settings), ImageRun.open(run)
+    if per_predicate < 1:
+        raise InputError(f"per_predicate must be at least 1, but is {per_predicate}.")
+    folder = Path(run, GALLERY) if out is None else Path(out)
+    _check_free(folder)
+    check_names_version(folder / "names.toml")
+    table = read_images(images, method.seed)
+
+    from rulemeld.runs.gallery.pictures import render_gallery
+    from rulemeld.runs.report.page import refresh_page
+    from rulemeld.vision.backbones import load_backbone
+    from rulemeld.vision.grounding.locating import ground_pairs
+    from rulemeld.vision.grounding.segmenters import segmenter_file
+
+    if method.segmenter:
+        segmenter_file(method.segmenter)  # Missing weights should show before the long work.
+    selections = _select(opened, table, per_predicate)
+    make_folder(folder)
+    backbone = load_backbone(opened.details.backbone)
+    pairs = [(path, concept.predicate) for concept, paths in selections for path in paths]
+    findings = ground_pairs(backbone, pairs, method)
+    concepts = [
+        replace(concept, examples=tuple(Example(p, findings[p, concept.predicate]) for p in paths))
+        for concept, paths in selections
+    ]
+    summary, regions = _summary(concepts), _regions(concepts, method, backbone.size)
+    for name, content in (("regions.json", regions), ("summary.json", summary)):
+        write_atomically(folder / name, to_json(content) + "\n")
+    uses = [(channel_name(concept.predicate.channel), concept.label) for concept in concepts]
+    write_names_template(folder / "names.toml", opened.model, uses)
+    page = render_gallery(concepts, _class_rules(opened), backbone, method, _link(run, folder))
+    write_atomically(folder / PAGE, page)
+    refresh_page(Path(run))
+    return summary
+
+
+def _check_free(folder: Path) -> None:
+    """An earlier gallery is replaced; somebody else's files are not."""
+    if (folder / "regions.json").exists():
+        return
+    for name in (PAGE, "summary.json"):
+        if (folder / name).exists():
+            raise InputError(f"{folder} holds a {name} that is no gallery's. Choose another --out.")
+
+
+def _class_rules(run: ImageRun) -> dict[str, list[str]]:
+    rule_list, classes = run.model.rule_list, run.model.classes
+    lines: dict[str, list[str]] = {name: [] for name in classes}
+    for label, line in zip(rule_list.outcomes, run.run.rules, strict=True):
+        lines[classes[label]].append(line)
+    return lines
+
+
+def _link(run: str | Path, folder: Path) -> str | None:
+    report = Path(run, "report.html")
+    return quote(os.path.relpath(report, folder)) if report.exists() else None
+
+
+def _summary(concepts: Sequence[VisualConcept]) -> dict[str, Any]:
+    """Only names and counts: the one file of a gallery, with the names, that may leave the site."""
+    entries = [
+        {
+            "class": concept.label,
+            "predicate": concept.condition,
+            "name": concept.name,
+            "role": concept.role,
+            **GroundingMetrics.of([concept]).counts(),
+        }
+        for concept in concepts
+        if not concept.shown_under
+    ]
+    total = GroundingMetrics.of(concepts).counts()
+    return {JSON_KEY: SUMMARY_VERSION, "total": total, "predicates": entries}
+
+
+def _regions(
+    concepts: Sequence[VisualConcept], method: GroundingSettings, side: int
+) -> dict[str, Any]:
+    entries = [
+        {
+            "image": os.fsencode(path).decode(errors="replace"),
+            "class": concept.label,
+            **vars(concept.predicate),
+            **to_record(finding),
+        }
+        for concept in concepts
+        for path, finding in concept.examples
+    ]
+    return {
+        JSON_KEY: REGIONS_VERSION,
+        "picture_side": side,
+        "settings": method.model_dump(),
+        "findings": entries,
+    }
+
+
+class _Selection(NamedTuple):
+    """A concept without its findings yet, and the images on which to ground it."""
+
+    concept: VisualConcept
+    paths: list[str]
+
+
+def _select(run: ImageRun, images: Table, per_predicate: int) -> list[_Selection]:
+    """Take the first images on which each predicate is on, for each class that has images.
+
+    A predicate that must be off is shown only once, and by choice where a class needs it on.
+    """
+    selections = list(_select_each(run, images, per_predicate))
+    homes: dict[str, str] = {}
+    for concept, paths in sorted(selections, key=lambda each: each.concept.role == "off"):
+        if paths:
+            homes.setdefault(concept.condition, concept.label)
+    for position, (concept, _) in enumerate(selections):
+        home = homes.get(concept.condition, concept.label)
+        if concept.role == "off" and home != concept.label:
+            selections[position] = _Selection(replace(concept, shown_under=home), [])
+    return selections
+
+
+def _select_each(run: ImageRun, images: Table, per_predicate: int) -> Iterator[_Selection]:
+    paths, features = image_paths(images), run.features(images)
+    labels = _labels(run, images, features)
+    for label in np.unique(labels).tolist():
+        own = labels == label
+        for condition, role in class_predicates(run, label).items():
+            predicate = run.predicate(condition)
+            is_on = np.array([predicate.holds(z) for z in features[:, predicate.channel].tolist()])
+            concept = VisualConcept(
+                label=run.model.classes[label],
+                predicate=predicate,
+                condition=_unnamed(condition),
+                name=run.model.vocabulary.by_name[condition.column].display_name,
+                role=role,
+                on_in_class=Proportion(int(is_on[own].sum()), int(own.sum())),
+                on_elsewhere=Proportion(int(is_on[~own].sum()), int((~own).sum())),
+            )
+            rows = np.flatnonzero(is_on & (~own if role == "off" else own))[:per_predicate]
+            yield _Selection(concept, [paths[row] for row in rows])
+
+
+def class_predicates(run: ImageRun, label: int) -> dict[Condition, Role]:
+    """Return what a class's rules need, in the order in which they first need it."""
+    roles: dict[Condition, Role] = {}
+    for rule in run.model.rule_list.rules:
+        for condition in filter(is_threshold, rule.clause if rule.label == label else ()):
+            if run.needs_presence(condition):
+                roles[condition] = "on"
+            else:
+                roles.setdefault(condition.negated(), "off")
+    if "on" not in roles.values():  # such as the class of `otherwise`
+        conditions, ranks = run.score.predicates.conditions, run.score.ranks[label]
+        for position in np.argsort(ranks, kind="stable")[:_FROM_PROFILE]:
+            if ranks[position] < len(ranks):  # The worst rank is for what the class never showed.
+                roles.setdefault(conditions[position], "profile")
+    return dict(sorted(roles.items(), key=lambda entry: entry[1] == "off"))
+
+
+def _unnamed(condition: Condition) -> str:
+    return f"{condition.column} {condition.op} {format_number(float(condition.value or 0))}"
+
+
+def _labels(run: ImageRun, images: Table, features: Floats) -> NDArray[np.intp]:
+    """An image's class is its subfolder, if the run knows that, or else what the network says."""
+    labels = run.head.predict(features)
+    named = np.zeros(len(images), bool)
+    if CLASS in images.columns:
+        positions = recode(images.columns[CLASS], run.model.classes).values
+        named = (positions >= 0) & (positions < len(run.model.classes))
+        labels[named] = positions[named]
+    if not named.all():
+        log.warning(
+            "%s: %d image(s) are in no class's subfolder, and take the net's class.",
+            images.source,
+            (~named).sum(),
+        )
+    return labels

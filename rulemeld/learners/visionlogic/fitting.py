@@ -1,0 +1,251 @@
+"""The server's side of VisionLogic, top to bottom (sections 3.1, 3.2 and C.2).
+
+`common_backbone` and `settle_head` fix the net that is explained. `learn_rank_score` then seeds
+the thresholds, trains them by Eq. 5, hardens them, and builds the profiles of Eq. 7.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from itertools import count
+from math import inf, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import JsonValue
+
+from rulemeld.errors import InputError
+from rulemeld.learners.visionlogic.head import Head, Moments, fit_head
+from rulemeld.learners.visionlogic.queries import (
+    CountActivations,
+    CountDivergence,
+    CountGateGradients,
+    CountHeadGradient,
+    CountMoments,
+    CountPredicates,
+    CountRankScore,
+    HashBackbone,
+    as_arrays,
+)
+from rulemeld.learners.visionlogic.rank_score import SCORE_COUNTS, RankScore
+from rulemeld.learners.visionlogic.seeds import (
+    Bins,
+    ChannelHistograms,
+    balanced_seeds,
+    quantile_seeds,
+)
+from rulemeld.learners.visionlogic.thresholds import (
+    Batch,
+    Student,
+    Trained,
+    train_thresholds,
+    warm_start,
+)
+from rulemeld.logic.metrics import Counts
+from rulemeld.progress import advance, log
+from rulemeld.protocol.federation import Federation
+from rulemeld.settings.run import VisionSettings
+from rulemeld.vision.features import BackboneCard, backbone_card, imagenet_rows
+from rulemeld.vision.predicates import Predicates
+
+_IMAGENET_CLASSES = 1000
+_SUSPECT_FRACTION = 0.75  # A pretrained head has more of its own classes' images right.
+_QUANTILES = 0.05, 0.1, 0.2, 0.4, 0.8  # of the seeds; the last is the paper's
+_HEADROOM = 0.95  # New images fire a little more or less than those that set the thresholds.
+
+
+def common_backbone(federation: Federation, name: str) -> BackboneCard:
+    """Check that every site holds the server's weights, before any spends time on its images."""
+    card = backbone_card(name)
+    for site, answer in federation.ask(HashBackbone(name=name)).items():
+        if answer.hash != card.hash:
+            raise InputError(
+                f"The backbone {name} has the hash {answer.hash[:12]} at {site}, but "
+                f"{card.hash[:12]} at the server. Use the same weights everywhere."
+            )
+    return card
+
+
+def _pretrained_head(card: BackboneCard, classes: tuple[str, ...], wanted: str) -> Head | None:
+    """Return None where the sites should train a head. `wanted` is the `head` setting."""
+    if wanted == "trained":
+        return None
+    rows = imagenet_rows(classes)
+    if len(card.head_bias) != _IMAGENET_CLASSES:
+        obstacle = f"{card.name} has no ImageNet head"
+    elif strangers := [name for name in classes if name not in rows]:
+        obstacle = f"{strangers[0]!r} does not name one ImageNet class"
+    elif len(set(rows.values())) < len(classes):
+        obstacle = "two classes name the same ImageNet class"
+    else:
+        log.info("These are ImageNet's classes, so the pretrained head serves.")
+        chosen = [rows[name] for name in classes]
+        return Head(card.head_weight[chosen], card.head_bias[chosen])
+    if wanted == "pretrained":
+        raise InputError(f"The pretrained head cannot serve: {obstacle}. Set vision.head=trained.")
+    return None
+
+
+def settle_head(
+    federation: Federation, card: BackboneCard, classes: tuple[str, ...]
+) -> tuple[Head, Moments, str]:
+    """Return the head, the channels' moments, and whether it is pretrained or trained.
+
+    Moments are asked for only once: two sums over nearly the same images would give one away.
+    """
+    settings = federation.config.settings.vision
+    head = _pretrained_head(card, classes, settings.head)
+    if head is None:
+        moments = Moments.of(federation.total(CountMoments(only_correct=False))[0])
+        return _train_head(federation, moments), moments, "trained"
+    federation = under_head(federation, head)
+    moments = Moments.of(federation.total(CountMoments(only_correct=True))[0])
+    offered = sum(federation.site_rows.values()) * (1 - settings.validation_fraction)
+    if 0 < (usable := moments.images.sum() / offered) < _SUSPECT_FRACTION:
+        log.warning(
+            "Only about %.0f%% of the images are usable under the pretrained head. If your "
+            "classes are not ImageNet's of the same names, set vision.head=trained.",
+            100 * usable,
+        )
+    return head, moments, "pretrained"
+
+
+def under_head(federation: Federation, head: Head) -> Federation:
+    """Return the sites under a run config that carries this head."""
+    return federation.under(federation.config.model_copy(update={"arrays": as_arrays(head)}))
+
+
+def _train_head(federation: Federation, moments: Moments) -> Head:
+    if np.count_nonzero(moments.images) < 2:
+        raise InputError(
+            "Too few images: a site takes part for a class only with two or more of it. "
+            "Add images, or use fewer sites."
+        )
+    steps, done = federation.config.settings.vision.head_steps, count()
+
+    def summed_gradient(head: Head) -> Counts:
+        advance("Training the head", next(done), steps)
+        return federation.total(CountHeadGradient(arrays=as_arrays(head)))[0]
+
+    head = fit_head(moments, summed_gradient, steps)
+    advance("Training the head", steps, steps)
+    return head
+
+
+class _Hardened(NamedTuple):
+    """`faithful` of the validation `images` get the network's class from `score`."""
+
+    name: str
+    score: RankScore
+    images: int
+    faithful: int
+
+    @property
+    def fidelity(self) -> float | None:
+        return self.faithful / self.images if self.images else None
+
+
+def learn_rank_score(
+    federation: Federation, head: Head, moments: Moments
+) -> tuple[RankScore, dict[str, JsonValue]]:
+    """Seed, train, harden and rank. Also return what each step did to validation fidelity."""
+    settings = federation.config.settings.vision
+    budget = _HEADROOM * settings.max_active or inf
+    if not moments.images.any():
+        raise InputError(
+            "No site has two images of one class that the net classifies rightly. "
+            "Add images, use fewer sites, or set vision.head=trained."
+        )
+    bins = Bins.of(moments)
+    (counts,) = federation.total(CountActivations(arrays=vars(bins)))
+    histograms = ChannelHistograms(bins, counts[0])
+    seeds = _seeds(head, moments, histograms, counts[1:], settings)
+    judged = _harden(federation, {name: histograms.tighten(p, budget) for name, p in seeds.items()})
+    seed = _best(judged, errors=2)  # among this many rivals, one often leads by luck
+    metrics: dict[str, JsonValue] = {"seeds": seed.name, "validation_fidelity": seed.fidelity}
+    if not settings.epochs:
+        return seed.score, metrics
+    trained = _train(federation, seed.score.predicates, moments, histograms, budget)
+    (hardened,) = _harden(federation, {"trained": trained.student.predicates})
+    windows = sorted(Counter(trained.windows).items())
+    kept = hardened if settings.keep == "trained" else _best([hardened, seed], errors=1)
+    return kept.score, metrics | {
+        "after_training": hardened.fidelity,
+        "epochs": len(trained.divergences) - 1,
+        "first_divergence": trained.divergences[0],
+        "least_divergence": min(trained.divergences),
+        "kept": "trained" if kept is hardened else "seeds",
+        "rank_windows": {f"top {k}": n for k, n in windows} if settings.rank_windows else None,
+    }
+
+
+def _seeds(
+    head: Head,
+    moments: Moments,
+    histograms: ChannelHistograms,
+    influential: Counts,
+    given: VisionSettings,
+) -> dict[str, Predicates]:
+    quantiles = _QUANTILES if given.seed_quantile is None else [given.seed_quantile]
+    seeds = {f"quantile {q:g}": quantile_seeds(histograms.bins, influential, q) for q in quantiles}
+    if given.seed_quantile is not None or not given.max_active:
+        return seeds
+    per_class, budget = max(round(given.max_active), 1), _HEADROOM * given.max_active
+    return {"balanced": balanced_seeds(head, moments, histograms, per_class, budget)} | seeds
+
+
+def _harden(federation: Federation, named: Mapping[str, Predicates]) -> list[_Hardened]:
+    """Round each set of thresholds and build its profiles; then try all on validation images."""
+    hardened = {name: predicates.rounded() for name, predicates in named.items()}
+    totals = federation.total(*(CountPredicates(arrays=as_arrays(p)) for p in hardened.values()))
+    scores = {
+        name: RankScore.of(predicates, total[:, :, 0])
+        for (name, predicates), total in zip(hardened.items(), totals, strict=True)
+        if total.any()
+    }
+    if not scores:
+        raise InputError(
+            "No predicate is true of any image. Add images that differ, or lower "
+            "vision.seed-quantile."
+        )
+    totals = federation.total(
+        *(CountRankScore(part="validation", arrays=as_arrays(s)) for s in scores.values())
+    )
+    return [
+        _Hardened(name, score, int(total[0]), int(total[SCORE_COUNTS.index("faithful")]))
+        for (name, score), total in zip(scores.items(), totals, strict=True)
+    ]
+
+
+def beats(hits: int, rival_hits: int, images: int, errors: int = 1) -> bool:
+    """Whether one count of successes leads another by more than so many standard errors."""
+    error = sqrt((hits + 1) * (images - hits + 1) / (images + 2))
+    return bool(hits - rival_hits > errors * max(error, 1))
+
+
+def _best(rivals: list[_Hardened], errors: int) -> _Hardened:
+    """Return the first that none beats, so that luck on a few images does not choose."""
+    most = max(rival.faithful for rival in rivals)
+    return next(c for c in rivals if not beats(most, c.faithful, c.images, errors))
+
+
+def _train(
+    federation: Federation,
+    seeds: Predicates,
+    moments: Moments,
+    histograms: ChannelHistograms,
+    budget: float,
+) -> Trained:
+    settings = federation.config.settings.vision
+    query = CountPredicates(arrays=as_arrays(seeds), windows=settings.rank_windows)
+    (appearances,) = federation.total(query)
+    start = warm_start(seeds, appearances, moments.images, histograms, settings.gate_width)
+
+    def summed(student: Student, batch: Batch) -> tuple[Counts, Counts | None]:
+        arrays = as_arrays(student)
+        gradients = CountGateGradients(arrays=arrays, **batch._asdict())
+        if batch.number:
+            return federation.total(gradients)[0], None
+        total, divergence = federation.total(gradients, CountDivergence(arrays=arrays))
+        return total, divergence
+
+    return train_thresholds(start, summed, histograms, budget, settings)
