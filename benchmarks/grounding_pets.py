@@ -51,7 +51,7 @@ def centred(box, whole):
 
 
 def on_animal(regions, labels):
-    """Return the regions' mean share. One that lies wholly on the border has none."""
+    """Return the regions' mean fraction. One that lies wholly on the border has none."""
     inside = [labels[region.mask(labels.shape)] for region in regions]
     counts = [((part == ANIMAL).sum(), (part == BACKGROUND).sum()) for part in inside]
     return np.mean([animal / (animal + rest) for animal, rest in counts if animal + rest])

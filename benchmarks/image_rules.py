@@ -20,14 +20,14 @@ KEYS = "fidelity", "predicates_per_image", "coverage", "fidelity_covered", "pred
 FIDELITY = [*(f"learner.rank_score.{key}" for key in KEYS), "test.model_accuracy", "exchanges"]
 
 
-def report(name, figures, data, seeds, **settings):
+def report(name, keys, data, seeds, **settings):
     """Print the mean and range of figures, each given by its dotted path in metrics.json."""
     runs = [
         rulemeld.simulate(data, learner="visionlogic", seed=seed, **settings).metrics
         for seed in range(seeds)
     ]
     print(f"  {name}:", flush=True)
-    for path in figures:
+    for path in keys:
         values = runs
         for key in path.split("."):
             values = [value[key] for value in values]
@@ -56,22 +56,22 @@ def sites(train, seeds, **common):
     classes = train.columns["class"].values
     site = (classes + np.arange(len(train)) % 2) % 10
     skewed = {f"site-{number}": train.take(site == number) for number in range(10)}
-    figures = ["learner.rank_score.fidelity"]
-    report("one site", figures, train, seeds, sites=1, **common, **CHEAPEST)
-    report("two classes a site", figures, skewed, seeds, **common, **CHEAPEST)
+    keys = ["learner.rank_score.fidelity"]
+    report("one site", keys, train, seeds, sites=1, **common, **CHEAPEST)
+    report("two classes a site", keys, skewed, seeds, **common, **CHEAPEST)
 
 
 def rules(train, seeds, **common):
     for strategy in ("meld", "lr-xfl", "fedavg-logic", "ddt"):
-        figures = ["test.accuracy", "literals", "exchanges"]
+        keys = ["test.accuracy", "literals", "exchanges"]
         limit = {"max_literals": 60} if strategy == "meld" else {}
-        report(strategy, figures, train, seeds, strategy=strategy, **limit, **common)
+        report(strategy, keys, train, seeds, strategy=strategy, **limit, **common)
 
 
 def pets(*_, backbone, **__):
     """Each of 20 seeds holds out another 36 of the 180 photos."""
-    figures = "test.model_accuracy", "learner.rank_score.accuracy"
-    report("pets", figures, DATA / "pets/images", 20, backbone=backbone, **CHEAPEST)
+    keys = "test.model_accuracy", "learner.rank_score.accuracy"
+    report("pets", keys, DATA / "pets/images", 20, backbone=backbone, **CHEAPEST)
 
 
 def main():

@@ -27,7 +27,7 @@ from rulemeld.vision.grounding.findings import to_record
 from rulemeld.vision.predicates import Floats
 
 if TYPE_CHECKING:
-    from rulemeld.vision.grounding.probes import Change, Subject
+    from rulemeld.vision.grounding.probes import Change
 
 PROBE_COLUMNS = (
     "image",
@@ -122,10 +122,19 @@ def probe_images(
     opened.features(sample.take(np.arange(1)))  # This refuses other weights than the run's.
     make_folder(file.parent)
 
-    from rulemeld.vision.backbones import load_backbone
-    from rulemeld.vision.grounding.probes import CAUSES, PERTURBATIONS, probe_picture
+    import torch
 
-    backbone, subject = load_backbone(opened.details.backbone), _subject(opened)
+    from rulemeld.vision.backbones import load_backbone
+    from rulemeld.vision.grounding.probes import CAUSES, PERTURBATIONS, Subject, probe_picture
+
+    backbone, head, score = load_backbone(opened.details.backbone), opened.head, opened.score
+    subject = Subject(
+        backbone,
+        torch.tensor(head.weight, dtype=torch.float32),
+        torch.tensor(head.bias, dtype=torch.float32),
+        active=lambda activations: score.predicates.active(activations[None])[0],
+        decide=lambda active: int(score.predict(active[None])[0]),
+    )
     counts = {name: dict.fromkeys(CAUSES, 0) for name in PERTURBATIONS}
     probed, same_class, lines = 0, 0, []
     for done, path in enumerate(image_paths(sample), 1):
@@ -141,21 +150,6 @@ def probe_images(
     write_atomically(file, csv_text([PROBE_COLUMNS, *lines]).encode(errors="replace"))
     sizes = {"images": len(table), "drawn": len(sample), "probed": probed}
     return {**sizes, "causes": counts, "same_class": same_class, "file": str(file)}
-
-
-def _subject(run: ImageRun) -> "Subject":
-    import torch
-
-    from rulemeld.vision.backbones import load_backbone
-    from rulemeld.vision.grounding.probes import Subject
-
-    return Subject(
-        load_backbone(run.details.backbone),
-        torch.tensor(run.head.weight, dtype=torch.float32),
-        torch.tensor(run.head.bias, dtype=torch.float32),
-        active=lambda activations: run.score.predicates.active(activations[None])[0],
-        decide=lambda active: int(run.score.predict(active[None])[0]),
-    )
 
 
 def _cells(run: ImageRun, label: int, change: "Change") -> list[str]:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -150,11 +150,8 @@ def _regions(
     }
 
 
-class _Selection(NamedTuple):
-    """A concept without its findings yet, and the images on which to ground it."""
-
-    concept: VisualConcept
-    paths: list[str]
+# A concept without its findings yet, and the images on which to ground it.
+_Selection = tuple[VisualConcept, list[str]]
 
 
 def _select(run: ImageRun, images: Table, per_predicate: int) -> list[_Selection]:
@@ -164,13 +161,13 @@ def _select(run: ImageRun, images: Table, per_predicate: int) -> list[_Selection
     """
     selections = list(_select_each(run, images, per_predicate))
     homes: dict[str, str] = {}
-    for concept, paths in sorted(selections, key=lambda each: each.concept.role == "off"):
+    for concept, paths in sorted(selections, key=lambda each: each[0].role == "off"):
         if paths:
             homes.setdefault(concept.condition, concept.label)
     for position, (concept, _) in enumerate(selections):
         home = homes.get(concept.condition, concept.label)
         if concept.role == "off" and home != concept.label:
-            selections[position] = _Selection(replace(concept, shown_under=home), [])
+            selections[position] = replace(concept, shown_under=home), []
     return selections
 
 
@@ -192,7 +189,7 @@ def _select_each(run: ImageRun, images: Table, per_predicate: int) -> Iterator[_
                 on_elsewhere=Proportion(int(is_on[~own].sum()), int((~own).sum())),
             )
             rows = np.flatnonzero(is_on & (~own if role == "off" else own))[:per_predicate]
-            yield _Selection(concept, [paths[row] for row in rows])
+            yield concept, [paths[row] for row in rows]
 
 
 def class_predicates(run: ImageRun, label: int) -> dict[Condition, Role]:

@@ -81,15 +81,15 @@ class Backbone:
         """
         inputs, network = self._normalise(pictures), self._network
         if hasattr(network, "forward_features"):
-            grid = network.forward_features(inputs)  # type: ignore[operator]
+            maps = network.forward_features(inputs)  # type: ignore[operator]
         else:
-            grid = _torchvision_map(network, inputs)
-        if grid.ndim == 3:
-            side = isqrt(grid.shape[1])
-            grid = grid[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
-        elif grid.shape[2] != grid.shape[3]:
-            grid = grid.permute(0, 3, 1, 2)
-        return grid.to(pictures.device)
+            maps = _torchvision_map(network, inputs)
+        if maps.ndim == 3:
+            side = isqrt(maps.shape[1])
+            maps = maps[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        elif maps.shape[2] != maps.shape[3]:
+            maps = maps.permute(0, 3, 1, 2)
+        return maps.to(pictures.device)
 
     def _normalise(self, pictures: Tensor) -> Tensor:
         mean, std = (

@@ -14,18 +14,9 @@ import numpy as np
 from pydantic import JsonValue
 
 from rulemeld.errors import InputError
+from rulemeld.learners.visionlogic import queries, thresholds
 from rulemeld.learners.visionlogic.head import Head, Moments, fit_head
-from rulemeld.learners.visionlogic.queries import (
-    CountActivations,
-    CountDivergence,
-    CountGateGradients,
-    CountHeadGradient,
-    CountMoments,
-    CountPredicates,
-    CountRankScore,
-    HashBackbone,
-    as_arrays,
-)
+from rulemeld.learners.visionlogic.queries import as_arrays
 from rulemeld.learners.visionlogic.rank_score import SCORE_COUNTS, RankScore
 from rulemeld.learners.visionlogic.seeds import (
     Bins,
@@ -33,13 +24,7 @@ from rulemeld.learners.visionlogic.seeds import (
     balanced_seeds,
     quantile_seeds,
 )
-from rulemeld.learners.visionlogic.thresholds import (
-    Batch,
-    Student,
-    Trained,
-    train_thresholds,
-    warm_start,
-)
+from rulemeld.learners.visionlogic.thresholds import Batch, Student, Trained
 from rulemeld.logic.metrics import Counts
 from rulemeld.progress import advance, log
 from rulemeld.protocol.federation import Federation
@@ -56,7 +41,7 @@ _HEADROOM = 0.95  # New images fire a little more or less than those that set th
 def common_backbone(federation: Federation, name: str) -> BackboneCard:
     """Check that every site holds the server's weights, before any spends time on its images."""
     card = backbone_card(name)
-    for site, answer in federation.ask(HashBackbone(name=name)).items():
+    for site, answer in federation.ask(queries.HashBackbone(name=name)).items():
         if answer.hash != card.hash:
             raise InputError(
                 f"The backbone {name} has the hash {answer.hash[:12]} at {site}, but "
@@ -95,10 +80,10 @@ def settle_head(
     settings = federation.config.settings.vision
     head = _pretrained_head(card, classes, settings.head)
     if head is None:
-        moments = Moments.of(federation.total(CountMoments(only_correct=False))[0])
+        moments = Moments.of(federation.total(queries.CountMoments(only_correct=False))[0])
         return _train_head(federation, moments), moments, "trained"
     federation = under_head(federation, head)
-    moments = Moments.of(federation.total(CountMoments(only_correct=True))[0])
+    moments = Moments.of(federation.total(queries.CountMoments(only_correct=True))[0])
     offered = sum(federation.site_rows.values()) * (1 - settings.validation_fraction)
     if 0 < (usable := moments.images.sum() / offered) < _SUSPECT_FRACTION:
         log.warning(
@@ -124,7 +109,7 @@ def _train_head(federation: Federation, moments: Moments) -> Head:
 
     def summed_gradient(head: Head) -> Counts:
         advance("Training the head", next(done), steps)
-        return federation.total(CountHeadGradient(arrays=as_arrays(head)))[0]
+        return federation.total(queries.CountHeadGradient(arrays=as_arrays(head)))[0]
 
     head = fit_head(moments, summed_gradient, steps)
     advance("Training the head", steps, steps)
@@ -156,7 +141,7 @@ def learn_rank_score(
             "Add images, use fewer sites, or set vision.head=trained."
         )
     bins = Bins.of(moments)
-    (counts,) = federation.total(CountActivations(arrays=vars(bins)))
+    (counts,) = federation.total(queries.CountActivations(arrays=vars(bins)))
     histograms = ChannelHistograms(bins, counts[0])
     seeds = _seeds(head, moments, histograms, counts[1:], settings)
     judged = _harden(federation, {name: histograms.tighten(p, budget) for name, p in seeds.items()})
@@ -196,7 +181,9 @@ def _seeds(
 def _harden(federation: Federation, named: Mapping[str, Predicates]) -> list[_Hardened]:
     """Round each set of thresholds and build its profiles; then try all on validation images."""
     hardened = {name: predicates.rounded() for name, predicates in named.items()}
-    totals = federation.total(*(CountPredicates(arrays=as_arrays(p)) for p in hardened.values()))
+    totals = federation.total(
+        *(queries.CountPredicates(arrays=as_arrays(p)) for p in hardened.values())
+    )
     scores = {
         name: RankScore.of(predicates, total[:, :, 0])
         for (name, predicates), total in zip(hardened.items(), totals, strict=True)
@@ -208,7 +195,7 @@ def _harden(federation: Federation, named: Mapping[str, Predicates]) -> list[_Ha
             "vision.seed-quantile."
         )
     totals = federation.total(
-        *(CountRankScore(part="validation", arrays=as_arrays(s)) for s in scores.values())
+        *(queries.CountRankScore(part="validation", arrays=as_arrays(s)) for s in scores.values())
     )
     return [
         _Hardened(name, score, int(total[0]), int(total[SCORE_COUNTS.index("faithful")]))
@@ -236,16 +223,18 @@ def _train(
     budget: float,
 ) -> Trained:
     settings = federation.config.settings.vision
-    query = CountPredicates(arrays=as_arrays(seeds), windows=settings.rank_windows)
+    query = queries.CountPredicates(arrays=as_arrays(seeds), windows=settings.rank_windows)
     (appearances,) = federation.total(query)
-    start = warm_start(seeds, appearances, moments.images, histograms, settings.gate_width)
+    start = thresholds.warm_start(
+        seeds, appearances, moments.images, histograms, settings.gate_width
+    )
 
     def summed(student: Student, batch: Batch) -> tuple[Counts, Counts | None]:
         arrays = as_arrays(student)
-        gradients = CountGateGradients(arrays=arrays, **batch._asdict())
+        gradients = queries.CountGateGradients(arrays=arrays, **batch._asdict())
         if batch.number:
             return federation.total(gradients)[0], None
-        total, divergence = federation.total(gradients, CountDivergence(arrays=arrays))
+        total, divergence = federation.total(gradients, queries.CountDivergence(arrays=arrays))
         return total, divergence
 
-    return train_thresholds(start, summed, histograms, budget, settings)
+    return thresholds.train_thresholds(start, summed, histograms, budget, settings)

@@ -256,8 +256,7 @@ def new_handlers() -> Handlers:
             opened[site] = _SiteImages(site)
         return Counted.of(query._count(opened[site]))
 
-    return {**dict.fromkeys(_ImageSum.__subclasses__(), answer), HashBackbone: _hash_backbone}
+    def hash_backbone(site: Site, query: HashBackbone) -> BackboneHash:
+        return BackboneHash(hash=backbone_card(query.name).hash)
 
-
-def _hash_backbone(site: Site, query: HashBackbone) -> BackboneHash:
-    return BackboneHash(hash=backbone_card(query.name).hash)
+    return {**dict.fromkeys(_ImageSum.__subclasses__(), answer), HashBackbone: hash_backbone}

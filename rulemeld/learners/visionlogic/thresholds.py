@@ -192,7 +192,17 @@ def train_thresholds(
     """Follow C.2's schedule. `budget` limits the predicates true of an average image."""
     images = int(histograms.counts[0].sum())
     batches = ceil(images / (settings.batch_size or images))
-    optimiser = _Optimiser(start, histograms, budget, settings)
+    sizes = 2 * len(start.predicates), start.weight.size + len(start.bias)
+    rates = np.repeat([settings.threshold_rate, settings.rule_rate], sizes)
+    adam = Adam(rates, rates)
+
+    def step(student: Student, total: Counts) -> Student:
+        if not total[-1]:  # No image fell in this batch.
+            return student
+        at_budget = histograms.expected_active(student.predicates) > _NEARLY * budget
+        gradient = objective_gradient(student, total, start.predicates, settings, at_budget)
+        return _moved(student, -adam.descent(gradient), histograms, budget)
+
     student, best = start, start
     divergences: list[float] = []
     for epoch in range(settings.epochs + 1):
@@ -207,42 +217,25 @@ def train_thresholds(
         waited = epoch - int(np.argmin(divergences))
         if epoch == settings.epochs or 0 <= gain < _CONVERGED or waited >= settings.patience:
             break
-        student = optimiser.step(student, gradients)
+        student = step(student, gradients)
         for index in range(1, batches):
-            student = optimiser.step(student, ask(student, Batch(epoch, index, batches))[0])
+            student = step(student, ask(student, Batch(epoch, index, batches))[0])
         advance("Training thresholds", epoch + 1, settings.epochs)
     advance("Training thresholds", settings.epochs, settings.epochs)
     return Trained(best, divergences)
 
 
-class _Optimiser:
-    """Adam on Eq. 5. After each step, thresholds return to the data's range and to the budget."""
-
-    def __init__(
-        self, start: Student, histograms: ChannelHistograms, budget: float, settings: VisionSettings
-    ) -> None:
-        self.seeds, self.histograms = start.predicates, histograms
-        self.budget, self.settings = budget, settings
-        size = len(self.seeds)
-        sizes = 2 * size, start.weight.size + len(start.bias)
-        rates = np.repeat([settings.threshold_rate, settings.rule_rate], sizes)
-        self.adam = Adam(rates, rates)
-        self.range = [histograms.quantile(self.seeds.channels, np.full(size, q)) for q in (0, 1)]
-
-    def step(self, student: Student, total: Counts) -> Student:
-        if not total[-1]:
-            return student
-        size = len(self.seeds)
-        at_budget = self.histograms.expected_active(student.predicates) > _NEARLY * self.budget
-        gradient = objective_gradient(student, total, self.seeds, self.settings, at_budget)
-        move = -self.adam.descent(gradient)
-        tightness, sharpness, weight, bias = np.split(move, [size, 2 * size, -len(student.bias)])
-        thresholds = student.predicates.thresholds + tightness * student.units * self.seeds.signs
-        moved = replace(self.seeds, thresholds=np.clip(thresholds, self.range[0], self.range[1]))
-        return Student(
-            self.histograms.tighten(moved, self.budget),
-            student.units,
-            np.clip(student.sharpness + sharpness, *_SHARPNESS_RANGE),
-            student.weight + weight.reshape(student.weight.shape),
-            student.bias + bias,
-        )
+def _moved(student: Student, move: Floats, histograms: ChannelHistograms, budget: float) -> Student:
+    """Take one step, and bring the thresholds back to the data's range and to the budget."""
+    predicates, size = student.predicates, len(student.predicates)
+    tightness, sharpness, weight, bias = np.split(move, [size, 2 * size, -len(student.bias)])
+    lowest, highest = (histograms.quantile(predicates.channels, np.full(size, q)) for q in (0, 1))
+    thresholds = predicates.thresholds + tightness * student.units * predicates.signs
+    moved = replace(predicates, thresholds=np.clip(thresholds, lowest, highest))
+    return Student(
+        histograms.tighten(moved, budget),
+        student.units,
+        np.clip(student.sharpness + sharpness, *_SHARPNESS_RANGE),
+        student.weight + weight.reshape(student.weight.shape),
+        student.bias + bias,
+    )

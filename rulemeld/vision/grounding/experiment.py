@@ -7,7 +7,6 @@ A picture is (3, height, width), in [0, 1]. Hidden pixels give way to those of a
 """
 
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from rulemeld.settings.grounding import Fill, GroundingSettings
+from rulemeld.vision.backbones import Backbone
 from rulemeld.vision.grounding.findings import Box, Region, Size
 from rulemeld.vision.predicates import Predicate
 
@@ -87,20 +87,6 @@ def _effect_map(effects: Tensor) -> Tensor:
     return squares.clamp(max=squares.quantile(0.95))
 
 
-class Network(Protocol):
-    """What grounding needs of a backbone. Pictures are (n, 3, height, width), in [0, 1]."""
-
-    @property
-    def patch_size(self) -> int | None:
-        """The side of a transformer's patches in pixels, or None for a CNN."""
-
-    def activations(self, pictures: Tensor) -> Tensor:
-        """Return the final activations, as (n, channels)."""
-
-    def spatial_map(self, pictures: Tensor) -> Tensor:
-        """Return the last layer before pooling, as (n, channels, rows, columns)."""
-
-
 class Experiment:
     """Shows a network altered copies of a picture, and counts the forward passes.
 
@@ -109,7 +95,7 @@ class Experiment:
 
     def __init__(
         self,
-        network: Network,
+        network: Backbone,
         picture: Tensor,
         predicate: Predicate,
         original: float,

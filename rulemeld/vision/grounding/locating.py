@@ -16,7 +16,7 @@ from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.backbones import Backbone
 from rulemeld.vision.cache import Cache, content_key, file_stamp
 from rulemeld.vision.features import backbone_card, image_features
-from rulemeld.vision.grounding.experiment import Experiment, Network, canvas, pasted
+from rulemeld.vision.grounding.experiment import Experiment, canvas, pasted
 from rulemeld.vision.grounding.fast_search import fast_search
 from rulemeld.vision.grounding.findings import (
     FORMAT_VERSION,
@@ -34,7 +34,7 @@ from rulemeld.vision.predicates import Predicate
 
 
 def ground_predicate(
-    network: Network,
+    network: Backbone,
     picture: Tensor,
     predicate: Predicate,
     original: float,

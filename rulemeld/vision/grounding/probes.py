@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from rulemeld.vision.grounding.experiment import Network
+from rulemeld.vision.backbones import Backbone
 from rulemeld.vision.predicates import Truth
 
 Attempts = Iterator[tuple[float, Tensor]]  # strength, perturbed picture
@@ -65,7 +65,7 @@ PERTURBATIONS = ("gaussian", "pixelate", "pgd")
 class Subject:
     """A network with its head, and the predicates that explain it."""
 
-    network: Network
+    network: Backbone
     head_weight: Tensor
     head_bias: Tensor
     active: Callable[[NDArray[np.float32]], Truth]

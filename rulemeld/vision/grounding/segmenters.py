@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -33,13 +33,6 @@ Outliner = Callable[[Box], list[Mask]]
 
 RIM_FRACTION = 0.03  # of the picture's side
 _LARGEST_FRACTION = 0.97  # of the box: a mask that fills it adds nothing
-
-
-class Segmenter(Protocol):
-    """A net that finds the outlines of objects."""
-
-    def outliner(self, picture: Tensor) -> Outliner:
-        """Return at once. The picture is analysed once, when its first box is asked about."""
 
 
 def refine(experiment: Experiment, box: Box, outliner: Outliner) -> Region:
@@ -63,7 +56,7 @@ _SAM_REPOSITORIES = {
 }
 
 
-def load_segmenter(name: str) -> Segmenter:
+def load_segmenter(name: str) -> "MaskRcnn | Sam":
     """Build the named segmenter. Weights are downloaded once, and only if they are not here."""
     kind, file = name.partition("@")[0], segmenter_file(name)
     weights = read_weights(file)
@@ -116,7 +109,7 @@ class MaskRcnn:
         return cls(net)
 
     def outliner(self, picture: Tensor) -> Outliner:
-        """See `Segmenter`. The objects do not depend on the box."""
+        """Return at once: the objects are detected when the first box is asked about."""
 
         @cache
         def objects() -> list[Mask]:
@@ -187,7 +180,7 @@ class Sam:
         return cls(net)
 
     def outliner(self, picture: Tensor) -> Outliner:
-        """See `Segmenter`. The box is SAM's prompt."""
+        """Return at once: the picture is embedded when the first box is asked about."""
         from segment_anything import SamPredictor
 
         @cache
@@ -209,15 +202,15 @@ def _official_name(key: str) -> str:
     return key
 
 
-def lean_attention(layer: Any, grid: Tensor) -> Tensor:
+def lean_attention(layer: Any, tokens: Tensor) -> Tensor:
     """Compute the encoder's attention head by head.
 
     segment-anything holds the 4096 x 4096 scores of all heads several times over, in gigabytes.
     """
     from segment_anything.modeling.image_encoder import get_rel_pos
 
-    batch, height, width, _ = grid.shape
-    qkv = layer.qkv(grid).view(batch, 1, height * width, 3, layer.num_heads, -1)
+    batch, height, width, _ = tokens.shape
+    qkv = layer.qkv(tokens).view(batch, 1, height * width, 3, layer.num_heads, -1)
     down = get_rel_pos(height, height, layer.rel_pos_h)
     across = get_rel_pos(width, width, layer.rel_pos_w)
     heads = []
