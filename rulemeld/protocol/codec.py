@@ -14,10 +14,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.metadata import version
+from io import BytesIO
 from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
+from numpy.lib import format as npy
 from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
@@ -28,6 +30,8 @@ from rulemeld.protocol.training import RoundAnswer
 HEADER = "rulemeld"
 _BLOBS = "rulemeld.arrays"
 _IN_RECORDS = b""  # in the header, in place of the JSON of a round's answer
+_RULES = '{"rules":'
+_NPY_PREFIX = 10  # the magic string, the version, and two bytes for the rest of the header's length
 
 Fields = Mapping[str, str | bytes | bool]
 
@@ -82,12 +86,13 @@ def encode_reply(
     fields: Fields = {"digest": digest, "site": site, "requires-secure-sums": requires_secure_sums}
     if len(answers) != 1 or not isinstance(answer := answers[0], RoundAnswer):
         return _encode(answers, fields, {})
-    said = answer.model_dump(mode="json", exclude={"rows"})
+    said = answer.model_dump(exclude={"rows", "rules"})
+    said |= {"site": site, "rules": answer.model_dump_json(include={"rules"})[len(_RULES) : -1]}
     content = RecordDict(
         {
             HEADER: _header([type(answer).__name__], [_IN_RECORDS], fields),
             "metrics": MetricRecord({"num-examples": answer.rows}),
-            "answer": ConfigRecord(said | {"site": site, "rules": json.dumps(said["rules"])}),
+            "answer": ConfigRecord(said),
         }
     )
     if answer.arrays:
@@ -166,16 +171,26 @@ def parse(kind: type[Payload], body: str | bytes, arrays: dict[str, Any]) -> Any
 
 
 def to_record(arrays: Mapping[str, Any]) -> ArrayRecord:
-    """Named arrays as Flower holds a model's weights."""
-    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+    """Named arrays as Flower holds a model's weights, each as an `.npy` file."""
+    record = ArrayRecord()
+    for name, array in arrays.items():
+        dtype, header = _npy_header(array.dtype, array.shape)
+        record[name] = Array(dtype, array.shape, "numpy.ndarray", header + array.tobytes())
+    return record
 
 
 def from_record(record: Any) -> dict[str, Any]:
-    """The reverse of `to_record`."""
+    """The reverse of `to_record`. The arrays are read-only."""
+    arrays = {}
     try:
-        return {name: array.numpy() for name, array in record.items()}
-    except (AttributeError, EOFError, MemoryError, TypeError, ValueError):
+        for name, array in record.items():
+            start = _NPY_PREFIX + int.from_bytes(array.data[8:_NPY_PREFIX], "little")
+            shape, is_fortran, dtype = _npy_layout(array.data[:start])
+            values = np.frombuffer(array.data, dtype, offset=start)
+            arrays[name] = values.reshape(shape, order="F" if is_fortran else "C")
+    except (AttributeError, TypeError, ValueError):
         raise MalformedError("its arrays cannot be read") from None
+    return arrays
 
 
 def to_blob(arrays: Mapping[str, Any]) -> bytes:
@@ -223,11 +238,12 @@ def _header(kinds: list[str], bodies: list[bytes], fields: Fields) -> ConfigReco
 
 
 def _body_from_records(content: RecordDict) -> str:
+    """The rules are spliced in as text, since parsing them is much of the server's work."""
     try:
-        said: dict[str, Any] = {k: v for k, v in content["answer"].items() if k != "site"}
-        said |= {"rules": json.loads(said["rules"]), "rows": content["metrics"]["num-examples"]}
-        return json.dumps(said)
-    except (KeyError, RecursionError, TypeError, ValueError):
+        said = {**content["answer"], "rows": content["metrics"]["num-examples"]}
+        rest = {key: value for key, value in said.items() if key not in ("site", "rules")}
+        return f"{_RULES}{said['rules']!s},{json.dumps(rest)[1:]}"
+    except (KeyError, TypeError):
         raise MalformedError("its rules or its number of rows cannot be read") from None
 
 
@@ -235,6 +251,20 @@ def _body_from_records(content: RecordDict) -> str:
 def _validated(kind: type[Payload], body: str | bytes) -> Payload:
     """Simulated sites in one process all get the same queries, and payloads are frozen."""
     return kind.model_validate_json(body)
+
+
+# Flower's own `Array` writes and parses a header each time, which would cost a tenth of a round.
+@lru_cache
+def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[str, bytes]:
+    file = BytesIO()
+    npy.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    return str(dtype), file.getvalue()
+
+
+@lru_cache
+def _npy_layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    npy.read_magic(file := BytesIO(header))
+    return npy.read_array_header_1_0(file)
 
 
 def _read_blob(content: RecordDict, name: str) -> bytes:
