@@ -26,7 +26,7 @@ from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Column, Table, as_labels
-from rulemeld.runs.exports.tables import rule_table
+from rulemeld.runs.exports import rule_table
 
 _FEWEST_ROWS_PER_SITE = 20
 

@@ -13,8 +13,8 @@ from rulemeld.learners.entropy_net import net_inputs
 from rulemeld.learners.extraction import propose_rules
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
-from rulemeld.logic.randomness import generator
 from rulemeld.logic.rules import Rows
+from rulemeld.logic.sampling import generator
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.training import Proposal
 from rulemeld.settings.run import Settings

@@ -12,9 +12,9 @@ from rulemeld.errors import InputError
 from rulemeld.learners import LearnerFactory
 from rulemeld.logic.table import as_labels
 from rulemeld.runs import exports, folder
+from rulemeld.runs.folder import save_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.reviewing import Draft, review
-from rulemeld.server.running import save
 from rulemeld.simulations.review import review_simulated
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Run:
 
     def to_sympy(self) -> dict[str, Any]:
         """Return for each class a SymPy expression that is true where it is predicted."""
-        from rulemeld.runs.exports.symbolic import to_sympy
+        from rulemeld.runs.exports import to_sympy
 
         return to_sympy(self._model.rule_list, self._model.vocabulary)
 
@@ -114,7 +114,7 @@ class Run:
     def save(self, out: str | Path, *, overwrite: bool = False, report: bool = True) -> None:
         """Write the run folder. `report` says whether it gets a `report.html`."""
         folder.check_free(Path(out), overwrite=overwrite)
-        save(self._record, Path(out), report=report)
+        save_run(self._record, Path(out), report=report)
 
     @property
     def _record(self) -> RunRecord:

@@ -59,7 +59,7 @@ def predict(
     reading: dict[str, Any],
 ) -> None:
     """Write prediction,probability,rule as CSV, for each row or image."""
-    from rulemeld.runs.exports.tables import spreadsheet_safe
+    from rulemeld.runs.exports import spreadsheet_safe
 
     opened = open_run(run, max_literals)
     (labels, probabilities, reasons), images = opened.predict(opened.read(data, reading))

@@ -7,11 +7,11 @@ from rulemeld.data.edits_file import read_edits
 from rulemeld.data.partitions import name_sources
 from rulemeld.errors import InputError
 from rulemeld.progress import log
+from rulemeld.runs.folder import default_folder, save_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runs.report.page import PAGE, write_page
 from rulemeld.runs.summary import format_table, list_rules, summarise, summarise_review
 from rulemeld.server.reviewing import check_destination, next_folder
-from rulemeld.server.running import default_folder, save
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.comparison import compare
 from rulemeld.simulations.engines import simulate
@@ -67,7 +67,7 @@ def run_review(
     if is_simulated and study is None:
         sources = name_sources(data) if data else None
         record = review_simulated(opened, read_edits(edits), sources, test_data)
-        save(record, out, report=False)
+        save_run(record, out, report=False)
     else:
         from rulemeld.deployment import submission  # a simulation does without its TLS and HTTP
 

@@ -18,8 +18,8 @@ from rulemeld.learners.base import Handlers, Site
 from rulemeld.learners.extraction import concept_signs
 from rulemeld.logic import metrics
 from rulemeld.logic.formulas import Clause, tidy
-from rulemeld.logic.randomness import generator
 from rulemeld.logic.rules import Rows, Rule, RuleList
+from rulemeld.logic.sampling import generator
 from rulemeld.logic.schema import describe
 from rulemeld.logic.table import Column
 from rulemeld.logic.vocabulary import Vocabulary
@@ -101,7 +101,7 @@ def is_reliable(confusion: metrics.Counts, settings: LrXflSettings) -> bool:
     return is_informed and metrics.accuracy(confusion) >= settings.gate_accuracy
 
 
-def _train(site: Site, query: Train) -> Update:
+def train(site: Site, query: Train) -> Update:
     """LR-XFL's Algorithm 1, lines 3 to 6."""
     settings = site.config.settings
     rows, judged = _split_for_judging(site)
@@ -192,7 +192,7 @@ _HANDLERS: Handlers = {
     CountValues: _count_values,
     CountCategories: _count_categories,
     NameCategories: _name_categories,
-    Train: _train,
+    Train: train,
     GrowTree: _grow_tree,
     **dict.fromkeys([CountMatches, CountJoins, CountModel], _score),
     TryRules: _try_rules,

@@ -10,13 +10,13 @@ from rulemeld.clients import limits
 from rulemeld.clients.answers import query_types
 from rulemeld.clients.datasets import open_data, open_own_data, site_name
 from rulemeld.clients.gate import Gate, is_real
+from rulemeld.clients.limits import Policy
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.base import BaseLearner, Site
 from rulemeld.protocol import codec
 from rulemeld.protocol.queries import Query, RunConfig, SumQuery
 from rulemeld.runtime import secure_sums
-from rulemeld.settings.policy import Policy
 
 OpenData = Callable[[Context, RunConfig, BaseLearner], ClientDataset]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from flwr.app import Context, UserConfig
 
 from rulemeld.clients import limits
-from rulemeld.clients.limits import CELL_MEANINGS, check_invited
+from rulemeld.clients.limits import CELL_MEANINGS, Policy, check_invited
 from rulemeld.data.datasets import ClientDataset, hold_out, label_rows
 from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.data.sources import load_table
@@ -15,7 +15,6 @@ from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.table import Table
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.loading import from_run_config, validate
-from rulemeld.settings.policy import Policy
 from rulemeld.settings.run import ReadingSettings, Settings
 from rulemeld.strategies.base import partition_for_strategy
 

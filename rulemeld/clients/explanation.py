@@ -12,11 +12,11 @@ from rulemeld.clients.image_run import ImageRun, is_threshold, make_folder, read
 from rulemeld.data.image_folders import image_paths, table_of_images
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.randomness import generator
 from rulemeld.logic.rules import Rows
+from rulemeld.logic.sampling import generator
 from rulemeld.logic.table import Table
 from rulemeld.progress import advance
-from rulemeld.runs.exports.tables import csv_text
+from rulemeld.runs.exports import csv_text
 from rulemeld.runs.gallery.tables import describe_prediction
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.settings.loading import validate

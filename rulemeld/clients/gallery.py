@@ -62,8 +62,8 @@ def make_gallery(
     check_names_version(folder / "names.toml")
     table = read_images(images, method.seed)
 
+    from rulemeld.runs.folder import refresh_page
     from rulemeld.runs.gallery.pictures import render_gallery
-    from rulemeld.runs.report.page import refresh_page
     from rulemeld.vision.backbones import load_backbone
     from rulemeld.vision.grounding.locating import ground_pairs
     from rulemeld.vision.grounding.segmenters import segmenter_file

@@ -12,7 +12,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from rulemeld.clients import answers, limits
 from rulemeld.clients.audit_log import AuditLog
-from rulemeld.clients.limits import Refusal
+from rulemeld.clients.limits import Policy, Refusal, load_policy
 from rulemeld.errors import InputError
 from rulemeld.learners.base import Site
 from rulemeld.logic.fixed_point import fedavg_term
@@ -23,7 +23,6 @@ from rulemeld.protocol.scoring import TryRules
 from rulemeld.protocol.training import GrowTree, SumWeights, Update
 from rulemeld.runtime import secure_sums
 from rulemeld.runtime.flower import wire_size
-from rulemeld.settings.policy import Policy, load_policy
 
 _audit_log_in = cache(AuditLog)
 _TRAINED = "rulemeld.trained"  # in the node's own state, which stays at the site

@@ -19,7 +19,7 @@ from rulemeld.learners.visionlogic.queries import read_head, read_rank_score
 from rulemeld.learners.visionlogic.rank_score import RankScore
 from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
 from rulemeld.logic.grammar import format_condition, quote
-from rulemeld.logic.randomness import generator
+from rulemeld.logic.sampling import generator
 from rulemeld.logic.table import Table
 from rulemeld.runs.folder import save_model
 from rulemeld.runs.model import RuleModel
@@ -112,7 +112,7 @@ _HEADING = f"""\
 
 def store_names(run: str | Path, names: str | Path) -> None:
     """Put the names of a TOML file, with lines such as `ch788 = "steeple"`, into the run."""
-    from rulemeld.runs.report.page import refresh_page
+    from rulemeld.runs.folder import refresh_page
 
     save_model(_with_names(ImageRun.open(run).model, names), Path(run))
     refresh_page(Path(run))

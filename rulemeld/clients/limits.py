@@ -1,11 +1,16 @@
-"""What a site's policy and its invitation take out of its data, its queries and its answers."""
+"""A site's policy, and what it takes out of the site's data, queries and answers.
+
+The policy never travels, so no server can change it.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flwr.app import UserConfig
+from pydantic import Field
 
 from rulemeld.data.conform import recode
 from rulemeld.data.datasets import ClientDataset
@@ -21,9 +26,27 @@ from rulemeld.protocol.queries import Payload, Query, RunConfig
 from rulemeld.protocol.scoring import CountJoins
 from rulemeld.protocol.searching import CountBins
 from rulemeld.protocol.training import Tree, Update
-from rulemeld.settings.loading import read_versioned, validate
-from rulemeld.settings.policy import Policy
-from rulemeld.settings.run import Settings
+from rulemeld.settings.loading import read_file, read_versioned, validate
+from rulemeld.settings.run import Section, Settings
+
+POLICY_VERSION = 1
+POLICY_FILE = "policy.toml"
+
+
+class Policy(Section):
+    """A site's `policy.toml`. docs/privacy.md explains each key."""
+
+    columns: tuple[str, ...] | None = None
+    min_rows: int = Field(default=5, ge=1)
+    max_rule_length: int | None = Field(default=None, ge=1)
+    max_questions: int | None = Field(default=None, ge=0)
+    require_secure_sums: bool = False
+    site_evidence: bool = True
+
+
+def load_policy(folder: Path) -> Policy:
+    """Read the policy in a site's folder."""
+    return read_file(Policy, folder / POLICY_FILE, POLICY_VERSION)
 
 
 class Refusal(Exception):

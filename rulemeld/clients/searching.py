@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.learners.base import Handlers, Site
-from rulemeld.logic import folds
+from rulemeld.logic import sampling
 from rulemeld.logic.bins import Bins, bins_of
 from rulemeld.logic.metrics import cross_count
 from rulemeld.logic.rules import Rows, pack, split, unpack
@@ -29,7 +29,7 @@ class _SearchRows:
     def __init__(self, rows: Rows, fold_of_row: NDArray[np.intp], bins: Bins) -> None:
         self.rows = rows
         self.bins = bins
-        self._outside = [pack(fold_of_row != fold) for fold in range(folds.FOLDS)]
+        self._outside = [pack(fold_of_row != fold) for fold in range(sampling.FOLDS)]
 
     @cached_property
     def located(self) -> NDArray[np.integer]:
@@ -52,14 +52,14 @@ class _SearchRows:
 
 def _hashes(site: Site) -> NDArray[np.uint64]:
     rows = site.rows("train")
-    return rows.derive("hashes", lambda: folds.hash_rows(rows, site.config.settings.seed))
+    return rows.derive("hashes", lambda: sampling.hash_rows(rows, site.config.settings.seed))
 
 
-def _search_rows(site: Site, draw: folds.Draw) -> _SearchRows:
+def _search_rows(site: Site, draw: sampling.Draw) -> _SearchRows:
     def compute() -> _SearchRows:
         rows, hashes = site.rows("train"), _hashes(site)
         if draw.sample:
-            kept = np.flatnonzero(folds.buckets(hashes) < np.array(draw.sample)[rows.labels])
+            kept = np.flatnonzero(sampling.buckets(hashes) < np.array(draw.sample)[rows.labels])
             rows, hashes = rows.take(kept), hashes[kept]
         return _SearchRows(rows, draw.folds(hashes), bins_of(site.config.agreed))
 
@@ -106,8 +106,8 @@ def _count_patterns(site: Site, query: CountPatterns) -> Counted:
 
 
 def _count_buckets(site: Site, query: CountBuckets) -> Counted:
-    labels, shape = site.rows("train").labels, (site.rows("train").classes, folds.BUCKETS)
-    return Counted.of(cross_count(labels, folds.buckets(_hashes(site)), shape))
+    labels, shape = site.rows("train").labels, (site.rows("train").classes, sampling.BUCKETS)
+    return Counted.of(cross_count(labels, sampling.buckets(_hashes(site)), shape))
 
 
 def _count_held_out(site: Site, query: CountHeldOut) -> Counted:
@@ -120,8 +120,8 @@ def _count_held_out(site: Site, query: CountHeldOut) -> Counted:
         )
         return held.count_matches(query.ordered)
 
-    shared = counts(folds.EVERY_FOLD) if query.draw.repeated else 0
-    return Counted.of(folds.FOLDS * counts(query.fold) + shared)
+    shared = counts(sampling.EVERY_FOLD) if query.draw.repeated else 0
+    return Counted.of(sampling.FOLDS * counts(query.fold) + shared)
 
 
 HANDLERS: Handlers = {

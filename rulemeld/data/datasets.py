@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import CLASS, IMAGE, holds_images
 from rulemeld.errors import InputError
-from rulemeld.logic.randomness import generator
+from rulemeld.logic.sampling import generator
 from rulemeld.logic.schema import names_in
 from rulemeld.logic.table import MAX_CLASSES, Table, distinct_names, key_for
 from rulemeld.logic.vocabulary import Vocabulary

@@ -9,7 +9,7 @@ from rulemeld.data.conform import recode
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.randomness import generator
+from rulemeld.logic.sampling import generator
 from rulemeld.logic.schema import names_in
 from rulemeld.logic.table import Column, distinct_names, key_for
 from rulemeld.progress import log

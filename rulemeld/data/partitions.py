@@ -22,7 +22,7 @@ from rulemeld.data.image_folders import holds_images, image_paths
 from rulemeld.data.noise import add_noise
 from rulemeld.data.sources import DEFAULT, Source, is_built_in, load_table
 from rulemeld.errors import InputError
-from rulemeld.logic.randomness import generator
+from rulemeld.logic.sampling import generator
 from rulemeld.logic.schema import common_order, describe, names_in, reconcile
 from rulemeld.logic.table import Column, Table, category_key, distinct_names
 from rulemeld.logic.vocabulary import Feature

@@ -9,6 +9,7 @@ from flwr.app import Context, RecordDict
 from rulemeld.clients import limits
 from rulemeld.clients.audit_log import AuditLog
 from rulemeld.clients.datasets import open_own_data
+from rulemeld.clients.limits import Policy
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images
 from rulemeld.data.reading.dates import ORDER_NAMES
@@ -21,7 +22,6 @@ from rulemeld.logic.table import key_for, name_key
 from rulemeld.progress import log
 from rulemeld.protocol.codec import release
 from rulemeld.protocol.queries import RunConfig
-from rulemeld.settings.policy import Policy
 from rulemeld.settings.run import Settings
 
 # For each kind of column in a study, what a site's reader may take such a column for.

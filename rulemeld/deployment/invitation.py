@@ -12,8 +12,7 @@ from rulemeld.clients.limits import INVITATION_VERSION
 from rulemeld.deployment import files
 from rulemeld.deployment.credentials import certificate_fingerprint
 from rulemeld.errors import InputError
-from rulemeld.settings.loading import validate
-from rulemeld.settings.policy import read_file
+from rulemeld.settings.loading import read_file, validate
 from rulemeld.settings.run import Section, Settings
 
 _HEADING = "The lead gives this file to each site, for `rulemeld site create`. It holds no secret."

@@ -8,12 +8,11 @@ from typing import Any
 
 from pydantic import Field
 
-from rulemeld.clients.limits import CELL_MEANINGS
+from rulemeld.clients.limits import CELL_MEANINGS, POLICY_FILE, POLICY_VERSION, Policy, load_policy
 from rulemeld.deployment import credentials, files
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.errors import InputError
-from rulemeld.settings.loading import validate
-from rulemeld.settings.policy import POLICY_FILE, POLICY_VERSION, Policy, load_policy, read_file
+from rulemeld.settings.loading import read_file, validate
 from rulemeld.settings.run import ReadingSettings, Section
 from rulemeld.storage import TOML_KEY, write_atomically
 

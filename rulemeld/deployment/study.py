@@ -13,8 +13,7 @@ from rulemeld.deployment.invitation import Address, Invitation, StudySpec, split
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.schema import names_in
 from rulemeld.runtime.superlink import write_thin_app
-from rulemeld.settings.loading import SETTINGS_VERSION, validate
-from rulemeld.settings.policy import read_file
+from rulemeld.settings.loading import SETTINGS_VERSION, read_file, validate
 from rulemeld.settings.run import Settings
 from rulemeld.storage import write_atomically
 from rulemeld.strategies import find_strategy

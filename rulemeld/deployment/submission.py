@@ -10,10 +10,9 @@ from rulemeld.data.edits_file import read_edits
 from rulemeld.deployment import files, link
 from rulemeld.deployment.study import Study, check_settings
 from rulemeld.errors import InputError, RunError
-from rulemeld.progress import log, muted
+from rulemeld.progress import Relay, log, muted
 from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
-from rulemeld.runtime.log_lines import Relay
 from rulemeld.runtime.superlink import Control, Scalars, run_app
 from rulemeld.server.reviewing import Draft
 from rulemeld.settings.run import CHECKPOINT, Settings

@@ -30,9 +30,9 @@ from rulemeld.protocol.columns import (
 from rulemeld.protocol.federation import Federation
 from rulemeld.settings.run import ColumnSettings, Settings
 
-Grids = Mapping[str, NDArray[np.float64]]
+Edges = Mapping[str, NDArray[np.float64]]
 
-_FLAG_GRID = np.array([0.0, 1.0])
+_FLAG_EDGES = np.array([0.0, 1.0])
 _MAX_DIVISIONS = 4
 
 
@@ -137,14 +137,14 @@ def _summarise(
 ) -> tuple[dict[str, ValueHistogram], dict[str, Sketch], dict[str, list[str]]]:
     """Sum histograms and sketches; then, together, divide crowded cells and ask for names."""
     texts = tuple(name for name, kind in columns if kind in ("text", "yes/no"))
-    grids: Grids = {
-        name: _FLAG_GRID if kind == "binary" else PUBLIC_EDGES
+    edges: Edges = {
+        name: _FLAG_EDGES if kind == "binary" else PUBLIC_EDGES
         for name, kind in columns
         if kind in ("binary", "number", "date")
     }
     categories = CountCategories(columns=texts, length=SKETCH_LENGTH)
-    values, sketched = federation.total(_count_values(grids), categories)
-    histograms = _histograms(grids, values)
+    values, sketched = federation.total(_count_values(edges), categories)
+    histograms = _histograms(edges, values)
     sketches = dict(zip(texts, map(Sketch, sketched), strict=True))
     buckets = {
         n: tuple(s.common_buckets.tolist()) for n, s in sketches.items() if not s.is_identifier
@@ -152,15 +152,17 @@ def _summarise(
     spellings: dict[str, list[str]] = {name: [] for name in buckets}
     for division in range(_MAX_DIVISIONS):
         tolerance = 0.1 if division else 0.004
-        grids = {
-            n: grid for n, h in histograms.items() if (grid := h.finer_edges(tolerance)) is not None
+        edges = {
+            n: finer
+            for n, h in histograms.items()
+            if (finer := h.finer_edges(tolerance)) is not None
         }
         naming = [NameCategories(buckets=buckets)] if buckets and not division else []
-        if not grids and not naming:
+        if not edges and not naming:
             break
-        answers = federation.exchange([_count_values(grids)] if grids else [], naming)
+        answers = federation.exchange([_count_values(edges)] if edges else [], naming)
         for total in answers.totals:
-            histograms |= _histograms(grids, total)
+            histograms |= _histograms(edges, total)
         for by_site in answers.each:
             for name in buckets:
                 found = {site: answer.names[name] for site, answer in by_site.items()}
@@ -186,15 +188,15 @@ def _warn_of_strangers(column: str, names: Mapping[str, Sequence[str]]) -> None:
             return
 
 
-def _count_values(grids: Grids) -> CountValues:
-    own = {str(i): grid for i, grid in enumerate(grids.values()) if grid is not PUBLIC_EDGES}
-    lengths = tuple(counts_length(len(grid)) for grid in grids.values())
-    return CountValues(columns=tuple(grids), lengths=lengths, arrays=own)
+def _count_values(edges: Edges) -> CountValues:
+    arrays = {str(i): own for i, own in enumerate(edges.values()) if own is not PUBLIC_EDGES}
+    lengths = tuple(counts_length(len(own)) for own in edges.values())
+    return CountValues(columns=tuple(edges), lengths=lengths, arrays=arrays)
 
 
-def _histograms(grids: Grids, total: NDArray[np.int64]) -> dict[str, ValueHistogram]:
-    parts = np.split(total, np.cumsum([counts_length(len(grid)) for grid in grids.values()]))
+def _histograms(edges: Edges, total: NDArray[np.int64]) -> dict[str, ValueHistogram]:
+    parts = np.split(total, np.cumsum([counts_length(len(own)) for own in edges.values()]))
     found = {
-        n: ValueHistogram(grid, part) for (n, grid), part in zip(grids.items(), parts, strict=False)
+        n: ValueHistogram(own, part) for (n, own), part in zip(edges.items(), parts, strict=False)
     }
     return {name: histogram for name, histogram in found.items() if histogram.rows}

@@ -19,8 +19,8 @@ from rulemeld.learners.base import Handlers, Site
 from rulemeld.learners.entropy_net import EntropyLearner
 from rulemeld.logic.fixed_point import Weights, fedavg, fedavg_term, from_fixed, to_fixed
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.randomness import generator
 from rulemeld.logic.rules import RuleList
+from rulemeld.logic.sampling import generator
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary

@@ -17,8 +17,8 @@ from rulemeld.learners.extraction import concept_signs, propose_rules
 from rulemeld.logic.adam import Adam
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
-from rulemeld.logic.randomness import generator
 from rulemeld.logic.rules import Rows
+from rulemeld.logic.sampling import generator
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.training import Proposal

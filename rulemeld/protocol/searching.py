@@ -5,9 +5,9 @@ from typing import NamedTuple
 from pydantic import Field, field_validator
 
 from rulemeld.logic.bins import bins_of
-from rulemeld.logic.folds import BUCKETS, FOLDS, Draw
 from rulemeld.logic.formulas import Clause, Dnf
 from rulemeld.logic.rules import Rule
+from rulemeld.logic.sampling import BUCKETS, FOLDS, Draw
 from rulemeld.protocol.queries import RunConfig, SumQuery
 
 MAX_PATTERN_CLAUSES = 16

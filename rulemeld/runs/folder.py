@@ -8,6 +8,8 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from rulemeld.data.edits_file import VERSION_LINE
+from rulemeld.data.sources import DEFAULT
 from rulemeld.errors import InputError
 from rulemeld.logic.grammar import format_rules
 from rulemeld.runs.model import MODEL_VERSION, RuleModel
@@ -20,6 +22,7 @@ from rulemeld.runs.record import (
     RunMetrics,
     RunRecord,
 )
+from rulemeld.runs.report.page import PAGE, write_page
 from rulemeld.settings.loading import SETTINGS_VERSION
 from rulemeld.settings.run import CHECKPOINT, Settings
 from rulemeld.storage import JSON_KEY, check_version, read_stored, write_atomically, write_stored
@@ -27,9 +30,11 @@ from rulemeld.storage import JSON_KEY, check_version, read_stored, write_atomica
 WEIGHTS_VERSION = 1
 MODEL = "model.json"
 _WEIGHTS = "weights.safetensors"
+_EDITS = "standing-edits.txt"
+_EDITS_HEADING = "# The expert's standing edits, written out. A new run takes them with --edits."
 _WRITTEN = (
     *(MODEL, "metrics.json", "history.json", "curve.json", "settings.json", "rules.txt", _WEIGHTS),
-    *("report.html", CHECKPOINT),
+    *(PAGE, CHECKPOINT),
 )
 
 
@@ -37,6 +42,13 @@ def fresh_name(parent: Path, name: str) -> Path:
     """Return `parent/name`, numbered if that is taken."""
     candidates = (parent / (name if n == 1 else f"{name}-{n}") for n in count(1))
     return next(path for path in candidates if not path.exists())
+
+
+def default_folder(settings: Settings) -> Path:
+    """Return a new folder under `runs`, named after the data and the strategy."""
+    paths = [Path(source).absolute() for source in settings.data or [DEFAULT]]
+    name = paths[0].stem if len(paths) == 1 else paths[0].parent.name
+    return fresh_name(Path("runs"), f"{name}-{settings.strategy}")
 
 
 def check_free(folder: Path, *, overwrite: bool, resume: bool = False) -> None:
@@ -57,11 +69,11 @@ def check_free(folder: Path, *, overwrite: bool, resume: bool = False) -> None:
         raise InputError(f"{folder} already has a {taken[0]}. Choose another --out.")
 
 
-def save_run(record: RunRecord, folder: Path) -> None:
+def save_run(record: RunRecord, folder: Path, *, report: bool) -> None:
     """Write the run, in place of any earlier one. Other files in the folder are left alone."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for stale in (MODEL, "report.html", _WEIGHTS):
+        for stale in (MODEL, PAGE, _WEIGHTS):
             (folder / stale).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
@@ -70,12 +82,16 @@ def save_run(record: RunRecord, folder: Path) -> None:
     if tensors:
         contiguous = {name: array.copy(order="C") for name, array in tensors.items()}
         write_atomically(folder / _WEIGHTS, save(contiguous, {JSON_KEY: str(WEIGHTS_VERSION)}))
-    write_stored(folder / "settings.json", record.settings, SETTINGS_VERSION)
+    settings = record.settings.model_copy(update={"out": str(folder.absolute())})
+    write_stored(folder / "settings.json", settings, SETTINGS_VERSION)
     write_stored(folder / "history.json", record.history, HISTORY_VERSION)
     write_stored(folder / "curve.json", record.curve, CURVE_VERSION)
     write_stored(folder / "metrics.json", record.metrics, METRICS_VERSION)
     save_model(record.model, folder)
     shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
+    _save_edits(record.history.edits, folder / _EDITS)
+    if report:
+        write_page(record, folder)
 
 
 def save_model(model: RuleModel, folder: Path) -> None:
@@ -83,6 +99,22 @@ def save_model(model: RuleModel, folder: Path) -> None:
     lines = format_rules(model.rule_list, model.vocabulary)
     write_atomically(folder / "rules.txt", "\n".join(lines) + "\n")
     write_stored(folder / MODEL, model, MODEL_VERSION)
+
+
+def _save_edits(edits: tuple[str, ...], path: Path) -> None:
+    """A file of that name that the expert wrote is left alone."""
+    if path.exists() and not path.read_bytes().startswith(_EDITS_HEADING.encode()):
+        return
+    if edits:
+        write_atomically(path, "\n".join([_EDITS_HEADING, VERSION_LINE, *edits, ""]))
+    else:
+        path.unlink(missing_ok=True)
+
+
+def refresh_page(folder: Path) -> None:
+    """Write the page again, if the run has one, so that it links to a new gallery."""
+    if (folder / PAGE).is_file():
+        write_page(load_run(folder), folder)
 
 
 def load_model(run: Path) -> RuleModel:

@@ -10,13 +10,11 @@ from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.errors import InputError, RunError
 from rulemeld.learners import make_learner
 from rulemeld.learners.base import BaseLearner
-from rulemeld.progress import collect_warnings
-from rulemeld.runs.folder import check_free
+from rulemeld.progress import collect_warnings, printed_log
+from rulemeld.runs.folder import check_free, default_folder
 from rulemeld.runs.summary import summarise
 from rulemeld.runtime.flower import retry_downloads_sooner, started_as_simulation
-from rulemeld.runtime.log_lines import printed_log
 from rulemeld.server.reviewing import serve_review
-from rulemeld.server.running import default_folder
 from rulemeld.server.strategy import run_strategy
 from rulemeld.settings.loading import from_run_config
 from rulemeld.settings.run import Settings

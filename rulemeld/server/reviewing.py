@@ -28,10 +28,10 @@ from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.scoring import TryRules
 from rulemeld.runs import folder
+from rulemeld.runs.folder import save_run
 from rulemeld.runs.record import Curve, CurvePoint, Review, RunRecord, Score, SiteMetrics
 from rulemeld.server.evaluation import evaluate
 from rulemeld.server.federation import GridFederation
-from rulemeld.server.running import for_keeping, save
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.base import Learned
 from rulemeld.strategies.expert import dropped_columns
@@ -105,7 +105,7 @@ def serve_review(grid: Grid, run_config: Mapping[str, Any]) -> None:
     draft = Draft.of(parent, read_edits(given["edits"]))
     sites = int(given.get("sites", parent.metrics.sites))
     record = review(grid, draft, make_learner(draft.settings), sites)
-    save(record, out, report=bool(given.get("report", True)))
+    save_run(record, out, report=bool(given.get("report", True)))
 
 
 def check_destination(run: Path, out: Path, *, overwrite: bool) -> None:
@@ -228,7 +228,7 @@ def _next_version(draft: Draft, scored: RunRecord, entry: Review, warnings: list
     }
     return replace(
         scored,
-        settings=for_keeping(parent.settings),
+        settings=parent.settings.for_keeping(),
         metrics=scored.metrics.model_copy(update=course),
         history=history,
         curve=Curve(),  # the rules of other sizes know nothing of the edits

@@ -27,12 +27,11 @@ from rulemeld.progress import advance, collect_warnings, log
 from rulemeld.protocol.codec import from_record, to_record
 from rulemeld.protocol.queries import Query, RunConfig
 from rulemeld.protocol.scoring import CountModel
-from rulemeld.runs.folder import check_free
+from rulemeld.runs.folder import check_free, save_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.checkpoint import discarded_on_bad_input
 from rulemeld.server.evaluation import evaluate
 from rulemeld.server.federation import GridFederation
-from rulemeld.server.running import for_keeping, save
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import expert
 from rulemeld.strategies.base import State, Strategy, Task
@@ -179,13 +178,13 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             learned = self._strategy.finish(task, state)
             expert.warn_of_declined(learned.rules, task.constraints, task.vocabulary)
             record = evaluate(run.federation, settings, self._learner, learned)
-        record = replace(record, settings=for_keeping(settings)).with_history(
+        record = replace(record, settings=settings.for_keeping()).with_history(
             warnings=tuple(self._warnings),
             edits=format_constraints(task.constraints, task.vocabulary),
             checksums=checksums(self._partition.sites if self._partition else (), task.vocabulary),
         )
         if settings.out is not None:
-            save(record, Path(settings.out), report=settings.report)
+            save_run(record, Path(settings.out), report=settings.report)
         return self._present(record)
 
     def summary(self) -> None:

@@ -126,3 +126,12 @@ def _merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
             value = _merge(merged[key], value)
         merged[key] = value
     return merged
+
+
+def read_file(model: type[Parsed], path: Path, newest: int) -> Parsed:
+    """Read a policy, or another small TOML file, with errors that name the file."""
+    values = read_versioned(path, newest)
+    try:
+        return validate(model, values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

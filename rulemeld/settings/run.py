@@ -263,6 +263,11 @@ class Settings(Section):
         defaults = {key: Settings.model_fields[key].default for key in LOCAL_KEYS}
         return self.model_copy(update=defaults)
 
+    def for_keeping(self) -> "Settings":
+        """Return the settings that a run stores: without the switches of one command."""
+        switches = {"overwrite": False, "resume": False, "report": True}
+        return self.with_absolute_paths().model_copy(update=switches)
+
     def with_absolute_paths(self) -> "Settings":
         """Return settings whose inputs are found from any working directory."""
         paths = {

@@ -17,9 +17,8 @@ from rulemeld.logic import metrics
 from rulemeld.logic.schema import names_in
 from rulemeld.logic.table import Column, Table, category_key
 from rulemeld.progress import advance, collect_warnings, log, muted
-from rulemeld.runs.folder import check_free
+from rulemeld.runs.folder import check_free, save_run
 from rulemeld.runs.record import Entry, RunRecord
-from rulemeld.server.running import save
 from rulemeld.settings.loading import override
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import run_locally, simulate
@@ -72,7 +71,7 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
     )
     records = {name: record.with_history(comparison=entries) for name, record in records.items()}
     for name, record in records.items() if settings.out is not None else ():
-        save(record, Path(str(settings.out), name), report=False)
+        save_run(record, Path(str(settings.out), name), report=False)
     return records
 
 

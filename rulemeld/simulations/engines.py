@@ -9,10 +9,10 @@ from rulemeld.clients.app import make_client_app
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.partitions import Partition, load_datasets
 from rulemeld.data.sources import Source
-from rulemeld.errors import InputError
+from rulemeld.errors import InputError, RunError
 from rulemeld.learners import LearnerFactory, make_learner
-from rulemeld.progress import collect_warnings
-from rulemeld.runs.folder import check_free
+from rulemeld.progress import Relay, collect_warnings, log
+from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runtime.local_grid import LocalGrid
 from rulemeld.server.strategy import run_strategy
@@ -47,9 +47,7 @@ def simulate(
                 "The flower engine runs in other processes, so it needs data in files and a "
                 "learner given by name. Use the local engine for this run."
             )
-        from rulemeld.simulations.flower_runtime import run_on_flower
-
-        return run_on_flower(settings, len(partitioned.sites))
+        return _run_on_flower(settings, len(partitioned.sites))
 
 
 def run_locally(
@@ -67,10 +65,32 @@ def run_locally(
 def local_grid(partitioned: Partition, learner: LearnerFactory) -> LocalGrid:
     """Return an in-process Grid with one node for each client dataset."""
 
-    def own_share(context: Context, *_: object) -> ClientDataset:
+    def own_dataset(context: Context, *_: object) -> ClientDataset:
         return partitioned.sites[int(context.node_config["partition-id"])]
 
     nodes = [
         {"partition-id": index, "name": site.name} for index, site in enumerate(partitioned.sites)
     ]
-    return LocalGrid(make_client_app(learner, own_share), nodes)  # type: ignore[arg-type]
+    return LocalGrid(make_client_app(learner, own_dataset), nodes)  # type: ignore[arg-type]
+
+
+def _run_on_flower(settings: Settings, nodes: int) -> RunRecord:
+    """Run under a SuperLink of our own. Every process has ended when this returns."""
+    from rulemeld.runtime import processes, superlink  # the local engine starts without them
+
+    with processes.short_scratch_folder() as scratch:
+        out = Path(settings.out).absolute() if settings.out else scratch / "run"
+        app, home, link_log = scratch / "app", scratch / "home", scratch / "superlink.log"
+        settings = settings.with_absolute_paths().model_copy(update={"out": str(out)})
+        config = scratch / "settings.json"
+        config.write_text(settings.model_dump_json(by_alias=True), encoding="utf-8")
+        superlink.write_thin_app(app, "rulemeld-simulation", {"config": str(config)})
+        log.info("Starting Flower's runtime with %d nodes. This takes a while.", nodes)
+        relay = Relay()
+        with superlink.running(["--simulation"], home, link_log, RAY_TMPDIR=str(scratch)):
+            federation = f"num-supernodes={nodes} client-resources-num-cpus=1"
+            outcome = superlink.run_app(app, home, relay, federation_config=federation)
+        if not outcome.completed:
+            last_words = "\n".join(relay.other_lines[-15:])
+            raise relay.error or RunError(f"Flower's run failed: {outcome.details}\n{last_words}")
+        return load_run(out)

@@ -3,6 +3,7 @@
 import re
 import shlex
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -34,3 +35,14 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
         else:
             exec(block, names)
     assert list(tmp_path.glob("runs/*/report.html"))
+
+
+def test_the_architecture_page_names_files_and_functions_that_exist():
+    text = (DOCS / "architecture.md").read_text(encoding="utf-8")
+    for file in re.findall(r"`([\w/]+\.py)`", text):
+        assert (DOCS.parent / file).is_file() or (DOCS.parent / "rulemeld" / file).is_file(), file
+    equations = re.findall(r"^\| [^|]+ \| `([\w/]+)\.py` \| (.+) \|$", text, re.MULTILINE)
+    assert len(equations) > 20
+    for module, functions in equations:
+        for function in re.findall("`(.+?)`", functions):
+            resolve_name(f"rulemeld.{module.replace('/', '.')}:{function}")

@@ -19,7 +19,7 @@ from rulemeld.logic.formulas import Condition
 from rulemeld.logic.rules import Rows, Rule, RuleList
 from rulemeld.logic.table import EPOCH
 from rulemeld.logic.vocabulary import Feature, Vocabulary
-from rulemeld.runs.exports.sql import to_sql
+from rulemeld.runs.sql import to_sql
 from tests.data.tables import read
 from tests.drawn_rules import DAYS, draw_rules
 

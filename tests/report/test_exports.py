@@ -18,8 +18,7 @@ from rulemeld.logic.grammar import quote
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Vocabulary
-from rulemeld.runs.exports.symbolic import to_sympy
-from rulemeld.runs.exports.tables import spreadsheet_safe
+from rulemeld.runs.exports import spreadsheet_safe, to_sympy
 from tests.command_line import command
 from tests.drawn_rules import DAYS, NAMES, NUMBERS, draw_rules
 

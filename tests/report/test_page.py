@@ -14,9 +14,10 @@ from rulemeld.learners import make_learner
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.training import ClassChoice
+from rulemeld.runs.folder import refresh_page
 from rulemeld.runs.model import SiteEvidence
 from rulemeld.runs.record import SiteMetrics
-from rulemeld.runs.report.page import percent, refresh_page, write_page
+from rulemeld.runs.report.page import percent, write_page
 from rulemeld.runs.report.sections import line_chart, phrase
 from tests.command_line import command
 from tests.deployment.sites import NAMES, write_table

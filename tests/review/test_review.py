@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import rulemeld
+from rulemeld.runs.folder import save_run
 from rulemeld.server.reviewing import serve_review
-from rulemeld.server.running import save
 from tests.command_line import command
 from tests.deployment.sites import NAMES, Link, learn, make_sites, write_table
 
@@ -141,7 +141,7 @@ def test_advice_on_otherwise_lasts_until_it_is_taken(run):
 
 def test_real_sites_score_a_review_for_the_server_app(tmp_path):
     sites = make_sites(tmp_path)
-    save(learn(Link(sites)), tmp_path / "run", report=False)
+    save_run(learn(Link(sites)), tmp_path / "run", report=False)
     edits = edits_file(tmp_path, *ONLY_AGE)
     assert "--study" in command("review", tmp_path / "run", "--edits", edits, code=2).err
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rulemeld
-from rulemeld.logic import folds
+from rulemeld.logic import sampling
 from rulemeld.logic.table import Column, Table
 from tests.builders import noisy_task, table, truth_table
 
@@ -55,7 +55,7 @@ def test_few_distinct_rows_still_get_a_true_validation_score():
 
 
 def test_a_cut_point_in_the_tail_is_found_on_a_sample(monkeypatch):
-    monkeypatch.setattr(folds, "_SAMPLED_ROWS", 4000)
+    monkeypatch.setattr(sampling, "_SAMPLED_ROWS", 4000)
     x = np.random.default_rng(0).lognormal(5, 1, 30_000)
     run = rulemeld.simulate(table(x=x, y=x > 1230), sites=2, meld=QUICK)
     assert run.rules == ["if x > 1230 then 1", "otherwise 0"]

@@ -11,7 +11,7 @@ from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import image_paths
 from rulemeld.errors import InputError
 from rulemeld.learners.visionlogic.head import Head
-from rulemeld.logic.randomness import generator
+from rulemeld.logic.sampling import generator
 from rulemeld.logic.table import Column, Table
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.vision.cache import content_key

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup, escape
 
 from rulemeld.logic.grammar import quote
-from rulemeld.runs.folder import load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runs.report import sections
 from rulemeld.runs.summary import counted
@@ -31,12 +30,6 @@ def write_page(record: RunRecord, folder: Path) -> Path:
     """Write the page into the run's folder, and return its path."""
     write_atomically(folder / PAGE, render(record, _GALLERY if _has_gallery(folder) else None))
     return folder / PAGE
-
-
-def refresh_page(folder: Path) -> None:
-    """Write the page again, if the run has one, so that it links to a new gallery."""
-    if (folder / PAGE).is_file():
-        write_page(load_run(folder), folder)
 
 
 def render(record: RunRecord, gallery: str | None = None) -> str:

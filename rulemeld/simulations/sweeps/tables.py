@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from scipy import stats
 
-from rulemeld.runs.exports.tables import csv_text
+from rulemeld.runs.exports import csv_text
 from rulemeld.runs.summary import format_table
 from rulemeld.simulations.sweeps.plan import SEED, Label, Sweep, SweepCell
 from rulemeld.simulations.sweeps.results import FIGURES, Result

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.folds import BUCKETS, FOLDS, Draw
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Constraints, Rule, RuleList
+from rulemeld.logic.sampling import BUCKETS, FOLDS, Draw
 from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.searching import CountBins, CountPatterns
 from rulemeld.strategies.meld.assembly import add_backups, assemble

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulemeld.logic.folds import FOLDS
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
+from rulemeld.logic.sampling import FOLDS
 from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.searching import CountHeldOut
 from rulemeld.strategies.meld.objective import Objective, merit

@@ -11,9 +11,9 @@ import numpy as np
 from rulemeld.errors import InputError
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.folds import FOLDS
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.sampling import FOLDS
 from rulemeld.logic.table import name_key
 from rulemeld.progress import advance, log
 from rulemeld.protocol.queries import SumQuery

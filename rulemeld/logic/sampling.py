@@ -1,13 +1,23 @@
-"""Folds and samples drawn from a row's content, so that it does not matter where it is held."""
+"""Random draws that never depend on order or process state, nor on which site holds a row.
 
+They derive from the seed and a purpose. Folds and samples derive from a row's content too.
+"""
+
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.randomness import generator
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import name_key
+
+
+def generator(seed: int, *purpose: str | int) -> np.random.Generator:
+    """Return the same stream for the same seed and purpose, such as a round and a site's name."""
+    digest = hashlib.sha256(repr((seed, *purpose)).encode()).digest()
+    return np.random.default_rng(int.from_bytes(digest[:16], "little"))
+
 
 FOLDS = 5
 BUCKETS = 4096
