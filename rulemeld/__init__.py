@@ -10,15 +10,15 @@ if TYPE_CHECKING:
     from rulemeld.api.classifier import RuleClassifier as RuleClassifier
     from rulemeld.api.flower import FlowerStrategy as FlowerStrategy
     from rulemeld.api.flower import make_client_app as make_client_app
-    from rulemeld.api.grounding import explain as explain
-    from rulemeld.api.grounding import ground as ground
-    from rulemeld.api.grounding import name_predicates as name_predicates
-    from rulemeld.api.grounding import probe as probe
     from rulemeld.api.own_learner import Learner as Learner
     from rulemeld.api.own_strategy import Sites as Sites
     from rulemeld.api.run import Run as Run
     from rulemeld.api.run import load as load
     from rulemeld.api.simulation import simulate as simulate
+    from rulemeld.clients.explanation import explain as explain
+    from rulemeld.clients.explanation import probe as probe
+    from rulemeld.clients.gallery import ground as ground
+    from rulemeld.clients.image_run import name_predicates as name_predicates
     from rulemeld.errors import InputError as InputError
     from rulemeld.errors import RunError as RunError
 
@@ -31,12 +31,12 @@ _HOMES = {
     "Run": "api.run",
     "RunError": "errors",
     "Sites": "api.own_strategy",
-    "explain": "api.grounding",
-    "ground": "api.grounding",
+    "explain": "clients.explanation",
+    "ground": "clients.gallery",
     "load": "api.run",
     "make_client_app": "api.flower",
-    "name_predicates": "api.grounding",
-    "probe": "api.grounding",
+    "name_predicates": "clients.image_run",
+    "probe": "clients.explanation",
     "simulate": "api.simulation",
 }
 __all__ = list(_HOMES)

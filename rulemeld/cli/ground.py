@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from rulemeld.cli.apply import RunArgument, open_run
+from rulemeld.cli.options import option
 from rulemeld.errors import InputError
 from rulemeld.progress import log
 
@@ -20,10 +21,7 @@ FillOption = Annotated[
     typer.Option(metavar="NAME", help="What hides a region: blur, noise, mean, white or black."),
 ]
 SegmenterOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="Trim boxes to outlines (slow): sam, mask-rcnn or NAME@FILE."
-    ),
+    str | None, option("NAME", "Trim boxes to outlines (slow): sam, mask-rcnn or NAME@FILE.")
 ]
 SeedOption = Annotated[int, typer.Option(min=0, metavar="N", help="The source of all randomness.")]
 
@@ -34,16 +32,11 @@ def register(app: typer.Typer) -> None:
         app.command()(command)
 
 
-def _out(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=description, show_default=False)
-
-
 def ground(
     run: RunArgument,
     images: Annotated[Path | None, _IMAGES] = None,
     names: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Name predicates in the run. This needs no IMAGES."),
+        Path | None, option("FILE", "Name predicates in the run. This needs no IMAGES.")
     ] = None,
     per_predicate: Annotated[
         int, typer.Option(min=1, metavar="N", help="Images for each predicate of each class.")
@@ -52,23 +45,23 @@ def ground(
     fill: FillOption = "blur",
     segmenter: SegmenterOption = None,
     seed: SeedOption = 0,
-    out: Annotated[Path | None, _out("FOLDER", "The gallery's folder (RUN/gallery).")] = None,
+    out: Annotated[Path | None, option("FOLDER", "The gallery's folder (RUN/gallery).")] = None,
 ) -> None:
     """Make a gallery of what each predicate responds to."""
-    from rulemeld.clients.gallery import GALLERY, PAGE, make_gallery
-    from rulemeld.clients.image_run import store_names
+    from rulemeld.clients import gallery, image_run
     from rulemeld.runs.gallery.tables import list_concepts
 
     if images is None and names is None:
         raise InputError("Give a folder of IMAGES to ground, or --names FILE, or both.")
     if names is not None:
-        store_names(run, names)
+        image_run.name_predicates(run, names)
     if images is None:
         print("\n".join(open_run(run).rules))
         return
-    method = {"search": search, "fill": fill, "segmenter": segmenter, "seed": seed}
-    print(list_concepts(make_gallery(run, images, out, per_predicate, method)))
-    log.info("Saved the gallery in %s", (out or run / GALLERY) / PAGE)
+    method: dict[str, Any] = {"search": search, "fill": fill, "segmenter": segmenter, "seed": seed}
+    summary = gallery.ground(run, images, out=out, per_predicate=per_predicate, **method)
+    print(list_concepts(summary))
+    log.info("Saved the gallery in %s", (out or run / gallery.GALLERY) / gallery.PAGE)
 
 
 def explain(
@@ -78,14 +71,14 @@ def explain(
     fill: FillOption = "blur",
     segmenter: SegmenterOption = None,
     seed: SeedOption = 0,
-    out: Annotated[Path | None, _out("FILE", "The PNG file (in RUN/explanations).")] = None,
+    out: Annotated[Path | None, option("FILE", "The PNG file (in RUN/explanations).")] = None,
 ) -> None:
     """Draw one image's prediction, and the regions behind it."""
-    from rulemeld.clients.explanation import explain_image
+    from rulemeld.clients import explanation
     from rulemeld.runs.gallery.tables import list_explanation
 
-    method = {"search": search, "fill": fill, "segmenter": segmenter, "seed": seed}
-    result = explain_image(run, image, out, method)
+    method: dict[str, Any] = {"search": search, "fill": fill, "segmenter": segmenter, "seed": seed}
+    result = explanation.explain(run, image, out=out, **method)
     print(list_explanation(result))
     log.info("Saved the picture in %s", result["picture"])
 
@@ -95,12 +88,12 @@ def probe(
     images: Annotated[Path, typer.Argument(help="A folder of images.", show_default=False)],
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="Images to draw at random.")] = 100,
     seed: SeedOption = 0,
-    out: Annotated[Path | None, _out("FILE", "The list of changes (RUN/probes.csv).")] = None,
+    out: Annotated[Path | None, option("FILE", "The list of changes (RUN/probes.csv).")] = None,
 ) -> None:
     """Perturb images, and trace changed predictions to predicates."""
-    from rulemeld.clients.explanation import probe_images
+    from rulemeld.clients import explanation
     from rulemeld.runs.gallery.tables import list_causes
 
-    result = probe_images(run, images, out, limit, seed)
+    result = explanation.probe(run, images, out=out, limit=limit, seed=seed)
     print(list_causes(result))
     log.info("Listed each change in %s", result["file"])

@@ -29,23 +29,16 @@ from rulemeld.vision.predicates import Floats
 if TYPE_CHECKING:
     from rulemeld.vision.grounding.probes import Change
 
-PROBE_COLUMNS = (
-    "image",
-    "perturbation",
-    "strength",
-    "before",
-    "after",
-    "rank_score_after",
-    "cause",
-    "lost",
-    "gained",
-)
+PROBE_COLUMNS = "image,perturbation,strength,before,after,rank_score_after,cause,lost,gained"
 
 
-def explain_image(
-    run: str | Path, image: str | Path, out: str | Path | None, settings: dict[str, Any]
+def explain(
+    run: str | Path, image: str | Path, *, out: str | Path | None = None, **settings: Any
 ) -> dict[str, Any]:
-    """Ground every predicate that is on in one image, draw them, and return what was drawn."""
+    """Write a PNG file to `out` (in `RUN/explanations`), and return what it shows.
+
+    Further keywords are grounding settings, such as `search`, `fill` and `segmenter`.
+    """
     method, opened = validate(GroundingSettings, settings), ImageRun.open(run)
     path = str(Path(image).absolute())
     file = _destination(run, Path(image), out)
@@ -108,10 +101,18 @@ def _decision(
     return facts, [*in_rule, *by_rank]
 
 
-def probe_images(
-    run: str | Path, images: str | Path, out: str | Path | None, limit: int, seed: int
+def probe(
+    run: str | Path,
+    images: str | Path,
+    *,
+    out: str | Path | None = None,
+    limit: int = 100,
+    seed: int = 0,
 ) -> dict[str, Any]:
-    """Perturb a sample of images, list each changed prediction, and count them by cause."""
+    """Probe up to `limit` images, drawn at random, and return the counts by cause.
+
+    Each changed prediction is listed in the CSV file `out` (`RUN/probes.csv`).
+    """
     opened, file = ImageRun.open(run), Path(run, "probes.csv") if out is None else Path(out)
     if limit < 1:
         raise InputError(f"limit must be at least 1, but is {limit}.")
@@ -147,7 +148,7 @@ def probe_images(
                 same_class += change.label == change.predicates_label
                 lines.append([path, name, *_cells(opened, label, change)])
         advance("Probing", done, len(sample))
-    write_atomically(file, csv_text([PROBE_COLUMNS, *lines]).encode(errors="replace"))
+    write_atomically(file, csv_text([PROBE_COLUMNS.split(","), *lines]).encode(errors="replace"))
     sizes = {"images": len(table), "drawn": len(sample), "probed": probed}
     return {**sizes, "causes": counts, "same_class": same_class, "file": str(file)}
 

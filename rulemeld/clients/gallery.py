@@ -27,6 +27,7 @@ from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.table import Table, format_number
 from rulemeld.progress import log
+from rulemeld.runs.folder import refresh_page
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.settings.loading import validate
 from rulemeld.storage import JSON_KEY, to_json, write_atomically
@@ -46,14 +47,18 @@ GALLERY, PAGE = "gallery", "index.html"
 _FROM_PROFILE = 2  # predicates shown for a class whose rules need none on
 
 
-def make_gallery(
+def ground(
     run: str | Path,
     images: str | Path,
-    out: str | Path | None,
-    per_predicate: int,
-    settings: dict[str, Any],
+    *,
+    out: str | Path | None = None,
+    per_predicate: int = 5,
+    **settings: Any,
 ) -> dict[str, Any]:
-    """Ground what the rules need, write the gallery's four files, and return its summary."""
+    """Write a gallery to `out` (`RUN/gallery`), and return the content of its `summary.json`.
+
+    Further keywords are grounding settings, such as `search`, `fill` and `segmenter`.
+    """
     method, opened = validate(GroundingSettings, settings), ImageRun.open(run)
     if per_predicate < 1:
         raise InputError(f"per_predicate must be at least 1, but is {per_predicate}.")
@@ -62,7 +67,6 @@ def make_gallery(
     check_names_version(folder / "names.toml")
     table = read_images(images, method.seed)
 
-    from rulemeld.runs.folder import refresh_page
     from rulemeld.runs.gallery.pictures import render_gallery
     from rulemeld.vision.backbones import load_backbone
     from rulemeld.vision.grounding.locating import ground_pairs

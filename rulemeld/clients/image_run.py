@@ -21,7 +21,7 @@ from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
 from rulemeld.logic.grammar import format_condition, quote
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.table import Table
-from rulemeld.runs.folder import save_model
+from rulemeld.runs.folder import refresh_page, save_model
 from rulemeld.runs.model import RuleModel
 from rulemeld.settings.loading import read_toml, read_versioned
 from rulemeld.settings.run import Settings
@@ -110,10 +110,11 @@ _HEADING = f"""\
 """
 
 
-def store_names(run: str | Path, names: str | Path) -> None:
-    """Put the names of a TOML file, with lines such as `ch788 = "steeple"`, into the run."""
-    from rulemeld.runs.folder import refresh_page
+def name_predicates(run: str | Path, names: str | Path) -> None:
+    """Store a file's names, such as `ch788 = "steeple"`, in the run, whose rules then use them.
 
+    Channels that the file leaves out or blank keep their names, and `false` removes one.
+    """
     save_model(_with_names(ImageRun.open(run).model, names), Path(run))
     refresh_page(Path(run))
 

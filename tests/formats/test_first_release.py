@@ -115,7 +115,7 @@ def test_what_is_only_written_keeps_its_keys():
     summary = json.loads(Path("images/gallery/summary.json").read_text())
     assert summary["total"].keys() <= GroundingMetrics.of([]).counts().keys()
     header = Path("images/probes.csv").read_text().splitlines()[0]
-    assert ",".join(PROBE_COLUMNS).startswith(header)
+    assert PROBE_COLUMNS.startswith(header)
 
 
 def test_a_study_knows_its_site_and_invites_another():
