@@ -6,9 +6,12 @@ own version beside the code that reads it; docs/formats.md lists them.
 
 import json
 import os
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -62,6 +65,22 @@ def write_atomically(path: Path, content: str | bytes, *, secret: bool = False) 
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def draft_folder(path: Path) -> Iterator[Path]:
+    """Yield a private folder that becomes `path` only if the block succeeds, or raise OSError."""
+    path.resolve().parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(mkdtemp(dir=path.resolve().parent, prefix=".rulemeld-"))
+    try:
+        yield draft
+        if path.is_dir() and not any(path.iterdir()):  # it may be the working directory
+            for entry in draft.iterdir():
+                entry.rename(path / entry.name)
+        else:
+            draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def to_json(value: object, indent: str = "") -> str:

@@ -89,8 +89,8 @@ def evaluate(
     from rulemeld.runs.summary import list_metrics
 
     opened = open_run(run, max_literals)
-    figures = opened.evaluate(opened.read(data, reading))
-    print(json.dumps(figures.model_dump()) if as_json else list_metrics(figures, "labelled"))
+    metrics = opened.evaluate(opened.read(data, reading))
+    print(json.dumps(metrics.model_dump()) if as_json else list_metrics(metrics, "labelled"))
 
 
 def export(

@@ -64,10 +64,10 @@ class Gate:
         self._check_budget(len(queries))
         for query in queries:
             if not isinstance(query, SumQuery):
-                raise codec.MalformedError("only tallies can be summed")
+                raise codec.MalformedError("only sum queries can be summed")
             if self.requires_secure_sums and self._singles_out(site.data.name, query):
                 raise Refusal("its policy allows no sum to which it alone contributes")
-        self._given = [(type(t).__name__, self._within_limits(site, t)) for t in queries]
+        self._given = [(type(q).__name__, self._within_limits(site, q)) for q in queries]
         return [answer for _, answer in self._given]
 
     def problem(self, error: Exception) -> Problem:

@@ -8,7 +8,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from rulemeld.data.reading import read_table
 from rulemeld.errors import InputError
 from rulemeld.logic.table import Column, Table, is_yes_no, name_key, yes_no_key
 from rulemeld.settings.run import ReadingSettings
+from rulemeld.storage import draft_folder
 from rulemeld.vision.cache import cache_folder
 from rulemeld.vision.checks import require_vision, unreadable
 
@@ -103,9 +103,7 @@ def write_digit_folder(folder: Path, images: np.ndarray, digits: np.ndarray) -> 
     from PIL import Image
 
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.parent) as scratch:
-            draft = Path(scratch, "digits")
+        with draft_folder(folder) as draft:
             lines = [",".join([IMAGE, *(f"digit_{digit}" for digit in range(10))])]
             for number, (image, digit) in enumerate(zip(images, digits, strict=True)):
                 name = f"{('even', 'odd')[digit % 2]}/{number:05}.png"
@@ -113,7 +111,6 @@ def write_digit_folder(folder: Path, images: np.ndarray, digits: np.ndarray) -> 
                 Image.fromarray(image.round().astype(np.uint8)).save(draft / name)
                 lines.append(",".join([name, *(str(int(d == digit)) for d in range(10))]))
             (draft / CONCEPTS_FILE).write_text("\n".join(lines) + "\n", encoding="utf-8")
-            draft.rename(folder)
     except OSError as error:
         if not (folder / CONCEPTS_FILE).exists():  # else another process was quicker
             raise InputError(

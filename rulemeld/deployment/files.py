@@ -1,8 +1,6 @@
 """Making, locking and filling a study's or a site's folder."""
 
 import fcntl
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Any
 import tomli_w
 
 from rulemeld.errors import InputError
-from rulemeld.storage import TOML_KEY, write_atomically
+from rulemeld.storage import TOML_KEY, draft_folder, write_atomically
 
 
 def write_versioned(path: Path, values: Mapping[str, Any], version: int, heading: str) -> None:
@@ -27,19 +25,10 @@ def new_folder(path: Path) -> Iterator[Path]:
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise InputError(f"{path} exists already, and may hold keys. Name a new folder.")
     try:
-        path.resolve().parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=path.resolve().parent, prefix=".rulemeld-"))
+        with draft_folder(path) as draft:
+            yield draft
     except OSError as error:
         raise InputError(f"Cannot create {path}: {error.strerror}.") from None
-    try:
-        yield draft
-        if path.exists():  # it may be the working directory, so it is filled and not replaced
-            for entry in draft.iterdir():
-                entry.rename(path / entry.name)
-        else:
-            draft.rename(path)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager

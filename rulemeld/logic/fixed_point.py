@@ -42,7 +42,7 @@ def fedavg(total: NDArray[np.int64], like: Mapping[str, NDArray[Any]]) -> Weight
 def check_weights(weights: Mapping[str, NDArray[Any]], like: Mapping[str, NDArray[Any]]) -> None:
     """Raise ValueError unless these weights can be averaged with `like`."""
     if weights.keys() != like.keys():
-        raise ValueError("its weights are not those of the net")
+        raise ValueError(f"its weights are not the net's, which are named {sorted(like)}")
     for name, array in weights.items():
         if array.shape != like[name].shape or array.dtype.kind != "f":
             raise ValueError(f"its weights {name!r} have the wrong shape or type")

@@ -84,7 +84,7 @@ def one_against_rest(confusion: Counts) -> Counts:
 
 
 def wilson_interval(correct: int, rows: int) -> tuple[float, float]:
-    """The 95% Wilson score interval of a proportion."""
+    """The 95% Wilson score interval. Importing SciPy's would make a command a third slower."""
     z = 1.96
     centre = (correct + z * z / 2) / (rows + z * z)
     spread = z * (correct * (rows - correct) / max(rows, 1) + z * z / 4) ** 0.5 / (rows + z * z)

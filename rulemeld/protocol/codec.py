@@ -153,7 +153,7 @@ def release() -> str:
 def fingerprint(request: RecordDict) -> str:
     """Return a hash that two requests share only if they ask the same under the same config."""
     asked = [request[HEADER][name] for name in ("digest", "secure", "kinds", "bodies")]
-    weights = [array.data for array in request.array_records.get("arrays", {}).values()]
+    weights = [array.data for _, array in sorted(request.array_records.get("arrays", {}).items())]
     return _digest(repr(asked).encode(), b"".join([_read_blob(request, "payloads"), *weights]))
 
 
@@ -188,7 +188,7 @@ def from_record(record: Any) -> dict[str, Any]:
             shape, is_fortran, dtype = _npy_layout(array.data[:start])
             values = np.frombuffer(array.data, dtype, offset=start)
             arrays[name] = values.reshape(shape, order="F" if is_fortran else "C")
-    except (AttributeError, TypeError, ValueError):
+    except Exception:  # NumPy's parser of headers has no one error of its own
         raise MalformedError("its arrays cannot be read") from None
     return arrays
 
@@ -264,7 +264,10 @@ def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[str, byte
 @lru_cache
 def _npy_layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     npy.read_magic(file := BytesIO(header))
-    return npy.read_array_header_1_0(file)
+    shape, is_fortran, dtype = npy.read_array_header_1_0(file)
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise ValueError("a checkpoint could not hold this type")
+    return shape, is_fortran, dtype
 
 
 def _read_blob(content: RecordDict, name: str) -> bytes:

@@ -11,8 +11,6 @@ from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 
 _BRIEF = 0.05
 FOR_THE_SUPERLINK = 0.2  # each poll costs it several milliseconds, and all nodes poll
-
-
 _LOST_ON_THE_WAY = (
     ErrorCode.MESSAGE_UNAVAILABLE,
     ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
@@ -44,7 +42,6 @@ class Pauses:
 
 def retry_downloads_sooner() -> None:
     """Flower announces a message before it is uploaded, and then waits a second to try again."""
-
     for download in (objects.pull_objects, objects.pull_and_inflate_object_from_tree):
         download.__kwdefaults__ = {**(download.__kwdefaults__ or {}), "initial_backoff": _BRIEF}
 

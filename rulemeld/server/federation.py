@@ -190,15 +190,18 @@ class GridFederation(Federation):
                 raise self._checkpoint.mismatch(f"other data at {site}")
 
     def _sum_weights(self, query: Train, aggregation_weights: Mapping[str, int]) -> Counts:
-        """Only the sites that are there count, and no sum is taken of fewer."""
-        present = {site: aggregation_weights.get(site, 0) for site in self._manager.hold()}
+        """Only the sites that are there count. If too few are left, the model stays as it was."""
+        cohort = self._manager.hold()
+        present = {site: own for site, own in aggregation_weights.items() if site in cohort}
         credited = [site for site, own in present.items() if own]
-        if not credited:  # they have all just left, so the model stays as it was
+        would_stand_alone = len(credited) == 1 and credited[0] in self._manager.requiring
+        if not credited or (would_stand_alone and len(present) == 1):
+            log.warning("A round left the model as it was: too few sites' weights were left.")
             return fedavg_term(query.arrays, 1)
-        if len(credited) == 1 and credited[0] in self._manager.requiring:
+        if would_stand_alone:
             log.warning(
                 "%s alone earned weight in a round, and its policy lets no sum show its own "
-                "weights. In that round each site's share was raised by one.",
+                "weights. In that round each site's count of selected rules was raised by one.",
                 credited[0],
             )
             present = {site: own + 1 for site, own in present.items()}

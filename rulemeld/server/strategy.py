@@ -18,7 +18,7 @@ from flwr.serverapp import strategy as flower
 from rulemeld.data.datasets import checksums
 from rulemeld.data.edits_file import read_edits
 from rulemeld.data.partitions import Partition
-from rulemeld.errors import InputError
+from rulemeld.errors import InputError, RunError
 from rulemeld.learners.agreement import common_schema
 from rulemeld.learners.base import BaseLearner, Site
 from rulemeld.logic.edits import Edits, format_constraints
@@ -100,8 +100,8 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
                 run = self._connect(grid, settings, is_own_loop=False)
                 result.arrays = initial_arrays or to_record(run.state.weights if rounds else {})
                 for number in range(1, rounds + 1):
-                    self._train(number, result, train_config or ConfigRecord(), grid)
-                    self._evaluate(number, result, evaluate_config or ConfigRecord(), grid)
+                    self._train_round(number, result, train_config or ConfigRecord(), grid)
+                    self._evaluate_round(number, result, evaluate_config or ConfigRecord(), grid)
                     if evaluate_fn and (found := evaluate_fn(number, result.arrays)) is not None:
                         result.evaluate_metrics_serverapp[number] = found
                     advance("Rounds", number, rounds)
@@ -121,17 +121,19 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         """
         if self._under_way is None:
             self._connect(grid, self._settings_for(None, None), is_own_loop=True)
-        self._adopt(arrays)
+        self._adopt_arrays(arrays)
         with collect_warnings(self._warnings):
-            return self._run.federation.compose(self._query(server_round), "train", config)
+            return self._playing.federation.compose(
+                self._round_query(server_round), "train", config
+            )
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Play the server's part of a round on these replies, and return the new global model."""
-        run, query = self._run, self._query(server_round)
+        run, query = self._playing, self._round_query(server_round)
         with collect_warnings(self._warnings):
-            answers = self._read(replies, query)
+            answers = self._read_replies(replies, query)
             run.state = self._strategy.aggregate(run.task, run.state, query, answers)
         return to_record(run.state.weights), MetricRecord({"sites": len(answers)})
 
@@ -139,8 +141,8 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Ask the sites to score the model, if a target needs it and the server has no table."""
-        self._adopt(arrays)
-        run = self._run
+        self._adopt_arrays(arrays)
+        run = self._playing
         would_be_unmasked = run.is_own_loop and run.federation.sums_securely
         if not self._validates or self._has_table or would_be_unmasked:
             return []
@@ -151,13 +153,16 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         """Return the model's accuracy. Without replies it is counted here, if it is needed."""
-        run, replies = self._run, list(replies)
+        run, replies = self._playing, list(replies)
         if not replies and not self._validates:
             return None
         query = CountModel(arrays=run.state.weights)
         with collect_warnings(self._warnings):
             if replies:
-                given = [answer.arrays["counts"] for answer in self._read(replies, query).values()]
+                given = [
+                    answer.arrays["counts"]
+                    for answer in self._read_replies(replies, query).values()
+                ]
                 counts = np.array(given, np.int64).sum(axis=0)
             else:
                 (counts,) = run.task.validation.total(query)
@@ -168,8 +173,8 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
 
     def finish(self, arrays: ArrayRecord) -> Finished:
         """Find the rules, given the last round's weights. Score them, and save them in `out`."""
-        self._adopt(arrays)
-        run, self._under_way = self._run, None
+        self._adopt_arrays(arrays)
+        run, self._under_way = self._playing, None
         task, settings = run.task, run.task.settings
         state = run.state if run.state.rounds or arrays else State({})  # no untrained net is kept
         with collect_warnings(self._warnings):
@@ -231,74 +236,79 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         self._under_way = _UnderWay(federation, task, state, is_own_loop)
         return self._under_way
 
-    def _train(self, number: int, result: flower.Result, config: ConfigRecord, grid: Grid) -> None:
+    def _train_round(
+        self, number: int, result: flower.Result, config: ConfigRecord, grid: Grid
+    ) -> None:
         def play(before: State) -> tuple[ArrayRecord | None, MetricRecord | None]:
-            self._run.state = before  # if a site drops out, the round starts again from here
+            self._playing.state = before  # if a site drops out, the round starts again from here
             if not (messages := list(self.configure_train(number, result.arrays, config, grid))):
                 return None, None
-            return self.aggregate_train(number, self._deliver(messages, self._query(number)))
+            return self.aggregate_train(number, self._deliver(messages, self._round_query(number)))
 
-        arrays, metrics = self._run.federation.with_fixed_cohort(partial(play, self._run.state))
+        arrays, metrics = self._playing.federation.with_fixed_cohort(
+            partial(play, self._playing.state)
+        )
         if arrays is not None:
             result.arrays = arrays
-        self._adopt(result.arrays)
+        self._adopt_arrays(result.arrays)
         if metrics is not None:
             result.train_metrics_clientapp[number] = metrics
 
-    def _evaluate(
+    def _evaluate_round(
         self, number: int, result: flower.Result, config: ConfigRecord, grid: Grid
     ) -> None:
         if messages := list(self.configure_evaluate(number, result.arrays, config, grid)):
-            replies = self._deliver(messages, CountModel(arrays=self._run.state.weights))
+            replies = self._deliver(messages, CountModel(arrays=self._playing.state.weights))
             if (metrics := self.aggregate_evaluate(number, replies)) is not None:
                 result.evaluate_metrics_clientapp[number] = metrics
         elif self._has_table:
             self.aggregate_evaluate(number, [])
 
-    def _query(self, number: int) -> Query:
-        return self._strategy.query(self._run.task, number, self._run.state.weights)
+    def _round_query(self, number: int) -> Query:
+        return self._strategy.query(self._playing.task, number, self._playing.state.weights)
 
     def _deliver(self, messages: Sequence[Message], query: Query) -> list[Message]:
         with collect_warnings(self._warnings):
-            return self._run.federation.deliver(messages, query)
+            return self._playing.federation.deliver(messages, query)
 
-    def _read(self, replies: Iterable[Message], query: Query) -> dict[str, Any]:
-        federation = self._run.federation
-        if self._run.is_own_loop:
+    def _read_replies(self, replies: Iterable[Message], query: Query) -> dict[str, Any]:
+        federation = self._playing.federation
+        if self._playing.is_own_loop:
             return federation.accept(replies, query)
         return federation.reread(replies, query)
 
-    def _adopt(self, arrays: ArrayRecord | None) -> None:
+    def _adopt_arrays(self, arrays: ArrayRecord | None) -> None:
         """Take the caller's weights as the global model. Without any, it stays as it is."""
-        run = self._run
+        run = self._playing
         if not arrays:
             return
         try:
             weights = {name: a.astype(np.float32) for name, a in from_record(arrays).items()}
             check_weights(weights, run.state.weights)
         except ValueError as error:
-            raise InputError(f"The global model that was given does not fit: {error}.") from None
+            kind = RunError if run.state.rounds and not run.is_own_loop else InputError  # resumable
+            raise kind(f"The global model that was given does not fit: {error}.") from None
         run.state = run.state.with_weights(weights)
 
     def _has_reached_target(self) -> bool:
-        target, played = self._settings.lr_xfl.target_accuracy, self._run.state.rounds
+        target, played = self._settings.lr_xfl.target_accuracy, self._playing.state.rounds
         reached = played[-1].record.validation_accuracy if played else None
         return target is not None and reached is not None and reached >= target
 
     @property
-    def _run(self) -> _UnderWay:
+    def _playing(self) -> _UnderWay:
         if self._under_way is None:
             raise InputError("No run is under way. Call `start`, or begin with `configure_train`.")
         return self._under_way
 
     @property
     def _has_table(self) -> bool:
-        return self._run.task.validation is not self._run.federation
+        return self._playing.task.validation is not self._playing.federation
 
     @property
     def _validates(self) -> bool:
         is_wanted = self._has_table or self._settings.lr_xfl.target_accuracy is not None
-        return is_wanted and bool(self._run.state.weights)
+        return is_wanted and bool(self._playing.state.weights)
 
 
 def run_strategy(

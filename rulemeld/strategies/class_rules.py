@@ -49,15 +49,16 @@ def gather(updates: Mapping[str, Update], constraints: Constraints) -> dict[int,
     return dict(sorted(candidates.items()))
 
 
-def record(
+def played(
     task: Task,
     query: Train,
     updates: Mapping[str, Update],
     candidates: Mapping[int, Candidates],
     selections: Selections,
     aggregation_weights: Mapping[str, int],
-) -> Round:
-    """Write down a round's votes, selected rules and aggregation weights, for people."""
+    weights: Weights,
+) -> Played:
+    """Write a round down: its votes and selections for people, and what `finish` needs of it."""
 
     def text(formula: Dnf) -> str:
         clauses = [format_clause(clause, task.vocabulary) for clause in formula]
@@ -73,18 +74,12 @@ def record(
             score=score,
         )
     total = sum(aggregation_weights.values())
-    return Round(
+    record = Round(
         number=query.round,
         weights={site: own / total for site, own in aggregation_weights.items()},
         failed_gate=tuple(site for site, update in updates.items() if not update.reliable),
         classes=classes,
     )
-
-
-def played(
-    record: Round, updates: Mapping[str, Update], selections: Selections, weights: Weights
-) -> Played:
-    """What later rounds and `finish` need of a round."""
     rules = [Rule(c, label) for label in sorted(selections) for c in selections[label].formula]
     proposals = [own for update in updates.values() if update.reliable for own in update.rules]
     proposed = [Rule(clause, own.label) for own in proposals for clause in own.formula]

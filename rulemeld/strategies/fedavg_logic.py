@@ -10,9 +10,8 @@ from dataclasses import replace
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Join, count_literals, join
 from rulemeld.protocol.training import Train, Update
-from rulemeld.strategies import class_rules
 from rulemeld.strategies.base import State, Strategy, Task
-from rulemeld.strategies.class_rules import Selection
+from rulemeld.strategies.class_rules import Selection, finish, gather, played
 
 
 def train_query(task: Task, number: int, weights: Weights) -> Train:
@@ -22,7 +21,7 @@ def train_query(task: Task, number: int, weights: Weights) -> Train:
 
 def aggregate(task: Task, state: State, query: Train, updates: Mapping[str, Update]) -> State:
     """Join all the rules of each class, and take the plain mean of the weights."""
-    candidates = class_rules.gather(updates, task.constraints)
+    candidates = gather(updates, task.constraints)
     selections = {}
     for label, own in candidates.items():
         every = Join(label, "or", tuple(sorted(own.senders)))
@@ -32,9 +31,8 @@ def aggregate(task: Task, state: State, query: Train, updates: Mapping[str, Upda
         selections[label] = Selection(every, formula)
     alike = dict.fromkeys(updates, 1)
     weights = task.federation.average(query, updates, alike)
-    record = class_rules.record(task, query, updates, candidates, selections, alike)
-    return state.after(class_rules.played(record, updates, selections, weights))
+    return state.after(played(task, query, updates, candidates, selections, alike, weights))
 
 
-FEDAVG_LOGIC = Strategy("fedavg-logic", train_query, aggregate, class_rules.finish)
+FEDAVG_LOGIC = Strategy("fedavg-logic", train_query, aggregate, finish)
 CENTRALISED = replace(FEDAVG_LOGIC, name="centralised", pools_rows=True)

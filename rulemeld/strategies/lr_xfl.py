@@ -21,9 +21,15 @@ from rulemeld.logic.formulas import Complements, Connector, Join, count_literals
 from rulemeld.logic.metrics import rule_score
 from rulemeld.protocol.scoring import CountJoins, CountMatches
 from rulemeld.protocol.training import Train, Update
-from rulemeld.strategies import class_rules
 from rulemeld.strategies.base import State, Strategy, Task
-from rulemeld.strategies.class_rules import Candidates, Selection, Selections
+from rulemeld.strategies.class_rules import (
+    Candidates,
+    Selection,
+    Selections,
+    finish,
+    gather,
+    played,
+)
 
 Scores = Callable[[Sequence[Join]], Sequence[float]]
 
@@ -40,7 +46,7 @@ def train_query(task: Task, number: int, weights: Weights) -> Train:
 
 def aggregate(task: Task, state: State, query: Train, updates: Mapping[str, Update]) -> State:
     """Lines 8 to 11: from the clients' updates to the global rules and the global model."""
-    candidates = class_rules.gather(updates, task.constraints)
+    candidates = gather(updates, task.constraints)
     setting = task.settings.lr_xfl.connector
     connectors = {label: _to_try(setting, own.ballots) for label, own in candidates.items()}
     selections = select_rules(task, candidates, connectors)
@@ -49,9 +55,8 @@ def aggregate(task: Task, state: State, query: Train, updates: Mapping[str, Upda
     if by_row_count:  # Eq. 5 would divide by zero
         aggregation_weights = {site: update.rows for site, update in updates.items()}
     weights = task.federation.average(query, updates, aggregation_weights)
-    record = class_rules.record(task, query, updates, candidates, selections, aggregation_weights)
-    record = record.model_copy(update={"by_row_count": by_row_count})
-    return state.after(class_rules.played(record, updates, selections, weights))
+    result = played(task, query, updates, candidates, selections, aggregation_weights, weights)
+    return state.after(result).noting(-1, by_row_count=by_row_count)
 
 
 def vote(ballots: Sequence[Connector]) -> Connector:
@@ -177,4 +182,4 @@ def count_selected_rules(
     return {site: selected[site] for site in sites}
 
 
-LR_XFL = Strategy("lr-xfl", train_query, aggregate, class_rules.finish)
+LR_XFL = Strategy("lr-xfl", train_query, aggregate, finish)

@@ -147,10 +147,12 @@ def test_weights_are_mixed_where_one_site_that_requires_secure_sums_would_stand_
     train = Train(arrays=start, round=1)
     own = {site: update.arrays for site, update in agreed(Link(sites)).ask(train).items()}
     set_policy(sites, "require-secure-sums = true", ["ash"])
-    mixed = agreed(Link(sites), secure_sums=True).average(train, {}, {"ash": 2})
+    mixed = agreed(Link(sites), secure_sums=True).average(
+        train, {}, {"ash": 2, "birch": 0, "cedar": 0}
+    )
     for name in start:
-        others = sum(own[site][name] for site in NAMES[1:])
-        np.testing.assert_allclose(mixed[name], (3 * own["ash"][name] + others) / 6, atol=1e-6)
+        others = sum(own[site][name] for site in ("birch", "cedar"))
+        np.testing.assert_allclose(mixed[name], (3 * own["ash"][name] + others) / 5, atol=1e-6)
     assert "ash alone earned weight" in caplog.text
 
 
@@ -228,8 +230,9 @@ def test_a_site_that_leaves_does_not_expose_the_only_other_contributor(sites, ca
     federation = agreed(link, secure_sums=True, wait=0)
     start = make_learner(federation.config.settings).initial_weights(federation.config)
     link.away.add("elm")
-    federation.average(Train(arrays=start, round=1), {}, {"ash": 3, "elm": 1})
-    assert "ash alone earned weight" in caplog.text
+    kept = federation.average(Train(arrays=start, round=1), {}, {"ash": 3, "elm": 1})
+    np.testing.assert_allclose(kept["weight"], start["weight"], atol=1e-6)
+    assert "left the model as it was" in caplog.text
 
 
 @pytest.mark.parametrize(

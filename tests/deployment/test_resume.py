@@ -3,10 +3,12 @@ import sys
 import time
 
 import pytest
+from flwr.serverapp.strategy import FedAvg
 
+import rulemeld
 from rulemeld.errors import InputError, RunError
 from rulemeld.runs.folder import check_free
-from tests.deployment.sites import Killed, Link, kill, learn, same_result, write_table
+from tests.deployment.sites import IN_THE_OPEN, Killed, Link, kill, learn, same_result, write_table
 
 
 def killed_run(sites, out, trip, **settings):
@@ -35,6 +37,28 @@ def test_a_resumed_run_equals_an_unbroken_one(sites, tmp_path, settings, trip):
     repeated = link.trips - (unbroken.metrics.exchanges - (trip - 1))
     assert 1 <= repeated <= (4 if "network" in settings else 1)
     assert not (out / "checkpoint").exists()
+
+
+def test_a_subclass_that_averages_by_itself_resumes_after_weights_that_did_not_fit(sites, tmp_path):
+    class ByRows(rulemeld.FlowerStrategy):
+        spoiled_round = None
+
+        def aggregate_train(self, server_round, replies):
+            super().aggregate_train(server_round, replies)
+            arrays, metrics = FedAvg().aggregate_train(server_round, replies)
+            if server_round == self.spoiled_round:
+                del arrays["unit"]
+            return arrays, metrics
+
+    given = {"strategy": "lr-xfl", "sites": 4, "rounds": 3, "network": IN_THE_OPEN, "report": False}
+    faulty = ByRows(**given, out=tmp_path / "run")
+    faulty.spoiled_round = 3
+    with pytest.raises(RunError, match=r"named \['bias', 'unit', 'weight'\]"):
+        faulty.start(Link(sites))
+    resumed = ByRows(**given, out=tmp_path / "run", resume=True).start(link := Link(sites))
+    unbroken = ByRows(**given).start(Link(sites))
+    assert same_result(resumed.run._record, unbroken.run._record)
+    assert "train" not in {reply.metadata.message_type for reply in link.replies}
 
 
 def test_a_run_that_lost_its_quorum_resumes_with_another(sites, tmp_path):

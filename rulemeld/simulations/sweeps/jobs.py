@@ -6,13 +6,11 @@ Files are known by their content, so a cell keeps its key wherever they lie.
 import hashlib
 import json
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -26,6 +24,7 @@ from rulemeld.protocol.codec import release
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import simulate
 from rulemeld.simulations.sweeps.results import Result, outcome_of
+from rulemeld.storage import draft_folder
 from rulemeld.vision.cache import content_key
 
 PACKAGE = Path(__file__).parents[2]  # `rulemeld/`, which is hashed, and sent to a cluster
@@ -78,20 +77,18 @@ class Input:
     def unpack(self, parcels: Iterable[Parcel], store: Path) -> Path:
         """Rebuild it in `store`, and return its path. Several workers may do this at once."""
         store.mkdir(mode=0o700, exist_ok=True)
-        draft, own_name = Path(mkdtemp(dir=store)), Path(self.path).name
+        own_name = Path(self.path).name
         try:
-            for name, piece in (piece for parcel in parcels for piece in parcel):
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                with (draft / name).open("ab") as stream:
-                    stream.write(piece)
-            if _digest(draft / own_name, self.beside) != self.digest:
-                raise InputError(f"{self.path} changed during the sweep. Start it again.")
-            draft.rename(store / self.digest)
+            with draft_folder(store / self.digest) as draft:
+                for name, piece in (piece for parcel in parcels for piece in parcel):
+                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                    with (draft / name).open("ab") as stream:
+                        stream.write(piece)
+                if _digest(draft / own_name, self.beside) != self.digest:
+                    raise InputError(f"{self.path} changed during the sweep. Start it again.")
         except OSError:
             if not (store / self.digest).exists():
                 raise
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
         return store / self.digest / own_name
 
 
