@@ -57,7 +57,7 @@ def run(folder: Folder) -> None:
 @commands.command("log")
 def show_log(folder: Folder) -> None:
     """Summarise what has left this site."""
-    from rulemeld.deployment.audit_summary import summarise
+    from rulemeld.deployment.inspection import summarise
 
     print(summarise(_open(folder)))
 

@@ -1,19 +1,24 @@
-"""A run's last exchange: evidence and metrics for the rules, from rows that stay at the sites."""
+"""A run's last exchange: evidence and metrics for the rules, from rows that stay at the sites.
 
-from collections.abc import Mapping, Sequence
+The same answers show which rules score well for the wrong reason.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from rulemeld.learners.base import BaseLearner
+from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.metrics import Counts, wilson_interval
-from rulemeld.logic.rules import RuleList
+from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.progress import log
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import Part
 from rulemeld.protocol.scoring import CountMatches, SiteResult, SiteResults, TryRules
 from rulemeld.runs.measurement import Measurement
 from rulemeld.runs.model import Evidence, RuleModel, SiteEvidence, StoredRule
 from rulemeld.runs.record import Curve, CurvePoint, History, RunMetrics, RunRecord, SiteMetrics
-from rulemeld.server import suspicion
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.run import ReadingSettings, Settings
 from rulemeld.strategies.base import Learned
@@ -41,7 +46,7 @@ def evaluate(
         missing_codes={name: c.missing for name, c in settings.columns.items() if c.missing},
         vocabulary=config.agreed,
     )
-    suspicion.warn_of_local_rules(model, federation.site_rows, learned.set_aside)
+    _warn_of_local_rules(model, federation.site_rows, learned.set_aside)
     test = chosen.test
     if learned.rules_are_model:
         test = test.model_copy(update={"model_accuracy": test.accuracy})
@@ -80,7 +85,7 @@ def _measure(
         )
 
     pairs = [(measurement(rules, "train"), measurement(rules, "test")) for rules in lists]
-    singles = suspicion.single_conditions(learned.rules)
+    singles = _single_conditions(learned.rules)
     answers = federation.exchange(
         [
             CountMatches(),
@@ -94,7 +99,7 @@ def _measure(
     trusted: dict[str, SiteResults] = {
         s: r for s, r in on_singles.items() if s not in learned.set_aside
     }
-    suspicion.warn_of_site_markers(singles, trusted, vocabulary)
+    _warn_of_site_markers(singles, trusted, vocabulary)
     points = {}
     for index, (rules, (train, test)) in enumerate(zip(lists, pairs, strict=True)):
         matches, train_metrics = train.read(totals, majority)
@@ -166,3 +171,96 @@ def _evidence(
         },
         sites=sites,
     )
+
+
+_MAX_EXAMINED = 64
+_ENOUGH_ROWS = 20
+
+
+def _single_conditions(rules: RuleList) -> tuple[RuleList, ...]:
+    """Each rule and each of its conditions on its own, with the same class on both sides."""
+    whole = [rule for rule in rules.rules if len(rule.clause) > 1]
+    parts = [Rule((condition,), rule.label) for rule in rules.rules for condition in rule.clause]
+    examined = list(dict.fromkeys([*parts, *whole]))[:_MAX_EXAMINED]
+    return tuple(RuleList((rule,), rule.label) for rule in examined)
+
+
+def _warn_of_site_markers(
+    singles: tuple[RuleList, ...], answers: Mapping[str, SiteResults], vocabulary: Vocabulary
+) -> None:
+    """Warn of a condition that goes with the label between sites, but not within them."""
+    for index, single in enumerate(singles):
+        results = {
+            s: a.results[index] for s, a in answers.items() if a.results[index].rows >= _ENOUGH_ROWS
+        }
+        fractions = {site: _fraction(result) for site, result in results.items()}
+        if (
+            fractions
+            and max(fractions.values()) - min(fractions.values()) >= 0.7
+            and _is_confounded(list(results.values()))
+        ):
+            most, least = (
+                max(fractions, key=fractions.__getitem__),
+                min(fractions, key=fractions.__getitem__),
+            )
+            log.warning(
+                "`%s` may merely tell the sites apart: it holds for about %.0f%% of the rows at %s "
+                "and %.0f%% at %s, and says little about the label within a site.",
+                format_clause(single.clauses[0], vocabulary),
+                100 * fractions[most],
+                most,
+                100 * fractions[least],
+                least,
+            )
+
+
+def _warn_of_local_rules(
+    model: RuleModel, site_rows: Mapping[str, int], set_aside: Collection[str]
+) -> None:
+    """Warn of a rule that applies, or is right, at one site only."""
+    trusted = {site: rows for site, rows in site_rows.items() if site not in set_aside}
+    for rule in model.rules[:_MAX_EXAMINED] if len(trusted) > 1 else ():
+        if site := _only_site(rule, trusted):
+            log.warning(
+                "The rule `%s` holds at %s only: at the other sites it seldom applies, or is "
+                "far less often right.",
+                format_clause(rule.when, model.vocabulary),
+                site,
+            )
+
+
+def _fraction(result: SiteResult) -> float:
+    holds, fails = result.support
+    return holds / result.rows if holds is not None else 1 - (fails or result.rows) / result.rows
+
+
+def _is_confounded(results: list[SiteResult]) -> bool:
+    """Whether the condition makes under half the difference within sites that it makes overall."""
+    support = np.array([[n or 0 for n in result.support] for result in results], float)
+    precision = np.array([[p or 0 for p in result.precision] for result in results], float)
+    pooled = (support * precision).sum(axis=0) / np.maximum(support.sum(axis=0), 1)
+    weight = support.prod(axis=1) / np.maximum(support.sum(axis=1), 1)
+    within = weight @ (precision[:, 0] - precision[:, 1]) / max(weight.sum(), 1e-9)
+    return bool(within < (pooled[0] - pooled[1]) / 2 or weight.sum() == 0)
+
+
+def _only_site(rule: StoredRule, site_rows: Mapping[str, int]) -> str | None:
+    """Name the site, if one gives nearly all of the rule's support, or alone makes it right."""
+    shown = {
+        site: (found.support, found.precision)
+        for site, found in rule.evidence.sites.items()
+        if site in site_rows and found.support is not None and found.precision is not None
+    }
+    total, all_rows = rule.evidence.support or 0, sum(site_rows.values())
+    for site, (support, precision) in shown.items():
+        elsewhere = total - support
+        expected = support * (all_rows - site_rows[site]) / site_rows[site]
+        if support < _ENOUGH_ROWS:
+            continue
+        if expected >= _ENOUGH_ROWS and elsewhere < 0.05 * expected:
+            return site
+        others = [other for name, other in shown.items() if name != site]
+        is_wrong_elsewhere = all(p < 0.5 and p < precision - 0.35 for _, p in others)
+        if precision > 0.7 and is_wrong_elsewhere and sum(n for n, _ in others) >= _ENOUGH_ROWS:
+            return site
+    return None
