@@ -72,6 +72,16 @@ def test_a_run_resumes_after_its_serverapp_and_then_its_superlink_are_killed(dep
     assert deployed.model("broken") == local_model
 
 
+def test_a_review_finds_the_study_that_its_run_lies_in(deployed):
+    run = deployed.start_run("study/first", *IN_THE_OPEN, "--strategy", "ddt")
+    assert run.wait() == 0, run.output
+    (deployed.root / "edits.txt").write_text("ban column income")
+    review = deployed.start("review", "study/first", "--edits", "edits.txt")
+    assert review.wait() == 0, review.output
+    history = load_run(deployed.root / "study/first-v2").history
+    assert (history.version, history.edits) == (2, ("ban column income",))
+
+
 def test_a_client_that_hangs_is_left_out_and_restarted(deployed):
     policy = deployed.sites["elm"].policy_file
     kept = policy.rename(policy.with_name("kept"))
@@ -105,16 +115,6 @@ def test_plain_flwr_run_meets_a_sites_policy(deployed):
     assert (
         "Set aside a reply from cedar: its budget of 0 questions is used up." in history["warnings"]
     )
-
-
-def test_a_review_finds_the_study_that_its_run_lies_in(deployed):
-    run = deployed.start_run("study/first", *IN_THE_OPEN, "--strategy", "ddt")
-    assert run.wait() == 0, run.output
-    (deployed.root / "edits.txt").write_text("ban column income")
-    review = deployed.start("review", "study/first", "--edits", "edits.txt")
-    assert review.wait() == 0, review.output
-    history = load_run(deployed.root / "study/first-v2").history
-    assert (history.version, history.edits) == (2, ("ban column income",))
 
 
 def test_a_bundle_with_other_client_code_is_refused_and_never_run(deployed):
