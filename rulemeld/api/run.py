@@ -81,9 +81,7 @@ class Run:
 
     def to_sympy(self) -> dict[str, Any]:
         """Return for each class a SymPy expression that is true where it is predicted."""
-        from rulemeld.runs.exports import to_sympy
-
-        return to_sympy(self._model.rule_list, self._model.vocabulary)
+        return exports.to_sympy(self._model.rule_list, self._model.vocabulary)
 
     def review(
         self,

@@ -110,8 +110,7 @@ class BaseLearner(ABC):
     ) -> Predictions:
         """Apply a finished run's rules. A table needs only the columns that they name."""
         if self.reads_tables and not holds_images(table):
-            named = dict.fromkeys(c.column for clause in rules.clauses for c in clause)
-            encoded = conform(table, map(config.agreed.by_name.__getitem__, named))
+            encoded = conform(table, (config.agreed.by_name[name] for name in rules.columns))
         else:
             encoded = self.encode(table, config)
         rows = Rows(encoded, np.zeros(len(table), np.intp))

@@ -132,6 +132,11 @@ class RuleList(NamedTuple):
         return tuple(rule.clause for rule in self.rules)
 
     @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that the rules name, each once."""
+        return tuple(dict.fromkeys(c.column for rule in self.rules for c in rule.clause))
+
+    @property
     def outcomes(self) -> NDArray[np.intp]:
         """The class that each rule gives, `(rules + 1,)`, with that of `otherwise` last."""
         return np.array([*(rule.label for rule in self.rules), self.otherwise], np.intp)

@@ -10,12 +10,11 @@ from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause
 from rulemeld.logic.rules import MAX_RULES, Rule, RuleList
 from rulemeld.logic.table import MAX_CLASSES
 from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.scoring import Proportion
 from rulemeld.settings.run import ReadingSettings
 from rulemeld.storage import Stored
 
 MODEL_VERSION = 1
-
-Proportion = Annotated[float, Field(ge=0, le=1)]
 
 
 class SiteEvidence(Stored):
@@ -104,7 +103,7 @@ class RuleModel(Stored):
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that the rules need."""
-        return tuple(dict.fromkeys(c.column for rule in self.rules for c in rule.when))
+        return self.rule_list.columns
 
     def class_probabilities(self) -> NDArray[np.float64]:
         """Return a probability for each of `lines` and each class, `(rules + 1, classes)`."""

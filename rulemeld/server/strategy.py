@@ -226,7 +226,6 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             federation, table = federation.under(config), partition and partition.validation
             task = Task(
                 settings,
-                config.agreed,
                 federation,
                 validation=Site(table, config, learner) if table else federation,
                 constraints=expert.constraints_of(edits, config.agreed, settings),

@@ -32,11 +32,15 @@ class Task:
     """What stays the same through a run. `validation` is the server's table, or else the sites."""
 
     settings: Settings
-    vocabulary: Vocabulary
     federation: Federation
     validation: Scorer
     constraints: Constraints
     reads_tables: bool
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The one that the sites have agreed on."""
+        return self.federation.config.agreed
 
 
 class Played(NamedTuple):
