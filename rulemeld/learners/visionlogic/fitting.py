@@ -15,6 +15,7 @@ from pydantic import JsonValue
 
 from rulemeld.errors import InputError
 from rulemeld.learners.visionlogic import queries, thresholds
+from rulemeld.learners.visionlogic.given_head import given_head
 from rulemeld.learners.visionlogic.head import Head, Moments, fit_head
 from rulemeld.learners.visionlogic.queries import as_arrays
 from rulemeld.learners.visionlogic.rank_score import SCORE_COUNTS, RankScore
@@ -29,10 +30,9 @@ from rulemeld.logic.metrics import Counts
 from rulemeld.progress import advance, log
 from rulemeld.protocol.federation import Federation
 from rulemeld.settings.run import VisionSettings
-from rulemeld.vision.features import BackboneCard, backbone_card, imagenet_rows
+from rulemeld.vision.features import BackboneCard, backbone_card
 from rulemeld.vision.predicates import Predicates
 
-_IMAGENET_CLASSES = 1000
 _SUSPECT_FRACTION = 0.75  # A pretrained head has more of its own classes' images right.
 _QUANTILES = 0.05, 0.1, 0.2, 0.4, 0.8  # of the seeds; the last is the paper's
 _HEADROOM = 0.95  # New images fire a little more or less than those that set the thresholds.
@@ -50,39 +50,19 @@ def common_backbone(federation: Federation, name: str) -> BackboneCard:
     return card
 
 
-def _pretrained_head(card: BackboneCard, classes: tuple[str, ...], wanted: str) -> Head | None:
-    """Return None where the sites should train a head. `wanted` is the `head` setting."""
-    if wanted == "trained":
-        return None
-    rows = imagenet_rows(classes)
-    if len(card.head_bias) != _IMAGENET_CLASSES:
-        obstacle = f"{card.name} has no ImageNet head"
-    elif strangers := [name for name in classes if name not in rows]:
-        obstacle = f"{strangers[0]!r} does not name one ImageNet class"
-    elif len(set(rows.values())) < len(classes):
-        obstacle = "two classes name the same ImageNet class"
-    else:
-        log.info("These are ImageNet's classes, so the pretrained head serves.")
-        chosen = [rows[name] for name in classes]
-        return Head(card.head_weight[chosen], card.head_bias[chosen])
-    if wanted == "pretrained":
-        raise InputError(f"The pretrained head cannot serve: {obstacle}. Set vision.head=trained.")
-    return None
-
-
 def settle_head(
     federation: Federation, card: BackboneCard, classes: tuple[str, ...]
-) -> tuple[Head, Moments, str]:
+) -> tuple[Head, Moments, dict[str, JsonValue]]:
     """Return the head, the channels' moments, and whether it is pretrained or trained.
 
     Moments are asked for only once: two sums over nearly the same images would give one away.
     """
     settings = federation.config.settings.vision
-    head = _pretrained_head(card, classes, settings.head)
-    if head is None:
+    given = given_head(card, classes, settings)
+    if given is None:
         moments = Moments.of(federation.total(queries.CountMoments(only_correct=False))[0])
-        return _train_head(federation, moments), moments, "trained"
-    federation = under_head(federation, head)
+        return _train_head(federation, moments), moments, {"head": "trained"}
+    federation = under_head(federation, given.head)
     moments = Moments.of(federation.total(queries.CountMoments(only_correct=True))[0])
     offered = sum(federation.site_rows.values()) * (1 - settings.validation_fraction)
     if 0 < (usable := moments.images.sum() / offered) < _SUSPECT_FRACTION:
@@ -91,7 +71,7 @@ def settle_head(
             "classes are not ImageNet's of the same names, set vision.head=trained.",
             100 * usable,
         )
-    return head, moments, "pretrained"
+    return given.head, moments, given.facts
 
 
 def under_head(federation: Federation, head: Head) -> Federation:

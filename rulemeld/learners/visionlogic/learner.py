@@ -80,7 +80,7 @@ class VisionLogicLearner(BaseLearner):
         return RunConfig(
             settings=config.settings,
             vocabulary=Vocabulary(schema.label, schema.classes, features, conditions),
-            details=config.details | {"head": origin, "thresholds": metrics},
+            details=config.details | origin | {"thresholds": metrics},
             arrays=as_arrays(head) | as_arrays(score),
         )
 
