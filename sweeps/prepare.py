@@ -1,4 +1,4 @@
-"""Make LR-XFL's data sets from the published files, in the folder `prepared`.
+"""Make the sweeps' data sets from the published files, in the folder `prepared`.
 
     python sweeps/prepare.py [FOLDER]
 
@@ -34,6 +34,7 @@ VDEM_INDICES = [
     *("v2xeg_eqprotec", "v2xeg_eqaccess", "v2xeg_eqdr"),
 ]
 CUB_ROWS, CUB_FLIPS = 11_788, 0.02
+FEW_CLASSES, FEW_PHOTOS = 8, 60
 
 
 def mimic(file: Path) -> pd.DataFrame:
@@ -96,6 +97,15 @@ def _write_mnist(file: Path, out: Path) -> None:
             write_digit_folder(out / part, mnist[f"x_{part}"], mnist[f"y_{part}"])
 
 
+def _write_few_photos(folder: Path, out: Path) -> None:
+    """Link to a few photos, under names that are not ImageNet's, so that the sites train a head."""
+    for number, kind in enumerate(sorted(folder.glob("*/"))[:FEW_CLASSES], start=1):
+        (out / f"kind-{number}").mkdir(parents=True, exist_ok=True)
+        for photo in sorted(kind.iterdir())[:FEW_PHOTOS]:
+            (link := out / f"kind-{number}" / photo.name).unlink(missing_ok=True)
+            link.symlink_to(photo.resolve())
+
+
 def _table(make: Callable[[Path], pd.DataFrame]) -> Callable[[Path, Path], object]:
     return lambda source, out: make(source).to_csv(out, index=False)
 
@@ -108,6 +118,7 @@ RECIPES: list[tuple[str, list[str], Callable[[Path, Path], object]]] = [
     ("cub-shaped.csv", ["cub/CUB_200_2011"], _table(lambda f: cub_shaped(cub_species(f)))),
     ("cub", ["cub/CUB_200_2011"], _write_cub),
     ("mnist", ["mnist/mnist.npz"], _write_mnist),
+    ("few-photos", ["imagenette/train"], _write_few_photos),
 ]
 
 

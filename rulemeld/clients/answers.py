@@ -33,9 +33,11 @@ from rulemeld.protocol.columns import (
 )
 from rulemeld.protocol.queries import Counted, Payload, Query, SumQuery
 from rulemeld.protocol.scoring import (
+    Agreement,
     CountJoins,
     CountMatches,
     CountModel,
+    CrossCheck,
     ScoringQuery,
     SiteResult,
     SiteResults,
@@ -91,12 +93,17 @@ def _column(site: Site, name: str) -> Column:
 _MAX_LEAVES = 4096
 
 
-def is_reliable(confusion: metrics.Counts, settings: LrXflSettings) -> bool:
+def is_reliable(
+    confusion: metrics.Counts, settings: LrXflSettings, is_global: bool = False
+) -> bool:
     """LR-XFL's accuracy threshold: only a model that passes it may propose rules.
 
-    Accuracy alone would pass a model that only ever predicts the majority.
+    Accuracy alone would pass a model that only ever predicts the majority. At a site of one
+    class it is all there is, and says something only if the model `is_global`.
     """
     informedness = metrics.informedness(confusion)
+    if is_global and np.count_nonzero(confusion.sum(axis=1)) == 1:
+        informedness = 2 * metrics.accuracy(confusion) - 1
     is_informed = informedness > 0 and informedness >= settings.gate_informedness
     return is_informed and metrics.accuracy(confusion) >= settings.gate_accuracy
 
@@ -109,7 +116,8 @@ def train(site: Site, query: Train) -> Update:
     weights = site.learner.train(rows, dict(sorted(query.arrays.items())), site.config, rng)
     predicted = site.learner.classify(judged, weights, site.config)
     confusion = metrics.cross_count(judged.labels, predicted, (rows.classes, rows.classes))
-    passed = not query.check_accuracy or is_reliable(confusion, settings.lr_xfl)
+    is_global = site.learner.follows_sites  # such a model was fitted with its vocabulary
+    passed = not query.check_accuracy or is_reliable(confusion, settings.lr_xfl, is_global)
     proposals = site.learner.explain(rows, weights, site.config, query.connector) if passed else []
     return Update(arrays=weights, rows=rows.size, reliable=passed, rules=tuple(proposals))
 
@@ -162,6 +170,21 @@ def _score(site: Site, query: ScoringQuery) -> Counted:
     return Counted.of(site.total(query)[0])
 
 
+def _cross_check(site: Site, query: CrossCheck) -> Agreement:
+    rows = site.rows("train")
+    checked = site.learner.cross_check(rows, site.config)
+    confusion = metrics.cross_count(rows.labels, checked, (rows.classes, rows.classes))
+    return _agreement(confusion, site.config.settings.min_count)
+
+
+def _agreement(confusion: metrics.Counts, least: int) -> Agreement:
+    agreement = metrics.agreement(confusion) if confusion.sum() >= least else None
+    return Agreement(
+        informedness=round(agreement[0], 3) if agreement else None,
+        informedness_error=max(round(agreement[1], 3), 0.001) if agreement else None,
+    )
+
+
 def _try_rules(site: Site, query: TryRules) -> SiteResults:
     rows, least = site.rows(query.part), site.config.settings.min_count
     return SiteResults(results=tuple(_result(rules, rows, least) for rules in query.lists))
@@ -173,13 +196,11 @@ def _result(rules: RuleList, rows: Rows, least: int) -> SiteResult:
     support = matches.sum(axis=1).tolist()
     correct = matches[np.arange(len(matches)), rules.outcomes].tolist()
     is_shown = rows.size >= least
-    agreement = metrics.agreement(confusion) if is_shown else None
     return SiteResult(
         rows=rows.size,
         accuracy=round(metrics.accuracy(confusion), 3) if is_shown else None,
         macro_f1=round(metrics.macro_f1(confusion), 3) if is_shown else None,
-        informedness=round(agreement[0], 3) if agreement else None,
-        informedness_error=max(round(agreement[1], 3), 0.001) if agreement else None,
+        **_agreement(confusion, least).model_dump(),
         support=tuple(n if n >= least else None for n in support),
         precision=tuple(
             round(k / n, 2) if n >= least else None for k, n in zip(correct, support, strict=True)
@@ -195,6 +216,7 @@ _HANDLERS: Handlers = {
     Train: train,
     GrowTree: _grow_tree,
     **dict.fromkeys([CountMatches, CountJoins, CountModel], _score),
+    CrossCheck: _cross_check,
     TryRules: _try_rules,
     **searching.HANDLERS,
 }

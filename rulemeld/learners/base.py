@@ -31,6 +31,8 @@ from rulemeld.settings.run import Settings
 Handlers = Mapping[type[Query], Callable[[Any, Any], Payload]]
 """For each type of query, a function of (site, query) that returns the answer."""
 
+MAX_SITE_WEIGHT = 32  # in a vocabulary's sums; small, so that no site can be singled out by it
+
 
 class Predictions(NamedTuple):
     """Each `(rows,)`: the class's position, its probability, and the reason in words."""
@@ -48,8 +50,10 @@ class BaseLearner(ABC):
 
     # Images, and whatever is computed from a single image, never go to the server.
     reads_tables: ClassVar[bool] = True
-    # Set where further rounds would only repeat the last, to lower the strategies' defaults.
+    # Set where further rounds would add little, to lower the strategies' defaults.
     useful_rounds: ClassVar[int | None] = None
+    # Set where the vocabulary is learned from labels, and so has to `refit` once sites are judged.
+    follows_sites: ClassVar[bool] = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -67,12 +71,21 @@ class BaseLearner(ABC):
         """At the server: the rest of `agree`, where the sites hold images."""
         raise InputError(f"The learner {self.settings.learner} reads tables, not images.")
 
+    def refit(
+        self, federation: Federation, site_weights: Mapping[str, int], weights: Weights
+    ) -> RunConfig:
+        """At the server: fit the vocabulary again, to the model in `weights`, or else a new one.
+
+        A row counts as often as its site's weight says. Empty `site_weights` mean once each.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def initial_weights(self, config: RunConfig) -> Weights:
         """At the server: the weights from which the first round starts."""
 
     def conclude(
-        self, federation: Federation, rules: RuleList
+        self, federation: Federation, rules: RuleList, weights: Weights
     ) -> tuple[RunConfig, dict[str, JsonValue]]:
         """At the server: the run config that is to be saved, and metrics of the learner's own."""
         return federation.config, {}
@@ -94,6 +107,10 @@ class BaseLearner(ABC):
     @abstractmethod
     def classify(self, rows: Rows, weights: Weights, config: RunConfig) -> NDArray[np.intp]:
         """At a site: the model's class for each row, `(rows,)`."""
+
+    def cross_check(self, rows: Rows, config: RunConfig) -> NDArray[np.intp]:
+        """At a site, if it `follows_sites`: each row's class, where none was learned by heart."""
+        raise NotImplementedError
 
     @abstractmethod
     def explain(

@@ -86,7 +86,7 @@ class ConceptLearner(EntropyLearner):
         return _train_extractor(federation, schema)
 
     def conclude(
-        self, federation: Federation, rules: RuleList
+        self, federation: Federation, rules: RuleList, weights: Weights
     ) -> tuple[RunConfig, dict[str, JsonValue]]:
         if not federation.config.details:
             return federation.config, {}

@@ -68,6 +68,29 @@ def propose_rules(
     return proposals
 
 
+def ballot(
+    rows: Rows,
+    correct: NDArray[np.intp],
+    label: int,
+    concepts: list[int],
+    vocabulary: Vocabulary,
+    settings: LrXflSettings,
+) -> Connector:
+    """Eq. 1 to 4 on a class's shortened sample rules, for a learner that makes its own class rule.
+
+    `correct` is each row's class, or -1 where the model is wrong. `concepts` end with the best.
+    """
+    literals = [_by_sign(rows, vocabulary)[0][position] for position in concepts]
+    patterns, repeats = _distinct(concept_signs(rows, vocabulary)[correct == label][:, concepts])
+    signs, score = patterns[:_MAX_SCORED].copy(), _scorer(rows, label, settings)
+    for line in signs:
+        whole = [own[sign] for own, sign in zip(literals, line.tolist(), strict=True)]
+        kept = _shorten([*filter(None, whole)], rows, score)
+        line *= [literal in kept for literal in whole]
+    matrices = Cooccurrence.of(signs, repeats[:_MAX_SCORED])
+    return matrices.connector(settings.diagonality, settings.exclusivity)
+
+
 def concept_signs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.int8]:
     """`(rows, concepts)`: 1 where the concept holds, -1 where its negation does, else 0."""
 

@@ -32,7 +32,12 @@ def fedavg_term(weights: Mapping[str, NDArray[Any]], times: int) -> NDArray[np.i
 
 
 def fedavg(total: NDArray[np.int64], like: Mapping[str, NDArray[Any]]) -> Weights:
-    """Divide a sum of `fedavg_term`s, and give it the names and shapes of `like`."""
+    """Divide a sum of `fedavg_term`s, and give it the names and shapes of `like`.
+
+    If no site has moved from `like`, that is returned without the rounding: a frozen net stays so.
+    """
+    if np.array_equal(total, fedavg_term(like, total[-1])):
+        return dict(like)
     names = sorted(like)
     flat = from_fixed(total[:-1], total[-1]).astype(np.float32)
     parts = np.split(flat, np.cumsum([like[name].size for name in names])[:-1])

@@ -1,6 +1,6 @@
 """The interface through which strategies and learners ask the sites. `server` implements it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -45,6 +45,12 @@ class Federation(Scorer, Protocol):
 
     def under(self, config: RunConfig) -> "Federation":
         """Return the same sites under another run config."""
+
+    def without(self, sites: Collection[str]) -> "Federation":
+        """Return the same sites, of which these add nothing to any sum."""
+
+    def shielded(self, site_weights: Mapping[str, int]) -> dict[str, int]:
+        """Raise all by one if a site whose policy forbids it would be alone in a weighted sum."""
 
     def ask(self, query: Query) -> dict[str, Any]:
         """Return each site's own answer, in the order of the sites' names."""

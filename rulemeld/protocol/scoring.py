@@ -108,7 +108,20 @@ class CountModel(ScoringQuery):
         return counts
 
 
-class SiteResult(Payload):
+class Agreement(Payload):
+    """How far a site's labels follow some classes beyond chance, if it has rows enough to say."""
+
+    informedness: float | None = Field(ge=-1, le=1)
+    informedness_error: float | None = Field(gt=0)
+
+
+class CrossCheck(Query):
+    """How far do your labels follow from your learner's `cross_check`?"""
+
+    answer_type = Agreement
+
+
+class SiteResult(Agreement):
     """How one rule list does at one site. What rests on too few rows is None.
 
     `support` and `precision` have one entry per rule, and a last one for `otherwise`.
@@ -117,8 +130,6 @@ class SiteResult(Payload):
     rows: int = Field(ge=0)
     accuracy: Proportion | None
     macro_f1: Proportion | None
-    informedness: float | None = Field(ge=-1, le=1)
-    informedness_error: float | None = Field(gt=0)
     support: tuple[Annotated[int, Field(ge=0)] | None, ...]
     precision: tuple[Proportion | None, ...]
 

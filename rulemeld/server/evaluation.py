@@ -30,7 +30,7 @@ def evaluate(
     federation: GridFederation, settings: Settings, learner: BaseLearner, learned: Learned
 ) -> RunRecord:
     """Have the sites score what was learned, and return the run, as yet without its warnings."""
-    config, own_metrics = learner.conclude(federation, learned.rules)
+    config, own_metrics = learner.conclude(federation, learned.rules, learned.weights)
     has_model = learner.has_model(learned.weights) and not learned.rules_are_model
     points, majority = _measure(federation, learned, has_model)
     chosen = points[learned.rules]

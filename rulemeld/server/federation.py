@@ -1,7 +1,7 @@
 """The server's side of a conversation with the sites, over any Flower Grid."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -45,6 +45,7 @@ class GridFederation(Federation):
         travelling = settings.for_sites().model_copy(update={"network": NetworkSettings()})
         self.config = RunConfig(settings=travelling)
         self._sealed = codec.SealedConfig.of(self.config)
+        self._left_out: tuple[str, ...] = ()
 
     @property
     def site_rows(self) -> dict[str, int]:
@@ -65,6 +66,22 @@ class GridFederation(Federation):
         twin.config, twin._sealed = config, codec.SealedConfig.of(config)
         return twin
 
+    def without(self, sites: Collection[str]) -> "GridFederation":
+        twin = copy.copy(self)
+        twin._left_out = tuple(sites)
+        return twin
+
+    def shielded(self, site_weights: Mapping[str, int]) -> dict[str, int]:
+        credited = [site for site, own in site_weights.items() if own]
+        if len(credited) != 1 or credited[0] not in self._manager.requiring:
+            return dict(site_weights)
+        log.warning(
+            "%s would have been alone in a sum, which its policy forbids. For that sum, every "
+            "site's count of selected rules was raised by one.",
+            credited[0],
+        )
+        return {site: own + 1 for site, own in site_weights.items()}
+
     def describe(self) -> dict[str, Description]:
         """Learn which sites take part, and what kind of data each holds."""
         descriptions = self.ask(Describe())
@@ -78,6 +95,8 @@ class GridFederation(Federation):
         return self._settle(Request(each=[query])).each[0]
 
     def exchange(self, summed: Sequence[SumQuery] = (), each: Sequence[Query] = ()) -> Answers:
+        if self._left_out:
+            summed = [query.model_copy(update={"without": self._left_out}) for query in summed]
         return self._settle(Request(summed, each, may_decline=True))
 
     def with_fixed_cohort(self, work: Callable[[], Result]) -> Result:
@@ -193,18 +212,11 @@ class GridFederation(Federation):
         """Only the sites that are there count. If too few are left, the model stays as it was."""
         cohort = self._manager.hold()
         present = {site: own for site, own in aggregation_weights.items() if site in cohort}
-        credited = [site for site, own in present.items() if own]
-        would_stand_alone = len(credited) == 1 and credited[0] in self._manager.requiring
-        if not credited or (would_stand_alone and len(present) == 1):
+        is_alone = len(present) == 1 and present.keys() <= self._manager.requiring
+        if is_alone or not any(present.values()):
             log.warning("A round left the model as it was: too few sites' weights were left.")
             return fedavg_term(query.arrays, 1)
-        if would_stand_alone:
-            log.warning(
-                "%s alone earned weight in a round, and its policy lets no sum show its own "
-                "weights. In that round each site's count of selected rules was raised by one.",
-                credited[0],
-            )
-            present = {site: own + 1 for site, own in present.items()}
+        present = self.shielded(present)
         summed = SumWeights(training=query, aggregation_weights=present, arrays=query.arrays)
         return self.total(summed)[0]
 

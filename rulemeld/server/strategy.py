@@ -20,7 +20,7 @@ from rulemeld.data.edits_file import read_edits
 from rulemeld.data.partitions import Partition
 from rulemeld.errors import InputError, RunError
 from rulemeld.learners.agreement import common_schema
-from rulemeld.learners.base import BaseLearner, Site
+from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.edits import Edits, format_constraints
 from rulemeld.logic.fixed_point import check_weights
 from rulemeld.progress import advance, collect_warnings, log
@@ -32,6 +32,7 @@ from rulemeld.runs.record import RunRecord
 from rulemeld.server.checkpoint import discarded_on_bad_input
 from rulemeld.server.evaluation import evaluate
 from rulemeld.server.federation import GridFederation
+from rulemeld.server.tasks import Tasks, after_trial
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import expert
 from rulemeld.strategies.base import State, Strategy, Task
@@ -51,9 +52,14 @@ class _UnderWay:
     """The run that is being played. In the user's own loop, replies come straight from a Grid."""
 
     federation: GridFederation
+    tasks: Tasks
     task: Task
     state: State
     is_own_loop: bool
+
+    def turn_to(self, task: Task) -> None:
+        """Go on under this task's vocabulary."""
+        self.task, self.federation = task, self.federation.under(task.federation.config)
 
 
 class ServerStrategy(flower.Strategy, Generic[Finished]):
@@ -122,6 +128,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         if self._under_way is None:
             self._connect(grid, self._settings_for(None, None), is_own_loop=True)
         self._adopt_arrays(arrays)
+        self._follow_last_round()
         with collect_warnings(self._warnings):
             return self._playing.federation.compose(
                 self._round_query(server_round), "train", config
@@ -175,12 +182,13 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         """Find the rules, given the last round's weights. Score them, and save them in `out`."""
         self._adopt_arrays(arrays)
         run, self._under_way = self._playing, None
-        task, settings = run.task, run.task.settings
+        settings = run.task.settings
         state = run.state if run.state.rounds or arrays else State({})  # no untrained net is kept
         with collect_warnings(self._warnings):
             if settings.rounds and not state.rounds:
                 log.warning("No round reached rulemeld's aggregate_train, so no site's rules did.")
-            learned = self._strategy.finish(task, state)
+            learned = self._strategy.finish(run.task, state)
+            run.turn_to(task := run.tasks.with_edits(learned.task or run.task))
             expert.warn_of_declined(learned.rules, task.constraints, task.vocabulary)
             record = evaluate(run.federation, settings, self._learner, learned)
         record = replace(record, settings=settings.for_keeping()).with_history(
@@ -210,7 +218,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
 
     def _connect(self, grid: Grid, settings: Settings, *, is_own_loop: bool) -> _UnderWay:
         """Agree on the vocabulary with the sites, and make the first state."""
-        learner, partition = self._learner, self._partition
+        strategy, learner, partition = self._strategy, self._learner, self._partition
         edits = Edits("") if settings.edits is None else read_edits(settings.edits)
         sites = len(partition.sites) if partition else settings.sites or 1
 
@@ -223,17 +231,24 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         with collect_warnings(self._warnings):
             federation = GridFederation(grid, settings, sites, simulated=partition is not None)
             settings, config = federation.with_fixed_cohort(agree)
-            federation, table = federation.under(config), partition and partition.validation
-            task = Task(
-                settings,
-                federation,
-                validation=Site(table, config, learner) if table else federation,
-                constraints=expert.constraints_of(edits, config.agreed, settings),
-                reads_tables=learner.reads_tables,
-            )
-            state = self._strategy.begin(task, learner.initial_weights(config))
-        self._under_way = _UnderWay(federation, task, state, is_own_loop)
+            tasks = Tasks(settings, learner, edits, partition.validation if partition else None)
+            task = tasks.under(federation.under(config))
+            if task.refit and strategy.judges_sites and (settings.rounds or is_own_loop):
+                task = after_trial(task, strategy, learner.initial_weights(config))
+                config = task.federation.config
+            state = strategy.begin(task, learner.initial_weights(config))
+        self._under_way = _UnderWay(federation.under(config), tasks, task, state, is_own_loop)
         return self._under_way
+
+    def _follow_last_round(self) -> None:
+        """Before a round, bring the vocabulary up to the last one's weights and model."""
+        run = self._playing
+        if self._strategy.judges_sites and run.state.rounds:
+            with collect_warnings(self._warnings):
+                task = run.task.following(run.state.judgement, run.state.weights)
+            if task is not run.task:
+                run.turn_to(task)
+                run.state = run.state.without_rules()
 
     def _train_round(
         self, number: int, result: flower.Result, config: ConfigRecord, grid: Grid
@@ -244,6 +259,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
                 return None, None
             return self.aggregate_train(number, self._deliver(messages, self._round_query(number)))
 
+        self._follow_last_round()  # here, so that it is not undone if the round starts again
         arrays, metrics = self._playing.federation.with_fixed_cohort(
             partial(play, self._playing.state)
         )
@@ -302,7 +318,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
 
     @property
     def _has_table(self) -> bool:
-        return self._playing.task.validation is not self._playing.federation
+        return self._playing.tasks.table is not None
 
     @property
     def _validates(self) -> bool:

@@ -1,6 +1,6 @@
 """What a strategy is: a few functions, of which a round takes one state to the next."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -29,18 +29,37 @@ _SIMULATION_KEYS = (
 
 @dataclass(frozen=True)
 class Task:
-    """What stays the same through a run. `validation` is the server's table, or else the sites."""
+    """What a strategy works with. `validation` is the server's table, or else the sites.
+
+    There is a `refit` where the vocabulary was learned from the sites' labels: see `following`.
+    """
 
     settings: Settings
     federation: Federation
     validation: Scorer
     constraints: Constraints
     reads_tables: bool
+    refit: "Callable[[Mapping[str, float], Weights], Task | None] | None" = None
 
     @property
     def vocabulary(self) -> Vocabulary:
         """The one that the sites have agreed on."""
         return self.federation.config.agreed
+
+    def following(self, site_weights: Mapping[str, float], weights: Weights) -> "Task":
+        """Return the task whose vocabulary weighs the sites so: this very one, if it does already.
+
+        It is fitted to the model with these `weights`. Without any, the model is fitted anew too.
+        """
+        return (self.refit and self.refit(site_weights, weights)) or self
+
+    def without_judges(self, sites: Collection[str]) -> "Task":
+        """Keep these sites' labels from judging rules, where they shape the vocabulary too."""
+        judges = {site: int(site not in sites) for site in self.federation.site_rows}
+        if self.refit is None or not any(judges.values()):
+            return self
+        left_out = [site for site, own in self.federation.shielded(judges).items() if not own]
+        return replace(self, validation=self.federation.without(left_out))
 
 
 class Played(NamedTuple):
@@ -82,6 +101,17 @@ class State:
         """The rounds, as the run's history keeps them."""
         return tuple(played.record for played in self.rounds)
 
+    @property
+    def judgement(self) -> Mapping[str, float]:
+        """What each image or row of a site should count for, going by the last round."""
+        last = self.rounds[-1].record
+        return dict.fromkeys(last.weights, 1) if last.by_row_count else last.weights
+
+    def without_rules(self) -> "State":
+        """Forget the rules so far, which speak of a vocabulary that has been replaced."""
+        emptied = (own._replace(rules=RuleList((), 0), proposed=()) for own in self.rounds)
+        return replace(self, rounds=tuple(emptied))
+
     def proposed(self, constraints: Constraints) -> list[Rule]:
         """Every rule that a site proposed and no expert has banned, the oldest first."""
         return [rule for own in self.rounds for rule in own.proposed if constraints.allows(rule)]
@@ -89,7 +119,10 @@ class State:
 
 @dataclass(frozen=True)
 class Learned:
-    """What a strategy ends with. `curve` gives rule lists of other sizes their held-out scores."""
+    """What a strategy ends with. `curve` gives rule lists of other sizes their held-out scores.
+
+    `task` is the one that the rules belong to, if that is not the one that `finish` was given.
+    """
 
     rules: RuleList
     weights: Weights
@@ -98,6 +131,7 @@ class Learned:
     rules_are_model: bool = False
     curve: Mapping[RuleList, float | None] | None = None
     set_aside: tuple[str, ...] = ()
+    task: Task | None = None
 
 
 @dataclass(frozen=True)
@@ -106,7 +140,8 @@ class Strategy:
 
     `begin` makes the first state from the learner's initial weights. In each round `query` says
     what every site is asked, given the round's number and the global model, and `aggregate` turns
-    the answers, by site name, into the next state. `finish` gives the rules.
+    the answers, by site name, into the next state. `finish` gives the rules. Where rounds
+    judge the sites, a vocabulary that was learned from labels follows their aggregation weights.
     """
 
     name: str
@@ -120,6 +155,7 @@ class Strategy:
     uses_server_table: bool = True
     pools_rows: bool = False
     controls_size: bool = False
+    judges_sites: bool = False
 
     def check(self, settings: Settings) -> None:
         """Refuse settings that this strategy would not heed."""

@@ -101,6 +101,7 @@ def finish(task: Task, state: State) -> Learned:
         if task.settings.lr_xfl.keep_round == "last":
             positions = positions[-1:]
         eligible = [state.rounds[position] for position in positions]
+        task = task.without_judges(eligible[-1].record.failed_gate)
         if state.is_given:  # the user's own model is never traded for an earlier round's
             eligible = [own._replace(weights=weights) for own in eligible]
         best = _best_round(task, eligible)

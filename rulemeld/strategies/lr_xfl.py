@@ -30,6 +30,7 @@ from rulemeld.strategies.class_rules import (
     gather,
     played,
 )
+from rulemeld.strategies.cross_check import failing_sites
 
 Scores = Callable[[Sequence[Join]], Sequence[float]]
 
@@ -46,10 +47,16 @@ def train_query(task: Task, number: int, weights: Weights) -> Train:
 
 def aggregate(task: Task, state: State, query: Train, updates: Mapping[str, Update]) -> State:
     """Lines 8 to 11: from the clients' updates to the global rules and the global model."""
+    failing = failing_sites(task)
+    updates = {
+        site: update.model_copy(update={"reliable": False}) if site in failing else update
+        for site, update in updates.items()
+    }
     candidates = gather(updates, task.constraints)
     setting = task.settings.lr_xfl.connector
     connectors = {label: _to_try(setting, own.ballots) for label, own in candidates.items()}
-    selections = select_rules(task, candidates, connectors)
+    unreliable = [site for site, update in updates.items() if not update.reliable]
+    selections = select_rules(task.without_judges(unreliable), candidates, connectors)
     aggregation_weights = count_selected_rules(list(updates), candidates, selections)
     by_row_count = not any(aggregation_weights.values())
     if by_row_count:  # Eq. 5 would divide by zero
@@ -182,4 +189,4 @@ def count_selected_rules(
     return {site: selected[site] for site in sites}
 
 
-LR_XFL = Strategy("lr-xfl", train_query, aggregate, finish)
+LR_XFL = Strategy("lr-xfl", train_query, aggregate, finish, judges_sites=True)

@@ -153,7 +153,7 @@ def test_weights_are_mixed_where_one_site_that_requires_secure_sums_would_stand_
     for name in start:
         others = sum(own[site][name] for site in ("birch", "cedar"))
         np.testing.assert_allclose(mixed[name], (3 * own["ash"][name] + others) / 5, atol=1e-6)
-    assert "ash alone earned weight" in caplog.text
+    assert "ash would have been alone" in caplog.text
 
 
 def test_a_site_may_keep_its_own_evidence_back(sites):

@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import pytest
 
 import rulemeld
 from rulemeld.runtime import processes, superlink
 from tests.builders import noisy_task, write_csv
+from tests.vision.conftest import paint, untrained  # noqa: F401
 
 PROJECT = Path(__file__).parents[2]
 
@@ -36,8 +36,8 @@ def simulate_on_flower(folder, *arguments):
     return done
 
 
-@pytest.mark.parametrize("strategy", ["lr-xfl", "meld"])
-def test_both_engines_give_the_same_run(tmp_path, strategy):
+def test_both_engines_give_the_same_run(tmp_path):
+    strategy = "meld"  # with rounds of LR-XFL
     data = write_csv(tmp_path / "data.csv", noisy_task(600))
     options = ["--strategy", strategy, "--sites", "3", "--rounds", "2", "--set", "meld.steps=5"]
     done = simulate_on_flower(tmp_path, "data.csv", *options, "--seed", "4", "--out", "run")
@@ -48,6 +48,22 @@ def test_both_engines_give_the_same_run(tmp_path, strategy):
     assert (remote._record.weights["weight"] == local._record.weights["weight"]).all()
     assert local.rules[0] in done.stdout
     assert (tmp_path / "run" / "report.html").exists()
+
+
+def test_image_sites_are_judged_alike_on_both_engines(tmp_path, paint, untrained):  # noqa: F811
+    photos, backbone = paint(tmp_path / "photos", 40), untrained("test_resnet")
+    config = tmp_path / "settings.toml"
+    config.write_text(
+        f"learner = 'visionlogic'\nbackbone = '{backbone}'\nstrategy = 'lr-xfl'\n"
+        "sites = 2\nnoisy-sites = 0.5\nvision = { epochs = 1, head-steps = 2 }"
+    )
+    done = simulate_on_flower(tmp_path, "photos", "--config", config, "--out", "run")
+    assert done.returncode == 0, done.stderr
+    local, remote = rulemeld.simulate(photos, config=config), rulemeld.load(tmp_path / "run")
+    assert (remote.rules, remote.metrics) == (local.rules, local.metrics)
+    assert sorted(remote.history["rounds"][0]["weights"].values()) == [0, 1]
+    assert len(remote._model.details["site_weights"]) == 1
+    assert (remote._record.weights["weight"] == local._record.weights["weight"]).all()
 
 
 def test_an_error_inside_the_server_app_sets_the_exit_code(tmp_path):

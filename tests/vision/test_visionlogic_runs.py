@@ -145,7 +145,7 @@ def test_class_sums_are_asked_once_and_an_unlearnable_class_is_named(
     monkeypatch.setattr(
         queries, "count_moments", lambda *given: sums.append(given) or count(*given)
     )
-    simulate(read_image_folder(colours[0]).take(np.arange(61)), sites=2)
+    simulate(read_image_folder(colours[0]).take(np.arange(61)), sites=2, strategy="ddt")
     assert len(sums) == 2
     assert "cannot learn 'red'" in caplog.text
 
@@ -183,7 +183,7 @@ def photos(real_data, resnet18):
     train, test = (read_image_folder(real_data / "imagenette" / part) for part in ("train", "test"))
     train, test = train.take(np.arange(0, 2000, 5)), test.take(np.arange(0, 500, 3))
     run = rulemeld.simulate(train, test_data=test, learner="visionlogic", strategy="lr-xfl")
-    return run, test
+    return run, test, train
 
 
 def test_real_photos_are_explained_faithfully_by_few_predicates(photos):
@@ -193,8 +193,29 @@ def test_real_photos_are_explained_faithfully_by_few_predicates(photos):
     assert metrics["rank_score"]["predicates_per_image"] <= 10
 
 
+def test_rounds_leave_a_pretrained_head_exactly_as_it_is(photos, resnet18):
+    tench = photos[0].classes.index("tench")
+    assert (photos[0]._record.weights["weight"][tench] == resnet18.head_weight[0]).all()
+
+
+def test_one_clean_site_in_five_is_enough_under_eq_5(photos):
+    _, test, train = photos
+    given = {
+        "learner": "visionlogic",
+        "vision": {"head": "trained"},
+        "sites": 5,
+        "noisy_sites": 0.8,
+    }
+    judged, alike = (
+        rulemeld.simulate(train, test_data=test, strategy=name, **given).metrics["test"]
+        for name in ("lr-xfl", "fedavg-logic")
+    )
+    assert judged["model_accuracy"] >= 0.88 and alike["model_accuracy"] < 0.6
+    assert judged["accuracy"] >= 0.62
+
+
 def test_scrambled_features_bring_fidelity_down_to_chance(photos, resnet18):
-    run, test = photos
+    run, test, _ = photos
     features, score = (
         image_features(resnet18, image_paths(test)),
         read_rank_score(run._record.arrays),

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import count
 from math import inf, sqrt
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ from pydantic import JsonValue
 
 from rulemeld.errors import InputError
 from rulemeld.learners.visionlogic import queries, thresholds
-from rulemeld.learners.visionlogic.given_head import given_head
 from rulemeld.learners.visionlogic.head import Head, Moments, fit_head
+from rulemeld.learners.visionlogic.images import BackboneDetails
 from rulemeld.learners.visionlogic.queries import as_arrays
 from rulemeld.learners.visionlogic.rank_score import SCORE_COUNTS, RankScore
 from rulemeld.learners.visionlogic.seeds import (
@@ -51,19 +52,22 @@ def common_backbone(federation: Federation, name: str) -> BackboneCard:
 
 
 def settle_head(
-    federation: Federation, card: BackboneCard, classes: tuple[str, ...]
-) -> tuple[Head, Moments, dict[str, JsonValue]]:
-    """Return the head, the channels' moments, and whether it is pretrained or trained.
+    federation: Federation, head: Head | None, *, is_frozen: bool
+) -> tuple[Head, Moments]:
+    """Return the head, which the sites fit if there is none, and the channels' moments.
 
-    Moments are asked for only once: two sums over nearly the same images would give one away.
+    A fit asks for moments only once: two sums over nearly the same images would give one away.
     """
-    settings = federation.config.settings.vision
-    given = given_head(card, classes, settings)
-    if given is None:
+    if head is None or not is_frozen:
         moments = Moments.of(federation.total(queries.CountMoments(only_correct=False))[0])
-        return _train_head(federation, moments), moments, {"head": "trained"}
-    federation = under_head(federation, given.head)
-    moments = Moments.of(federation.total(queries.CountMoments(only_correct=True))[0])
+        return head or _train_head(federation, moments), moments
+    federation = under_head(federation, head)
+    return head, Moments.of(federation.total(queries.CountMoments(only_correct=True))[0])
+
+
+def warn_of_a_strange_head(federation: Federation, moments: Moments) -> None:
+    """A class's name may match one of ImageNet's by accident."""
+    settings = federation.config.settings.vision
     offered = sum(federation.site_rows.values()) * (1 - settings.validation_fraction)
     if 0 < (usable := moments.images.sum() / offered) < _SUSPECT_FRACTION:
         log.warning(
@@ -71,7 +75,12 @@ def settle_head(
             "classes are not ImageNet's of the same names, set vision.head=trained.",
             100 * usable,
         )
-    return given.head, moments, given.facts
+
+
+def _repeats(federation: Federation) -> float:
+    """How often an average image is in a weighted sum."""
+    weights, rows = BackboneDetails.of(federation.config.details).site_weights, federation.site_rows
+    return fmean(list(weights.values()), [rows[site] for site in weights]) if weights else 1
 
 
 def under_head(federation: Federation, head: Head) -> Federation:
@@ -91,7 +100,7 @@ def _train_head(federation: Federation, moments: Moments) -> Head:
         advance("Training the head", next(done), steps)
         return federation.total(queries.CountHeadGradient(arrays=as_arrays(head)))[0]
 
-    head = fit_head(moments, summed_gradient, steps)
+    head = fit_head(moments, summed_gradient, steps, repeats=_repeats(federation))
     advance("Training the head", steps, steps)
     return head
 
@@ -217,4 +226,6 @@ def _train(
         total, divergence = federation.total(gradients, queries.CountDivergence(arrays=arrays))
         return total, divergence
 
-    return thresholds.train_thresholds(start, summed, histograms, budget, settings)
+    return thresholds.train_thresholds(
+        start, summed, histograms, budget, settings, _repeats(federation)
+    )

@@ -19,7 +19,7 @@ from scipy.special import log_softmax
 
 from rulemeld.logic.fixed_point import from_fixed, to_fixed
 from rulemeld.logic.metrics import Counts
-from rulemeld.vision.predicates import Floats, Indices
+from rulemeld.vision.predicates import Floats, Indices, Truth
 
 _BLOCK = 512  # images at a time, which bounds the temporary arrays
 _PENALTY = 0.01  # L2, for each channel, once activations have unit variance on average
@@ -37,6 +37,11 @@ def sum_by_class(values: NDArray[Any], labels: Indices, classes: int) -> Counts:
     for label in np.unique(labels):
         total[label] = values[labels == label].sum(axis=0, dtype=np.int64)
     return total
+
+
+def has_company(labels: Indices) -> Truth:
+    """Return the images that are not the only one of their class."""
+    return np.bincount(labels)[labels] > 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,33 +127,67 @@ def count_head_gradient(head: Head, features: Floats, labels: Indices) -> Counts
     return to_fixed(np.concatenate([weight.ravel(), bias, [loss]]))
 
 
-def fit_head(moments: Moments, summed_gradient: Callable[[Head], Counts], steps: int) -> Head:
-    """Logistic regression by L-BFGS, asking the sites for at most `steps` gradients.
+def fit_head(
+    moments: Moments,
+    summed_gradient: Callable[[Head], Counts],
+    steps: int,
+    around: Head | None = None,
+    repeats: float = 1,
+) -> Head:
+    """Logistic regression by L-BFGS, which asks for at most `steps` gradients.
 
-    Summed gradients are those of the pooled images, so skewed sites cost nothing.
+    Summed gradients are those of the pooled images, so skewed sites cost nothing. With `around`,
+    the fit starts there, and the penalty is on the distance from it. `repeats` is how often an
+    average image is in the sums.
     """
-    from scipy.optimize import minimize  # slow to load, and only the server needs it
+    from scipy.optimize import minimize  # slow to load, and applying a run does without it
 
     classes, channels = moments.class_means.shape
     images, scale = moments.images.sum(), np.sqrt(np.mean(moments.deviation**2) * channels)
+    origin = around or Head(np.zeros((classes, channels)), np.zeros(classes))
+    penalty = repeats * np.repeat(
+        [_PENALTY, _PENALTY if around else 0], [origin.weight.size, classes]
+    )
     tried: list[tuple[float, Head]] = []
 
     def objective(flat: Floats) -> tuple[float, Floats]:
         if len(tried) == steps:
             raise StopIteration
-        weight, bias = flat[:-classes].reshape(classes, channels), flat[-classes:] / 4
-        head = Head(weight / scale, bias - weight @ moments.mean / scale)
+        weight, bias = flat[:-classes].reshape(classes, channels) / scale, flat[-classes:] / 4
+        head = Head(origin.weight + weight, origin.bias + bias - weight @ moments.mean)
         total = from_fixed(summed_gradient(head))
         by_bias = total[-classes - 1 : -1]
         by_weight = total[: weight.size].reshape(weight.shape) - np.outer(by_bias, moments.mean)
-        by_weight = by_weight / scale + _PENALTY * weight
-        tried.append(((total[-1] + _PENALTY / 2 * (weight**2).sum()) / images, head))
-        return tried[-1][0], np.concatenate([by_weight.ravel(), by_bias / 4]) / images
+        tried.append(((total[-1] + penalty @ flat**2 / 2) / images, head))
+        return tried[-1][0], (np.append(by_weight / scale, by_bias / 4) + penalty * flat) / images
 
     # The nearest class mean is a good classifier already, which saves exchanges.
     offsets = (moments.class_means - moments.mean) / scale
-    start = 5 * offsets / max((offsets**2).sum(axis=1).mean(), 1e-6)
+    start = (0 if around else 5) * offsets / max((offsets**2).sum(axis=1).mean(), 1e-6)
     with suppress(StopIteration):
         minimize(objective, np.append(start, np.zeros(classes)), jac=True, method="L-BFGS-B")
     best = min(tried, key=lambda entry: entry[0])[1]
     return Head(best.weight.astype(np.float32), best.bias.astype(np.float32))
+
+
+def train_locally(head: Head, features: Floats, labels: Indices, steps: int) -> Head:
+    """A site's round: fit its own images, while keeping near the global head."""
+    kept = has_company(labels)
+    if not kept.any():
+        return head
+    features, labels = features[kept], labels[kept]
+    moments = Moments.of(count_moments(features, labels, len(head.bias)))
+    return fit_head(moments, lambda own: count_head_gradient(own, features, labels), steps, head)
+
+
+def classify_by_the_others(features: Floats, labels: Indices, classes: int) -> Indices:
+    """Give each image the class whose other images it is most like, on average, as (images,).
+
+    A head can learn any labels of a few hundred images by heart. This cannot.
+    """
+    centred = features - features.mean(axis=0)
+    centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
+    members = np.arange(classes) == labels[:, None]
+    likeness = centred @ (centred.T @ members) - members * (centred**2).sum(axis=1, keepdims=True)
+    others = members.sum(axis=0) - members
+    return np.where(others > 0, likeness / np.maximum(others, 1), -np.inf).argmax(axis=1)

@@ -1,16 +1,18 @@
 """One site's images as activations, and the groups of them that queries are about."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import image_paths
 from rulemeld.errors import InputError
-from rulemeld.learners.visionlogic.head import Head
+from rulemeld.learners.base import MAX_SITE_WEIGHT
+from rulemeld.learners.visionlogic.head import Head, has_company
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.table import Column, Table
 from rulemeld.protocol.queries import RunConfig
@@ -21,12 +23,18 @@ from rulemeld.vision.predicates import Floats, Indices, channel_name
 
 
 class BackboneDetails(Details):
-    """What the sites agree on before any predicate: the backbone, and the order of the classes."""
+    """What the sites agree on before any predicate: the backbone, and the order of the classes.
+
+    An image counts as often as `site_weights` say of its site. Without any, each counts once.
+    """
 
     backbone: str
     backbone_hash: str
     channels: int
     classes: tuple[str, ...]
+    site_weights: dict[str, Annotated[int, Field(ge=1, le=MAX_SITE_WEIGHT)]] = Field(
+        default_factory=dict
+    )
 
 
 def activations(table: Table, config: RunConfig) -> Floats:
@@ -44,6 +52,16 @@ def activations(table: Table, config: RunConfig) -> Floats:
 def channel_columns(features: Floats, channels: Indices) -> dict[str, Column]:
     """Give these channels the form of columns, on which rules can be tested."""
     return {channel_name(c): Column.of_numbers(features[:, c]) for c in np.unique(channels)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChannelTable(Table):
+    """The columns that rules test, and beside them all `features`, which the head reads."""
+
+    features: Floats
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        return replace(super().take(rows), features=self.features[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +102,8 @@ class Images:
 
     def without_loners(self) -> "Images":
         """Leave out a class's only image, for the class's sum would be that image's features."""
-        is_alone = np.bincount(self.labels)[self.labels] == 1
-        return self.take(~is_alone) if is_alone.any() else self
+        kept = has_company(self.labels)
+        return self if kept.all() else self.take(kept)
 
     def batch(self, epoch: int, index: int, count: int) -> "Images":
         """Return one of the `count` batches into which this epoch shuffles the images."""

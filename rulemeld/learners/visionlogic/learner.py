@@ -1,6 +1,7 @@
 """The `visionlogic` learner: agree on a backbone, a head and predicates, then find rules."""
 
 import hashlib
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,14 +9,29 @@ from pydantic import JsonValue
 
 from rulemeld.errors import InputError
 from rulemeld.learners.base import BaseLearner, Handlers, Predictions, apply_rules
+from rulemeld.learners.extraction import ballot
 from rulemeld.learners.visionlogic.fitting import (
     beats,
     common_backbone,
     learn_rank_score,
     settle_head,
     under_head,
+    warn_of_a_strange_head,
 )
-from rulemeld.learners.visionlogic.images import BackboneDetails, activations, channel_columns
+from rulemeld.learners.visionlogic.given_head import given_head
+from rulemeld.learners.visionlogic.head import (
+    Head,
+    Moments,
+    classify_by_the_others,
+    has_company,
+    train_locally,
+)
+from rulemeld.learners.visionlogic.images import (
+    BackboneDetails,
+    ChannelTable,
+    activations,
+    channel_columns,
+)
 from rulemeld.learners.visionlogic.queries import (
     CountRankScore,
     CountRivals,
@@ -24,30 +40,32 @@ from rulemeld.learners.visionlogic.queries import (
     read_head,
     read_rank_score,
 )
-from rulemeld.learners.visionlogic.rank_score import score_metrics, short_formula
+from rulemeld.learners.visionlogic.rank_score import characteristic, score_metrics, short_formula
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
 from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.rules import Rows, RuleList
 from rulemeld.logic.schema import Schema
-from rulemeld.logic.table import Column, Table
+from rulemeld.logic.table import Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.training import Proposal
 from rulemeld.vision.checks import pick
+from rulemeld.vision.predicates import Floats
 
 DEFAULT_BACKBONE = "resnet18"
 
-_NETWORK = "network's class"  # a column beside the channels, which no rule may name
+_TRAINED: dict[str, JsonValue] = {"head": "trained"}
 
 
 class VisionLogicLearner(BaseLearner):
-    """Its model is the frozen network, so a round trains nothing and only proposes rules."""
+    """Its weights are the head's. The sites train it, unless it came with the backbone."""
 
     reads_tables = False
     useful_rounds = 1
+    follows_sites = True
 
     def agree(self, federation: Federation, schema: Schema, on_images: bool) -> RunConfig:
         """Learn the predicates and their profiles: the predicates are the vocabulary."""
@@ -59,39 +77,33 @@ class VisionLogicLearner(BaseLearner):
             backbone_hash=card.hash,
             channels=card.channels,
             classes=schema.classes,
-        )
-        config = RunConfig(
-            settings=federation.config.settings, details=details.model_dump(mode="json")
-        )
-        federation = federation.under(config)
-        head, moments, origin = settle_head(federation, card, schema.classes)
-        score, metrics = learn_rank_score(under_head(federation, head), head, moments)
-        if unseen := [
-            name for name, n in zip(schema.classes, moments.images, strict=True) if not n
-        ]:
-            log.warning(
-                "The rank score cannot learn %s: no site has two usable images. "
-                "Add images, or use fewer sites.",
-                ", ".join(map(repr, unseen)),
-            )
-        conditions = score.predicates.conditions
-        names = dict.fromkeys(condition.column for condition in conditions)
-        features = tuple(Feature(name, "number") for name in names)
-        return RunConfig(
-            settings=config.settings,
-            vocabulary=Vocabulary(schema.label, schema.classes, features, conditions),
-            details=config.details | origin | {"thresholds": metrics},
-            arrays=as_arrays(head) | as_arrays(score),
-        )
+        ).model_dump(mode="json")
+        head, facts = given_head(card, schema.classes, self.settings.vision) or (None, _TRAINED)
+        federation = _under(federation, details | facts)
+        head, moments = settle_head(federation, head, is_frozen=head is not None)
+        if facts["head"] == "pretrained":
+            warn_of_a_strange_head(federation, moments)
+        return _fitted(federation, schema.label, head, moments)
+
+    def refit(
+        self, federation: Federation, site_weights: Mapping[str, int], weights: Weights
+    ) -> RunConfig:
+        """Fit the head, the thresholds and the profiles again."""
+        config, is_frozen = federation.config, _is_frozen(federation.config)
+        given = _head(weights, config) if weights or is_frozen else None
+        federation = _under(federation, config.details | {"site_weights": dict(site_weights)})
+        head, moments = settle_head(federation, given, is_frozen=is_frozen)
+        return _fitted(federation, config.agreed.label, head, moments)
 
     def conclude(
-        self, federation: Federation, rules: RuleList
+        self, federation: Federation, rules: RuleList, weights: Weights
     ) -> tuple[RunConfig, dict[str, JsonValue]]:
         """Measure D.1's metrics, and settle whether the rank score or the rules will predict."""
-        config = federation.config
-        tested, ((_, by_rules), (predicted, by_score)) = federation.total(
+        arrays = federation.config.arrays | as_arrays(_head(weights, federation.config))
+        config = federation.config.model_copy(update={"arrays": arrays})
+        tested, ((_, by_rules), (predicted, by_score)) = federation.under(config).total(
             CountRankScore(part="test", arrays=as_arrays(read_rank_score(config.arrays))),
-            CountRivals(rules=rules),
+            CountRivals(rules=rules, without=_weightless(federation, config.details)),
         )
         images = int(predicted.sum())
         # Strategies fit their rules on the validation images too, so the rules must win clearly.
@@ -116,11 +128,11 @@ class VisionLogicLearner(BaseLearner):
         }
 
     def initial_weights(self, config: RunConfig) -> Weights:
-        """Return one empty array: rounds have nothing to average."""
-        return {"nothing": np.zeros(0, np.float32)}
+        """Start from the head that the vocabulary was fitted to."""
+        return as_arrays(read_head(config.arrays))
 
     def has_model(self, weights: Weights) -> bool:
-        """The frozen net is there without any round."""
+        """The run config has a head without any round."""
         return True
 
     def handlers(self) -> Handlers:
@@ -128,33 +140,46 @@ class VisionLogicLearner(BaseLearner):
         return new_handlers()
 
     def encode(self, table: Table, config: RunConfig) -> Table:
-        """Return a column for each channel with a predicate, and one of the net's classes."""
-        head, score = read_head(config.arrays), read_rank_score(config.arrays)
+        """Return a column for each channel with a predicate, and all activations beside them."""
+        channels = read_rank_score(config.arrays).predicates.channels
         features = activations(table, config)
-        columns = channel_columns(features, score.predicates.channels)
-        return Table(table.source, columns | {_NETWORK: Column.of_numbers(head.predict(features))})
+        return ChannelTable(table.source, channel_columns(features, channels), features=features)
 
     def train(
         self, rows: Rows, weights: Weights, config: RunConfig, rng: np.random.Generator
     ) -> Weights:
-        """Change nothing."""
-        return weights
+        """Train the head, unless it is the very classifier that is to be explained."""
+        if _is_frozen(config):
+            return weights
+        steps = self.settings.vision.head_steps
+        return as_arrays(train_locally(read_head(weights), _features(rows), rows.labels, steps))
 
     def classify(self, rows: Rows, weights: Weights, config: RunConfig) -> NDArray[np.intp]:
-        """Return the net's classes, which `encode` has put in a column."""
-        return rows.table.columns[_NETWORK].values.astype(np.intp)
+        """Return the net's classes."""
+        return _head(weights, config).predict(_features(rows))
+
+    def cross_check(self, rows: Rows, config: RunConfig) -> NDArray[np.intp]:
+        """A label is borne out only if the shared head and the site's other images both give it."""
+        by_head = self.classify(rows, {}, config)
+        if _is_frozen(config):
+            return by_head
+        by_others = classify_by_the_others(_features(rows), rows.labels, rows.classes)
+        return np.where((by_head == rows.labels) & has_company(rows.labels), by_others, by_head)
 
     def explain(
         self, rows: Rows, weights: Weights, config: RunConfig, connector: Connector | None
     ) -> list[Proposal]:
-        """Offer a short DNF for each class of which the net has an image right."""
-        ranks, kind = read_rank_score(config.arrays).ranks, self.settings.lr_xfl.score
-        correct = rows.labels[self.classify(rows, weights, config) == rows.labels]
-        return [
-            Proposal(label=label, formula=formula, connector=connector or "or")
-            for label in np.unique(correct).tolist()
-            if (formula := short_formula(rows, label, config.agreed.concepts, ranks[label], kind))
-        ]
+        """Offer a short DNF and a ballot for each class of which the net has an image right."""
+        ranks, vocabulary = read_rank_score(config.arrays).ranks, config.agreed
+        correct = np.where(self.classify(rows, weights, config) == rows.labels, rows.labels, -1)
+        settings, proposals = self.settings.lr_xfl, []
+        for label in np.unique(correct[correct >= 0]).tolist():
+            best = characteristic(ranks[label])
+            conditions = [vocabulary.concepts[position] for position in best]
+            if formula := short_formula(rows, label, conditions, settings.score):
+                vote = connector or ballot(rows, correct, label, best[::-1], vocabulary, settings)
+                proposals.append(Proposal(label=label, formula=formula, connector=vote))
+        return proposals
 
     def predict(
         self, rules: RuleList, probabilities: NDArray[np.float64], table: Table, config: RunConfig
@@ -183,3 +208,50 @@ def _fingerprint(rules: RuleList) -> str:
     return hashlib.sha256(
         CountRivals(rules=rules).model_dump_json(include={"rules"}).encode()
     ).hexdigest()[:16]
+
+
+def _is_frozen(config: RunConfig) -> bool:
+    return config.details["head"] != _TRAINED["head"]
+
+
+def _head(weights: Weights, config: RunConfig) -> Head:
+    """That of the rounds, or if there were none, the one that the vocabulary was fitted to."""
+    return read_head(config.arrays | weights)
+
+
+def _features(rows: Rows) -> Floats:
+    assert isinstance(rows.table, ChannelTable)
+    return rows.table.features
+
+
+def _weightless(federation: Federation, details: Mapping[str, JsonValue]) -> tuple[str, ...]:
+    counted = BackboneDetails.of(details).site_weights or federation.site_rows
+    return tuple(site for site in federation.site_rows if site not in counted)
+
+
+def _under(federation: Federation, details: dict[str, JsonValue]) -> Federation:
+    """Return the sites that count, under a run config that has no vocabulary yet."""
+    config = RunConfig(settings=federation.config.settings, details=details)
+    return federation.under(config).without(_weightless(federation, details))
+
+
+def _fitted(federation: Federation, label: str, head: Head, moments: Moments) -> RunConfig:
+    """Learn the predicates and the profiles for this head."""
+    config = federation.config
+    classes = BackboneDetails.of(config.details).classes
+    score, metrics = learn_rank_score(under_head(federation, head), head, moments)
+    if unseen := [name for name, n in zip(classes, moments.images, strict=True) if not n]:
+        log.warning(
+            "The rank score cannot learn %s: no site with any weight has two usable images. "
+            "Add images, or use fewer sites.",
+            ", ".join(map(repr, unseen)),
+        )
+    conditions = score.predicates.conditions
+    names = dict.fromkeys(condition.column for condition in conditions)
+    features = tuple(Feature(name, "number") for name in names)
+    return RunConfig(
+        settings=config.settings,
+        vocabulary=Vocabulary(label, classes, features, conditions),
+        details=config.details | {"thresholds": metrics},
+        arrays=as_arrays(head) | as_arrays(score),
+    )

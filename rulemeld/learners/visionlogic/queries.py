@@ -69,7 +69,9 @@ class _SiteImages:
     def __init__(self, site: Site) -> None:
         self.data, self.config = site.data, site.config
         self.settings = site.config.settings.vision
-        self.classes = len(BackboneDetails.of(site.config.details).classes)
+        details = BackboneDetails.of(site.config.details)
+        self.classes = len(details.classes)
+        self.site_weight = details.site_weights.get(site.data.name, 1)
 
     @cached_property
     def head(self) -> Head:
@@ -107,6 +109,9 @@ class HashBackbone(Query):
 
 
 class _ImageSum(SumQuery):
+    # What builds the vocabulary counts by the site's weight. What scores it counts each image once.
+    is_weighted: ClassVar[bool] = True
+
     def _count(self, site: _SiteImages) -> Counts:
         """Return one site's part of the sum."""
         raise NotImplementedError
@@ -176,6 +181,8 @@ class CountPredicates(_ImageSum):
 class CountRankScore(_ImageSum):
     """D.1's counts for the rank score in `arrays`, then the images that satisfy the site's DNF."""
 
+    is_weighted: ClassVar[bool] = False
+
     part: Literal["validation", "test"]
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
@@ -230,6 +237,8 @@ class CountRivals(_ImageSum):
     """On validation images, by predicted class: how many there are and how many are right, for
     `rules` and then for the rank score, which leaves to the rules what it does not cover."""
 
+    is_weighted: ClassVar[bool] = False
+
     rules: RuleList
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
@@ -254,7 +263,8 @@ def new_handlers() -> Handlers:
     def answer(site: Site, query: _ImageSum) -> Counted:
         if site not in opened:
             opened[site] = _SiteImages(site)
-        return Counted.of(query._count(opened[site]))
+        times = opened[site].site_weight if query.is_weighted else 1
+        return Counted.of(times * query._count(opened[site]))
 
     def hash_backbone(site: Site, query: HashBackbone) -> BackboneHash:
         return BackboneHash(hash=backbone_card(query.name).hash)

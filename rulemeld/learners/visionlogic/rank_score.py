@@ -7,6 +7,7 @@ Eq. 7      S(x, c) is the mean of R^c(p) over the predicates true of x; the lowe
 `active` is (images, predicates). Eq. 6 stays at each site, which offers a short DNF in its place.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -19,7 +20,7 @@ from rulemeld.vision.predicates import Floats, Indices, Predicates, Truth
 
 SCORE_COUNTS = ("images", "covered", "active", "faithful", "top_1", "top_5")
 _CLAUSES = 3  # of a short DNF, which is then still read at a glance
-_CHARACTERISTIC = 12  # the best ranks of a profile, from which those clauses are made
+_CHARACTERISTIC = 12  # the best ranks of a profile, from which a site makes its rules
 
 
 def class_patterns(active: Truth, labels: Indices) -> tuple[Truth, Indices]:
@@ -106,15 +107,16 @@ def score_metrics(total: Counts) -> dict[str, float | None]:
     }
 
 
-def short_formula(
-    rows: Rows, label: int, conditions: tuple[Condition, ...], ranks: Floats, kind: RuleScore
-) -> Dnf:
-    """Greedily join clauses of one or two of the class's most characteristic predicates.
+def characteristic(ranks: Floats) -> list[int]:
+    """Return the predicates that lead a class's profile, (predicates,), the best first."""
+    return np.argsort(ranks, kind="stable")[:_CHARACTERISTIC].tolist()
+
+
+def short_formula(rows: Rows, label: int, best: Sequence[Condition], kind: RuleScore) -> Dnf:
+    """Greedily join clauses of one or two of the class's most characteristic predicates, `best`.
 
     The shared profile narrows the choice, because a site's few images fit many clauses by chance.
     """
-    order = np.argsort(ranks, kind="stable")[:_CHARACTERISTIC]
-    best = [conditions[position] for position in order]
     clauses: list[Clause] = [*combinations(best, 1), *combinations(best, 2)]
     matching = [rows.matching(clause) for clause in clauses]
     members = rows.of_class[label]

@@ -187,10 +187,18 @@ class Trained:
 
 
 def train_thresholds(
-    start: Student, ask: Ask, histograms: ChannelHistograms, budget: float, settings: VisionSettings
+    start: Student,
+    ask: Ask,
+    histograms: ChannelHistograms,
+    budget: float,
+    settings: VisionSettings,
+    repeats: float = 1,
 ) -> Trained:
-    """Follow C.2's schedule. `budget` limits the predicates true of an average image."""
-    images = int(histograms.counts[0].sum())
+    """Follow C.2's schedule. `budget` limits the predicates true of an average image.
+
+    `repeats` is how often an average image is in the sums.
+    """
+    images = histograms.counts[0].sum() / repeats
     batches = ceil(images / (settings.batch_size or images))
     sizes = 2 * len(start.predicates), start.weight.size + len(start.bias)
     rates = np.repeat([settings.threshold_rate, settings.rule_rate], sizes)

@@ -12,8 +12,8 @@ _EXTRA_STEPS = 4
 class SiteChecks:
     """`extra_steps` is how much longer than planned the search must run for the last check."""
 
-    def __init__(self, steps: int, *, enabled: bool) -> None:
-        self.set_aside: tuple[str, ...] = ()
+    def __init__(self, steps: int, set_aside: tuple[str, ...], *, enabled: bool) -> None:
+        self.set_aside = set_aside
         self.extra_steps = 0
         planned = {round(share * steps): by for share, by in _OPTIMISM_BY_PROGRESS.items()}
         possible = range(1, steps - 1) if enabled else ()

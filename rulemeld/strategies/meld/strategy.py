@@ -5,6 +5,7 @@ on its way to long ones, and keeps the best of each size.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from rulemeld.protocol.scoring import TryRules
 from rulemeld.protocol.searching import CountBuckets
 from rulemeld.strategies import lr_xfl
 from rulemeld.strategies.base import Learned, State, Strategy, Task
+from rulemeld.strategies.cross_check import failing_sites
 from rulemeld.strategies.meld import polishing
 from rulemeld.strategies.meld.class_search import Breadth, Scope
 from rulemeld.strategies.meld.leaks import warn_of_leaks
@@ -30,6 +32,7 @@ from rulemeld.strategies.meld.site_checks import SiteChecks
 from rulemeld.strategies.meld.sizing import USUAL_PENALTY, Curve, choose_size, penalty_schedule
 
 _BACKUP_STEPS = 6
+_MOST_SEARCHES = 3  # a cleaner vocabulary can show up more bad sites, or clear one
 # Held-out scores of more rows than this, over all classes, are steady enough with fewer folds.
 _ROWS_FOR_FOLDS = 24_000
 
@@ -43,8 +46,34 @@ def begin(task: Task, weights: Weights) -> State:
 
 
 def finish(task: Task, state: State) -> Learned:
-    """Search, with the rules that the sites proposed in LR-XFL's rounds as seeds."""
-    return _Course(task).learn(state)
+    """Search, with the rules that the sites proposed in LR-XFL's rounds as seeds.
+
+    A vocabulary that was learned from labels is fitted again without the sites that are set aside.
+    """
+    set_aside = failing_sites(task) if task.settings.meld.down_weight else ()
+    searched, start = None, (task, state)
+    for search in range(1, _MOST_SEARCHES + 1):
+        task, state = _without(set_aside, task, state) if set_aside else start
+        if task is searched:
+            break
+        learned = _Course(task, set_aside, checks_sites=search < _MOST_SEARCHES).learn(state)
+        searched, set_aside = task, learned.set_aside
+    for site in set_aside:
+        log.warning(
+            "The labels at %s disagree with the other sites', so it was given no weight. "
+            "Set meld.down-weight=false to keep it.",
+            site,
+        )
+    return replace(learned, task=task)
+
+
+def _without(sites: tuple[str, ...], task: Task, state: State) -> tuple[Task, State]:
+    given = state.weights if state.is_given else {}  # the rounds' own average may hold these sites
+    kept = {site: site not in sites for site in task.federation.site_rows}
+    if (cleaner := task.following(kept, given)) is task:
+        return task, state
+    begin(cleaner, given)
+    return cleaner, replace(state.without_rules(), weights=given)
 
 
 MELD = Strategy(
@@ -57,20 +86,24 @@ MELD = Strategy(
     least_rounds=0,
     uses_server_table=False,
     controls_size=True,
+    judges_sites=True,
 )
 
 
 class _Course:
-    """One search, from its plan to the polished rules."""
+    """One search, from its plan to the polished rules. It starts without `set_aside`."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(
+        self, task: Task, set_aside: tuple[str, ...] = (), *, checks_sites: bool = True
+    ) -> None:
         self.settings, self.vocabulary = task.settings, task.vocabulary
         self.federation, self.constraints = task.federation, task.constraints
         self._reads_tables = task.reads_tables
         self._objective = Objective.of(self.settings, self.vocabulary)
         self._most_literals = self.settings.max_literals or np.inf
         self._answering: tuple[str, ...] = ()
-        self._checks = SiteChecks(self.settings.meld.steps, enabled=self.settings.meld.down_weight)
+        meld = self.settings.meld
+        self._checks = SiteChecks(meld.steps, set_aside, enabled=checks_sites and meld.down_weight)
 
     def learn(self, state: State) -> Learned:
         search = self._plan(state.proposed(self.constraints))
@@ -79,12 +112,6 @@ class _Course:
             *choose_size(search, self._objective, self._most_literals, self._total)
         )
         set_aside = self._checks.set_aside
-        for site in set_aside:
-            log.warning(
-                "The labels at %s disagree with the other sites', so it was given no weight. "
-                "Set meld.down-weight=false to keep it.",
-                site,
-            )
         return Learned(rules, state.weights, state.records, curve=curve, set_aside=set_aside)
 
     def _plan(self, proposed: Sequence[Rule]) -> Search:
@@ -159,6 +186,4 @@ class _Course:
         return polished[chosen], dict(by_length[length] for length in sorted(by_length))
 
     def _total(self, queries: Sequence[SumQuery]) -> list[Counts]:
-        return self.federation.total(
-            *(t.model_copy(update={"without": self._checks.set_aside}) for t in queries)
-        )
+        return self.federation.without(self._checks.set_aside).total(*queries)
