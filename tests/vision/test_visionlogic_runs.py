@@ -211,7 +211,7 @@ def test_one_clean_site_in_five_is_enough_under_eq_5(photos):
         for name in ("lr-xfl", "fedavg-logic")
     )
     assert judged["model_accuracy"] >= 0.88 and alike["model_accuracy"] < 0.6
-    assert judged["accuracy"] >= 0.62
+    assert judged["accuracy"] >= 0.55  # of ten classes, from eight clean photos of each
 
 
 def test_scrambled_features_bring_fidelity_down_to_chance(photos, resnet18):

@@ -116,6 +116,7 @@ def short_formula(rows: Rows, label: int, best: Sequence[Condition], kind: RuleS
     """Greedily join clauses of one or two of the class's most characteristic predicates, `best`.
 
     The shared profile narrows the choice, because a site's few images fit many clauses by chance.
+    A single predicate that costs nothing on them is taken too: it will cover some new ones.
     """
     clauses: list[Clause] = [*combinations(best, 1), *combinations(best, 2)]
     matching = [rows.matching(clause) for clause in clauses]
@@ -126,10 +127,13 @@ def short_formula(rows: Rows, label: int, best: Sequence[Condition], kind: RuleS
         return rule_score(kind, hits, covered.bit_count() - hits, members.bit_count(), rows.size)
 
     chosen, covered = [], 0
-    for _ in range(_CLAUSES):
-        scores = [score(covered | bits) for bits in matching]
-        if max(scores) <= score(covered):
+    useful = {c: bits for c, bits in zip(clauses, matching, strict=True) if score(bits) > score(0)}
+    while useful and len(chosen) < _CLAUSES:
+        clause = max(useful, key=lambda c: (score(covered | useful[c]), -len(c), score(useful[c])))
+        gain = score(covered | useful[clause]) - score(covered)
+        if gain < 0 or (gain == 0 and len(clause) > 1):
             break
-        chosen.append(clauses[position := scores.index(max(scores))])
-        covered |= matching[position]
+        chosen.append(clause)
+        covered |= useful[clause]
+        useful = {c: bits for c, bits in useful.items() if not set(clause) <= set(c)}
     return simplify(chosen)
