@@ -16,6 +16,7 @@ from rulemeld.data.conform import recode
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images
 from rulemeld.errors import InputError
+from rulemeld.learners.backbone import HashBackbone
 from rulemeld.learners.base import Site
 from rulemeld.logic.formulas import Clause
 from rulemeld.logic.rules import Rows
@@ -134,11 +135,8 @@ def check_query(query: Query, site: Site, policy: Policy) -> None:
         raise Refusal("it says nothing about the names of its image files")
     if site.learner.reads_tables:
         check_columns(named, policy)
-    else:
-        from rulemeld.learners.visionlogic.queries import HashBackbone
-
-        if isinstance(query, HashBackbone):
-            check_backbone(query.name, site.config)
+    if isinstance(query, HashBackbone):
+        check_backbone(query.name, site.config)
     limit = policy.max_rule_length
     if limit is not None and (length := _longest_clause(query)) > limit:
         raise Refusal(f"its policy allows {limit} condition(s) in a rule, not {length}")

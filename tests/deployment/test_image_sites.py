@@ -1,7 +1,7 @@
 import pytest
 
 from rulemeld.errors import RunError
-from rulemeld.learners.visionlogic.queries import HashBackbone
+from rulemeld.learners.backbone import HashBackbone
 from rulemeld.protocol.columns import NameCategories
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.loading import load_settings

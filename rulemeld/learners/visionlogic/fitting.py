@@ -1,6 +1,6 @@
 """The server's side of VisionLogic, top to bottom (sections 3.1, 3.2 and C.2).
 
-`common_backbone` and `settle_head` fix the net that is explained. `learn_rank_score` then seeds
+`settle_head` fixes the net that is explained. `learn_rank_score` then seeds
 the thresholds, trains them by Eq. 5, hardens them, and builds the profiles of Eq. 7.
 """
 
@@ -31,24 +31,12 @@ from rulemeld.logic.metrics import Counts
 from rulemeld.progress import advance, log
 from rulemeld.protocol.federation import Federation
 from rulemeld.settings.run import VisionSettings
-from rulemeld.vision.features import BackboneCard, backbone_card
+from rulemeld.vision.features import BackboneCard
 from rulemeld.vision.predicates import Predicates
 
 _SUSPECT_FRACTION = 0.75  # A pretrained head has more of its own classes' images right.
 _QUANTILES = 0.05, 0.1, 0.2, 0.4, 0.8  # of the seeds; the last is the paper's
 _HEADROOM = 0.95  # New images fire a little more or less than those that set the thresholds.
-
-
-def common_backbone(federation: Federation, name: str) -> BackboneCard:
-    """Check that every site holds the server's weights, before any spends time on its images."""
-    card = backbone_card(name)
-    for site, answer in federation.ask(queries.HashBackbone(name=name)).items():
-        if answer.hash != card.hash:
-            raise InputError(
-                f"The backbone {name} has the hash {answer.hash[:12]} at {site}, but "
-                f"{card.hash[:12]} at the server. Use the same weights everywhere."
-            )
-    return card
 
 
 def settle_head(

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import image_paths
-from rulemeld.errors import InputError
+from rulemeld.learners.backbone import agreed_backbone
 from rulemeld.learners.base import MAX_SITE_WEIGHT
 from rulemeld.learners.visionlogic.head import Head, has_company
 from rulemeld.logic.sampling import generator
@@ -18,7 +18,7 @@ from rulemeld.logic.table import Column, Table
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.vision.cache import content_key
 from rulemeld.vision.checks import Details
-from rulemeld.vision.features import backbone_card, image_features
+from rulemeld.vision.features import image_features
 from rulemeld.vision.predicates import Floats, Indices, channel_name
 
 
@@ -40,13 +40,7 @@ class BackboneDetails(Details):
 def activations(table: Table, config: RunConfig) -> Floats:
     """Return a folder's (images, channels), under the agreed backbone and no other."""
     paths, details = image_paths(table), BackboneDetails.of(config.details)
-    card = backbone_card(details.backbone)
-    if card.hash != details.backbone_hash:
-        raise InputError(
-            f"The backbone {details.backbone} here has the hash {card.hash[:12]}, but the run's "
-            f"has {details.backbone_hash[:12]}. Use the same weights everywhere."
-        )
-    return image_features(card, paths)
+    return image_features(agreed_backbone(details.backbone, details.backbone_hash), paths)
 
 
 def channel_columns(features: Floats, channels: Indices) -> dict[str, Column]:

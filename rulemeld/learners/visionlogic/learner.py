@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from rulemeld.errors import InputError
+from rulemeld.learners.backbone import common_backbone
 from rulemeld.learners.base import BaseLearner, Handlers, Predictions, apply_rules
 from rulemeld.learners.extraction import ballot
 from rulemeld.learners.visionlogic.fitting import (
     beats,
-    common_backbone,
     learn_rank_score,
     settle_head,
     under_head,

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from rulemeld.learners.backbone import HashBackbone, hash_backbone
 from rulemeld.learners.base import Handlers, Site
 from rulemeld.learners.visionlogic.head import (
     Head,
@@ -30,9 +31,8 @@ from rulemeld.learners.visionlogic.thresholds import Student, count_gradients, c
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rows, RuleList
 from rulemeld.logic.table import Table
-from rulemeld.protocol.queries import Counted, Payload, Query, RunConfig, SumQuery
+from rulemeld.protocol.queries import Counted, RunConfig, SumQuery
 from rulemeld.vision.checks import pick
-from rulemeld.vision.features import backbone_card
 from rulemeld.vision.predicates import Predicates
 
 Arrays = Mapping[str, Any]
@@ -92,20 +92,6 @@ class _SiteImages:
     def gradients(self, student: Student, images: Images) -> Counts:
         temperature = self.settings.softsort_temperature if self.settings.rank_windows else None
         return count_gradients(student, self.head, images.features, temperature)
-
-
-class BackboneHash(Payload):
-    """The SHA-256 of a backbone's weights and of how it prepares its input."""
-
-    hash: str = Field(pattern="^[0-9a-f]{64}$")
-
-
-class HashBackbone(Query):
-    """What is the hash of the backbone that you hold under this name?"""
-
-    answer_type = BackboneHash
-
-    name: str
 
 
 class _ImageSum(SumQuery):
@@ -265,8 +251,5 @@ def new_handlers() -> Handlers:
             opened[site] = _SiteImages(site)
         times = opened[site].site_weight if query.is_weighted else 1
         return Counted.of(times * query._count(opened[site]))
-
-    def hash_backbone(site: Site, query: HashBackbone) -> BackboneHash:
-        return BackboneHash(hash=backbone_card(query.name).hash)
 
     return {**dict.fromkeys(_ImageSum.__subclasses__(), answer), HashBackbone: hash_backbone}
