@@ -85,6 +85,13 @@ def image_paths(table: Table) -> list[str]:
     return [column.names[code] for code in column.values.tolist()]
 
 
+def concept_labels(table: Table, concepts: Sequence[str]) -> np.ndarray:
+    """By image and concept, with NaN where there is no label."""
+    unknown = np.full(len(table), np.nan)
+    found = map(table.find, concepts)
+    return np.column_stack([table.columns[name].values if name else unknown for name in found])
+
+
 def digits_parity() -> Table:
     """scikit-learn's 8 x 8 digits as a folder of `even` and `odd` images, with digit concepts."""
     require_vision()

@@ -60,16 +60,12 @@ class BaseLearner(ABC):
 
     def agree(self, federation: Federation, schema: Schema, on_images: bool) -> RunConfig:
         """At the server: agree on a vocabulary with the sites, whose data has this schema."""
-        if self.settings.backbone is not None:
-            raise InputError("--backbone is for --learner visionlogic.")
         if on_images:
-            return self.agree_on_images(federation, schema)
+            raise InputError(f"The learner {self.settings.learner} reads tables, not images.")
+        if self.settings.backbone is not None:
+            raise InputError("--backbone is for folders of images. On tables, leave it out.")
         vocabulary = agree_on_table(federation, schema)
         return RunConfig(settings=federation.config.settings, vocabulary=vocabulary)
-
-    def agree_on_images(self, federation: Federation, schema: Schema) -> RunConfig:
-        """At the server: the rest of `agree`, where the sites hold images."""
-        raise InputError(f"The learner {self.settings.learner} reads tables, not images.")
 
     def refit(
         self, federation: Federation, site_weights: Mapping[str, int], weights: Weights

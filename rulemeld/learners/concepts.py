@@ -1,21 +1,30 @@
 """The `entropy` learner. On images it follows LR-XFL's path: image, concepts, class.
 
-The sites first train one concept extractor by federated averaging. From then on its predictions
-stand in for a table's columns, and the entropy net and the strategies work as on any table.
+The sites first learn one concept extractor: a ResNet-10 by federated averaging, or a head on a
+frozen backbone (`concept_head`). From then on its predictions stand in for a table's columns, and
+the entropy net and the strategies work as on any table.
 """
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from math import cos, log2, pi
 from typing import ClassVar
 
 import numpy as np
 from pydantic import Field, JsonValue
 
-from rulemeld.data.image_folders import CONCEPTS_FILE, holds_images, image_paths
+from rulemeld.data.image_folders import CONCEPTS_FILE, concept_labels, holds_images, image_paths
 from rulemeld.errors import InputError
+from rulemeld.learners import concept_head
+from rulemeld.learners.backbone import HashBackbone, common_backbone, hash_backbone
 from rulemeld.learners.base import Handlers, Site
+from rulemeld.learners.concept_head import (
+    CountConceptGradient,
+    CountConceptMoments,
+    HeadDetails,
+    SiteHead,
+)
 from rulemeld.learners.entropy_net import EntropyLearner
 from rulemeld.logic.fixed_point import Weights, fedavg, fedavg_term, from_fixed, to_fixed
 from rulemeld.logic.formulas import Condition
@@ -28,6 +37,7 @@ from rulemeld.progress import advance
 from rulemeld.protocol.codec import from_blob, to_blob
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import Counted, RunConfig, SumQuery
+from rulemeld.settings.run import Settings, VisionSettings
 from rulemeld.vision.cache import Cache, content_key
 from rulemeld.vision.checks import Details, pick, require_vision
 from rulemeld.vision.features import cached_vectors
@@ -36,6 +46,7 @@ _SIDES = 8, 128
 _SIZE_SAMPLE = 20
 _LOSS = "loss"  # it is averaged as one more weight
 _MOST_CACHED_WEIGHTS = 2**20  # a wider net would fill the disk: it is stored in every round
+_RESNET_KEYS = "concept_rounds", "concept_epochs", "concept_rate", "concept_width", "concept_size"
 
 
 class CountImageSizes(SumQuery):
@@ -72,18 +83,41 @@ class CountConcepts(SumQuery):
 
 
 class ExtractorDetails(Details):
-    """What a run config says of the concept extractor. `side` is that of its input, in pixels."""
+    """What a run config says of any concept extractor. `side` is a ResNet-10's input, in pixels."""
 
     concepts: tuple[str, ...]
-    side: int
+    side: int | None = None
+    backbone: str | None = None
     training_loss: float
 
 
 class ConceptLearner(EntropyLearner):
     """The entropy net, behind a concept extractor where the sites hold images."""
 
-    def agree_on_images(self, federation: Federation, schema: Schema) -> RunConfig:
-        return _train_extractor(federation, schema)
+    def agree(self, federation: Federation, schema: Schema, on_images: bool) -> RunConfig:
+        """On images, learn the concept extractor: its concepts are the vocabulary."""
+        if not on_images:
+            return super().agree(federation, schema, on_images)
+        concepts = tuple(name for name, kind in schema.columns if kind == "binary")
+        if not concepts:
+            raise InputError(
+                f"On images, the entropy learner needs concept labels. Put a {CONCEPTS_FILE} in "
+                "the folder, or use --learner visionlogic, which needs none."
+            )
+        _check_used(self.settings)
+        require_vision()
+        if self.settings.backbone is None:
+            weights, details = _train_resnet(federation, concepts)
+        else:
+            weights, details = _train_head(federation, concepts, self.settings.backbone)
+        features = tuple(Feature(name, "probability") for name in concepts)
+        conditions = tuple(Condition(name, ">", 0.5) for name in concepts)
+        return RunConfig(
+            settings=federation.config.settings,
+            vocabulary=Vocabulary(schema.label, schema.classes, features, conditions),
+            details=details,
+            arrays=weights,
+        )
 
     def conclude(
         self, federation: Federation, rules: RuleList, weights: Weights
@@ -95,6 +129,7 @@ class ConceptLearner(EntropyLearner):
         count, commoner = labelled.sum(), np.maximum(true, labelled - true).sum()
         return federation.config, {
             "concept_extractor": {
+                "backbone": terms.backbone,
                 "picture_side": terms.side,
                 "training_loss": terms.training_loss,
                 "test_accuracy": float(right.sum() / count) if count else None,
@@ -103,30 +138,59 @@ class ConceptLearner(EntropyLearner):
         }
 
     def handlers(self) -> Handlers:
-        return {CountImageSizes: _count_sizes, TrainConcepts: _train, CountConcepts: _count_right}
+        head_at = cache(SiteHead)
+        return {
+            CountImageSizes: _count_sizes,
+            TrainConcepts: _train,
+            HashBackbone: hash_backbone,
+            CountConceptMoments: lambda site, _: head_at(site).moments(),
+            CountConceptGradient: lambda site, query: head_at(site).gradient(query.arrays),
+            CountConcepts: _count_right,
+        }
 
     def encode(self, table: Table, config: RunConfig) -> Table:
         if not holds_images(table):
             return super().encode(table, config)
         if not config.details:
             raise InputError(f"{table.source} holds images, but this run learned from a table.")
-        terms, paths = ExtractorDetails.of(config.details), image_paths(table)
-        pick(config.arrays, "0.weight")
-        digest = hashlib.sha256(str(terms.side).encode() + to_blob(config.arrays))
-        compute = partial(_probabilities, config.arrays, terms.side)
-        found = cached_vectors(digest.hexdigest(), len(terms.concepts), paths, compute)
+        terms = ExtractorDetails.of(config.details)
+        if terms.side is None:
+            found = concept_head.probabilities(table, config)
+        else:
+            pick(config.arrays, "0.weight")
+            digest = hashlib.sha256(str(terms.side).encode() + to_blob(config.arrays))
+            compute = partial(_probabilities, config.arrays, terms.side)
+            paths = image_paths(table)
+            found = cached_vectors(digest.hexdigest(), len(terms.concepts), paths, compute)
         columns = zip(terms.concepts, map(Column.of_numbers, found.T), strict=True)
         return Table(table.source, dict(columns))
 
 
-def _train_extractor(federation: Federation, schema: Schema) -> RunConfig:
-    concepts = tuple(name for name, kind in schema.columns if kind == "binary")
-    if not concepts:
-        raise InputError(
-            f"On images, the entropy learner needs concept labels. Put a {CONCEPTS_FILE} in the "
-            "folder, or use --learner visionlogic, which needs none."
-        )
-    require_vision()
+def _check_used(settings: Settings) -> None:
+    """Refuse a setting of the extractor that was not chosen."""
+    for key in _RESNET_KEYS if settings.backbone else ["concept_steps"]:
+        if getattr(settings.vision, key) != VisionSettings.model_fields[key].default:
+            raise InputError(
+                f"vision.{key.replace('_', '-')} has no effect "
+                f"{'with' if settings.backbone else 'without'} --backbone. Leave it out."
+            )
+
+
+def _train_head(
+    federation: Federation, concepts: tuple[str, ...], backbone: str
+) -> tuple[Weights, dict[str, JsonValue]]:
+    card = common_backbone(federation, backbone)
+    details = HeadDetails(
+        concepts=concepts, backbone=card.name, backbone_hash=card.hash, channels=card.channels
+    ).model_dump(mode="json")
+    config = RunConfig(settings=federation.config.settings, details=details)
+    head, loss = concept_head.fit(federation.under(config))
+    return head, details | {"training_loss": loss}
+
+
+def _train_resnet(
+    federation: Federation, concepts: tuple[str, ...]
+) -> tuple[Weights, dict[str, JsonValue]]:
     from rulemeld.vision import concept_net
 
     settings, seed = federation.config.settings.vision, federation.config.settings.seed
@@ -144,14 +208,7 @@ def _train_extractor(federation: Federation, schema: Schema) -> RunConfig:
         loss = weights.pop(_LOSS).item()
     advance("Training the concept extractor", settings.concept_rounds, settings.concept_rounds)
     terms = ExtractorDetails(concepts=concepts, side=side, training_loss=loss)
-    features = tuple(Feature(name, "probability") for name in concepts)
-    conditions = tuple(Condition(name, ">", 0.5) for name in concepts)
-    return RunConfig(
-        settings=federation.config.settings,
-        vocabulary=Vocabulary(schema.label, schema.classes, features, conditions),
-        details=terms.model_dump(mode="json"),
-        arrays=weights,
-    )
+    return weights, terms.model_dump(mode="json", exclude_none=True)
 
 
 def _usual_side(federation: Federation) -> int:
@@ -171,7 +228,7 @@ def _count_sizes(site: Site, query: CountImageSizes) -> Counted:
 def _train(site: Site, query: TrainConcepts) -> Counted:
     """Results are cached: every strategy on a split would train the same extractor again."""
     table, settings = site.data.train, site.config.settings
-    paths, labels = image_paths(table), _concept_labels(table, query.concepts)
+    paths, labels = image_paths(table), concept_labels(table, query.concepts)
     epochs, draw = settings.vision.concept_epochs, (settings.seed, query.round, site.data.name)
     given = [query.model_dump_json(), epochs, draw, *map(content_key, paths)]
     key = hashlib.sha256(ascii(given).encode() + to_blob({**query.arrays, "labels": labels}))
@@ -195,16 +252,9 @@ def _train(site: Site, query: TrainConcepts) -> Counted:
 
 def _count_right(site: Site, query: CountConcepts) -> Counted:
     concepts = ExtractorDetails.of(site.config.details).concepts
-    truth = _concept_labels(site.data.test, concepts)
-    predicted = _concept_labels(site.rows("test").table, concepts) > 0.5
+    truth = concept_labels(site.data.test, concepts)
+    predicted = concept_labels(site.rows("test").table, concepts) > 0.5
     return Counted.of(np.sum([~np.isnan(truth), truth == 1, truth == predicted], axis=1))
-
-
-def _concept_labels(table: Table, concepts: tuple[str, ...]) -> np.ndarray:
-    """By image and concept, with NaN where there is no label."""
-    unknown = np.full(len(table), np.nan)
-    found = map(table.find, concepts)
-    return np.column_stack([table.columns[name].values if name else unknown for name in found])
 
 
 def _probabilities(weights: Weights, side: int, paths: Sequence[str]) -> Iterator[np.ndarray]:

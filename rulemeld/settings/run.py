@@ -163,6 +163,7 @@ class VisionSettings(Section):
     lambda_use: float = Field(default=5e-3, ge=0)
     keep: Literal["better", "trained"] = "better"
 
+    concept_steps: int = Field(default=20, ge=2, le=10_000)
     concept_rounds: int = Field(default=5, ge=1, le=10_000)
     concept_epochs: int = Field(default=1, ge=1, le=1000)
     concept_rate: float = Field(default=0.003, gt=0, le=1)

@@ -6,14 +6,17 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache, lru_cache
-from itertools import islice
 from pathlib import Path
 
 from rulemeld.errors import InputError
 from rulemeld.progress import log
 
 # Part of every path: raise it when the stored bytes, or how images are prepared, change.
-_VERSION = "v1"
+_VERSION = "v2"
+_CHECKSUM_BYTES = 32
+# The last is what SQLite says of a header or a table that it does not recognise.
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
+_FAULTS = OSError, sqlite3.Error, UnicodeDecodeError  # SQLite's message may quote damaged bytes
 
 
 def cache_folder() -> Path:
@@ -44,30 +47,43 @@ def _digest(path: str, _stamp: str) -> str:
 
 
 class Cache:
-    """Bytes by key in one SQLite file, which processes may share. A fault only costs time."""
+    """Bytes by key in one SQLite file, which processes may share. A fault only costs time.
+
+    SQLite does not notice a changed value, so each is stored behind a checksum.
+    """
 
     def __init__(self, name: str) -> None:
         self.file = cache_folder() / f"images-{_VERSION}" / f"{name}.sqlite"
 
     def get(self, keys: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-        """Yield those keys that are stored, each with its value."""
-        remaining = iter(keys)
+        """Yield those keys that are stored and sound, each with its value."""
+        query, damaged = "SELECT CAST(value AS BLOB) FROM shelf WHERE key = ?", 0
         try:
             with self._connection() as database:
-                while batch := list(islice(remaining, 500)):
-                    marks = ",".join("?" * len(batch))
-                    query = f"SELECT key, value FROM shelf WHERE key IN ({marks})"
-                    yield from database.execute(query, batch).fetchall()
-        except (OSError, sqlite3.Error) as error:
+                for key in keys:
+                    if row := database.execute(query, [key]).fetchone():
+                        value = (row[0] or b"")[_CHECKSUM_BYTES:]
+                        if row[0] == self._sealed(key, value):
+                            yield key, value
+                        else:
+                            damaged += 1
+        except _FAULTS as error:
             self._give_up(error)
+        if damaged:
+            log.warning("%d damaged value(s) in %s are being computed again.", damaged, self.file)
 
     def put(self, values: Mapping[str, bytes]) -> None:
         """Store all values in one transaction, replacing earlier ones."""
+        rows = [(key, self._sealed(key, value)) for key, value in values.items()]
         try:
             with self._connection() as database, database:
-                database.executemany("INSERT OR REPLACE INTO shelf VALUES (?, ?)", values.items())
-        except (OSError, sqlite3.Error) as error:
+                database.executemany("INSERT OR REPLACE INTO shelf VALUES (?, ?)", rows)
+        except _FAULTS as error:
             self._give_up(error)
+
+    def _sealed(self, key: str, value: bytes) -> bytes:
+        """The checksum covers the place too, for a sound value is wrong under another key."""
+        return hashlib.sha256(ascii((self.file.name, key)).encode() + value).digest() + value
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
@@ -78,7 +94,8 @@ class Cache:
             yield database
 
     def _give_up(self, error: Exception) -> None:
-        if getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(_DAMAGE) or isinstance(error, UnicodeDecodeError):
             with suppress(OSError):
                 self.file.unlink()
             log.warning("The image cache %s was damaged, and is being rebuilt.", self.file)

@@ -92,8 +92,7 @@ def cached_vectors(
     vectors = np.empty((len(paths), width), np.float32)
     cache = Cache(net_hash)
     for key, value in cache.get(list(rows)):
-        if len(value) == 4 * width:
-            vectors[rows.pop(key)] = np.frombuffer(value, "<f4")
+        vectors[rows.pop(key)] = np.frombuffer(value, "<f4")
     if not rows:
         return vectors
     fresh: dict[str, bytes] = {}

@@ -1,11 +1,19 @@
+import shutil
+from types import SimpleNamespace as Stub
+
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 pytest.importorskip("timm", reason="the vision extra is not installed")
 
 import rulemeld
 from rulemeld.data.image_folders import digits_parity, image_paths
 from rulemeld.errors import InputError
+from rulemeld.learners import concept_head
+from rulemeld.logic.table import Column, Table
+from rulemeld.protocol.queries import RunConfig
+from rulemeld.settings.loading import load_settings
 from rulemeld.vision import concept_net
 
 
@@ -47,3 +55,79 @@ def test_the_extractor_has_ten_layers_at_every_picture_size(side):
     (found,) = concept_net.probabilities(weights, side, image_paths(digits_parity())[:1])
     assert found.shape == (3,)
     assert ((found > 0) & (found < 1)).all()
+
+
+FLAGS = {"red": "yes,no", "green": "no,yes", "blue": "no,no"}
+
+
+def with_concepts(folder):
+    rows = [f"{p.parent.name}/{p.name},{FLAGS[p.parent.name]}" for p in folder.glob("*/*.png")]
+    (folder / "concepts.csv").write_text("\n".join(["image,warm,leafy", *sorted(rows)]))
+    return folder
+
+
+def test_concepts_are_learned_over_a_backbone_and_need_its_weights(tmp_path, paint, untrained):
+    train = with_concepts(paint(tmp_path / "train", 12))
+    test = with_concepts(paint(tmp_path / "test", 3, seed=1))
+    file = shutil.copy(untrained("test_resnet").partition("@")[2], tmp_path)
+    given = {"backbone": f"test_resnet@{file}", "strategy": "ddt", "sites": 2, "report": False}
+    run = rulemeld.simulate(train, test_data=test, out=tmp_path / "run", **given)
+    assert run.metrics["learner"]["concept_extractor"]["test_accuracy"] == 1
+    assert run.metrics["test"]["accuracy"] == 1
+    assert set(rulemeld.load(tmp_path / "run").predict(test / "green")["prediction"]) == {"green"}
+
+    with pytest.raises(InputError, match="concept-rounds has no effect with --backbone"):
+        rulemeld.simulate(train, vision={"concept_rounds": 9}, **given)
+    with pytest.raises(InputError, match="concept-steps has no effect without --backbone"):
+        rulemeld.simulate(train, vision={"concept_steps": 9})
+    with pytest.raises(InputError, match="--backbone is for folders of images"):
+        rulemeld.simulate("iris", **given)
+    shutil.copy(untrained("test_resnet", seed=1).partition("@")[2], file)
+    with pytest.raises(InputError, match="Use the same weights"):
+        rulemeld.load(tmp_path / "run").predict(test)
+
+
+def fitted(monkeypatch, features, labels, *sites):
+    """Fit the head where each site holds some rows of these activations and concept labels."""
+    monkeypatch.setattr(
+        concept_head, "_activations", lambda table, _: features[table.columns["row"].values]
+    )
+    details = {"concepts": ["a", "b"], "backbone": "", "backbone_hash": "", "channels": 3}
+    config = RunConfig(settings=load_settings(vision={"concept_steps": 200}), details=details)
+    columns = dict(zip("ab", map(Column.of_numbers, labels.T), strict=True))
+    table = Table("", {"row": Column("number", np.arange(len(labels))), **columns})
+    heads = [
+        concept_head.SiteHead(Stub(config=config, data=Stub(train=table.take(rows))))
+        for rows in sites
+    ]
+
+    def total(query):
+        answers = (h.gradient(query.arrays) if query.arrays else h.moments() for h in heads)
+        return [sum(answer.arrays["counts"].astype(np.int64) for answer in answers)]
+
+    return concept_head.fit(Stub(config=config, total=total))[0]
+
+
+def test_skewed_sites_fit_scikit_learns_regression_on_the_labels_that_are_known(monkeypatch):
+    rng = np.random.default_rng(0)
+    features = rng.normal(5, 2, (80, 3))
+    labels = (features[:, :2] + rng.normal(0, 2, (80, 2)) > 5).astype(float)
+    labels[::4, 1] = np.nan
+    is_true = labels[:, 0] == 1
+    head = fitted(monkeypatch, features, labels, is_true, ~is_true)
+    for concept, truth in enumerate(labels.T):
+        known = ~np.isnan(truth)
+        oracle = LogisticRegression(C=100 / features.var(axis=0).sum(), tol=1e-8)
+        oracle.fit(features[known], truth[known])
+        np.testing.assert_allclose(head["weight"][concept], oracle.coef_[0], atol=0.005)
+        np.testing.assert_allclose(head["bias"][concept], oracle.intercept_[0], atol=0.05)
+
+
+def test_a_sites_only_yes_is_kept_back(monkeypatch, caplog):
+    features = np.random.default_rng(0).normal(size=(8, 3))
+    labels = np.array([[1, 1, 1, 1, 0, 0, 0, 0], [1, 0, 0, 0, 0, 0, 0, 0]], float).T
+    head = fitted(monkeypatch, features, labels, np.arange(8))
+    assert features[0] @ head["weight"][1] + head["bias"][1] < 0
+    assert "'b' cannot be learned" in caplog.text
+    with pytest.raises(InputError, match="use fewer sites"):
+        fitted(monkeypatch, features, labels, *np.arange(8)[:, None])

@@ -162,7 +162,6 @@ def test_misuse_is_explained(simulate, colours):
         "has no ImageNet head": {"vision": {"head": "pretrained"}},
         "use fewer sites": {"sites": 90},
         "Images stay at the sites": {"validation_fraction": 0.1},
-        "--backbone is for": {"learner": "entropy"},
         "needs concept labels": {"learner": "entropy", "backbone": None},
     }.items():
         with pytest.raises(InputError, match=message):
