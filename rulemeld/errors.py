@@ -8,6 +8,14 @@ class InputError(ValueError):
     """A file, flag or setting is wrong. The command line exits with 2."""
 
 
+class PrivateInputError(InputError):
+    """Bad input at a site, of which `public` says what the server may know."""
+
+    def __init__(self, message: str, public: str = "") -> None:
+        super().__init__(message)
+        self.public = public
+
+
 class RunError(RuntimeError):
     """A run could not finish. The command line exits with 1."""
 

@@ -93,7 +93,7 @@ def _write_cub(folder: Path, out: Path) -> None:
 def _write_mnist(file: Path, out: Path) -> None:
     mnist = np.load(file)
     for part in ("train", "test"):
-        if not (out / part).exists():
+        if not (out / part / "concepts.csv").exists():  # it is written last
             write_digit_folder(out / part, mnist[f"x_{part}"], mnist[f"y_{part}"])
 
 

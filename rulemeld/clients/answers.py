@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rulemeld.clients import searching
+from rulemeld.data.datasets import fingerprint
 from rulemeld.data.features import (
     PUBLIC_EDGES,
     SKETCH_LENGTH,
@@ -13,7 +14,7 @@ from rulemeld.data.features import (
     count_values,
     names_in_buckets,
 )
-from rulemeld.data.image_folders import holds_images
+from rulemeld.data.image_folders import holds_images, own_range
 from rulemeld.learners.base import Handlers, Site
 from rulemeld.learners.extraction import concept_signs
 from rulemeld.logic import metrics
@@ -62,9 +63,16 @@ def answer(site: Site, query: Query) -> Payload:
 
 
 def _describe(site: Site, query: Describe) -> Description:
-    schema = describe(site.data.train, site.data.label)
-    images = holds_images(site.data.train)
-    return Description(table=schema, unlabelled=site.data.unlabelled, images=images)
+    data, images = site.data, holds_images(site.data.train)
+    return Description(
+        table=describe(data.train, data.label),
+        unlabelled=data.unlabelled,
+        images=images,
+        intensity_range=own_range([data.train, data.test], site.config.settings)
+        if images
+        else None,
+        fingerprint=fingerprint(data),
+    )
 
 
 def _count_values(site: Site, query: CountValues) -> Counted:

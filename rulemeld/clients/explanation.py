@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rulemeld.clients.image_run import ImageRun, is_threshold, make_folder, read_images
-from rulemeld.data.image_folders import image_paths, table_of_images
+from rulemeld.data.image_folders import table_of_images
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.rules import Rows
@@ -40,7 +40,6 @@ def explain(
     Further keywords are grounding settings, such as `search`, `fill` and `segmenter`.
     """
     method, opened = validate(GroundingSettings, settings), ImageRun.open(run)
-    path = str(Path(image).absolute())
     file = _destination(run, Path(image), out)
     require_vision()
 
@@ -49,8 +48,9 @@ def explain(
     from rulemeld.vision.grounding.locating import ground_pairs
     from rulemeld.vision.images import read_image
 
-    read_image(image, at_least=1)  # A bad file is named before a backbone is loaded.
-    table = table_of_images([path])
+    table = table_of_images([image])
+    (path,) = opened.files(table)
+    read_image(path, at_least=1)  # A bad file is named before a backbone is loaded.
     features = opened.features(table)
     facts, conditions = _decision(opened, table, features)
     predicates = {opened.text(condition): opened.predicate(condition) for condition in conditions}
@@ -138,7 +138,7 @@ def probe(
     )
     counts = {name: dict.fromkeys(CAUSES, 0) for name in PERTURBATIONS}
     probed, same_class, lines = 0, 0, []
-    for done, path in enumerate(image_paths(sample), 1):
+    for done, path in enumerate(opened.files(sample), 1):
         noise = generator(seed, "noise", content_key(path))
         label, changes = probe_picture(subject, backbone.read(path), noise)
         probed += bool(changes)

@@ -22,7 +22,7 @@ from rulemeld.clients.image_run import (
     write_names_template,
 )
 from rulemeld.data.conform import recode
-from rulemeld.data.image_folders import CLASS, image_paths
+from rulemeld.data.image_folders import CLASS
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.table import Table, format_number
@@ -176,7 +176,7 @@ def _select(run: ImageRun, images: Table, per_predicate: int) -> list[_Selection
 
 
 def _select_each(run: ImageRun, images: Table, per_predicate: int) -> Iterator[_Selection]:
-    paths, features = image_paths(images), run.features(images)
+    paths, features = run.files(images), run.features(images)
     labels = _labels(run, images, features)
     for label in np.unique(labels).tolist():
         own = labels == label

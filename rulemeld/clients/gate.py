@@ -3,7 +3,11 @@
 A simulated site has no policy and keeps no audit log: its rows are the user's own.
 """
 
+import hashlib
+import hmac
+import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,19 +17,23 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from rulemeld.clients import answers, limits
 from rulemeld.clients.audit_log import AuditLog
 from rulemeld.clients.limits import Policy, Refusal, load_policy
-from rulemeld.errors import InputError
+from rulemeld.errors import InputError, PrivateInputError, RunError
 from rulemeld.learners.base import Site
 from rulemeld.logic.fixed_point import fedavg_term
 from rulemeld.progress import log
 from rulemeld.protocol import codec
+from rulemeld.protocol.columns import Description
 from rulemeld.protocol.queries import Counted, Payload, Problem, Query, SumQuery
 from rulemeld.protocol.scoring import CrossCheck, TryRules
 from rulemeld.protocol.training import GrowTree, SumWeights, Update
 from rulemeld.runtime import secure_sums
 from rulemeld.runtime.flower import wire_size
+from rulemeld.storage import write_atomically
+from rulemeld.vision.cache import cache_folder
 
 _audit_log_in = cache(AuditLog)
 _TRAINED = "rulemeld.trained"  # in the node's own state, which stays at the site
+_SECRET = "fingerprint.key"
 _WITHHELD = "The details stay there; its operator sees them with `rulemeld site log`."
 
 
@@ -112,7 +120,19 @@ class Gate:
         if isinstance(query, GrowTree):
             query = query.model_copy(update={"min_leaf": policy.min_rows})
         limits.check_query(query, site, policy)
-        return limits.trim(self._respond(site, query), site, policy)
+        answer = limits.trim(self._respond(site, query), site, policy)
+        if isinstance(answer, Description):
+            return answer.model_copy(update={"fingerprint": self._disguise(answer, site)})
+        return answer
+
+    def _disguise(self, description: Description, site: Site) -> str:
+        """Sign the hash of the data with a secret, so that nobody can test a guess against it.
+
+        The study's settings are signed too: else varying them could show which rows are equal.
+        """
+        settings = site.config.settings.model_dump_json(exclude={"min_count", "ddt"})  # tightened
+        signed = (description.fingerprint + settings).encode()
+        return hmac.new(_secret(self._context), signed, "sha256").hexdigest()
 
     def _respond(self, site: Site, query: Query) -> Payload:
         if not isinstance(query, SumWeights):
@@ -160,7 +180,8 @@ class Gate:
             self._note = text
             log.error("Could not answer: %s", text, exc_info=None if is_input else error)
             what = "its data or its setup does not fit the run" if is_input else "its client failed"
-            text = f"{what} ({type(error).__name__}). {_WITHHELD}"
+            what += f" ({type(error).__name__})"
+            text = f"{error.public if isinstance(error, PrivateInputError) else what}. {_WITHHELD}"
         else:
             log.debug("A client failed.", exc_info=error)
         return Problem(cause="input" if is_input else "failure", reason=text[:2000])
@@ -169,6 +190,20 @@ class Gate:
 def is_real(context: Context) -> bool:
     """A real node is one whose own config names its data."""
     return "data" in context.node_config
+
+
+def _secret(context: Context) -> bytes:
+    """It outlives restarts. If it cannot be kept, the only cost is that no run can be resumed."""
+    node_config = context.node_config
+    own = hashlib.sha256(ascii(node_config["data"]).encode()).hexdigest()[:16]
+    folder = Path(str(node_config.get("folder") or cache_folder() / f"node-{own}"))
+    with suppress(OSError, RunError):
+        if not (file := folder / _SECRET).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(file, secrets.token_hex(), secret=True)
+        if secret := file.read_bytes():
+            return secret
+    return secrets.token_bytes()
 
 
 def _read_policy(context: Context) -> Policy:

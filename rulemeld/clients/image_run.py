@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from rulemeld.clients.inference import OpenedRun
-from rulemeld.data.image_folders import image_paths
+from rulemeld.data.image_folders import image_files, image_paths
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError, suggest
 from rulemeld.learners.visionlogic.head import Head
@@ -56,6 +56,11 @@ class ImageRun:
     def features(self, images: Table) -> Floats:
         """Return activations, as (images, channels). Other weights than the run's are refused."""
         return activations(images, self.run.config)
+
+    def files(self, images: Table) -> list[str]:
+        """Return the paths from which pictures are read as the run reads them."""
+        self.run.check_range(images)
+        return image_files(images, self.run.config.settings)
 
     def text(self, condition: Condition) -> str:
         """Print a condition, with the name of its channel if it has one."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from rulemeld.data.conform import class_positions, warn_of_new_categories
 from rulemeld.data.datasets import label_rows
-from rulemeld.data.image_folders import holds_images, image_paths
+from rulemeld.data.image_folders import holds_images, image_paths, own_range
 from rulemeld.data.sources import Source, load_table
 from rulemeld.errors import InputError
 from rulemeld.learners import LEARNERS, LearnerFactory, make_learner
@@ -93,7 +93,13 @@ class OpenedRun:
         settings = override(Settings(reading=model.reading, columns=columns), reading=reading)
         table = load_table(data, settings, [model.vocabulary.label], model.vocabulary.features)
         warn_of_new_categories(table, model.vocabulary.only(model.columns).features)
+        self.check_range(table)
         return table
+
+    def check_range(self, table: Table) -> None:
+        """Refuse deep images that would all be blank in the run's intensity range."""
+        if holds_images(table):
+            own_range([table], self.config.settings)
 
     def predict(self, table: Table) -> tuple[Predictions, list[str]]:
         """Also return the paths of images, since damaged ones are skipped."""

@@ -1,5 +1,6 @@
-"""One site's labelled rows, those that it holds out, and a checksum that recognises them later."""
+"""One site's labelled rows, those that it holds out, and hashes that recognise them later."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from zlib import crc32
@@ -8,14 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.data.conform import recode
-from rulemeld.data.image_folders import CLASS, IMAGE, holds_images
+from rulemeld.data.image_folders import CLASS, IMAGE, holds_images, image_paths
 from rulemeld.errors import InputError
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import MAX_CLASSES, Table, distinct_names, key_for
+from rulemeld.logic.table import MAX_CLASSES, Column, Table, distinct_names, key_for
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
 from rulemeld.settings.run import Settings
+from rulemeld.vision.cache import content_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +102,25 @@ def _checksum(site: ClientDataset, vocabulary: Vocabulary) -> int:
         used = [name for name in map(table.find, vocabulary.by_name) if name]
         for name in filter(None, [table.find(site.label), *used] if used else table.columns):
             column = table.columns[name]
-            values = column.values
-            if column.kind != "text" and (missing := column.missing).any():
-                values = np.where(missing, np.inf, values)  # NaN has many bit patterns
-            total = crc32(np.ascontiguousarray(values).data, total)
+            total = crc32(_values(column), total)
             total = crc32("\0".join(column.names).encode(errors="replace"), total)
     return total
+
+
+def fingerprint(site: ClientDataset) -> str:
+    """A hash of every cell of a site's rows, and of its images' content, wherever they lie."""
+    digest = hashlib.sha256()
+    for table in (site.train, site.test):
+        for name, column in table.columns.items():
+            if name == IMAGE and holds_images(table):
+                column = Column.of_text(map(content_key, image_paths(table)))
+            digest.update(ascii((name, column.names)).encode())
+            digest.update(_values(column))
+    return digest.hexdigest()
+
+
+def _values(column: Column) -> memoryview:
+    values = column.values
+    if column.kind != "text" and (missing := column.missing).any():
+        values = np.where(missing, np.inf, values)  # NaN has many bit patterns
+    return np.ascontiguousarray(values).data

@@ -3,6 +3,8 @@
 A `concepts.csv` in the folder adds one column of 0 and 1 for each concept that it labels.
 """
 
+import hashlib
+import io
 import os
 import re
 from collections.abc import Sequence
@@ -12,20 +14,22 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from rulemeld.data.reading import read_table
-from rulemeld.errors import InputError
+from rulemeld.errors import InputError, RunError
 from rulemeld.logic.table import Column, Table, is_yes_no, name_key, yes_no_key
-from rulemeld.settings.run import ReadingSettings
-from rulemeld.storage import draft_folder
-from rulemeld.vision.cache import cache_folder
-from rulemeld.vision.checks import require_vision, unreadable
+from rulemeld.settings.run import ReadingSettings, Settings
+from rulemeld.storage import write_atomically
+from rulemeld.vision.cache import Cache, cache_folder, content_key
+from rulemeld.vision.checks import require_vision, survey
+from rulemeld.vision.intensity import DeepFile, Span, check_visible, tagged_range
 
 IMAGE, CLASS = "image", "class"
 CONCEPTS_FILE = "concepts.csv"
+DIGITS_PARITY = "digits-parity"
 MAX_FILES = 2_000_000
 
 _SUFFIX = re.compile(r"\.(jpe?g|jfif|png|webp|tiff?|bmp|gif|p[bgpn]m|hei[cf]|avif|jp2|dcm)$", re.I)
 _SIGNATURE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0\0\0\0", re.S
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0\0\0\0|.{128}DICM", re.S
 )
 _SPLITS = {"train", "training", "test", "val", "valid", "validation"}
 _CLUTTER = (".", "__MACOSX", "@eaDir")
@@ -38,11 +42,11 @@ class _Listed(str):
 def read_image_folder(folder: str | Path) -> Table:
     """List a folder's readable images in the order of their paths. The notes name the others."""
     root = Path(folder).absolute()
-    paths = [str(path) for path in files_in(root) if _is_meant_as_image(path)]
+    paths = [str(path) for path in files_in(root) if is_meant_as_image(path)]
     if not paths:
         raise InputError(f"{folder} holds no images. Put each class's images in a subfolder.")
     require_vision()
-    problems = unreadable(paths)
+    problems, _ = survey(paths)
     if len(problems) == len(paths):
         raise InputError(f"No image in {folder} can be read. {problems[paths[0]]}")
     notes = [f"skipped an image. {problem}" for problem in problems.values()]
@@ -66,11 +70,6 @@ def table_of_images(paths: Sequence[str | Path]) -> Table:
     return Table(str(paths[0]), {IMAGE: Column.of_text(listed)})
 
 
-def has_image_suffix(path: Path) -> bool:
-    """Whether the name ends as that of an image does, whatever the file holds."""
-    return bool(_SUFFIX.search(path.name))
-
-
 def holds_images(table: Table) -> bool:
     """Whether a table came from a folder of images."""
     column = table.columns.get(IMAGE)
@@ -85,6 +84,27 @@ def image_paths(table: Table) -> list[str]:
     return [column.names[code] for code in column.values.tolist()]
 
 
+def image_files(table: Table, settings: Settings) -> list[str]:
+    """Each row's path, for reading under a run's settings: a deep image's carries the range."""
+    paths, setting = image_paths(table), settings.vision.intensity_range
+    _, depths = survey(paths)
+    deep = {path: DeepFile(path) for path in depths}
+    span = tagged_range(depths) if setting == "tags" else setting
+    for file in deep.values():
+        file.span = span
+    return [deep.get(path, path) for path in paths]
+
+
+def own_range(tables: Sequence[Table], settings: Settings) -> Span | None:
+    """Check that these images can be read in one range. Return their tags', if none is set."""
+    _, depths = survey([path for table in tables for path in image_paths(table)])
+    if (span := settings.vision.intensity_range) == "tags":
+        return tagged_range(depths)
+    if span:
+        check_visible(depths, span)
+    return None
+
+
 def concept_labels(table: Table, concepts: Sequence[str]) -> np.ndarray:
     """By image and concept, with NaN where there is no label."""
     unknown = np.full(len(table), np.nan)
@@ -95,35 +115,56 @@ def concept_labels(table: Table, concepts: Sequence[str]) -> np.ndarray:
 def digits_parity() -> Table:
     """scikit-learn's 8 x 8 digits as a folder of `even` and `odd` images, with digit concepts."""
     require_vision()
-    folder = cache_folder() / "digits-parity-v1"
-    if not (folder / CONCEPTS_FILE).exists():
+    folder, keys = cache_folder() / "digits-parity-v1", Cache("built-in")
+    if not folder.is_dir() or dict(keys.get([folder.name])).get(folder.name) != folder_key(folder):
         from sklearn.datasets import load_digits
 
         digits = load_digits()
         write_digit_folder(folder, digits.images * 255 / 16, digits.target)
+        keys.put({folder.name: folder_key(folder)})
     table = read_image_folder(folder)
-    return Table("digits-parity", table.columns, table.notes)
+    return Table(DIGITS_PARITY, table.columns, table.notes)
 
 
 def write_digit_folder(folder: Path, images: np.ndarray, digits: np.ndarray) -> None:
-    """Lay out grey images of digits for LR-XFL's task: image, digit, parity."""
+    """Lay out grey images of digits for LR-XFL's task: image, digit, parity.
+
+    A folder that is there is mended file by file, since other processes may be reading it. Files
+    that do not belong in it are removed.
+    """
     from PIL import Image
 
+    lines, written = [",".join([IMAGE, *(f"digit_{digit}" for digit in range(10))])], set()
     try:
-        with draft_folder(folder) as draft:
-            lines = [",".join([IMAGE, *(f"digit_{digit}" for digit in range(10))])]
-            for number, (image, digit) in enumerate(zip(images, digits, strict=True)):
-                name = f"{('even', 'odd')[digit % 2]}/{number:05}.png"
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(image.round().astype(np.uint8)).save(draft / name)
-                lines.append(",".join([name, *(str(int(d == digit)) for d in range(10))]))
-            (draft / CONCEPTS_FILE).write_text("\n".join(lines) + "\n", encoding="utf-8")
-    except OSError as error:
-        if not (folder / CONCEPTS_FILE).exists():  # else another process was quicker
-            raise InputError(
-                f"{folder} cannot be written: {error.strerror}. Remove it, or set RULEMELD_CACHE "
-                "to a writable folder."
-            ) from None
+        for name in ("even", "odd"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        for number, (image, digit) in enumerate(zip(images, digits, strict=True)):
+            name, content = f"{('even', 'odd')[digit % 2]}/{number:05}.png", io.BytesIO()
+            Image.fromarray(image.round().astype(np.uint8)).save(content, "PNG")
+            write_atomically(folder / name, content.getvalue())
+            written.add(folder / name)
+            lines.append(",".join([name, *(str(int(d == digit)) for d in range(10))]))
+        write_atomically(folder / CONCEPTS_FILE, "\n".join(lines) + "\n")
+        written.add(folder / CONCEPTS_FILE)
+        for file in set(folder.rglob("[!.]*")) - written:  # hidden ones are other processes' drafts
+            if file.is_symlink() or not file.is_dir():
+                file.unlink(missing_ok=True)
+    except (OSError, RunError):
+        raise InputError(
+            f"{folder} cannot be written. Remove it, or set RULEMELD_CACHE to a writable folder."
+        ) from None
+
+
+def folder_key(root: Path) -> bytes:
+    """A hash of the names and the content of a folder's images, and of its concept labels."""
+    digest = hashlib.sha256()
+    for file in files_in(root):
+        if file == root / CONCEPTS_FILE or is_meant_as_image(file):
+            with suppress(InputError):  # a file that cannot be opened gives no row
+                digest.update(
+                    ascii((file.relative_to(root).parts, content_key(str(file)))).encode()
+                )
+    return digest.digest()
 
 
 def files_in(root: Path) -> list[Path]:
@@ -149,14 +190,14 @@ def files_in(root: Path) -> list[Path]:
     return sorted(found)
 
 
-def _is_meant_as_image(path: Path) -> bool:
-    """By suffix or by its first bytes. Other files are strays, and are ignored in silence."""
+def is_meant_as_image(path: Path) -> bool:
+    """By suffix or by its first bytes. In a folder, other files are ignored in silence."""
     if not path.is_file():
-        return path.is_symlink() and not path.exists() and has_image_suffix(path)
-    if has_image_suffix(path):
+        return path.is_symlink() and not path.exists() and bool(_SUFFIX.search(path.name))
+    if _SUFFIX.search(path.name):
         return True
     with suppress(OSError), path.open("rb") as file:
-        return bool(_SIGNATURE.match(file.read(12)))
+        return bool(_SIGNATURE.match(file.read(132)))
     return False
 
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from rulemeld.data.image_folders import (
+    DIGITS_PARITY,
     digits_parity,
-    has_image_suffix,
+    is_meant_as_image,
     read_image_folder,
     table_of_images,
 )
@@ -66,7 +67,7 @@ def _read(
             raise InputError(problem)
         if path.is_dir():
             return read_image_folder(path)
-        if has_image_suffix(path):
+        if is_meant_as_image(path):
             return table_of_images([path])
     return read_table(
         source, settings.reading, settings.columns, expected=expected, features=features
@@ -102,5 +103,5 @@ BUILT_IN: dict[str, Callable[[], Table]] = {
     "wine": partial(_bundled, "wine", "cultivar"),
     "digits": partial(_bundled, "digits", "digit"),
     "even-odd": _even_odd,
-    "digits-parity": digits_parity,
+    DIGITS_PARITY: digits_parity,
 }

@@ -13,7 +13,7 @@ from rulemeld.clients.audit_log import AuditLog, Entry
 from rulemeld.clients.datasets import open_own_data
 from rulemeld.clients.limits import Policy
 from rulemeld.data.datasets import ClientDataset
-from rulemeld.data.image_folders import IMAGE, holds_images
+from rulemeld.data.image_folders import IMAGE, holds_images, own_range
 from rulemeld.data.reading.dates import ORDER_NAMES
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.deployment.site import SiteFolder
@@ -26,6 +26,7 @@ from rulemeld.protocol.codec import release
 from rulemeld.protocol.queries import Problem, RunConfig
 from rulemeld.runs.summary import format_table
 from rulemeld.settings.run import Settings
+from rulemeld.vision.intensity import format_span
 
 # For each kind of column in a study, what a site's reader may take such a column for.
 _FITTING_KINDS = {
@@ -133,6 +134,9 @@ def _outgoing(
     classes = limits.common_names(columns[data.label], policy)
     yield f"the label {data.label!r} and its classes: {_listed(classes)}"
     yield "the columns' names and kinds: " + ", ".join(f"{n} ({k})" for n, k in schema.columns)
+    yield "a signed fingerprint, which shows only whether the data has changed"
+    if is_images and (span := own_range([data.train, data.test], settings)):
+        yield f"the intensity range that the images' tags give: {format_span(span)}"
     if schema.date_order:
         yield f"that dates are written with the {ORDER_NAMES[schema.date_order]}"
     for name, kind in schema.columns:

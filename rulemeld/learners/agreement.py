@@ -29,6 +29,7 @@ from rulemeld.protocol.columns import (
 )
 from rulemeld.protocol.federation import Federation
 from rulemeld.settings.run import ColumnSettings, Settings
+from rulemeld.vision.intensity import common_range
 
 Edges = Mapping[str, NDArray[np.float64]]
 
@@ -60,6 +61,14 @@ def common_schema(
         if name_key(name) not in known:
             raise InputError(f"The settings name a column {name!r}. {suggest(name, names)}")
     return schema, False
+
+
+def with_common_range(settings: Settings, descriptions: Mapping[str, Description]) -> Settings:
+    """Fill in the one intensity range in which all sites, and later the run, read deep images."""
+    span = common_range({site: answer.intensity_range for site, answer in descriptions.items()})
+    if span and settings.vision.intensity_range == "tags":
+        return settings.with_intensity_range(span)
+    return settings
 
 
 def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from rulemeld.data.image_folders import CONCEPTS_FILE, concept_labels, image_paths
+from rulemeld.data.image_folders import CONCEPTS_FILE, concept_labels, image_files
 from rulemeld.errors import InputError
 from rulemeld.learners.backbone import agreed_backbone
 from rulemeld.learners.base import Site
@@ -149,4 +149,4 @@ class SiteHead:
 def _activations(table: Table, config: RunConfig) -> Floats:
     details = HeadDetails.of(config.details)
     card = agreed_backbone(details.backbone, details.backbone_hash)
-    return image_features(card, image_paths(table)).astype(np.float64)
+    return image_features(card, image_files(table, config.settings)).astype(np.float64)

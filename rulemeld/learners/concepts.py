@@ -14,7 +14,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, JsonValue
 
-from rulemeld.data.image_folders import CONCEPTS_FILE, concept_labels, holds_images, image_paths
+from rulemeld.data.image_folders import CONCEPTS_FILE, concept_labels, holds_images, image_files
 from rulemeld.errors import InputError
 from rulemeld.learners import concept_head
 from rulemeld.learners.backbone import HashBackbone, common_backbone, hash_backbone
@@ -160,7 +160,7 @@ class ConceptLearner(EntropyLearner):
             pick(config.arrays, "0.weight")
             digest = hashlib.sha256(str(terms.side).encode() + to_blob(config.arrays))
             compute = partial(_probabilities, config.arrays, terms.side)
-            paths = image_paths(table)
+            paths = image_files(table, config.settings)
             found = cached_vectors(digest.hexdigest(), len(terms.concepts), paths, compute)
         columns = zip(terms.concepts, map(Column.of_numbers, found.T), strict=True)
         return Table(table.source, dict(columns))
@@ -219,7 +219,7 @@ def _usual_side(federation: Federation) -> int:
 def _count_sizes(site: Site, query: CountImageSizes) -> Counted:
     from rulemeld.vision.images import read_image
 
-    paths = image_paths(site.data.train)
+    paths = image_files(site.data.train, site.config.settings)
     sample = paths[:: -(-len(paths) // _SIZE_SAMPLE)]
     sides = [min(*read_image(path, at_least=_SIDES[1]).size, _SIDES[1]) for path in sample]
     return Counted.of([to_fixed(sum(map(log2, sides))), len(sides)])
@@ -228,7 +228,7 @@ def _count_sizes(site: Site, query: CountImageSizes) -> Counted:
 def _train(site: Site, query: TrainConcepts) -> Counted:
     """Results are cached: every strategy on a split would train the same extractor again."""
     table, settings = site.data.train, site.config.settings
-    paths, labels = image_paths(table), concept_labels(table, query.concepts)
+    paths, labels = image_files(table, settings), concept_labels(table, query.concepts)
     epochs, draw = settings.vision.concept_epochs, (settings.seed, query.round, site.data.name)
     given = [query.model_dump_json(), epochs, draw, *map(content_key, paths)]
     key = hashlib.sha256(ascii(given).encode() + to_blob({**query.arrays, "labels": labels}))

@@ -8,11 +8,17 @@ from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
 
 
 class Description(Payload):
-    """A site's schema, how many of its rows have no label, and whether they are images."""
+    """A site's schema, how many of its rows have no label, and whether they are images.
+
+    `intensity_range` is what the tags of its deep images give, unless the settings give one.
+    `fingerprint` changes whenever its data does, so that a resumed run can tell.
+    """
 
     table: Schema
     unlabelled: int = Field(ge=0)
     images: bool = False
+    intensity_range: tuple[float, float] | None = None
+    fingerprint: str = Field(default="", max_length=64)
 
 
 class Describe(Query):
@@ -23,6 +29,8 @@ class Describe(Query):
     def check(self, answer: Description, config: RunConfig) -> None:
         if answer.table.rows < 1 or not answer.table.classes:
             raise ValueError("it has no labelled rows")
+        if answer.intensity_range and answer.intensity_range[0] >= answer.intensity_range[1]:
+            raise ValueError("its intensity range is empty")
 
 
 class CountValues(SumQuery):

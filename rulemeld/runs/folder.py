@@ -135,12 +135,20 @@ def load_run(folder: Path) -> RunRecord:
         read_stored(folder / "metrics.json", RunMetrics, METRICS_VERSION),
         read_stored(folder / "history.json", History, HISTORY_VERSION),
         read_stored(folder / "curve.json", Curve, CURVE_VERSION),
-        read_stored(folder / "settings.json", Settings, SETTINGS_VERSION),
+        _load_settings(folder / "settings.json"),
         weights={n.removeprefix("net/"): a for n, a in tensors.items() if n.startswith("net/")},
         arrays={
             n.removeprefix("shared/"): a for n, a in tensors.items() if n.startswith("shared/")
         },
     )
+
+
+def _load_settings(path: Path) -> Settings:
+    """A run that was stored without an intensity range goes on reading deep images as it did."""
+    settings = read_stored(path, Settings, SETTINGS_VERSION)
+    if "intensity_range" in settings.vision.model_fields_set:
+        return settings
+    return settings.with_intensity_range(None)
 
 
 def _load_tensors(path: Path) -> dict[str, Any]:

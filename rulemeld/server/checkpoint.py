@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from rulemeld.data.image_folders import folder_key
 from rulemeld.errors import InputError
 from rulemeld.progress import log
 from rulemeld.protocol import codec
+from rulemeld.protocol.columns import Description
 from rulemeld.protocol.federation import Answers
 from rulemeld.protocol.queries import Counted, Problem
 from rulemeld.server.exchange import Request
@@ -46,6 +48,7 @@ class Checkpoint:
 
     def __init__(self, settings: Settings) -> None:
         self.position = 0
+        self._now: dict[str, Description] = {}
         self._folder = None if settings.out is None else Path(settings.out, CHECKPOINT)
         self._inputs = _stamp(settings) if self._folder else ""
         self._finished = self._count_sound() if settings.resume else 0
@@ -74,6 +77,16 @@ class Checkpoint:
             entry, arrays = _pack(fingerprint + self._inputs, answers)
             self._write(entry.model_dump_json().encode() + b"\n" + codec.to_blob(arrays))
         self.position += 1
+
+    def check_sites(self, replayed: Answers, now: Answers | None = None) -> None:
+        """Refuse to go on if a site describes its data otherwise than the checkpoint does.
+
+        `now` is given once, and serves also for sites that joined the run later.
+        """
+        self._now |= now.each[0] if now else {}
+        for site, before in replayed.each[0].items():
+            if self._now.get(site, before) != before:
+                raise self.mismatch(f"other data at {site}")
 
     def mismatch(self, what: str) -> InputError:
         """The error for a checkpoint that was made with something else."""
@@ -165,10 +178,12 @@ def _unpack(entry: _Entry, arrays: dict[str, Any], request: Request) -> Answers:
 
 
 def _stamp(settings: Settings) -> str:
-    """Hash the data files that this machine holds, which no query would show to have changed."""
+    """Hash the data that this machine holds: no site's fingerprint covers the server's rows."""
     stamp = hashlib.sha256()
     for source in filter(None, (*settings.data, settings.test_data)):
         if Path(source).is_file():
             with Path(source).open("rb") as file:
                 stamp.update(hashlib.file_digest(file, "sha256").digest())
+        elif Path(source).is_dir():
+            stamp.update(folder_key(Path(source)))
     return stamp.hexdigest()

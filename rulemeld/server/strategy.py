@@ -19,7 +19,7 @@ from rulemeld.data.datasets import checksums
 from rulemeld.data.edits_file import read_edits
 from rulemeld.data.partitions import Partition
 from rulemeld.errors import InputError, RunError
-from rulemeld.learners.agreement import common_schema
+from rulemeld.learners.agreement import common_schema, with_common_range
 from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.edits import Edits, format_constraints
 from rulemeld.logic.fixed_point import check_weights
@@ -225,7 +225,10 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         def agree() -> tuple[Settings, RunConfig]:
             described = federation.describe()
             seen, narrowed = expert.hide_banned(described, settings, edits, learner.reads_tables)
-            return narrowed, learner.agree(federation, *common_schema(seen, narrowed))
+            schema, on_images = common_schema(seen, narrowed)
+            ranged = RunConfig(settings=with_common_range(federation.config.settings, seen))
+            config = learner.agree(federation.under(ranged), schema, on_images)
+            return with_common_range(narrowed, seen), config
 
         self._warnings = list(self._first_warnings)
         with collect_warnings(self._warnings):

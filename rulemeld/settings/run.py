@@ -5,6 +5,8 @@ Top-level keys have the names of the command line's flags.
 
 import codecs
 import re
+from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -141,6 +143,8 @@ class VisionSettings(Section):
     """The `[vision]` section. docs/images.md describes every key; zero turns a feature off."""
 
     preset: Literal["default", "paper"] = "default"
+    # None is for the runs that release 0.1.0 stored, which have no range.
+    intensity_range: tuple[float, float] | Literal["tags"] | None = "tags"
     validation_fraction: float = Field(default=0.2, ge=0, le=0.5)
 
     head: Literal["auto", "pretrained", "trained"] = "auto"
@@ -169,6 +173,17 @@ class VisionSettings(Section):
     concept_rate: float = Field(default=0.003, gt=0, le=1)
     concept_width: int = Field(default=16, ge=4, le=128, multiple_of=4)
     concept_size: int | None = Field(default=None, ge=8, le=512)
+
+    @field_validator("intensity_range", mode="before")
+    @classmethod
+    def _low_and_high(cls, value: Any) -> Any:
+        if value is None or value == "tags":
+            return value
+        with suppress(TypeError, ValueError):
+            low, high = map(float, value.split(",") if isinstance(value, str) else value)
+            if -inf < low < high < inf:
+                return low, high
+        raise ValueError("must be two numbers, the lower first, as in 0,4095")
 
     @model_validator(mode="before")
     @classmethod
@@ -268,6 +283,11 @@ class Settings(Section):
         """Return the settings that a run stores: without the switches of one command."""
         switches = {"overwrite": False, "resume": False, "report": True}
         return self.with_absolute_paths().model_copy(update=switches)
+
+    def with_intensity_range(self, span: tuple[float, float] | None) -> "Settings":
+        """Return settings under which deep images are read in this range."""
+        vision = self.vision.model_copy(update={"intensity_range": span})
+        return self.model_copy(update={"vision": vision})
 
     def with_absolute_paths(self) -> "Settings":
         """Return settings whose inputs are found from any working directory."""

@@ -7,6 +7,7 @@ from flwr.app import Context
 
 from rulemeld.clients.app import make_client_app
 from rulemeld.data.datasets import ClientDataset
+from rulemeld.data.image_folders import holds_images
 from rulemeld.data.partitions import Partition, load_datasets
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError, RunError
@@ -14,6 +15,7 @@ from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.progress import Relay, collect_warnings, log
 from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
+from rulemeld.runtime.gpus import gpu_share, local_resources
 from rulemeld.runtime.local_grid import LocalGrid
 from rulemeld.server.strategy import run_strategy
 from rulemeld.settings.run import Settings
@@ -47,7 +49,7 @@ def simulate(
                 "The flower engine runs in other processes, so it needs data in files and a "
                 "learner given by name. Use the local engine for this run."
             )
-        return _run_on_flower(settings, len(partitioned.sites))
+        return _run_on_flower(settings, partitioned)
 
 
 def run_locally(
@@ -74,7 +76,17 @@ def local_grid(partitioned: Partition, learner: LearnerFactory) -> LocalGrid:
     return LocalGrid(make_client_app(learner, own_dataset), nodes)  # type: ignore[arg-type]
 
 
-def _run_on_flower(settings: Settings, nodes: int) -> RunRecord:
+def federation_config(partitioned: Partition) -> str:
+    """What Flower simulates: a node for each site, with a core, and for images a part of a GPU."""
+    nodes = len(partitioned.sites)
+    config = f"num-supernodes={nodes} client-resources-num-cpus=1"
+    if holds_images(partitioned.sites[0].train):
+        cores, gpus = local_resources()
+        config += f" client-resources-num-gpus={float(gpu_share(gpus, min(cores, nodes)))}"
+    return config
+
+
+def _run_on_flower(settings: Settings, partitioned: Partition) -> RunRecord:
     """Run under a SuperLink of our own. Every process has ended when this returns."""
     from rulemeld.runtime import processes, superlink  # the local engine starts without them
 
@@ -85,10 +97,12 @@ def _run_on_flower(settings: Settings, nodes: int) -> RunRecord:
         config = scratch / "settings.json"
         config.write_text(settings.model_dump_json(by_alias=True), encoding="utf-8")
         superlink.write_thin_app(app, "rulemeld-simulation", {"config": str(config)})
-        log.info("Starting Flower's runtime with %d nodes. This takes a while.", nodes)
+        log.info(
+            "Starting Flower's runtime with %d nodes. This takes a while.", len(partitioned.sites)
+        )
         relay = Relay()
         with superlink.running(["--simulation"], home, link_log, RAY_TMPDIR=str(scratch)):
-            federation = f"num-supernodes={nodes} client-resources-num-cpus=1"
+            federation = federation_config(partitioned)
             outcome = superlink.run_app(app, home, relay, federation_config=federation)
         if not outcome.completed:
             last_words = "\n".join(relay.other_lines[-15:])

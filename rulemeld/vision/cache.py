@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rulemeld.errors import InputError
 from rulemeld.progress import log
+from rulemeld.vision.intensity import DeepFile
 
 # Part of every path: raise it when the stored bytes, or how images are prepared, change.
 _VERSION = "v2"
@@ -33,11 +34,15 @@ def file_stamp(path: str | Path) -> str:
 
 
 def content_key(path: str) -> str:
-    """Return the hash of a file's bytes, so that a moved or renamed image is still known."""
+    """Return the hash of a file's bytes, so that a moved or renamed image is still known.
+
+    That of a deep image ends in the range in which it is read.
+    """
     try:
-        return _digest(path, file_stamp(path))
+        digest = _digest(path, file_stamp(path))
     except OSError as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}.") from None
+    return f"{digest} {path.span}" if isinstance(path, DeepFile) else digest
 
 
 @lru_cache(maxsize=200_000)

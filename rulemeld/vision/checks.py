@@ -1,5 +1,6 @@
 """What is checked before any work on images: the libraries, the files, and what a run stored."""
 
+import json
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any, Self
@@ -9,11 +10,14 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from rulemeld.errors import InputError
 from rulemeld.progress import advance
 from rulemeld.vision.cache import Cache, content_key
+from rulemeld.vision.intensity import Depth
 
 
 def require_vision() -> None:
     """Say how to install what is missing, without the cost of importing what is there."""
-    missing = [name for name in ("PIL", "torch", "torchvision", "timm") if not find_spec(name)]
+    missing = [
+        name for name in ("PIL", "torch", "torchvision", "timm", "pydicom") if not find_spec(name)
+    ]
     if missing:
         raise InputError(
             f"Images need {', '.join(missing)}. Install the vision extra: "
@@ -24,13 +28,14 @@ def require_vision() -> None:
 _FILES_PER_STEP = 1000  # between writes to the cache, and reports of progress
 
 
-def unreadable(paths: Sequence[str]) -> dict[str, str]:
-    """Return a message for each file that is truncated, oversized or no image.
+def survey(paths: Sequence[str]) -> tuple[dict[str, str], dict[str, Depth]]:
+    """Return a message for each file that cannot be read, and the depth of each deep one.
 
     Content that was read once is not decoded again.
     """
     cache = Cache("readable")
     problems: dict[str, str] = {}
+    depths: dict[str, Depth] = {}
     for start in range(0, len(paths), _FILES_PER_STEP):
         keys = {}
         for path in paths[start : start + _FILES_PER_STEP]:
@@ -40,23 +45,30 @@ def unreadable(paths: Sequence[str]) -> dict[str, str]:
                 problems[path] = str(error)
         known = dict(cache.get(list(keys.values())))
         if new := [path for path, key in keys.items() if key not in known]:
-            problems |= _decode(new)
-            cache.put({keys[path]: b"" for path in new if path not in problems})
-        if len(paths) > _FILES_PER_STEP:
-            advance("Checking images", min(start + _FILES_PER_STEP, len(paths)), len(paths))
-    return problems
+            fresh = {keys[path]: facts for path, facts in _decode(new, problems).items()}
+            cache.put(fresh)
+            known |= fresh
+            if len(paths) > _FILES_PER_STEP:
+                advance("Checking images", min(start + _FILES_PER_STEP, len(paths)), len(paths))
+        for path, key in keys.items():
+            if known.get(key):
+                tagged, *rest = json.loads(known[key])
+                depths[path] = Depth(tagged and (float(tagged[0]), float(tagged[1])), *rest)
+    return problems, depths
 
 
-def _decode(paths: Sequence[str]) -> dict[str, str]:
-    from rulemeld.vision.images import UnreadableImage, read_image
+def _decode(paths: Sequence[str], problems: dict[str, str]) -> dict[str, bytes]:
+    """Return what the cache keeps of each sound file, and add the others to `problems`."""
+    from rulemeld.vision.images import UnreadableImage, measure_depth
 
-    problems = {}
+    facts = {}
     for path in paths:
         try:
-            read_image(path, at_least=1)
+            depth = measure_depth(path)
+            facts[path] = json.dumps(depth).encode() if depth else b""
         except UnreadableImage as error:
             problems[path] = str(error)
-    return problems
+    return facts
 
 
 class Details(BaseModel):

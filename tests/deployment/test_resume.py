@@ -1,14 +1,20 @@
+import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 from flwr.serverapp.strategy import FedAvg
 
 import rulemeld
 from rulemeld.errors import InputError, RunError
+from rulemeld.learners.concepts import ConceptLearner
 from rulemeld.runs.folder import check_free
+from rulemeld.server.federation import GridFederation
+from rulemeld.settings.loading import load_settings
 from tests.deployment.sites import IN_THE_OPEN, Killed, Link, kill, learn, same_result, write_table
+from tests.vision.conftest import paint  # noqa: F401
 
 
 def killed_run(sites, out, trip, **settings):
@@ -91,6 +97,68 @@ def test_other_settings_or_data_cannot_resume_and_lose_nothing(sites, tmp_path):
     assert sorted((out / "checkpoint").iterdir()) == files
     with pytest.raises(InputError, match=r"unfinished run\. Add --resume"):
         check_free(out, overwrite=False)
+
+
+@pytest.mark.parametrize("has_folder", [True, False])
+def test_one_changed_cell_at_a_real_site_is_noticed(sites, tmp_path, monkeypatch, has_folder):
+    monkeypatch.setenv("RULEMELD_CACHE", str(tmp_path / "cache"))
+    if not has_folder:
+        del sites["birch"]["folder"]
+    out, file = tmp_path / "run", tmp_path / "birch.csv"
+    killed_run(sites, out, 3, strategy="ddt")
+    before = file.read_text()
+    file.write_text(before.replace("north", "south", 1))
+    with pytest.raises(InputError, match="other data at birch"):
+        learn(Link(sites), out=out, resume=True, strategy="ddt")
+    file.write_text(before)
+    learn(Link(sites), out=out, resume=True, strategy="ddt")
+
+
+def test_a_fingerprint_cannot_be_worked_out_from_the_data_or_compared_across_settings(sites):
+    def fingerprint(config, **given):
+        settings = load_settings(label="ill", test_fraction=0, **given)
+        return GridFederation(Link({"ash": config}), settings, 1).describe()["ash"].fingerprint
+
+    own, same_data = sites["ash"], sites["ash"] | {"folder": sites["birch"]["folder"]}
+    assert fingerprint(own) == fingerprint(own)
+    assert fingerprint(own) not in (fingerprint(same_data), fingerprint(own, seed=1))
+
+
+def swap_classes(folder):
+    for old, new in (("red", "was-red"), ("blue", "red"), ("was-red", "blue")):
+        (folder / old).rename(folder / new)
+
+
+CHANGES = {
+    "classes": swap_classes,
+    "image": lambda folder: shutil.copy(folder / "blue/0.png", folder / "red/0.png"),
+    "concepts": lambda folder: (folder / "concepts.csv").write_text("image,warm\nred/0.png,0"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_changed_images_cannot_resume(tmp_path, paint, monkeypatch, change):  # noqa: F811
+    def agree(*_):
+        raise Killed
+
+    monkeypatch.setattr(ConceptLearner, "agree", agree)
+    folder = paint(tmp_path / "photos", 8)
+    (folder / "concepts.csv").write_text("image,warm\nred/0.png,1")
+    (tmp_path / "policy.toml").touch()
+    site = {"ash": {"name": "ash", "data": str(folder), "folder": str(tmp_path)}}
+    runs = (
+        partial(rulemeld.simulate, folder, sites=2, out=tmp_path / "simulated"),
+        lambda **given: learn(Link(site), label=None, out=tmp_path / "real", **given),
+    )
+    for run in runs:
+        for resume in (False, True):
+            (folder / "notes.txt").write_text(f"{resume} is no image")
+            with pytest.raises(Killed):
+                run(resume=resume)
+    CHANGES[change](folder)
+    for run, cause in zip(runs, ("other settings, data", "other data at ash"), strict=True):
+        with pytest.raises(InputError, match=cause):
+            run(resume=True)
 
 
 def test_the_command_resumes_after_sigkill_in_a_new_process(tmp_path):

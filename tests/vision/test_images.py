@@ -25,7 +25,6 @@ from rulemeld.vision.images import read_image  # noqa: E402
         ("CMYK", (0, 255, 255, 0), "a.jpg", "JPEG", (255, 0, 0)),
         ("I;16", 100 * 257, "a.png", "PNG", (100, 100, 100)),
         ("I;16", 100 * 257, "a.tif", "TIFF", (100, 100, 100)),
-        ("F", 0.2, "a.tif", "TIFF", (51, 51, 51)),
         ("RGB", (1, 2, 3), "really-a-png.jpg", "PNG", (1, 2, 3)),
     ],
 )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from rulemeld.data.conform import recode
-from rulemeld.data.image_folders import image_paths
+from rulemeld.data.image_folders import image_files, image_paths
 from rulemeld.learners.backbone import agreed_backbone
 from rulemeld.learners.base import MAX_SITE_WEIGHT
 from rulemeld.learners.visionlogic.head import Head, has_company
@@ -39,7 +39,7 @@ class BackboneDetails(Details):
 
 def activations(table: Table, config: RunConfig) -> Floats:
     """Return a folder's (images, channels), under the agreed backbone and no other."""
-    paths, details = image_paths(table), BackboneDetails.of(config.details)
+    paths, details = image_files(table, config.settings), BackboneDetails.of(config.details)
     return image_features(agreed_backbone(details.backbone, details.backbone_hash), paths)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from rulemeld.data.image_folders import files_in
+from rulemeld.data.image_folders import DIGITS_PARITY, files_in
 from rulemeld.data.partitions import name_sources
 from rulemeld.data.sources import is_built_in
 from rulemeld.errors import InputError, RunError
@@ -151,6 +151,14 @@ class Job:
         given = settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         text = json.dumps([given, sources], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+    @property
+    def reads_images(self) -> bool:
+        """Whether the data is images, for which a GPU is of use."""
+        return any(
+            self.inputs[path].is_folder if path in self.inputs else path == DIGITS_PARITY
+            for path in self.settings.data
+        )
 
     def run(self, places: Mapping[str, str] | None = None) -> Result:
         """Simulate, with the inputs at `places` if given. A failure is a result too."""

@@ -6,6 +6,7 @@ import tempfile
 from collections import Counter, deque
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rulemeld.progress import log
+from rulemeld.runtime.gpus import gpu_share
 from rulemeld.runtime.tuning import collect_garbage_rarely
 from rulemeld.simulations.sweeps.jobs import Input, Job
 from rulemeld.simulations.sweeps.results import Result
@@ -33,12 +35,15 @@ def run_on_ray(
     waiting, running = deque(jobs), dict[Any, str]()
     losses: Counter[str] = Counter()
     resources = ray.cluster_resources()
+    at_once = min(
+        workers or inf, resources.get("CPU", 0), sum(j.reads_images for j in jobs.values())
+    )
+    share = gpu_share(resources.get("GPU", 0), at_once)
     try:
         while waiting or running:
             while waiting and len(running) < (workers or resources.get("CPU", 0) + _QUEUED):
                 job = jobs[waiting[0]]
-                on_images = any(given.is_folder for given in job.inputs.values())
-                task = _work.options(num_gpus=int(on_images and "GPU" in resources))
+                task = _work_on_gpu.options(num_gpus=share) if share and job.reads_images else _work
                 parcels = {given: sent[given] for given in job.inputs.values() if given in sent}
                 running[task.remote(job, parcels, store)] = waiting.popleft()
             (ended,), _ = ray.wait(list(running))
@@ -89,8 +94,7 @@ def _clean_up(running: list[Any], store: str) -> None:
         ray.wait(removals, num_returns=len(removals), timeout=_CLEANING_SECONDS)
 
 
-@ray.remote(num_cpus=1, max_retries=0)
-def _work(job: Job, parcels: Parcels, store: str) -> Result | Input:
+def _run(job: Job, parcels: Parcels, store: str) -> Result | Input:
     """Return the result, or else an input that has to be sent first."""
     collect_garbage_rarely()
     folder, places = Path(tempfile.gettempdir(), store), {}
@@ -100,6 +104,17 @@ def _work(job: Job, parcels: Parcels, store: str) -> Result | Input:
             return given
         places[path] = str(place or given.unpack(map(ray.get, parcels[given]), folder))
     return job.run(places)
+
+
+@ray.remote(num_cpus=1, max_retries=0)
+def _work(job: Job, parcels: Parcels, store: str) -> Result | Input:
+    return _run(job, parcels, store)
+
+
+@ray.remote(num_cpus=1, max_retries=0, max_calls=1)
+def _work_on_gpu(job: Job, parcels: Parcels, store: str) -> Result | Input:
+    """A process keeps its first GPU, and its memory there, so each job gets a new one."""
+    return _run(job, parcels, store)
 
 
 @ray.remote(num_cpus=0, max_retries=0)

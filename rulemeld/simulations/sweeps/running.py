@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from rulemeld.errors import InputError
 from rulemeld.progress import advance, log
+from rulemeld.runtime.gpus import local_resources
 from rulemeld.runtime.processes import NO_PHONING_HOME, is_listening, short_scratch_folder
 from rulemeld.simulations.sweeps.jobs import PACKAGE, Input, Job, code_digest
 from rulemeld.simulations.sweeps.plan import Sweep, SweepCell
@@ -121,13 +122,11 @@ def _on_ray(address: str | None, workers: int | None, tasks: int) -> Iterator[No
     on_terminate = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
         if address is None:
-            from ray._private.utils import get_num_cpus  # it heeds a container's limit
-
             scratch = stack.enter_context(short_scratch_folder())
             stack.callback(ray.shutdown)
             ray.init(
                 "local",
-                num_cpus=min(workers or int(get_num_cpus()), tasks),
+                num_cpus=min(workers or local_resources()[0], tasks),
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 _temp_dir=str(scratch / "ray"),  # Ray opens its own folder to every user
