@@ -120,23 +120,24 @@ class Gate:
         if isinstance(query, GrowTree):
             query = query.model_copy(update={"min_leaf": policy.min_rows})
         limits.check_query(query, site, policy)
-        answer = limits.trim(self._respond(site, query), site, policy)
-        if isinstance(answer, Description):
-            return answer.model_copy(update={"fingerprint": self._disguise(answer, site)})
-        return answer
+        return limits.trim(self._respond(site, query), site, policy)
 
-    def _disguise(self, description: Description, site: Site) -> str:
+    def _signed(self, description: Description, site: Site) -> Description:
         """Sign the hash of the data with a secret, so that nobody can test a guess against it.
 
         The study's settings are signed too: else varying them could show which rows are equal.
         """
+        if not self._is_real and "partition-id" in self._context.node_config:
+            return description  # a simulation's server has the rows themselves
         settings = site.config.settings.model_dump_json(exclude={"min_count", "ddt"})  # tightened
         signed = (description.fingerprint + settings).encode()
-        return hmac.new(_secret(self._context), signed, "sha256").hexdigest()
+        signature = hmac.new(_secret(self._context, site.data.name), signed, "sha256")
+        return description.model_copy(update={"fingerprint": signature.hexdigest()})
 
     def _respond(self, site: Site, query: Query) -> Payload:
         if not isinstance(query, SumWeights):
-            return answers.answer(site, query)
+            answer = answers.answer(site, query)
+            return self._signed(answer, site) if isinstance(answer, Description) else answer
         times = query.aggregation_weights.get(site.data.name, 0)
         if not times or site.data.name in query.without:
             return Counted.zeros(query.shape(site.config))
@@ -192,11 +193,10 @@ def is_real(context: Context) -> bool:
     return "data" in context.node_config
 
 
-def _secret(context: Context) -> bytes:
+def _secret(context: Context, name: str) -> bytes:
     """It outlives restarts. If it cannot be kept, the only cost is that no run can be resumed."""
-    node_config = context.node_config
-    own = hashlib.sha256(ascii(node_config["data"]).encode()).hexdigest()[:16]
-    folder = Path(str(node_config.get("folder") or cache_folder() / f"node-{own}"))
+    own = hashlib.sha256(ascii(name).encode()).hexdigest()[:16]
+    folder = Path(str(context.node_config.get("folder") or cache_folder() / f"node-{own}"))
     with suppress(OSError, RunError):
         if not (file := folder / _SECRET).exists():
             folder.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,6 @@ from rulemeld.data.image_folders import folder_key
 from rulemeld.errors import InputError
 from rulemeld.progress import log
 from rulemeld.protocol import codec
-from rulemeld.protocol.columns import Description
 from rulemeld.protocol.federation import Answers
 from rulemeld.protocol.queries import Counted, Problem
 from rulemeld.server.exchange import Request
@@ -48,7 +47,6 @@ class Checkpoint:
 
     def __init__(self, settings: Settings) -> None:
         self.position = 0
-        self._now: dict[str, Description] = {}
         self._folder = None if settings.out is None else Path(settings.out, CHECKPOINT)
         self._inputs = _stamp(settings) if self._folder else ""
         self._finished = self._count_sound() if settings.resume else 0
@@ -77,16 +75,6 @@ class Checkpoint:
             entry, arrays = _pack(fingerprint + self._inputs, answers)
             self._write(entry.model_dump_json().encode() + b"\n" + codec.to_blob(arrays))
         self.position += 1
-
-    def check_sites(self, replayed: Answers, now: Answers | None = None) -> None:
-        """Refuse to go on if a site describes its data otherwise than the checkpoint does.
-
-        `now` is given once, and serves also for sites that joined the run later.
-        """
-        self._now |= now.each[0] if now else {}
-        for site, before in replayed.each[0].items():
-            if self._now.get(site, before) != before:
-                raise self.mismatch(f"other data at {site}")
 
     def mismatch(self, what: str) -> InputError:
         """The error for a checkpoint that was made with something else."""

@@ -183,10 +183,8 @@ class GridFederation(Federation):
         if answers is None:
             answers = self._carry_out(request, content, messages)
             self._checkpoint.record(fingerprint, answers)
-        elif is_describing and self._checkpoint.position == 1:
-            self._checkpoint.check_sites(answers, self._carry_out(request, content, messages))
         elif is_describing:
-            self._checkpoint.check_sites(answers)
+            self._check_unchanged(answers, self._carry_out(request, content, messages))
         self._manager.note(answers)
         known = self._manager.descriptions.keys()
         if self.config.vocabulary and not is_describing and not known >= set(answers.sites):
@@ -204,6 +202,11 @@ class GridFederation(Federation):
         answers = self._manager.with_the_unasked(answers)
         self._manager.require_quorum(answers, self.config)
         return answers
+
+    def _check_unchanged(self, before: Answers, now: Answers) -> None:
+        for site, description in now.each[0].items():
+            if before.each[0].get(site, description) != description:
+                raise self._checkpoint.mismatch(f"other data at {site}")
 
     def _sum_weights(self, query: Train, aggregation_weights: Mapping[str, int]) -> Counts:
         """Only the sites that are there count. If too few are left, the model stays as it was."""

@@ -31,7 +31,6 @@ from rulemeld.logic.metrics import Counts
 from rulemeld.progress import advance, log
 from rulemeld.protocol.federation import Federation
 from rulemeld.settings.run import VisionSettings
-from rulemeld.vision.features import BackboneCard
 from rulemeld.vision.predicates import Predicates
 
 _SUSPECT_FRACTION = 0.75  # A pretrained head has more of its own classes' images right.
