@@ -154,6 +154,7 @@ class ConceptLearner(EntropyLearner):
         if not config.details:
             raise InputError(f"{table.source} holds images, but this run learned from a table.")
         terms = ExtractorDetails.of(config.details)
+        found: np.ndarray
         if terms.side is None:
             found = concept_head.probabilities(table, config)
         else:

@@ -64,7 +64,7 @@ def from_pillow(image: ImageFile.ImageFile, path: str | Path) -> DeepImage | Non
     """Decode a file that is open but not yet loaded. One of 8 bits is left alone: None."""
     tags = getattr(image, "tag_v2", {})
     (kind, *_), (bits, *_) = tags.get(_FORMAT, [_UNSIGNED]), tags.get(_BITS, [16])
-    (codec, _, start, arguments), *_ = image.tile or [("", None, 0, "")]
+    codec, _, start, arguments = image.tile[0] if image.tile else ("", None, 0, "")
     alpha = None
     if re.fullmatch("RGB[AX]?;16[BLN]", _raw_mode(arguments)):
         low_bytes = _upright(_low_bytes(path, image.tell()))[..., :3]

@@ -7,6 +7,7 @@ import pytest
 import rulemeld
 from rulemeld.data.image_folders import image_paths, read_image_folder
 from rulemeld.errors import InputError
+from rulemeld.learners import backbone
 from rulemeld.learners.visionlogic import queries
 from rulemeld.learners.visionlogic.images import Images
 from rulemeld.learners.visionlogic.queries import read_head, read_rank_score
@@ -116,7 +117,8 @@ def test_other_weights_at_a_site_or_at_prediction_are_refused(
     (tmp_path / "other").replace(file)
     with pytest.raises(InputError, match="Use the same weights"):
         run.predict(colours[1])
-    monkeypatch.setattr(queries, "backbone_card", lambda name: backbone_card(other))
+    cards = iter([backbone_card(untrained("test_resnet"))])  # the server asks first
+    monkeypatch.setattr(backbone, "backbone_card", lambda _: next(cards, backbone_card(other)))
     with pytest.raises(InputError, match=r"hash \w+ at site-1, but \w+ at the server"):
         simulate()
 
