@@ -93,7 +93,7 @@ def fitted(monkeypatch, features, labels, *sites):
         concept_head, "_activations", lambda table, _: features[table.columns["row"].values]
     )
     details = {"concepts": ["a", "b"], "backbone": "", "backbone_hash": "", "channels": 3}
-    config = RunConfig(settings=load_settings(vision={"concept_steps": 200}), details=details)
+    config = RunConfig(settings=load_settings(), details=details)
     columns = dict(zip("ab", map(Column.of_numbers, labels.T), strict=True))
     table = Table("", {"row": Column("number", np.arange(len(labels))), **columns})
     heads = [
@@ -109,15 +109,18 @@ def fitted(monkeypatch, features, labels, *sites):
 
 
 def test_skewed_sites_fit_scikit_learns_regression_on_the_labels_that_are_known(monkeypatch):
+    monkeypatch.setattr(concept_head, "_PENALTY", 1)  # large enough to show
     rng = np.random.default_rng(0)
-    features = rng.normal(5, 2, (80, 3))
-    labels = (features[:, :2] + rng.normal(0, 2, (80, 2)) > 5).astype(float)
+    features = rng.normal(50, 2, (80, 3))
+    labels = (features[:, :2] + rng.normal(0, 2, (80, 2)) > 50).astype(float)
     labels[::4, 1] = np.nan
     is_true = labels[:, 0] == 1
     head = fitted(monkeypatch, features, labels, is_true, ~is_true)
     for concept, truth in enumerate(labels.T):
         known = ~np.isnan(truth)
-        oracle = LogisticRegression(C=100 / features.var(axis=0).sum(), tol=1e-8)
+        oracle = LogisticRegression(
+            C=1 / features.var(axis=0).sum(), solver="newton-cholesky", tol=1e-8
+        )
         oracle.fit(features[known], truth[known])
         np.testing.assert_allclose(head["weight"][concept], oracle.coef_[0], atol=0.005)
         np.testing.assert_allclose(head["bias"][concept], oracle.intercept_[0], atol=0.05)

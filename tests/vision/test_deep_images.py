@@ -183,7 +183,7 @@ def quick(untrained):
         "backbone": untrained("test_resnet"),
         "strategy": "ddt",
         "report": False,
-        "vision": {"epochs": 0, "head_steps": 3},
+        "vision": {"epochs": 0, "head_steps": 3, "max_active": 1},
     }
 
 
@@ -200,7 +200,7 @@ def test_a_run_keeps_its_range_and_sees_what_8_bits_would_show(quick, empty_cach
 
     Path("one").mkdir()
     for name in ("flat", "later"):
-        command("explain", "run", f"{name}/light/0", "--out", f"one/{name}.png")
+        rulemeld.explain("run", f"{name}/light/0", out=f"one/{name}.png", random_boxes=1)
     assert Path("one/flat.png").read_bytes() == Path("one/later.png").read_bytes()
     with pytest.raises(InputError, match=r"range, 0 to 4080, .*a\.tif is blank"):
         run.predict(tiff(FIFTHS.astype(np.float32)))
