@@ -19,6 +19,7 @@ from rulemeld.errors import InputError
 from rulemeld.learners import make_learner
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.server.strategy import ServerStrategy
+from rulemeld.vision.own_models import BackboneSource, OwnModel, give
 
 
 class FlowerStrategy(ServerStrategy[Run]):
@@ -34,6 +35,8 @@ class FlowerStrategy(ServerStrategy[Run]):
         strategy.check_for_real_sites(chosen)
         if chosen.sites is None:
             raise InputError("Say how many sites to wait for, with sites=N.")
+        if chosen.backbone:
+            give(chosen.backbone)
         super().__init__(chosen, strategy, learner(chosen), partial(run_of, learner=learner))
 
 
@@ -41,11 +44,13 @@ def make_client_app(
     *,
     data: "Callable[[Context], tuple[str, Source]] | None" = None,
     learner: Learner | None = None,
+    backbone: BackboneSource | None = None,
 ) -> ClientApp:
     """Return the ClientApp that answers a `FlowerStrategy`.
 
     A node reads the file that `data` names in its node config. If there is none, the function
-    `data` returns the site's name and its table. `learner` is the server's, if that is your own.
+    `data` returns the site's name and its table. `learner` is the server's, if that is your own,
+    and so is `backbone`.
     """
 
     def open_given(context: Context, config: RunConfig, own: Any) -> ClientDataset:
@@ -57,4 +62,6 @@ def make_client_app(
         return hold_out(label_rows(given[0], load_table(given[1], settings), settings), settings)
 
     factory = make_learner if learner is None else learner_factory(learner)
-    return app.make_client_app(factory, open_given)
+    return app.make_client_app(
+        factory, open_given, None if backbone is None else OwnModel(backbone)
+    )

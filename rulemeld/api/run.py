@@ -1,6 +1,7 @@
 """A finished run, as Python users hold it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from rulemeld.runs.folder import save_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.reviewing import Draft, review
 from rulemeld.simulations.review import review_simulated
+from rulemeld.vision.own_models import BackboneSource, own_model
 
 if TYPE_CHECKING:
     from flwr.serverapp import Grid
@@ -107,7 +109,7 @@ class Run:
             if data is not None and not isinstance(data, Mapping):
                 data = name_sources(data if isinstance(data, list | tuple) else [data])
             reviewed = review_simulated(opened, file, data, test_data)
-        return run_of(reviewed, opened.own_learner)
+        return Run(replace(opened, model=reviewed.model, whole=reviewed))
 
     def save(self, out: str | Path, *, overwrite: bool = False, report: bool = True) -> None:
         """Write the run folder. `report` says whether it gets a `report.html`."""
@@ -120,10 +122,14 @@ class Run:
 
 
 def run_of(record: RunRecord, learner: LearnerFactory) -> Run:
-    """Present a finished run, whose learner may be the user's own."""
-    return Run(OpenedRun(record.model, record, learner))
+    """Present a finished run, whose learner and backbone may be the user's own."""
+    return Run(OpenedRun(record.model, record, learner, own_model(record.settings.backbone)))
 
 
-def load(run: str | Path) -> Run:
-    """Open a run folder, or a `model.json`, which is enough to predict from a table."""
-    return Run(OpenedRun.open(run))
+def load(run: str | Path, *, backbone: BackboneSource | None = None) -> Run:
+    """Open a run folder, or a `model.json`, which is enough to predict from a table.
+
+    A run stores only the name of your own image model. To use it on images, give it again as
+    `backbone`, in any form that `simulate` takes.
+    """
+    return Run(OpenedRun.open(run, backbone=backbone))

@@ -17,6 +17,7 @@ from rulemeld.settings.run import Settings
 from rulemeld.simulations import engines
 from rulemeld.strategies import find_strategy
 from rulemeld.strategies.base import Strategy
+from rulemeld.vision.own_models import give
 
 
 class Choices(NamedTuple):
@@ -28,7 +29,7 @@ class Choices(NamedTuple):
 
 
 def choose(config: str | Path | None = None, **given: Any) -> Choices:
-    """The settings hold only the name of a user's own strategy or learner."""
+    """The settings hold only the name of a user's own strategy, learner or backbone."""
     own_strategy = None
     learner: LearnerFactory = make_learner
     if callable(given.get("strategy")):
@@ -36,6 +37,8 @@ def choose(config: str | Path | None = None, **given: Any) -> Choices:
         given["strategy"] = own_strategy.name
     if not isinstance(own := given.get("learner"), str | None):
         learner, given["learner"] = learner_factory(own), learner_name(own)
+    if not isinstance(given.get("backbone"), str | None):
+        given["backbone"] = give(given["backbone"])
     settings = load_settings(config, **given)
     if own_strategy and settings.engine != "local":
         raise InputError(
@@ -55,8 +58,8 @@ def simulate(
 
     `data` is one table to spread over sites, or one table per site in a list or by site name. A
     table is a path, a built-in name or a DataFrame. Other keyword arguments are the settings of
-    docs/settings.md, with `_` for `-`. `strategy` and `learner` may also be your own. The run is
-    saved only if `out` is given.
+    docs/settings.md, with `_` for `-`. `strategy` and `learner` may also be your own, and
+    `backbone` your own `(module, transform)`. The run is saved only if `out` is given.
     """
     given = _listed(data)
     paths = [os.fspath(source) for source in given if isinstance(source, str | Path)]

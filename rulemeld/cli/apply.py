@@ -20,6 +20,9 @@ SizeOption = Annotated[
     int | None,
     typer.Option(min=0, metavar="N", help="Use the run's best rules with at most N conditions."),
 ]
+BackboneOption = Annotated[
+    str | None, option("NAME", "An image run's model, if it is your own code or has moved.")
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -31,11 +34,13 @@ def register(app: typer.Typer) -> None:
     app.command()(review)
 
 
-def open_run(run: Path, max_literals: int | None = None) -> "OpenedRun":
+def open_run(
+    run: Path, max_literals: int | None = None, backbone: str | None = None
+) -> "OpenedRun":
     """Read a run folder, with its best rules of at most `max_literals` conditions."""
     from rulemeld.clients.inference import OpenedRun
 
-    return OpenedRun.open(run, max_literals)
+    return OpenedRun.open(run, max_literals, backbone)
 
 
 def show(run: RunArgument, max_literals: SizeOption = None) -> None:
@@ -55,13 +60,14 @@ def predict(
     run: RunArgument,
     data: DataArgument,
     max_literals: SizeOption = None,
+    backbone: BackboneOption = None,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Write prediction,probability,rule as CSV, for each row or image."""
     from rulemeld.runs.exports import spreadsheet_safe
 
-    opened = open_run(run, max_literals)
+    opened = open_run(run, max_literals, backbone)
     (labels, probabilities, reasons), images = opened.predict(opened.read(data, reading))
     classes = list(map(spreadsheet_safe, opened.model.classes))
     safe = {reason: spreadsheet_safe(reason) for reason in set(reasons)}
@@ -82,13 +88,14 @@ def evaluate(
     data: DataArgument,
     max_literals: SizeOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    backbone: BackboneOption = None,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Score a run's rules on labelled data."""
     from rulemeld.runs.summary import list_metrics
 
-    opened = open_run(run, max_literals)
+    opened = open_run(run, max_literals, backbone)
     metrics = opened.evaluate(opened.read(data, reading))
     print(json.dumps(metrics.model_dump()) if as_json else list_metrics(metrics, "labelled"))
 
@@ -118,10 +125,13 @@ def review(
     study: Annotated[
         Path | None, option("STUDY", "The study to ask (the one that RUN lies in).")
     ] = None,
+    backbone: BackboneOption = None,
     overwrite: Annotated[bool, option("", "Replace the run in --out.", "--overwrite")] = False,
     no_report: Annotated[bool, option("", "Do not write report.html.", "--no-report")] = False,
 ) -> None:
     """Score an expert's edits at the sites, and save a new version."""
     from rulemeld.cli.learning import run_review
 
-    run_review(run, edits, out, max_literals, data, test_data, study, overwrite, not no_report)
+    run_review(
+        run, edits, out, max_literals, data, test_data, study, backbone, overwrite, not no_report
+    )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rulemeld.cli.apply import RunArgument, open_run
+from rulemeld.cli.apply import BackboneOption, RunArgument, open_run
 from rulemeld.cli.options import option
 from rulemeld.errors import InputError
 from rulemeld.progress import log
@@ -46,6 +46,7 @@ def ground(
     segmenter: SegmenterOption = None,
     seed: SeedOption = 0,
     out: Annotated[Path | None, option("FOLDER", "The gallery's folder (RUN/gallery).")] = None,
+    backbone: BackboneOption = None,
 ) -> None:
     """Make a gallery of what each predicate responds to."""
     from rulemeld.clients import gallery, image_run
@@ -59,7 +60,9 @@ def ground(
         print("\n".join(open_run(run).rules))
         return
     method: dict[str, Any] = {"search": search, "fill": fill, "segmenter": segmenter, "seed": seed}
-    summary = gallery.ground(run, images, out=out, per_predicate=per_predicate, **method)
+    summary = gallery.ground(
+        run, images, out=out, per_predicate=per_predicate, backbone=backbone, **method
+    )
     print(list_concepts(summary))
     log.info("Saved the gallery in %s", (out or run / gallery.GALLERY) / gallery.PAGE)
 
@@ -72,13 +75,14 @@ def explain(
     segmenter: SegmenterOption = None,
     seed: SeedOption = 0,
     out: Annotated[Path | None, option("FILE", "The PNG file (in RUN/explanations).")] = None,
+    backbone: BackboneOption = None,
 ) -> None:
     """Draw one image's prediction, and the regions behind it."""
     from rulemeld.clients import explanation
     from rulemeld.runs.gallery.tables import list_explanation
 
     method: dict[str, Any] = {"search": search, "fill": fill, "segmenter": segmenter, "seed": seed}
-    result = explanation.explain(run, image, out=out, **method)
+    result = explanation.explain(run, image, out=out, backbone=backbone, **method)
     print(list_explanation(result))
     log.info("Saved the picture in %s", result["picture"])
 
@@ -89,11 +93,12 @@ def probe(
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="Images to draw at random.")] = 100,
     seed: SeedOption = 0,
     out: Annotated[Path | None, option("FILE", "The list of changes (RUN/probes.csv).")] = None,
+    backbone: BackboneOption = None,
 ) -> None:
     """Perturb images, and trace changed predictions to predicates."""
     from rulemeld.clients import explanation
     from rulemeld.runs.gallery.tables import list_causes
 
-    result = explanation.probe(run, images, out=out, limit=limit, seed=seed)
+    result = explanation.probe(run, images, out=out, limit=limit, seed=seed, backbone=backbone)
     print(list_causes(result))
     log.info("Listed each change in %s", result["file"])

@@ -56,11 +56,12 @@ def run_review(
     data: list[str] | None,
     test_data: str | None,
     study: Path | None,
+    backbone: str | None,
     overwrite: bool,
     report: bool,
 ) -> None:
     """Score the edits at the kind of sites, simulated or real, that made the run."""
-    opened = OpenedRun.open(run, max_literals)
+    opened = OpenedRun.open(run, max_literals, backbone)
     out = out or next_folder(run, opened.record)
     check_destination(run, out, overwrite=overwrite)
     is_simulated = bool(data or opened.record.history.checksums)
@@ -72,8 +73,10 @@ def run_review(
         from rulemeld.deployment import submission  # a simulation does without its TLS and HTTP
 
         study = study or submission.study_of(run)
-        if is_simulated or test_data:
-            raise InputError("--study is for a run at real sites, and --data for a simulated one.")
+        if is_simulated or test_data or backbone:
+            raise InputError(
+                "--study is for a run at real sites, and --data and --backbone for a simulated one."
+            )
         record = submission.review_at_study(
             study, run, opened.record, edits, out, max_literals=max_literals, overwrite=overwrite
         )

@@ -64,7 +64,7 @@ def _command(
     strategy: Annotated[str | None, _method("NAME", one_of(STRATEGIES))] = None,
     learner: Annotated[str | None, _method("NAME", one_of(LEARNERS))] = None,
     backbone: Annotated[
-        str | None, _method("NAME", "The pretrained net for images, or its file (resnet18).")
+        str | None, _method("NAME", "The net for images, its file, or MODULE:FUNCTION (resnet18).")
     ] = None,
     edits: Annotated[str | None, _method("FILE", "An expert's edits to respect.")] = None,
     seed: Annotated[int | None, _method("N", "The source of all randomness (0).")] = None,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rulemeld.cli.options import with_reading_options
+from rulemeld.cli.options import option, with_reading_options
 
 if TYPE_CHECKING:
     from rulemeld.deployment.site import SiteFolder
@@ -22,13 +22,16 @@ def create(
     invitation: Annotated[Path, typer.Option(metavar="FILE", help="From the study's lead.")],
     data: Annotated[Path, typer.Option(metavar="PATH", help="A table or a folder of images.")],
     name: Annotated[str | None, typer.Option(help="The site's name (the folder's).")] = None,
+    backbone: Annotated[
+        str | None, option("MODULE:FUNCTION", "This site's copy of the study's own image model.")
+    ] = None,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Make a site folder with its key and its policy."""
     from rulemeld.deployment.site import SiteFolder
 
-    site = SiteFolder.create(folder, invitation, data, name, reading)
+    site = SiteFolder.create(folder, invitation, data, name, reading, backbone)
     print(f"Send the lead {site.public_key}")
     print(f"This site's key has the fingerprint {site.fingerprint}")
     print(f"The study's certificate has the fingerprint {site.invitation.fingerprint}")

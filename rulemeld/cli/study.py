@@ -37,7 +37,7 @@ def create(
     strategy: Strategy = None,
     learner: Annotated[str | None, option("NAME", one_of(LEARNERS))] = None,
     backbone: Annotated[
-        str | None, option("NAME", "The pretrained net for images (resnet18).")
+        str | None, option("NAME", "The net for images, its file, or MODULE:FUNCTION (resnet18).")
     ] = None,
     config: Annotated[Path | None, option("FILE", "A TOML file of settings.")] = None,
     assignments: Assignments = None,

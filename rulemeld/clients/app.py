@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 
 from rulemeld.clients import limits
 from rulemeld.clients.answers import query_types
-from rulemeld.clients.datasets import open_data, open_own_data, site_name
+from rulemeld.clients.datasets import open_data, open_own_data, ready_backbone, site_name
 from rulemeld.clients.gate import Gate, is_real
 from rulemeld.clients.limits import Policy
 from rulemeld.data.datasets import ClientDataset
@@ -17,18 +17,22 @@ from rulemeld.learners.base import BaseLearner, Site
 from rulemeld.protocol import codec
 from rulemeld.protocol.queries import Query, RunConfig, SumQuery
 from rulemeld.runtime import secure_sums
+from rulemeld.vision.own_models import OwnModel
 
 OpenData = Callable[[Context, RunConfig, BaseLearner], ClientDataset]
 
 
 def make_client_app(
-    learner: LearnerFactory = make_learner, data: OpenData = open_data
+    learner: LearnerFactory = make_learner,
+    data: OpenData = open_data,
+    model: OwnModel | None = None,
 ) -> ClientApp:
     """Return a ClientApp. `learner` makes the learner from the run's settings.
 
-    `data` gives the rows of a node whose config names no data of its own.
+    `data` gives the rows of a node whose config names no data of its own, and `model` is the
+    backbone of one whose config names none.
     """
-    client = _Client(learner, data)
+    client = _Client(learner, data, model)
     client_app = ClientApp()
     client_app.train()(client.reply)
     client_app.query()(client.reply)
@@ -46,9 +50,10 @@ def refuse(message: Message, context: Context, reason: str) -> Message:
 class _Client:
     """It remembers the last run config and the sites opened under it, but needs neither."""
 
-    def __init__(self, learner: LearnerFactory, data: OpenData) -> None:
+    def __init__(self, learner: LearnerFactory, data: OpenData, model: OwnModel | None) -> None:
         self._make_learner = learner
         self._open_data = data
+        self._model = model
         self._opened_for: Hashable = None
         self._sites: dict[tuple[int, Policy | None], Site] = {}
 
@@ -105,10 +110,13 @@ class _Client:
 
     def _open(self, context: Context, policy: Policy | None) -> Site:
         if policy is None:
-            data = self._open_data(context, self._config, self._learner)
-            return Site(data, self._config, self._learner)
-        config = limits.tighten(self._config, policy)
-        return Site(open_own_data(context, config, self._learner, policy), config, self._learner)
+            config = self._config
+            data = self._open_data(context, config, self._learner)
+        else:
+            config = limits.tighten(self._config, policy)
+            data = open_own_data(context, config, self._learner, policy)
+        ready_backbone(context, config.settings, self._model)
+        return Site(data, config, self._learner)
 
 
 def _queries(message: Message, site: Site) -> list[Query]:

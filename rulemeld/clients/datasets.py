@@ -1,6 +1,7 @@
-"""Where a node finds its rows: in its own config, or in its partition of a simulation."""
+"""Where a node finds its rows and its model: in its own config, or in a simulation's."""
 
 import json
+from functools import lru_cache
 from pathlib import Path
 
 from flwr.app import Context, UserConfig
@@ -17,6 +18,7 @@ from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.loading import from_run_config, validate
 from rulemeld.settings.run import ReadingSettings, Settings
 from rulemeld.strategies.base import partition_for_strategy
+from rulemeld.vision.own_models import OwnModel, is_own
 
 _partitions: dict[tuple[int, str], Partition] = {}
 
@@ -65,6 +67,32 @@ def open_data(context: Context, config: RunConfig, learner: BaseLearner) -> Clie
     if "partition-id" not in node_config:
         raise InputError("""This node has no data. Start it with --node-config 'data="FILE"'.""")
     return _simulated_partition(context, config, learner).sites[int(node_config["partition-id"])]
+
+
+def ready_backbone(context: Context, settings: Settings, model: OwnModel | None = None) -> None:
+    """Where a run's backbone is code, let the node's own stand for it. The hashes must then agree.
+
+    The server's name for it is never imported. A simulated node's own config is the simulation's.
+    """
+    if not is_own(settings.backbone):
+        return
+    node_config = context.node_config
+    reference = node_config.get("backbone")
+    if not (reference or model) and "partition-id" in node_config and "data" not in node_config:
+        reference = from_run_config(context.run_config).backbone
+    if reference:
+        model = _model_for_run(str(reference), context.run_id)
+    if model is None:
+        raise limits.Refusal(
+            "the run's backbone is code, and it imports only the `backbone` of its own "
+            "configuration, which names none"
+        )
+    model.use_as(str(settings.backbone))
+
+
+@lru_cache(maxsize=1)
+def _model_for_run(reference: str, _run_id: int) -> OwnModel:
+    return OwnModel(reference)
 
 
 def _simulated_partition(context: Context, config: RunConfig, learner: BaseLearner) -> Partition:

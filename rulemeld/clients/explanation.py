@@ -24,6 +24,7 @@ from rulemeld.storage import write_atomically
 from rulemeld.vision.cache import content_key
 from rulemeld.vision.checks import require_vision
 from rulemeld.vision.grounding.findings import to_record
+from rulemeld.vision.own_models import BackboneSource
 from rulemeld.vision.predicates import Floats
 
 if TYPE_CHECKING:
@@ -33,19 +34,23 @@ PROBE_COLUMNS = "image,perturbation,strength,before,after,rank_score_after,cause
 
 
 def explain(
-    run: str | Path, image: str | Path, *, out: str | Path | None = None, **settings: Any
+    run: str | Path,
+    image: str | Path,
+    *,
+    out: str | Path | None = None,
+    backbone: BackboneSource | None = None,
+    **settings: Any,
 ) -> dict[str, Any]:
     """Write a PNG file to `out` (in `RUN/explanations`), and return what it shows.
 
-    Further keywords are grounding settings, such as `search`, `fill` and `segmenter`.
+    `backbone` is as for `load`. Further keywords are grounding settings, such as `search`.
     """
-    method, opened = validate(GroundingSettings, settings), ImageRun.open(run)
+    method, opened = validate(GroundingSettings, settings), ImageRun.open(run, backbone)
     file = _destination(run, Path(image), out)
     require_vision()
 
     from rulemeld.runs.gallery.pictures import Panel, render_explanation
-    from rulemeld.vision.backbones import load_backbone
-    from rulemeld.vision.grounding.locating import ground_pairs
+    from rulemeld.vision.grounding.locating import ground_pairs, image_box
     from rulemeld.vision.images import read_image
 
     table = table_of_images([image])
@@ -55,16 +60,17 @@ def explain(
     facts, conditions = _decision(opened, table, features)
     predicates = {opened.text(condition): opened.predicate(condition) for condition in conditions}
     make_folder(file.parent)
-    backbone = load_backbone(opened.details.backbone)
-    findings = ground_pairs(backbone, [(path, each) for each in predicates.values()], method)
+    network = opened.backbone()
+    findings = ground_pairs(network, [(path, each) for each in predicates.values()], method)
     panels = [Panel(text, p.threshold, findings[path, p]) for text, p in predicates.items()]
     found = [
         {"predicate": text, **vars(p), **to_record(findings[path, p])}
+        | {"image_box": image_box(network, path, findings[path, p])}
         for text, p in predicates.items()
     ]
     result = {**facts, "predicates": found, "picture": str(file)}
     lines = describe_prediction(result)
-    write_atomically(file, render_explanation(backbone.read(path), lines, panels, method))
+    write_atomically(file, render_explanation(network.read(path), lines, panels, method))
     return result
 
 
@@ -108,29 +114,30 @@ def probe(
     out: str | Path | None = None,
     limit: int = 100,
     seed: int = 0,
+    backbone: BackboneSource | None = None,
 ) -> dict[str, Any]:
     """Probe up to `limit` images, drawn at random, and return the counts by cause.
 
     Each changed prediction is listed in the CSV file `out` (`RUN/probes.csv`).
+    `backbone` is as for `load`.
     """
-    opened, file = ImageRun.open(run), Path(run, "probes.csv") if out is None else Path(out)
+    opened = ImageRun.open(run, backbone)
+    file = Path(run, "probes.csv") if out is None else Path(out)
     if limit < 1:
         raise InputError(f"limit must be at least 1, but is {limit}.")
     if file.suffix.lower() != ".csv" or file.is_dir():
         raise InputError(f"{file} is not a name for a CSV file. Give --out a name ending in .csv.")
     table = read_images(images, seed)
     sample = table.take(np.arange(min(limit, len(table))))
-    opened.features(sample.take(np.arange(1)))  # This refuses other weights than the run's.
+    network, head, score = opened.backbone(), opened.head, opened.score
     make_folder(file.parent)
 
     import torch
 
-    from rulemeld.vision.backbones import load_backbone
     from rulemeld.vision.grounding.probes import CAUSES, PERTURBATIONS, Subject, probe_picture
 
-    backbone, head, score = load_backbone(opened.details.backbone), opened.head, opened.score
     subject = Subject(
-        backbone,
+        network,
         torch.tensor(head.weight, dtype=torch.float32),
         torch.tensor(head.bias, dtype=torch.float32),
         active=lambda activations: score.predicates.active(activations[None])[0],
@@ -140,7 +147,7 @@ def probe(
     probed, same_class, lines = 0, 0, []
     for done, path in enumerate(opened.files(sample), 1):
         noise = generator(seed, "noise", content_key(path))
-        label, changes = probe_picture(subject, backbone.read(path), noise)
+        label, changes = probe_picture(subject, network.read(path), noise)
         probed += bool(changes)
         for name, change in changes.items():
             if change:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import numpy as np
@@ -39,7 +39,11 @@ from rulemeld.vision.grounding.findings import (
     VisualConcept,
     to_record,
 )
+from rulemeld.vision.own_models import BackboneSource
 from rulemeld.vision.predicates import Floats, channel_name
+
+if TYPE_CHECKING:
+    from rulemeld.vision.backbones import Backbone
 
 REGIONS_VERSION = 1
 SUMMARY_VERSION = 1
@@ -53,13 +57,14 @@ def ground(
     *,
     out: str | Path | None = None,
     per_predicate: int = 5,
+    backbone: BackboneSource | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Write a gallery to `out` (`RUN/gallery`), and return the content of its `summary.json`.
 
-    Further keywords are grounding settings, such as `search`, `fill` and `segmenter`.
+    `backbone` is as for `load`. Further keywords are grounding settings, such as `search`.
     """
-    method, opened = validate(GroundingSettings, settings), ImageRun.open(run)
+    method, opened = validate(GroundingSettings, settings), ImageRun.open(run, backbone)
     if per_predicate < 1:
         raise InputError(f"per_predicate must be at least 1, but is {per_predicate}.")
     folder = Path(run, GALLERY) if out is None else Path(out)
@@ -68,7 +73,6 @@ def ground(
     table = read_images(images, method.seed)
 
     from rulemeld.runs.gallery.pictures import render_gallery
-    from rulemeld.vision.backbones import load_backbone
     from rulemeld.vision.grounding.locating import ground_pairs
     from rulemeld.vision.grounding.segmenters import segmenter_file
 
@@ -76,19 +80,19 @@ def ground(
         segmenter_file(method.segmenter)  # Missing weights should show before the long work.
     selections = _select(opened, table, per_predicate)
     make_folder(folder)
-    backbone = load_backbone(opened.details.backbone)
+    network = opened.backbone()
     pairs = [(path, concept.predicate) for concept, paths in selections for path in paths]
-    findings = ground_pairs(backbone, pairs, method)
+    findings = ground_pairs(network, pairs, method)
     concepts = [
         replace(concept, examples=tuple(Example(p, findings[p, concept.predicate]) for p in paths))
         for concept, paths in selections
     ]
-    summary, regions = _summary(concepts), _regions(concepts, method, backbone.size)
+    summary, regions = _summary(concepts), _regions(concepts, method, network)
     for name, content in (("regions.json", regions), ("summary.json", summary)):
         write_atomically(folder / name, to_json(content) + "\n")
     uses = [(channel_name(concept.predicate.channel), concept.label) for concept in concepts]
     write_names_template(folder / "names.toml", opened.model, uses)
-    page = render_gallery(concepts, _class_rules(opened), backbone, method, _link(run, folder))
+    page = render_gallery(concepts, _class_rules(opened), network, method, _link(run, folder))
     write_atomically(folder / PAGE, page)
     refresh_page(Path(run))
     return summary
@@ -134,21 +138,24 @@ def _summary(concepts: Sequence[VisualConcept]) -> dict[str, Any]:
 
 
 def _regions(
-    concepts: Sequence[VisualConcept], method: GroundingSettings, side: int
+    concepts: Sequence[VisualConcept], method: GroundingSettings, network: "Backbone"
 ) -> dict[str, Any]:
+    from rulemeld.vision.grounding.locating import image_box
+
     entries = [
         {
             "image": os.fsencode(path).decode(errors="replace"),
             "class": concept.label,
             **vars(concept.predicate),
             **to_record(finding),
+            "image_box": image_box(network, path, finding),
         }
         for concept in concepts
         for path, finding in concept.examples
     ]
     return {
         JSON_KEY: REGIONS_VERSION,
-        "picture_side": side,
+        "picture_side": network.size if network.preprocessing.is_fixed else None,
         "settings": method.model_dump(),
         "findings": entries,
     }

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from rulemeld.clients.inference import OpenedRun
 from rulemeld.data.image_folders import image_files, image_paths
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError, suggest
+from rulemeld.learners.backbone import agreed_backbone
 from rulemeld.learners.visionlogic.head import Head
 from rulemeld.learners.visionlogic.images import BackboneDetails, activations
 from rulemeld.learners.visionlogic.queries import read_head, read_rank_score
@@ -28,7 +30,11 @@ from rulemeld.settings.run import Settings
 from rulemeld.storage import TOML_KEY, check_version, write_atomically
 from rulemeld.vision.cache import content_key
 from rulemeld.vision.checks import require_vision
+from rulemeld.vision.own_models import BackboneSource
 from rulemeld.vision.predicates import Floats, Predicate, channel_name
+
+if TYPE_CHECKING:
+    from rulemeld.vision.backbones import Backbone
 
 
 @dataclass(frozen=True)
@@ -42,9 +48,9 @@ class ImageRun:
     score: RankScore
 
     @classmethod
-    def open(cls, folder: str | Path) -> "ImageRun":
-        """Open a run folder, refusing that of another learner."""
-        run = OpenedRun.open(folder)
+    def open(cls, folder: str | Path, backbone: BackboneSource | None = None) -> "ImageRun":
+        """Open a run folder, refusing that of another learner. `backbone` gives its model again."""
+        run = OpenedRun.open(folder, backbone=backbone)
         if (learner := run.model.learner) != "visionlogic":
             raise InputError(
                 f"{folder} was learned by {learner!r}, and has no image predicates. "
@@ -55,12 +61,20 @@ class ImageRun:
 
     def features(self, images: Table) -> Floats:
         """Return activations, as (images, channels). Other weights than the run's are refused."""
+        self.run.ready_backbone()
         return activations(images, self.run.config)
 
     def files(self, images: Table) -> list[str]:
         """Return the paths from which pictures are read as the run reads them."""
         self.run.check_range(images)
         return image_files(images, self.run.config.settings)
+
+    def backbone(self) -> "Backbone":
+        """Load the net that the run learned with, and no other."""
+        from rulemeld.vision.backbones import open_backbone
+
+        self.run.ready_backbone()
+        return open_backbone(agreed_backbone(self.details.backbone, self.details.backbone_hash))
 
     def text(self, condition: Condition) -> str:
         """Print a condition, with the name of its channel if it has one."""

@@ -26,23 +26,54 @@ from rulemeld.runs.record import Metrics, RunRecord
 from rulemeld.runs.summary import list_rules, summarise
 from rulemeld.settings.loading import override
 from rulemeld.settings.run import ColumnSettings, Settings
+from rulemeld.vision.own_models import BackboneSource, OwnModel, give, is_own, not_given, own_model
 
 
 @dataclass(frozen=True)
 class OpenedRun:
-    """A run's rules, with the rest of the run (`whole`) unless only `model.json` is at hand."""
+    """A run's rules, with the rest of the run (`whole`) unless only `model.json` is at hand.
+
+    `own_model` is the user's own backbone, if the run has one and it was given.
+    """
 
     model: RuleModel
     whole: RunRecord | None = None
     own_learner: LearnerFactory = make_learner
+    own_model: OwnModel | None = None
 
     @classmethod
-    def open(cls, run: str | Path, max_literals: int | None = None) -> "OpenedRun":
-        """Open a run folder or a `model.json`, if need be at another size of its curve."""
+    def open(
+        cls,
+        run: str | Path,
+        max_literals: int | None = None,
+        backbone: BackboneSource | None = None,
+    ) -> "OpenedRun":
+        """Open a run folder or a `model.json`, if need be at another size of its curve.
+
+        `backbone` gives an image run its model again, or says where its weights are now.
+        """
         path = Path(run)
         whole = folder.load_run(path) if (path / "metrics.json").exists() else None
         opened = cls(whole.model if whole else folder.load_model(path), whole)
+        opened = opened if backbone is None else opened._with_backbone(backbone)
         return opened if max_literals is None else opened.at_size(max_literals)
+
+    def _with_backbone(self, source: BackboneSource) -> "OpenedRun":
+        if "backbone" not in self.model.details:
+            raise InputError("This run has no backbone. Leave out --backbone.")
+        named = {"backbone": give(source)}
+        model = self.model.model_copy(update={"details": self.model.details | named})
+        whole = self.whole and replace(
+            self.whole, model=model, settings=self.whole.settings.model_copy(update=named)
+        )
+        return replace(self, model=model, whole=whole, own_model=own_model(named["backbone"]))
+
+    def ready_backbone(self) -> None:
+        """Let the run's backbone, if that is a user's code, be the one given for this run."""
+        if is_own(name := str(self.model.details.get("backbone"))):
+            if self.own_model is None:
+                raise not_given(name)
+            self.own_model.use_as(name)
 
     def __str__(self) -> str:
         return summarise(self.whole) if self.whole else list_rules(self.model)
@@ -103,12 +134,14 @@ class OpenedRun:
 
     def predict(self, table: Table) -> tuple[Predictions, list[str]]:
         """Also return the paths of images, since damaged ones are skipped."""
+        self.ready_backbone()
         probabilities = np.array([line.evidence.probability for line in self.model.lines])
         predictions = self.learner.predict(self.model.rule_list, probabilities, table, self.config)
         return predictions, image_paths(table) if holds_images(table) else []
 
     def evaluate(self, table: Table) -> Metrics:
         """Score the rules on labelled rows, and the net too if the table has all its columns."""
+        self.ready_backbone()
         model, config, learner = self.model, self.config, self.learner
         rows = label_rows("", table, Settings(label=model.vocabulary.label))
         class_positions(rows.train, rows.label, model.classes)

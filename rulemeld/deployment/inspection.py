@@ -27,6 +27,7 @@ from rulemeld.protocol.queries import Problem, RunConfig
 from rulemeld.runs.summary import format_table
 from rulemeld.settings.run import Settings
 from rulemeld.vision.intensity import format_span
+from rulemeld.vision.own_models import OwnModel, is_own
 
 # For each kind of column in a study, what a site's reader may take such a column for.
 _FITTING_KINDS = {
@@ -65,6 +66,7 @@ def inspect(site: SiteFolder) -> Inspection:
     schema = describe(data.train, data.label)
     named = limits.common_names(data.train.columns[data.label], policy)
     faults = [*_column_faults(schema, site.invitation, policy), *_class_faults(schema, site)]
+    faults += _backbone_faults(site)
     if not named:
         faults.append(f"No class has the {policy.min_rows} training rows that min-rows asks for.")
     for caution in _cautions(site, schema, named):
@@ -102,6 +104,23 @@ def _class_faults(schema: Schema, site: SiteFolder) -> Iterator[str]:
     strangers = [name for name in schema.classes if classes and key(name) not in known]
     for name in strangers[:_MOST_LISTED]:
         yield f"The label {name!r} is not one of the study's classes. {suggest(name, classes)}"
+
+
+def _backbone_faults(site: SiteFolder) -> Iterator[str]:
+    wanted, file = site.invitation.run_settings.backbone, site.folder / "site.toml"
+    if site.backbone is None:
+        if is_own(wanted):
+            yield (
+                f"The study's backbone is code, {wanted}, which a site never imports unasked. Get "
+                f'it from the lead, and put backbone = "package.module:function" atop {file}.'
+            )
+    elif not is_own(wanted):
+        yield f"The study uses no model of its own. Remove `backbone` from {file}."
+    else:
+        try:
+            _ = OwnModel(site.backbone).backbone
+        except InputError as error:
+            yield str(error)
 
 
 def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Iterator[str]:

@@ -20,10 +20,14 @@ SITE_VERSION = 1
 
 
 class SiteFile(Section):
-    """`site.toml`. A relative `data` starts at the site's folder."""
+    """`site.toml`. A relative `data` starts at the site's folder.
+
+    `backbone` is the one piece of code that the site imports.
+    """
 
     name: str
     data: str
+    backbone: str | None = None
     reading: ReadingSettings = Field(default_factory=ReadingSettings)
 
 
@@ -37,6 +41,7 @@ class SiteFolder:
         stored = read_file(SiteFile, self.folder / "site.toml", SITE_VERSION)
         self.name = stored.name
         self.reading = stored.reading
+        self.backbone = stored.backbone
         self.data = self.folder / Path(stored.data).expanduser()
         self.private_key = self.folder / "private.key"
         self.public_key = self.folder / f"{self.name}.pub"
@@ -54,6 +59,7 @@ class SiteFolder:
         data: Path,
         name: str | None = None,
         reading: Mapping[str, Any] | None = None,
+        backbone: str | None = None,
     ) -> "SiteFolder":
         """Make the folder, with a new key. `reading` overrides the invitation's file layout."""
         invited = Invitation.read(invitation)
@@ -70,10 +76,10 @@ class SiteFolder:
         own = validate(ReadingSettings, {**suggested, **(reading or {})})
         private_key, public_key = credentials.generate_key(name)
         with files.new_folder(folder) as draft:
-            stored = SiteFile(name=name, data=str(data.absolute()), reading=own)
+            stored = SiteFile(name=name, data=str(data.absolute()), backbone=backbone, reading=own)
             files.write_versioned(
                 draft / "site.toml",
-                stored.model_dump(by_alias=True, exclude_unset=True),
+                stored.model_dump(by_alias=True, exclude_unset=True, exclude_none=True),
                 SITE_VERSION,
                 _SITE_HEADING,
             )
@@ -103,6 +109,7 @@ class SiteFolder:
             "invitation": str(self.invitation_file),
             "reading": self.reading.model_dump_json(by_alias=True, exclude_unset=True),
             "label": self.invitation.run_settings.label or "",
+            "backbone": self.backbone or "",
         }
 
     def running(self) -> AbstractContextManager[None]:

@@ -6,13 +6,14 @@ from rulemeld.errors import InputError
 from rulemeld.learners.base import Site
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import Payload, Query
+from rulemeld.vision import fingerprints
 from rulemeld.vision.features import BackboneCard, backbone_card
 
 
 class BackboneHash(Payload):
-    """The SHA-256 of a backbone's weights and of how it prepares its input."""
+    """The hash of a backbone's weights, and of what its code and its transform compute."""
 
-    hash: str = Field(pattern="^[0-9a-f]{64}$")
+    hash: str = Field(pattern=fingerprints.PATTERN)
 
 
 class HashBackbone(Query):
@@ -32,20 +33,20 @@ def common_backbone(federation: Federation, name: str) -> BackboneCard:
     """Check that every site holds the server's weights, before any spends time on its images."""
     card = backbone_card(name)
     for site, answer in federation.ask(HashBackbone(name=name)).items():
-        if answer.hash != card.hash:
+        if difference := fingerprints.difference(answer.hash, card.hash):
             raise InputError(
-                f"The backbone {name} has the hash {answer.hash[:12]} at {site}, but "
-                f"{card.hash[:12]} at the server. Use the same weights everywhere."
+                f"The backbone {name} at {site} is not the server's: it has {difference}. "
+                "Use the same weights, code and transform everywhere."
             )
     return card
 
 
 def agreed_backbone(name: str, agreed_hash: str) -> BackboneCard:
-    """Return the backbone of a run, refusing other weights than those that it learned with."""
-    card = backbone_card(name)
-    if card.hash != agreed_hash:
+    """Return the backbone of a run, refusing any other than the one that it learned with."""
+    card = backbone_card(name, first_release=fingerprints.is_first_release(agreed_hash))
+    if difference := fingerprints.difference(card.hash, agreed_hash):
         raise InputError(
-            f"The backbone {name} here has the hash {card.hash[:12]}, but the run's "
-            f"has {agreed_hash[:12]}. Use the same weights everywhere."
+            f"The backbone {name} here is not the run's: it has {difference}. "
+            "Use the same weights, code and transform everywhere."
         )
     return card

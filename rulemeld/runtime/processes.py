@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from rulemeld.errors import RunError
+from rulemeld.importing import WORKING_FOLDER, working_folder
 
 NO_PHONING_HOME = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -34,7 +35,7 @@ def environment(home: Path, **extra: str) -> dict[str, str]:
     # Flower starts its own helpers by bare name, so they must be first on the path.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
     own = {"PATH": path, "FLWR_HOME": str(home), **NO_PHONING_HOME, **direct_loopback()}
-    return {**os.environ, **own, **extra}
+    return {**os.environ, **own, WORKING_FOLDER: str(working_folder()), **extra}
 
 
 def direct_loopback() -> dict[str, str]:

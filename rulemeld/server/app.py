@@ -20,6 +20,7 @@ from rulemeld.settings.loading import from_run_config
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import find_strategy
 from rulemeld.strategies.base import partition_for_strategy
+from rulemeld.vision.own_models import give
 
 app = ServerApp()
 
@@ -41,6 +42,8 @@ def _learn(grid: Grid, settings: Settings) -> None:
     settings = settings.model_copy(update={"out": str(out)})
     strategy, learner = find_strategy(settings.strategy), make_learner(settings)
     strategy.check(settings)
+    if settings.backbone:
+        give(settings.backbone)
     with collect_warnings() as warnings:
         nodes = _count_simulated_nodes(grid, settings) if started_as_simulation(grid) else 0
         partitioned = _partition(settings, learner, nodes) if nodes else None

@@ -148,6 +148,7 @@ class VisionSettings(Section):
     validation_fraction: float = Field(default=0.2, ge=0, le=0.5)
 
     head: Literal["auto", "pretrained", "trained"] = "auto"
+    class_order: tuple[str, ...] | None = None
     head_steps: int = Field(default=12, ge=2, le=1000)
 
     seed_quantile: float | None = Field(default=None, ge=0, le=1)
@@ -184,6 +185,17 @@ class VisionSettings(Section):
             if -inf < low < high < inf:
                 return low, high
         raise ValueError("must be two numbers, the lower first, as in 0,4095")
+
+    @field_validator("class_order", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: Any) -> Any:
+        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_class_order(self) -> "VisionSettings":
+        if self.class_order is not None and self.head == "trained":
+            raise ValueError("can have class-order only for the model's own head")
+        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -11,6 +11,7 @@ from rulemeld.data.image_folders import holds_images
 from rulemeld.data.partitions import Partition, load_datasets
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError, RunError
+from rulemeld.importing import is_reference
 from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.progress import Relay, collect_warnings, log
 from rulemeld.runs.folder import check_free, load_run
@@ -21,6 +22,7 @@ from rulemeld.server.strategy import run_strategy
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import find_strategy
 from rulemeld.strategies.base import Strategy, partition_for_strategy
+from rulemeld.vision.own_models import OwnModel, give, is_own, own_model
 
 
 def simulate(
@@ -43,6 +45,11 @@ def simulate(
         partitioned = partition_for_strategy(datasets, settings, learner(settings).reads_tables)
         if settings.engine == "local":
             return run_locally(partitioned, settings, strategy, warnings, learner)
+        if is_own(settings.backbone) and not is_reference(str(settings.backbone)):
+            raise InputError(
+                "The flower engine runs in other processes, so it needs your model by name: "
+                'backbone="package.module:function". Or use the local engine.'
+            )
         in_memory = not all(isinstance(source, str | Path) for source in sources.values())
         if in_memory or test_data is not None or learner is not make_learner:
             raise InputError(
@@ -60,12 +67,16 @@ def run_locally(
     learner: LearnerFactory = make_learner,
 ) -> RunRecord:
     """Run both apps in this process."""
-    grid = local_grid(partitioned, learner)
+    if settings.backbone:
+        give(settings.backbone)
+    grid = local_grid(partitioned, learner, own_model(settings.backbone))
     return run_strategy(grid, settings, strategy, learner(settings), partitioned, warnings)
 
 
-def local_grid(partitioned: Partition, learner: LearnerFactory) -> LocalGrid:
-    """Return an in-process Grid with one node for each client dataset."""
+def local_grid(
+    partitioned: Partition, learner: LearnerFactory, model: OwnModel | None = None
+) -> LocalGrid:
+    """Return an in-process Grid with one node for each client dataset, and the user's model."""
 
     def own_dataset(context: Context, *_: object) -> ClientDataset:
         return partitioned.sites[int(context.node_config["partition-id"])]
@@ -73,7 +84,7 @@ def local_grid(partitioned: Partition, learner: LearnerFactory) -> LocalGrid:
     nodes = [
         {"partition-id": index, "name": site.name} for index, site in enumerate(partitioned.sites)
     ]
-    return LocalGrid(make_client_app(learner, own_dataset), nodes)  # type: ignore[arg-type]
+    return LocalGrid(make_client_app(learner, own_dataset, model), nodes)  # type: ignore[arg-type]
 
 
 def federation_config(partitioned: Partition) -> str:

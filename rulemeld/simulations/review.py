@@ -27,6 +27,7 @@ def review_simulated(
     test_data: "Source | None" = None,
 ) -> RunRecord:
     """Without `sources`, the data must be where and as the run found it."""
+    run.ready_backbone()
     draft = Draft.of(run.record, edits)
     parent, settings, learner = run.record, run.record.settings, run.learner_for(draft.settings)
     is_given = sources is not None or test_data is not None
@@ -56,7 +57,7 @@ def review_simulated(
         )
     parent = replace(parent, history=history, settings=_placed(settings, sources, test_data))
     return review(
-        local_grid(partitioned, lambda _: learner),
+        local_grid(partitioned, lambda _: learner, run.own_model),
         replace(draft, parent=parent),
         learner,
         len(partitioned.sites),

@@ -1,4 +1,5 @@
 """Image files, frozen backbones, the cache of their activations, and predicates on channels.
 
-`cache`, `checks`, `features`, `predicates` and `grounding.findings` do not import torch.
+`cache`, `checks`, `features`, `fingerprints`, `own_models`, `predicates` and `grounding.findings`
+do not import torch.
 """

@@ -1,27 +1,33 @@
-"""One interface to frozen image classifiers, and the loop that runs a net over files.
+"""One interface to frozen image models, and the loop that runs a net over files.
 
-A *picture* is a float tensor of shape (3, size, size) in [0, 1], not yet normalised.
+A *picture* is a float tensor of shape (3, height, width) in [0, 1]: see `preprocessing`.
 """
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import deepcopy
-from functools import cached_property, lru_cache, partial
-from math import isqrt
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from rulemeld.vision.images import centre_box, read_image
-from rulemeld.vision.pretrained import Pretrained, head_name, load_pretrained
+from rulemeld.errors import InputError
+from rulemeld.importing import failure
+from rulemeld.vision import fingerprints, tracing
+from rulemeld.vision.features import BackboneCard, files_stamp, weights_file
+from rulemeld.vision.first_release import Preparation, load_as_first_released
+from rulemeld.vision.images import read_image
+from rulemeld.vision.own_models import is_own, not_given, own_model
+from rulemeld.vision.preprocessing import Preprocessing
+from rulemeld.vision.pretrained import Pretrained, load_pretrained
 
 
 def best_device() -> torch.device:
@@ -34,99 +40,146 @@ def best_device() -> torch.device:
 
 
 class Backbone:
-    """A frozen classifier whose scores are `activations @ head_weight.T + head_bias`.
+    """A frozen net whose logits are `activations @ card.head_weight.T + card.head_bias`.
 
-    Tensors go in on any device and come back on that device.
+    That is checked here against the net's own output. Tensors go in on any device, and come back
+    on that device. `size` is the width of a picture.
     """
 
+    @torch.inference_mode(False)  # The first caller must not rule out gradients later.
     def __init__(self, name: str, pretrained: Pretrained) -> None:
-        self.name = name
-        self.file = pretrained.file
-        self.preparation = pretrained.preparation
-        self.size = pretrained.preparation.size
-        self.hash = _fingerprint(pretrained)
-        self.device = best_device()
-        self._net = pretrained.net
-        head: Any = self._net.get_submodule(path := head_name(self._net))
-        self._net.set_submodule(path, nn.Identity())
-        self.head_weight: NDArray[np.float32] = head.weight.numpy()
-        self.classes, self.channels = self.head_weight.shape
-        self.head_bias: NDArray[np.float32] = (
-            np.zeros(self.classes, np.float32) if head.bias is None else head.bias.numpy()
-        )
+        self.name, self.file, self.device = name, pretrained.file, best_device()
+        self.preprocessing = Preprocessing(name, pretrained.transform)
+        self.size = self.preprocessing.probes.shape[-1]
+        self._crop_box = cache(self.preprocessing.crop_box)
+        self._decode_at = pretrained.decode_at
+        self._net = pretrained.net.requires_grad_(False)
+        self._net.eval()
         self.patch_size = _patch_size(self._net)
-
-    def crop_box(self, size: tuple[int, int]) -> tuple[float, float, float, float]:
-        """Return the part (left, top, right, bottom) of an image that its picture shows."""
-        return centre_box(size, self.preparation.crop)
-
-    def picture(self, image: Image.Image) -> Tensor:
-        """Crop and resize an RGB image as the net was trained to see it."""
-        resample = Image.Resampling[self.preparation.interpolation.upper()]
-        resized = image.resize((self.size, self.size), resample, self.crop_box(image.size))
-        return torch.from_numpy(np.array(resized)).permute(2, 0, 1) / 255
+        self._probes = self.preprocessing.inputs(self.preprocessing.probes)
+        try:
+            self._head = tracing.find_head(self._net, self._probes)
+            self._on_probes, output = self._checked_results()
+        except InputError as error:
+            raise InputError(f"The backbone {name} cannot be explained: {error}.") from None
+        except Exception as error:
+            action = f"Running {name} on an input of shape {tuple(self._probes.shape)}"
+            raise failure(
+                action, error, "Its transform must give the size that it needs."
+            ) from error
+        if isinstance(pretrained.transform, Preparation):
+            self.hash = _digest(self._net, repr(pretrained.transform))
+        else:
+            results = (each.numpy() for each in (self._probes, self._on_probes, output))
+            self.hash = fingerprints.fingerprint(_digest(self._net), *results)
+        weight, bias = self._head.weight.numpy(), self._head.bias.numpy()
+        self.card = BackboneCard(
+            name, self.hash, weight, bias, pretrained.origin, pretrained.class_names
+        )
 
     def read(self, path: str | Path) -> Tensor:
         """Return a file's picture, exactly as training and prediction see it."""
-        return self.picture(read_image(path, at_least=2 * self.size))
+        return self.preprocessing.picture(read_image(path, at_least=self._decode_at))
+
+    def in_image(self, path: str | Path, box: Sequence[int]) -> list[int] | None:
+        """Return where a box (left, top, right, bottom) of a file's picture lies in the file."""
+        image = read_image(path)
+        if (crop := self._crop_box(image.size)) is None:
+            return None
+        _, height, width = self.preprocessing.picture(image).shape
+        start, end = np.reshape(crop, (2, 2))
+        corners = start + np.reshape(box, (2, 2)) / (width, height) * (end - start)
+        return corners.clip(0, image.size).round().astype(int).ravel().tolist()
 
     def activations(self, pictures: Tensor) -> Tensor:
-        """Map (n, 3, size, size) to (n, channels). Gradients flow if the pictures ask for them."""
-        return self._network(self._normalise(pictures)).to(pictures.device)
+        """Map pictures to (n, channels). Gradients flow if the pictures ask for them."""
+        return self._head.activations(self._network, self._inputs(pictures)).to(pictures.device)
 
-    def spatial_map(self, pictures: Tensor) -> Tensor:
-        """Return the last layer before pooling, as (n, channels, height, width).
+    def activations_of(self, paths: Sequence[str]) -> Iterator[NDArray[np.float32]]:
+        """Yield each file's activations. Pictures whose sizes may differ go one at a time."""
+        for group in [paths] if self.preprocessing.is_fixed else ([path] for path in paths):
+            yield from extract(self.read, self.activations, group, self.size)
 
-        For a ViT these are the patch tokens, while its activations come from the class token.
+    def channel_map(self, picture: Tensor, channel: int) -> Tensor | None:
+        """Return what each place of the last feature map adds to a channel, as (height, width).
+
+        None stands for a transformer, whose tokens mix the whole picture.
         """
-        inputs, network = self._normalise(pictures), self._network
-        if hasattr(network, "forward_features"):
-            maps = network.forward_features(inputs)  # type: ignore[operator]
-        else:
-            maps = _torchvision_map(network, inputs)
-        if maps.ndim == 3:
-            side = isqrt(maps.shape[1])
-            maps = maps[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
-        elif maps.shape[2] != maps.shape[3]:
-            maps = maps.permute(0, 3, 1, 2)
-        return maps.to(pictures.device)
+        with torch.inference_mode(False), torch.enable_grad():
+            if (call := self._map_call) is None:
+                return None
+            inputs = self._inputs(picture.clone()[None])
+            return tracing.contributions(self._network, self._head, call, inputs, channel)
 
-    def _normalise(self, pictures: Tensor) -> Tensor:
-        mean, std = (
-            torch.tensor(values, device=self.device).view(3, 1, 1)
-            for values in (self.preparation.mean, self.preparation.std)
-        )
-        normalised = (pictures.to(self.device) - mean) / std
-        return normalised.contiguous(memory_format=torch.channels_last)
+    def _inputs(self, pictures: Tensor) -> Tensor:
+        return self.preprocessing.inputs(pictures.to(self.device))
+
+    def _checked_results(self) -> tuple[Tensor, Tensor]:
+        """Return the probes' activations and the net's output, which must follow from them."""
+        head, output = self._head, tracing.output_of(self._net, self._probes)
+        activations = torch.cat([head.activations(self._net, one[None]) for one in self._probes])
+        if not (activations.isfinite().all() and output.isfinite().all()):
+            raise InputError("its activations are not finite. Replace its weights")
+        if not head.calls and output.shape[1] == getattr(self._net, "num_classes", None):
+            raise InputError(
+                "its scores do not come from a linear layer. Choose a model whose scores do, or "
+                "remove its head so that the sites train one"
+            )
+        scores = head.ending(activations @ head.weight.T + head.bias) if head.calls else activations
+        if not tracing.is_close(scores, output):
+            raise InputError(
+                "its output is random, depends on the batch, or is not that of its last linear "
+                "layer on one vector. Give a model that pools, and then ends in nn.Linear"
+            )
+        return activations, output
 
     @cached_property
     def _network(self) -> nn.Module:
-        with torch.inference_mode(False):  # The first caller must not rule out gradients later.
-            generator = torch.Generator().manual_seed(0)
-            probe = torch.randn(1, 3, self.size, self.size, generator=generator)
-            self._net = _fuse_batch_norms(self._net, probe)
-            self._net.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            return self._net
+        with torch.inference_mode(False), torch.no_grad():
+            with suppress(Exception):  # Not every net can be rearranged, and none has to be.
+                faster = _faster(self._net, self._probes[:1])
+                if tracing.is_close(self._head.activations(faster, self._probes), self._on_probes):
+                    self._net = faster
+            return self._net.to(self.device)
+
+    @cached_property
+    def _map_call(self) -> tracing.Call | None:
+        if self.patch_size:
+            return None
+        return tracing.find_map(self._network, self._head, self._probes[:1].to(self.device))
 
 
-def load_backbone(name: str) -> Backbone:
-    """Load a timm or torchvision classifier by name; `NAME@FILE` takes local weights."""
-    file = Path(name.rpartition("@")[2]).expanduser()
-    return _load(name, file.stat().st_mtime_ns if file.is_file() else None)
+def load_backbone(name: str, *, first_release: bool = False) -> Backbone:
+    """Load a backbone by name. That of a user's own model must have been given with the model."""
+    if is_own(name):
+        if (model := own_model(name)) is None:
+            raise not_given(name)
+        return model.backbone
+    file = weights_file(name)
+    return _load(name, first_release, file and files_stamp(file))
+
+
+def open_backbone(card: BackboneCard) -> Backbone:
+    """Load the very backbone that a card describes."""
+    backbone = load_backbone(card.name, first_release=fingerprints.is_first_release(card.hash))
+    if fingerprints.difference(backbone.hash, card.hash):
+        raise InputError(f"The backbone {card.name} changed during the run. Start the run again.")
+    return backbone
 
 
 @lru_cache(maxsize=2)
-def _load(name: str, _changed: int | None) -> Backbone:
+def _load(name: str, first_release: bool, _stamp: str | None) -> Backbone:
     with torch.inference_mode(False):
-        return Backbone(name, load_pretrained(name))
+        return Backbone(name, (load_as_first_released if first_release else load_pretrained)(name))
 
 
-def _fingerprint(pretrained: Pretrained) -> str:
-    """Hash what decides the activations, so that a file's name and format do not count."""
-    digest = hashlib.sha256(repr(pretrained.preparation).encode())
-    for key, tensor in sorted(pretrained.net.state_dict().items()):
-        digest.update(f"{key}{tuple(tensor.shape)}".encode())
-        digest.update(tensor.contiguous().numpy().tobytes())
+def _digest(net: nn.Module, prefix: str = "") -> str:
+    """Hash the weights themselves, so that a file's name and format do not count."""
+    digest = hashlib.sha256(prefix.encode())
+    for key, tensor in sorted(net.state_dict().items()):
+        if isinstance(tensor, Tensor):
+            digest.update(f"{key}{tuple(tensor.shape)}".encode())
+            digest.update(tensor.contiguous().numpy().tobytes())
     return digest.hexdigest()
 
 
@@ -135,59 +188,26 @@ def _patch_size(net: nn.Module) -> int | None:
     return size[0] if isinstance(size, tuple | list) else size
 
 
-def _torchvision_map(net: nn.Module, inputs: Tensor) -> Tensor:
-    seen: list[Tensor] = []
-    if isinstance(pool := getattr(net, "avgpool", None), nn.Module):
-        hook = pool.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
-    else:
-        children = dict(net.named_children())
-        last = children.get("encoder") or children.get("features") or list(children.values())[-2]
-        hook = last.register_forward_hook(lambda _, __, output: seen.append(output))
-    try:
-        net(inputs)
-    finally:
-        hook.remove()
-    return seen[0]
-
-
-def _fuse_batch_norms(net: nn.Module, probe: Tensor) -> nn.Module:
-    """Fold batch norms into the convolutions before them, which makes inference faster.
-
-    Returns a copy, or the net itself if fusing changes its answer to `probe`.
-    """
-    if not any(isinstance(module, nn.BatchNorm2d) for module in net.modules()):
-        return net
-    with torch.no_grad():
-        pairs, expected = _watch(net, probe)
-        fused = deepcopy(net)
-        for conv_name, norm_name in pairs:
-            conv, norm = fused.get_submodule(conv_name), fused.get_submodule(norm_name)
-            fused.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))  # type: ignore[type-var, arg-type]
-            fused.set_submodule(norm_name, getattr(norm, "act", nn.Identity()))
-        error = (fused(probe) - expected).abs().max()
-    return fused.requires_grad_(False) if error <= 1e-3 * expected.abs().max() else net
-
-
-def _watch(net: nn.Module, probe: Tensor) -> tuple[list[tuple[str, str]], Tensor]:
-    """Run the net once, and note each batch norm that is fed straight by a convolution."""
+def _faster(net: nn.Module, probe: Tensor) -> nn.Module:
+    """Return a copy with channels last, and batch norms folded into their convolutions."""
     pairs: list[tuple[str, str]] = []
     last: list[tuple[str, Tensor]] = []
 
-    def note(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def note(call: tracing.Call, module: nn.Module, given: tuple[Any, ...], output: Tensor) -> None:
         if isinstance(module, nn.Conv2d):
-            last[:] = [(name, output)]
-        elif last and inputs[0] is last[0][1]:
-            pairs.append((last.pop()[0], name))
+            last[:] = [(call[0], output)]
+        elif last and given[0] is last[0][1]:
+            pairs.append((last.pop()[0], call[0]))
 
-    hooks = [
-        module.register_forward_hook(partial(note, name))
-        for name, module in net.named_modules()
-        if type(module) in (nn.Conv2d, nn.BatchNorm2d, BatchNormAct2d)
-    ]
-    output = net(probe)
-    for hook in hooks:
-        hook.remove()
-    return pairs, output
+    kinds = nn.Conv2d, nn.BatchNorm2d, BatchNormAct2d
+    with tracing.watching({p: m for p, m in net.named_modules() if type(m) in kinds}, note):
+        net(probe)
+    copy: Any = deepcopy(net)
+    for conv_name, norm_name in pairs:
+        conv, norm = copy.get_submodule(conv_name), copy.get_submodule(norm_name)
+        copy.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
+        copy.set_submodule(norm_name, getattr(norm, "act", nn.Identity()))
+    return copy.requires_grad_(False).to(memory_format=torch.channels_last)
 
 
 # Eight usual pictures. Larger batches are no faster on a CPU: they spill out of its cache.

@@ -7,31 +7,45 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
 from rulemeld.errors import InputError
+from rulemeld.importing import working_folder
 from rulemeld.progress import advance
 from rulemeld.vision.cache import Cache, content_key, file_stamp
 from rulemeld.vision.checks import require_vision
+from rulemeld.vision.own_models import is_own, not_given, own_model
 
 _SECONDS_PER_WRITE = 2  # an interrupted run loses no more work than this
+_WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+CONFIG_FILES = ("config.json", "preprocessor_config.json")  # which may lie beside the weights
+
+Origin = Literal["library", "file", "code"]  # The last two are the user's own.
 
 
 @dataclass(frozen=True, eq=False)
 class BackboneCard:
-    """What is known of a backbone without building it. The head is (classes, channels)."""
+    """What is known of a backbone without building it.
+
+    The head is (outputs, channels), and has no rows if the net has no head. `class_names` are
+    those that the model's config gives its outputs, if it gives any.
+    """
 
     name: str
     hash: str
     head_weight: NDArray[np.float32]
     head_bias: NDArray[np.float32]
+    origin: Origin = "library"
+    class_names: tuple[str, ...] = ()
 
     @property
     def channels(self) -> int:
@@ -39,27 +53,55 @@ class BackboneCard:
         return self.head_weight.shape[1]
 
 
-def backbone_card(name: str) -> BackboneCard:
-    """Describe a backbone. It is loaded only if it is new, or its weights file has changed."""
+def backbone_card(name: str, *, first_release: bool = False) -> BackboneCard:
+    """Describe a backbone. Unless it is a user's code, it is loaded only if it is new or changed.
+
+    `first_release` asks for it as release 0.1.0 ran it.
+    """
     require_vision()
-    cache = Cache("backbones")
-    # A name that holds a relative path means another file in another folder.
-    file = Path(name.rpartition("@")[2]).expanduser()
-    key = f"{name} {file.resolve()}" if file.is_file() else name
+    if is_own(name):
+        if (model := own_model(name)) is None:
+            raise not_given(name)
+        return replace(model.backbone.card, name=name)
+    cache, file = Cache("backbones"), weights_file(name)
+    # A relative path means another file in another folder, and a new library may preprocess anew.
+    key = repr((name, file and file.resolve(), first_release, _libraries()))
     stored = dict(cache.get([f"{key} facts", f"{key} head"]))
     if len(stored) == 2:
         facts, head = json.loads(stored[f"{key} facts"]), load(stored[f"{key} head"])
-        if Path(facts["file"]).is_file() and file_stamp(facts["file"]) == facts["stamp"]:
-            return BackboneCard(name, facts["hash"], head["weight"], head["bias"])
+        if files_stamp(Path(facts["file"])) == facts["stamp"]:
+            described = facts["origin"], tuple(facts["class_names"])
+            return BackboneCard(name, facts["hash"], head["weight"], head["bias"], *described)
 
     from rulemeld.vision.backbones import load_backbone
 
-    backbone = load_backbone(name)
-    weights = backbone.file.resolve()
-    facts = {"hash": backbone.hash, "file": str(weights), "stamp": file_stamp(weights)}
-    head = {"weight": backbone.head_weight, "bias": backbone.head_bias}
+    backbone = load_backbone(name, first_release=first_release)
+    card, file = backbone.card, backbone.file
+    assert file is not None
+    facts = {"hash": card.hash, "origin": card.origin, "class_names": card.class_names}
+    facts |= {"file": str(file), "stamp": files_stamp(file)}
+    head = {"weight": card.head_weight, "bias": card.head_bias}
     cache.put({f"{key} facts": json.dumps(facts).encode(), f"{key} head": save(head)})
-    return BackboneCard(name, backbone.hash, backbone.head_weight, backbone.head_bias)
+    return card
+
+
+def weights_file(name: str) -> Path | None:
+    """Return the file in `ARCHITECTURE@FILE`, or in a name that is only a file."""
+    _, at, path = name.partition("@")
+    if not at and not name.endswith(_WEIGHTS_SUFFIXES):
+        return None
+    return working_folder() / Path(path if at else name).expanduser()
+
+
+def files_stamp(weights: Path) -> str:
+    """Return text that changes whenever a weights file does, or a config beside it."""
+    files = weights, *(weights.parent / name for name in CONFIG_FILES)
+    return " ".join(file_stamp(file) if file.is_file() else "-" for file in files)
+
+
+@cache
+def _libraries() -> tuple[str, ...]:
+    return tuple(map(version, ("timm", "torchvision")))
 
 
 def image_features(card: BackboneCard, paths: Sequence[str]) -> NDArray[np.float32]:
@@ -68,14 +110,11 @@ def image_features(card: BackboneCard, paths: Sequence[str]) -> NDArray[np.float
 
 
 def _activations(card: BackboneCard, paths: Sequence[str]) -> Iterator[NDArray[np.float32]]:
-    from rulemeld.vision.backbones import extract, load_backbone
+    from rulemeld.vision.backbones import open_backbone
 
-    backbone = load_backbone(card.name)
-    if backbone.hash != card.hash:
-        raise InputError(f"{backbone.file} changed during the run. Start the run again.")
-    for vector in extract(backbone.read, backbone.activations, paths, backbone.size):
+    for vector in open_backbone(card).activations_of(paths):
         if not np.isfinite(vector).all():
-            raise InputError(f"{backbone.file} gives activations that are not finite. Replace it.")
+            raise InputError(f"{card.name} gives activations that are not finite. Replace it.")
         yield vector
 
 
@@ -111,11 +150,12 @@ def cached_vectors(
 def imagenet_rows(classes: Sequence[str]) -> dict[str, int]:
     """Map each class that names one of ImageNet's, by word or WordNet ID, to its head row."""
     rows = _rows_by_name()
-    found = {name: rows.get(_key(name), set()) for name in classes}
+    found = {name: rows.get(class_key(name), set()) for name in classes}
     return {name: min(matches) for name, matches in found.items() if len(matches) == 1}
 
 
-def _key(name: str) -> str:
+def class_key(name: str) -> str:
+    """Return what spellings of one class share: case, spaces, `_` and `-` do not count."""
     return re.sub(r"[\s_-]", "", name.casefold())
 
 
@@ -130,5 +170,5 @@ def _rows_by_name() -> dict[str, set[int]]:
     rows: dict[str, set[int]] = {}
     for row, synset in enumerate((folder / "imagenet_synsets.txt").read_text().split()):
         for name in (synset, *words[synset].split(",")):
-            rows.setdefault(_key(name), set()).add(row)
+            rows.setdefault(class_key(name), set()).add(row)
     return rows

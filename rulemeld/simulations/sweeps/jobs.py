@@ -26,6 +26,8 @@ from rulemeld.simulations.engines import simulate
 from rulemeld.simulations.sweeps.results import Result, outcome_of
 from rulemeld.storage import draft_folder
 from rulemeld.vision.cache import content_key
+from rulemeld.vision.features import CONFIG_FILES
+from rulemeld.vision.own_models import OwnModel, is_own
 
 PACKAGE = Path(__file__).parents[2]  # `rulemeld/`, which is hashed, and sent to a cluster
 
@@ -115,11 +117,17 @@ def _pieces(read: Callable[[int], bytes]) -> Iterator[bytes]:
     yield from iter(lambda: read(_PARCEL_BYTES), b"")
 
 
+def model_hash(reference: str) -> str:
+    """Import and hash the model that a sweep's file names as `package.module:function`."""
+    return OwnModel(reference).backbone.hash
+
+
 @dataclass(frozen=True)
 class Job:
     """One cell's run. `sources` are by site name, and `inputs` by the path that the settings give.
 
-    `weights` is the backbone's file, if it has one. If a file cannot be read, `problem` says why.
+    `weights` is the backbone's file, if it has one, and `model` the hash of one that is the user's
+    code. If a file cannot be read, `problem` says why.
     """
 
     settings: Settings
@@ -127,20 +135,27 @@ class Job:
     inputs: Mapping[str, Input]
     weights: str | None = None
     problem: str | None = None
+    model: str | None = None
 
     @classmethod
-    def of(cls, settings: Settings, look_up: Callable[[str, tuple[str, ...]], Input]) -> "Job":
-        """Find the files that the settings name. `look_up` is `Input.at`, perhaps cached."""
+    def of(
+        cls,
+        settings: Settings,
+        look_up: Callable[[str, tuple[str, ...]], Input],
+        hash_model: Callable[[str], str] = model_hash,
+    ) -> "Job":
+        """Find the files that the settings name. `look_up` is `Input.at`. Both may be cached."""
         tables = filter(None, [*settings.data, settings.test_data])
         paths: dict[str, tuple[str, ...]] = {t: () for t in tables if not is_built_in(t)}
         if settings.edits:
             paths[settings.edits] = ()
         if weights := _weights_file(settings):
-            paths[weights] = ("config.json",)
+            paths[weights] = CONFIG_FILES
         try:
             sources = {name: str(source) for name, source in name_sources(settings.data).items()}
             inputs = {path: look_up(path, paths[path]) for path in paths}
-            return cls(settings, sources, inputs, weights)
+            model = hash_model(str(settings.backbone)) if is_own(settings.backbone) else None
+            return cls(settings, sources, inputs, weights, model=model)
         except InputError as error:
             return cls(settings, {}, {}, problem=str(error))
 
@@ -149,7 +164,7 @@ class Job:
         """Equal for jobs that must give equal results, wherever their files lie."""
         sources, settings = self._with_paths({p: i.digest for p, i in self.inputs.items()})
         given = settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        text = json.dumps([given, sources], sort_keys=True)
+        text = json.dumps([given, sources, *filter(None, [self.model])], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:20]
 
     @property

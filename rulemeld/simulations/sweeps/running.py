@@ -16,7 +16,7 @@ from rulemeld.errors import InputError
 from rulemeld.progress import advance, log
 from rulemeld.runtime.gpus import local_resources
 from rulemeld.runtime.processes import NO_PHONING_HOME, is_listening, short_scratch_folder
-from rulemeld.simulations.sweeps.jobs import PACKAGE, Input, Job, code_digest
+from rulemeld.simulations.sweeps.jobs import PACKAGE, Input, Job, code_digest, model_hash
 from rulemeld.simulations.sweeps.plan import Sweep, SweepCell
 from rulemeld.simulations.sweeps.results import CellFolder, Result
 
@@ -38,11 +38,11 @@ class SweepRun:
 
     def __init__(self, sweep: Sweep, out: Path) -> None:
         self._folder = CellFolder(out)
-        look_up = cache(Input.at)
+        look_up, hash_model = cache(Input.at), cache(model_hash)
         self._cells: list[tuple[str, SweepCell]] = []
         self._wanted: dict[str, Job] = {}
         for cell in sweep.cells:
-            job = Job.of(cell.settings, look_up)
+            job = Job.of(cell.settings, look_up, hash_model)
             self._cells.append((key := job.key, cell))
             if cell.is_wanted:
                 self._wanted.setdefault(key, job)

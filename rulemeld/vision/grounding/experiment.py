@@ -115,7 +115,11 @@ class Experiment:
     @cached_property
     def heat(self) -> Heat:
         """A first guess at where the predicate's evidence lies."""
-        return self._heat_of_gradient() if self.network.patch_size else self._heat_of_map()
+        channel_map = self.network.channel_map(self.picture, self.predicate.channel)
+        if channel_map is None:
+            return self._heat_of_gradient()
+        self.passes += 1
+        return _heat_map(self.predicate.sign * channel_map, self.size)
 
     def activation(self, picture: Tensor) -> float:
         """Return the predicate's channel on a picture, at the cost of one pass."""
@@ -144,12 +148,6 @@ class Experiment:
     def run_both_tests(self, box: Box) -> bool:
         """Like `passes_tests`, but with two forward passes always, as Algorithm 1 is written."""
         return all([self.is_necessary(box), self.is_sufficient(box)])
-
-    def _heat_of_map(self) -> Heat:
-        self.passes += 1
-        with torch.no_grad():
-            channel_map = self.network.spatial_map(self.picture[None])[0, self.predicate.channel]
-        return _heat_map(self.predicate.sign * channel_map, self.size)
 
     def _heat_of_gradient(self) -> Heat:
         """A transformer's tokens mix the whole picture, so that its map says little of places."""

@@ -15,7 +15,7 @@ from rulemeld.progress import advance
 from rulemeld.settings.grounding import GroundingSettings
 from rulemeld.vision.backbones import Backbone
 from rulemeld.vision.cache import Cache, content_key, file_stamp
-from rulemeld.vision.features import backbone_card, image_features
+from rulemeld.vision.features import image_features
 from rulemeld.vision.grounding.experiment import Experiment, canvas, pasted
 from rulemeld.vision.grounding.fast_search import fast_search
 from rulemeld.vision.grounding.findings import (
@@ -104,11 +104,11 @@ def ground_pairs(
         else:
             waiting[path].append(predicate)
 
-    card, segmenter = backbone_card(backbone.name), cache(load_segmenter)
+    segmenter = cache(load_segmenter)
     for path, predicates in waiting.items():
         advance("Grounding", len(findings), len(keys))
         picture = backbone.read(path)
-        (features,) = image_features(card, [path])
+        (features,) = image_features(backbone.card, [path])
         outliner = segmenter(settings.segmenter).outliner(picture) if settings.segmenter else None
         for predicate in predicates:
             original = float(features[predicate.channel])
@@ -117,6 +117,11 @@ def ground_pairs(
             findings[path, predicate] = finding
     advance("Grounding", len(keys), len(keys))
     return findings
+
+
+def image_box(backbone: Backbone, path: str, finding: Finding) -> list[int] | None:
+    """Return a finding's box in the pixels of the upright image, if it has a place there."""
+    return backbone.in_image(path, finding.evidence.region.frame) if finding.evidence else None
 
 
 def _method(backbone: Backbone, settings: GroundingSettings) -> str:

@@ -26,7 +26,7 @@ from rulemeld.errors import InputError, suggest
 from rulemeld.vision.backbones import best_device
 from rulemeld.vision.grounding.experiment import Experiment, to_pixels
 from rulemeld.vision.grounding.findings import Box, Mask, Region, Segment
-from rulemeld.vision.pretrained import from_hub, from_url, read_weights
+from rulemeld.vision.weights import from_hub, from_url, read_checkpoint, weights_in
 
 # Gives picture-sized masks of what may lie in a box of one picture, likeliest first.
 Outliner = Callable[[Box], list[Mask]]
@@ -59,7 +59,7 @@ _SAM_REPOSITORIES = {
 def load_segmenter(name: str) -> "MaskRcnn | Sam":
     """Build the named segmenter. Weights are downloaded once, and only if they are not here."""
     kind, file = name.partition("@")[0], segmenter_file(name)
-    weights = read_weights(file)
+    weights = weights_in(read_checkpoint(file))
     try:
         if kind == "mask-rcnn":
             return MaskRcnn.from_weights(weights)
