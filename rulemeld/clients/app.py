@@ -17,7 +17,7 @@ from rulemeld.learners.base import BaseLearner, Site
 from rulemeld.protocol import codec
 from rulemeld.protocol.queries import Query, RunConfig, SumQuery
 from rulemeld.runtime import secure_sums
-from rulemeld.vision.own_models import OwnModel
+from rulemeld.vision.own_models import OwnModel, names_restored
 
 OpenData = Callable[[Context, RunConfig, BaseLearner], ClientDataset]
 
@@ -62,7 +62,8 @@ class _Client:
         try:
             gate.open()
             respond = self._answer if step is None else self._contribute
-            content = respond(message, context, gate)
+            with names_restored():
+                content = respond(message, context, gate)
         except Exception as error:  # Flower would send the server whatever text it has
             problem = gate.problem(error)
             content = codec.encode_reply(
@@ -106,17 +107,15 @@ class _Client:
         node = context.node_id, policy
         if node not in self._sites:
             self._sites[node] = self._open(context, policy)
+        ready_backbone(context, self._config.settings, self._model)
         return self._sites[node]
 
     def _open(self, context: Context, policy: Policy | None) -> Site:
         if policy is None:
-            config = self._config
-            data = self._open_data(context, config, self._learner)
-        else:
-            config = limits.tighten(self._config, policy)
-            data = open_own_data(context, config, self._learner, policy)
-        ready_backbone(context, config.settings, self._model)
-        return Site(data, config, self._learner)
+            data = self._open_data(context, self._config, self._learner)
+            return Site(data, self._config, self._learner)
+        config = limits.tighten(self._config, policy)
+        return Site(open_own_data(context, config, self._learner, policy), config, self._learner)
 
 
 def _queries(message: Message, site: Site) -> list[Query]:

@@ -3,8 +3,8 @@
 A name alone imports nothing. It stands for a model once this machine's user has given that model.
 """
 
-from collections.abc import Callable
-from contextlib import chdir
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager
 from functools import cached_property
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
@@ -71,6 +71,17 @@ def give(source: BackboneSource) -> str:
     model = OwnModel(source)
     model.use_as(model.name)
     return model.name
+
+
+@contextmanager
+def names_restored() -> Iterator[None]:
+    """Undo the block's `use_as`, so that a site leaves alone a server or a site in its process."""
+    before = dict(_in_use)
+    try:
+        yield
+    finally:
+        _in_use.clear()
+        _in_use.update(before)
 
 
 def own_model(name: object) -> OwnModel | None:

@@ -195,6 +195,7 @@ def torchvision_net(name: str, file: Path | None) -> Pretrained:
     if f"{head}.weight" not in state:
         net.set_submodule(head, nn.Identity())
     load_weights(net, state, name, file)
+    vars(net)["num_classes"] = len(state.get(f"{head}.weight", ()))  # as timm's models tell it
     names = class_names(read_beside(file, "config.json"), checkpoint)
     return Pretrained(net, transform, "file", file, names)
 

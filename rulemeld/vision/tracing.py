@@ -108,7 +108,7 @@ def find_head(net: nn.Module, inputs: Tensor) -> TracedHead:
         shape, axis = [len(output)] + [1] * (output.ndim - 1), _channel_axis(layer)
         shape[axis] = output.shape[axis]
         noises[call] = torch.randn(shape, generator=generator, requires_grad=True)
-        fed[call] = _pooled(layer, given[0].detach())
+        fed[call] = given[0]
         return noises[call].expand_as(output).contiguous().clone()
 
     with torch.enable_grad():
@@ -137,7 +137,7 @@ def find_head(net: nn.Module, inputs: Tensor) -> TracedHead:
     bias = output[0].detach() + torch.cat(mixes, dim=1) @ (torch.cat(biases) - given[0])
     columns: dict[Call, Tensor] = {}
     for call, mix, weight in zip(last, mixes, weights, strict=True):
-        twin = next((other for other in columns if fed[other].equal(fed[call])), call)
+        twin = next((other for other in columns if fed[other] is fed[call]), call)
         columns[twin] = columns.get(twin, 0) + mix @ weight  # Layers on one input share channels.
     return TracedHead(tuple(columns), torch.cat([*columns.values()], dim=1), bias)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -79,15 +80,17 @@ def name_head(state: State, head: str) -> State:
 
 
 def load_weights(net: nn.Module, state: State, name: str, file: Path) -> None:
-    """Load every tensor, after giving linear layers the file's number of outputs and its bias."""
-    for path, layer in list(net.named_modules()):
-        rows, has_bias = state.get(f"{path}.weight"), f"{path}.bias" in state
-        if type(layer) is nn.Linear and rows is not None:
-            is_head = path.split(".")[0].lower().startswith(("fc", "head", "classif", "aux"))
-            if is_head and (len(rows), has_bias) != (layer.out_features, layer.bias is not None):
-                net.set_submodule(path, nn.Linear(layer.in_features, len(rows), has_bias))
+    """Load every tensor, after giving the head's layers the file's number of outputs and bias."""
+    for path, layer in net.named_modules():
+        rows = state.get(f"{path}.weight")
+        is_head = path.lower().startswith(("fc", "head", "classif", "aux"))
+        if is_head and rows is not None and isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.weight = nn.Parameter(torch.empty(len(rows), *layer.weight.shape[1:]))
+            layer.bias = nn.Parameter(torch.empty(len(rows))) if f"{path}.bias" in state else None
+    versioned = OrderedDict(state)  # MNASNet insists on a version, which safetensors do not keep.
+    vars(versioned)["_metadata"] = {"": {"version": net._version}}
     try:
-        net.load_state_dict(state)
+        net.load_state_dict(versioned)
     except RuntimeError as error:
         detail = str(error).splitlines()[-1].strip()[:120]
         raise InputError(

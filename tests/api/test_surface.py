@@ -45,12 +45,12 @@ Sites.classes
 Sites.conditions
 Sites.count(self, clauses)
 Sites.proposed
-explain(run, image, *, out=None, **settings)
-ground(run, images, *, out=None, per_predicate=5, **settings)
-load(run)
-make_client_app(*, data=None, learner=None)
+explain(run, image, *, out=None, backbone=None, **settings)
+ground(run, images, *, out=None, per_predicate=5, backbone=None, **settings)
+load(run, *, backbone=None)
+make_client_app(*, data=None, learner=None, backbone=None)
 name_predicates(run, names)
-probe(run, images, *, out=None, limit=100, seed=0)
+probe(run, images, *, out=None, limit=100, seed=0, backbone=None)
 simulate(data=None, *, config=None, **settings)
 """
 NOT_MADE_BY_USERS = ("Run", "Sites")

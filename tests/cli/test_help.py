@@ -23,13 +23,15 @@ SURFACE = {
     "compare": LEARNING,
     "sweep": "FILE --out --ray-address --workers --serial --only --set --overwrite",
     "show": "RUN --max-literals",
-    "predict": f"RUN DATA --max-literals {READING}",
-    "evaluate": f"RUN DATA --max-literals --json {READING}",
+    "predict": f"RUN DATA --max-literals --backbone {READING}",
+    "evaluate": f"RUN DATA --max-literals --json --backbone {READING}",
     "export": "RUN --to --table --max-literals",
-    "review": "RUN --edits --out --max-literals --data --test-data --study --overwrite --no-report",
-    "ground": "RUN IMAGES --names --per-predicate --search --fill --segmenter --seed --out",
-    "explain": "RUN IMAGE --search --fill --segmenter --seed --out",
-    "probe": "RUN IMAGES --limit --seed --out",
+    "review": """RUN --edits --out --max-literals --data --test-data --study --backbone --overwrite
+        --no-report""",
+    "ground": """RUN IMAGES --names --per-predicate --search --fill --segmenter --seed --out
+        --backbone""",
+    "explain": "RUN IMAGE --search --fill --segmenter --seed --out --backbone",
+    "probe": "RUN IMAGES --limit --seed --out --backbone",
     "study": "",
     "study create": """STUDY --address --label --drop --like --class --strategy --learner
         --backbone --config --set""",
@@ -41,7 +43,7 @@ SURFACE = {
     "study run": """STUDY --out --strategy --rounds --seed --max-literals --edits --set --resume
         --overwrite""",
     "site": "",
-    "site create": f"SITE --invitation --data --name {READING}",
+    "site create": f"SITE --invitation --data --name --backbone {READING}",
     "site check": "SITE",
     "site run": "SITE",
     "site log": "SITE",

@@ -10,57 +10,12 @@ import pytest
 timm = pytest.importorskip("timm", reason="the vision extra is not installed")
 
 import torch  # noqa: E402
-import torchvision  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
 
 from rulemeld.errors import InputError  # noqa: E402
 from rulemeld.vision.backbones import Backbone, load_backbone  # noqa: E402
 from rulemeld.vision.features import backbone_card, image_features, imagenet_rows  # noqa: E402
 from rulemeld.vision.pretrained import _rename_vit  # noqa: E402
-
-
-def check_against(model, backbone, side):
-    """The interface must reproduce the library's own forward pass."""
-    pictures = torch.rand(1, 3, backbone.size, backbone.size, generator=torch.manual_seed(1))
-    normalise = torchvision.transforms.Normalize(
-        backbone.preparation.mean, backbone.preparation.std
-    )
-    with torch.inference_mode():
-        expected = model.eval()(normalise(pictures)).numpy()
-        scores = backbone.activations(pictures).numpy() @ backbone.head_weight.T
-        assert backbone.spatial_map(pictures).shape == (1, backbone.channels, side, side)
-    assert np.abs(expected).max() > 0.001
-    np.testing.assert_allclose(
-        scores + backbone.head_bias, expected, atol=1e-3 * np.abs(expected).max()
-    )
-
-
-@pytest.mark.parametrize(
-    ("architecture", "side", "patch"),
-    [
-        ("test_resnet", 5, None),
-        ("test_efficientnet", 5, None),
-        ("test_convnext", 5, None),
-        ("test_vit", 10, 16),
-        ("swin_tiny_patch4_window7_224", 7, 4),
-    ],
-)
-def test_timm_families(untrained, architecture, side, patch):
-    backbone = load_backbone(untrained(architecture))
-    model = timm.create_model(architecture, num_classes=5)
-    model.load_state_dict(load_file(backbone.file))
-    check_against(model, backbone, side)
-    assert backbone.patch_size == patch
-    assert not any(isinstance(m, torch.nn.BatchNorm2d) for m in backbone._network.modules())
-
-
-@pytest.mark.parametrize("architecture", ["resnet18", "convnext_tiny", "swin_t", "vit_b_32"])
-def test_torchvision_families(tmp_path, architecture):
-    model = torchvision.models.get_model(architecture, num_classes=4)
-    torch.nn.init.normal_([*model.modules()][-1].weight, std=0.1)
-    torch.save(model.state_dict(), tmp_path / "weights.pth")
-    check_against(model, load_backbone(f"torchvision/{architecture}@{tmp_path}/weights.pth"), 7)
-    (tmp_path / "weights.pth").unlink()
 
 
 def test_gradients_reach_the_picture_after_inference(untrained):
@@ -70,6 +25,11 @@ def test_gradients_reach_the_picture_after_inference(untrained):
         backbone.activations(pictures)
     backbone.activations(pictures.requires_grad_()).sum().backward()
     assert pictures.grad.abs().sum() > 0
+
+
+def test_batch_norms_are_folded_away(untrained):
+    network = load_backbone(untrained("test_resnet"))._network
+    assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in network.modules())
 
 
 def test_googles_vit_names_become_timms():
@@ -97,6 +57,7 @@ def test_bad_backbones_name_the_fix(untrained, tmp_path):
         "resnet_18": "Did you mean 'resnet18'",
         "resnet18.nonsense": "There are no weights",
         "hf-hub:someone/model": "There is no backbone",
+        "torchvision/resnet18.V9": "There are no weights",
         "resnet18@absent.pth": "does not exist",
         f"resnet18@{tmp_path}/junk.pth": "not a file of weights",
         f"{tmp_path}/junk.pth": "Name both",

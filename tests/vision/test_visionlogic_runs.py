@@ -118,8 +118,8 @@ def test_other_weights_at_a_site_or_at_prediction_are_refused(
     with pytest.raises(InputError, match="Use the same weights"):
         run.predict(colours[1])
     cards = iter([backbone_card(untrained("test_resnet"))])  # the server asks first
-    monkeypatch.setattr(backbone, "backbone_card", lambda _: next(cards, backbone_card(other)))
-    with pytest.raises(InputError, match=r"hash \w+ at site-1, but \w+ at the server"):
+    monkeypatch.setattr(backbone, "backbone_card", lambda *_, **__: next(cards, backbone_card(other)))
+    with pytest.raises(InputError, match="at site-1 is not the server's: it has other weights"):
         simulate()
 
 
@@ -161,7 +161,7 @@ def test_misuse_is_explained(simulate, colours):
     for message, given in {
         "needs folders of images": {"data": "iris", "test_data": None},
         "has no classes": {"data": colours[0] / "red"},
-        "has no ImageNet head": {"vision": {"head": "pretrained"}},
+        "has 5 outputs, for 3 classes": {"vision": {"head": "pretrained"}},
         "use fewer sites": {"sites": 90},
         "Images stay at the sites": {"validation_fraction": 0.1},
         "needs concept labels": {"learner": "entropy", "backbone": None},

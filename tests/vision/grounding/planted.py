@@ -29,6 +29,9 @@ class RedSpotter:
         purity = (10 * (red - green - blue - 0.9)).clamp(0, 1)
         return avg_pool2d(torch.stack([purity, -purity, torch.ones_like(purity)], 1), 8)
 
+    def channel_map(self, picture, channel):
+        return None if self.patch_size else self.spatial_map(picture[None])[0, channel]
+
     def activations(self, pictures):
         return self.spatial_map(pictures).mean(dim=(2, 3))
 
