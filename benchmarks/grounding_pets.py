@@ -16,7 +16,6 @@ from PIL import Image
 from rulemeld.clients.image_run import ImageRun, read_images
 from rulemeld.data.image_folders import image_paths
 from rulemeld.settings.grounding import GroundingSettings
-from rulemeld.vision.backbones import load_backbone
 from rulemeld.vision.grounding.findings import Box, whole_picture
 from rulemeld.vision.grounding.locating import ground_pairs, random_boxes
 
@@ -40,7 +39,7 @@ def pairs(run, count):
 
 def trimap(path, backbone):
     with Image.open(PETS / "trimaps" / f"{Path(path).stem}.png") as image:
-        size, crop = (backbone.size, backbone.size), backbone.crop_box(image.size)
+        size, crop = (backbone.size, backbone.size), backbone.preprocessing.crop_box(image.size)
         return np.array(image.resize(size, Image.Resampling.NEAREST, crop))
 
 
@@ -64,7 +63,7 @@ def main():
     parser.add_argument("--segmenter", default="sam")
     options = parser.parse_args()
     run = ImageRun.open(options.run)
-    backbone = load_backbone(run.details.backbone)
+    backbone = run.backbone()
     settings = GroundingSettings(segmenter=options.segmenter)
     findings = ground_pairs(backbone, pairs(run, options.images), settings)
 

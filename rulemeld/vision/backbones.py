@@ -29,6 +29,8 @@ from rulemeld.vision.own_models import is_own, not_given, own_model
 from rulemeld.vision.preprocessing import Preprocessing
 from rulemeld.vision.pretrained import Pretrained, load_pretrained
 
+_RESIZE = "If it needs one size, resize in its transform."
+
 
 def best_device() -> torch.device:
     """Return CUDA, at full float32 precision, if there is one, and else the CPU."""
@@ -64,9 +66,7 @@ class Backbone:
             raise InputError(f"The backbone {name} cannot be explained: {error}.") from None
         except Exception as error:
             action = f"Running {name} on an input of shape {tuple(self._probes.shape)}"
-            raise failure(
-                action, error, "Its transform must give the size that it needs."
-            ) from error
+            raise failure(action, error, _RESIZE) from error
         if isinstance(pretrained.transform, Preparation):
             self.hash = _digest(self._net, repr(pretrained.transform))
         else:
@@ -84,12 +84,12 @@ class Backbone:
     def in_image(self, path: str | Path, box: Sequence[int]) -> list[int] | None:
         """Return where a box (left, top, right, bottom) of a file's picture lies in the file."""
         image = read_image(path)
-        if (crop := self._crop_box(image.size)) is None:
+        if (crop := self._crop_box(size := image.size)) is None:
             return None
         _, height, width = self.preprocessing.picture(image).shape
         start, end = np.reshape(crop, (2, 2))
         corners = start + np.reshape(box, (2, 2)) / (width, height) * (end - start)
-        return corners.clip(0, image.size).round().astype(int).ravel().tolist()
+        return corners.clip(0, size).round().astype(int).ravel().tolist()
 
     def activations(self, pictures: Tensor) -> Tensor:
         """Map pictures to (n, channels). Gradients flow if the pictures ask for them."""
@@ -97,8 +97,14 @@ class Backbone:
 
     def activations_of(self, paths: Sequence[str]) -> Iterator[NDArray[np.float32]]:
         """Yield each file's activations. Pictures whose sizes may differ go one at a time."""
-        for group in [paths] if self.preprocessing.is_fixed else ([path] for path in paths):
-            yield from extract(self.read, self.activations, group, self.size)
+        if self.preprocessing.is_fixed:
+            yield from extract(self.read, self.activations, paths, self.size)
+            return
+        for path in paths:
+            try:
+                yield from extract(self.read, self.activations, [path], self.size)
+            except RuntimeError as error:
+                raise failure(f"Running {self.name} on {path}", error, _RESIZE) from error
 
     def channel_map(self, picture: Tensor, channel: int) -> Tensor | None:
         """Return what each place of the last feature map adds to a channel, as (height, width).

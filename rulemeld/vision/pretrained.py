@@ -90,7 +90,7 @@ def copy_own(name: str, given: Any) -> Pretrained:
         )
     try:
         with torch.inference_mode(False):
-            net = deepcopy(net).to("cpu", torch.float32)
+            net, transform = deepcopy(net).to("cpu", torch.float32), deepcopy(transform)
     except Exception as error:
         raise failure(f"Copying {name}", error, "Give a model that can be deep-copied.") from error
     names = class_names(vars(net), getattr(getattr(net, "config", None), "__dict__", {}), config)

@@ -16,6 +16,7 @@ from torch import nn  # noqa: E402
 from torchvision import transforms as T  # noqa: E402
 
 from rulemeld.errors import InputError  # noqa: E402
+from rulemeld.learners.backbone import agreed_backbone  # noqa: E402
 from rulemeld.settings.grounding import GroundingSettings  # noqa: E402
 from rulemeld.vision.backbones import load_backbone  # noqa: E402
 from rulemeld.vision.features import backbone_card, image_features  # noqa: E402
@@ -31,7 +32,7 @@ def photo(tmp_path_factory):
     """Not square, and large enough that decoding at a reduced scale would show."""
     file = tmp_path_factory.mktemp("photo") / "photo.jpg"
     pixels = np.random.default_rng(0).integers(0, 256, (30, 45, 3), np.uint8)
-    Image.fromarray(pixels).resize((900, 600), Image.NEAREST).save(file)
+    Image.fromarray(pixels).resize((1350, 900), Image.NEAREST).save(file)
     return str(file)
 
 
@@ -206,3 +207,19 @@ def test_what_cannot_work_is_refused_at_loading():
     ]:
         with pytest.raises(InputError, match=reason):
             give(given)
+
+
+def test_a_first_release_hash_brings_back_that_releases_activations(photo, tmp_path, empty_cache):
+    """The hash and the numbers are those that release 0.1.0 gave."""
+    model = timm.create_model("test_resnet", num_classes=2)
+    for tensor in [model.fc.bias, *(each for each in model.parameters() if each.ndim > 1)]:
+        tensor.data = (torch.arange(tensor.numel()) * 37 % 101 / 256 - 0.1875).view(tensor.shape)
+    save_file(model.state_dict(), file := tmp_path / "test_resnet.safetensors")
+    stored, expected = (
+        "21e7c966fe3d7043f2b2145705b727bbfb008dc3f39f9c289b81c95e9e6c8b9e",
+        [0.0, 0.163218, 0.0340653],
+    )
+    (old,) = image_features(agreed_backbone(str(file), stored), [photo])
+    (new,) = image_features(backbone_card(str(file)), [photo])
+    assert old[:3] == pytest.approx(expected, rel=1e-4)
+    assert new[:3] != pytest.approx(expected, rel=1e-3)

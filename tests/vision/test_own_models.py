@@ -40,7 +40,7 @@ def build(rows=(2, 1, 0), side=32):
 def resized():
     return build(side=40)
 """
-QUICK = {"learner": "visionlogic", "strategy": "ddt", "sites": 2, "report": False}
+QUICK = {"learner": "visionlogic", "strategy": "lr-xfl", "sites": 2, "report": False}
 SHORT = {"epochs": 0, "head_steps": 4}
 
 

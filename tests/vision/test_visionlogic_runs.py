@@ -118,7 +118,9 @@ def test_other_weights_at_a_site_or_at_prediction_are_refused(
     with pytest.raises(InputError, match="Use the same weights"):
         run.predict(colours[1])
     cards = iter([backbone_card(untrained("test_resnet"))])  # the server asks first
-    monkeypatch.setattr(backbone, "backbone_card", lambda *_, **__: next(cards, backbone_card(other)))
+    monkeypatch.setattr(
+        backbone, "backbone_card", lambda *_, **__: next(cards, backbone_card(other))
+    )
     with pytest.raises(InputError, match="at site-1 is not the server's: it has other weights"):
         simulate()
 

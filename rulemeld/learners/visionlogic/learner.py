@@ -114,6 +114,7 @@ class VisionLogicLearner(BaseLearner):
         return config.model_copy(update=update), {
             "backbone": config.details["backbone"],
             "head": config.details["head"],
+            "class_order": config.details.get("class_order"),
             "predict_with": "rank score" if is_better else "rules",
             "rank_score": {
                 **score_metrics(tested[:-1]),
