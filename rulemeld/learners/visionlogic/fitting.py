@@ -114,7 +114,7 @@ def learn_rank_score(
     if not moments.images.any():
         raise InputError(
             "No site has two images of one class that the net classifies rightly. "
-            "Add images, use fewer sites, or set vision.head=trained."
+            "Add images, use fewer sites, check vision.class-order, or set vision.head=trained."
         )
     bins = Bins.of(moments)
     (counts,) = federation.total(queries.CountActivations(arrays=vars(bins)))

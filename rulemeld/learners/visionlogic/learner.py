@@ -244,7 +244,7 @@ def _fitted(federation: Federation, label: str, head: Head, moments: Moments) ->
     if unseen := [name for name, n in zip(classes, moments.images, strict=True) if not n]:
         log.warning(
             "The rank score cannot learn %s: no site with any weight has two usable images. "
-            "Add images, or use fewer sites.",
+            "Add images or use fewer sites. If the head is your own, check vision.class-order.",
             ", ".join(map(repr, unseen)),
         )
     conditions = score.predicates.conditions
