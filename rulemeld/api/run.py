@@ -9,11 +9,12 @@ from rulemeld.clients.inference import OpenedRun
 from rulemeld.data.edits_file import read_edits
 from rulemeld.data.partitions import name_sources
 from rulemeld.data.sources import Source
-from rulemeld.errors import InputError
+from rulemeld.errors import InputError, suggest
 from rulemeld.learners import LearnerFactory
 from rulemeld.logic.table import as_labels
 from rulemeld.runs import exports, folder
 from rulemeld.runs.folder import save_run
+from rulemeld.runs.learning_curves import COLUMNS, curve_lines
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.reviewing import Draft, review
 from rulemeld.simulations.review import review_simulated
@@ -53,6 +54,16 @@ class Run:
     def history(self) -> dict[str, Any]:
         """The content of `history.json`: rounds, sites and warnings."""
         return self._record.history.model_dump(mode="json")
+
+    def learning_curves(self, by: str = "rounds") -> "DataFrame":
+        """Return a line for each round; by `sites`, for each site in it; by `rules`, each class."""
+        from pandas import DataFrame
+
+        if by not in COLUMNS:
+            raise InputError(f"There are no learning curves by {by!r}. {suggest(by, COLUMNS)}")
+        history = self._record.history
+        lines = curve_lines(by, history.rounds, history.noisy_sites)
+        return DataFrame(lines, columns=list(COLUMNS[by]))
 
     def at_size(self, max_literals: int) -> "Run":
         """Take another point of the score-against-size curve, without running again."""

@@ -1,6 +1,7 @@
 """A site's answer to each query: agreeing on a vocabulary, training, and scoring."""
 
 from collections.abc import Iterator
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,11 @@ def train(site: Site, query: Train) -> Update:
     is_global = site.learner.follows_sites  # such a model was fitted with its vocabulary
     passed = not query.check_accuracy or is_reliable(confusion, settings.lr_xfl, is_global)
     proposals = site.learner.explain(rows, weights, site.config, query.connector) if passed else []
-    return Update(arrays=weights, rows=rows.size, reliable=passed, rules=tuple(proposals))
+    loss = site.learner.loss(rows, weights, site.config)
+    loss = round(loss, 4) if loss is not None and isfinite(loss) else None
+    return Update(
+        arrays=weights, rows=rows.size, reliable=passed, rules=tuple(proposals), loss=loss
+    )
 
 
 def _split_for_judging(site: Site) -> tuple[Rows, Rows]:

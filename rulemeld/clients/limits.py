@@ -166,11 +166,15 @@ def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
 
 
 def _trim_proposals(update: Update, rows: Rows, policy: Policy) -> Update:
-    proposals = []
+    """The loss and the ballots' measures are evidence about this site alone."""
+    proposals, is_shown = [], policy.site_evidence and rows.size >= policy.min_rows
     for proposal in update.rules:
         if formula := tuple(c for c in proposal.formula if _may_leave(c, rows, policy)):
-            proposals.append(proposal.model_copy(update={"formula": formula}))
-    return update.model_copy(update={"rules": tuple(proposals)})
+            is_backed = is_shown and rows.of_class[proposal.label].bit_count() >= policy.min_rows
+            blanks = {} if is_backed else {"diagonality": None, "exclusivity": None}
+            proposals.append(proposal.model_copy(update={"formula": formula, **blanks}))
+    loss = update.loss if is_shown else None
+    return update.model_copy(update={"rules": tuple(proposals), "loss": loss})
 
 
 def _trim_leaves(tree: Tree, rows: Rows, policy: Policy) -> Tree:

@@ -29,6 +29,7 @@ class ClientDataset:
     train: Table
     test: Table
     unlabelled: int = 0
+    is_noisy: bool = False
 
 
 def label_rows(name: str, table: Table, settings: Settings) -> ClientDataset:

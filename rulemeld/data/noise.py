@@ -37,7 +37,7 @@ def add_noise(sites: Sequence[ClientDataset], settings: Settings) -> list[Client
         else:
             spoiled = {n: _flip_cells(site.train.columns[n], level, rng) for n in _concepts(site)}
         train = replace(site.train, columns={**site.train.columns, **spoiled})
-        sites[index] = replace(site, train=train)
+        sites[index] = replace(site, train=train, is_noisy=True)
     left = [recode(s.train.columns[s.label], tuple(flips)).values for s in sites if flips]
     for position, name in enumerate(flips):
         if not any(position in codes for codes in left):

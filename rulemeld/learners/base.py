@@ -104,6 +104,10 @@ class BaseLearner(ABC):
     def classify(self, rows: Rows, weights: Weights, config: RunConfig) -> NDArray[np.intp]:
         """At a site: the model's class for each row, `(rows,)`."""
 
+    def loss(self, rows: Rows, weights: Weights, config: RunConfig) -> float | None:
+        """At a site: the model's mean loss on these rows, for the learning curves."""
+        return None
+
     def cross_check(self, rows: Rows, config: RunConfig) -> NDArray[np.intp]:
         """At a site, if it `follows_sites`: each row's class, where none was learned by heart."""
         raise NotImplementedError

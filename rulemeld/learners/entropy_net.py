@@ -17,6 +17,7 @@ from rulemeld.learners.extraction import concept_signs, propose_rules
 from rulemeld.logic.adam import Adam
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
+from rulemeld.logic.metrics import cross_entropy
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.vocabulary import Vocabulary
@@ -38,7 +39,7 @@ _DECAY = 0.01  # AdamW's, at torch's default
 class EntropyLearner(BaseLearner):
     """The net on the vocabulary's concepts. Its attention says which a class's rules may use."""
 
-    _classified: tuple[Rows, Weights, NDArray[np.intp]] | None = None
+    _last: tuple[Rows, Weights, Array] | None = None
 
     def initial_weights(self, config: RunConfig) -> Weights:
         vocabulary = config.agreed
@@ -53,13 +54,19 @@ class EntropyLearner(BaseLearner):
             return fit(weights, inputs, rows.labels, self.settings.net)
 
     def classify(self, rows: Rows, weights: Weights, config: RunConfig) -> NDArray[np.intp]:
-        """The accuracy check and the extraction ask the same in turn, so the answer is kept."""
-        last = self._classified
+        return self._logits(rows, weights, config).argmax(axis=1)
+
+    def loss(self, rows: Rows, weights: Weights, config: RunConfig) -> float:
+        return cross_entropy(self._logits(rows, weights, config), rows.labels)
+
+    def _logits(self, rows: Rows, weights: Weights, config: RunConfig) -> Array:
+        """The accuracy check, the loss and the extraction ask the same, so the answer is kept."""
+        last = self._last
         if last is None or last[0] is not rows or last[1] is not weights:
             inputs = net_inputs(rows, config.agreed)
             with one_thread():
                 found = logits(weights, inputs, self.settings.net.temperature)
-            last = self._classified = rows, weights, found.argmax(axis=1)
+            last = self._last = rows, weights, found
         return last[2]
 
     def explain(

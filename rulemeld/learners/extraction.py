@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.connector import Cooccurrence
+from rulemeld.logic.connector import Ballot, Cooccurrence
 from rulemeld.logic.formulas import Clause, Condition, Connector, Dnf, count_literals, join
 from rulemeld.logic.metrics import rule_score
 from rulemeld.logic.rules import Rows, unpack
@@ -50,9 +50,11 @@ def propose_rules(
     for label in np.unique(correct[correct >= 0]).tolist():
         concepts = list(relevant[label])
         patterns, repeats = _distinct(signs[correct == label][:, concepts])
-        chosen = connector or Cooccurrence.of(patterns, repeats).connector(
-            settings.diagonality, settings.exclusivity
-        )
+        if connector:
+            vote = Ballot(connector)
+        else:
+            matrices = Cooccurrence.of(patterns, repeats)
+            vote = matrices.ballot(settings.diagonality, settings.exclusivity)
         score, own = _scorer(rows, label, settings), [literals[i] for i in concepts]
         best = _best_samples(
             patterns, [row_sets[i] for i in concepts], score, settings.sample_rules
@@ -61,10 +63,10 @@ def propose_rules(
             _shorten([*filter(None, map(getitem, own, pattern))], rows, score): None
             for pattern in best
         }
-        picked = _pick_greedily(list(shortened), chosen, rows, score)
-        formula = join(picked, chosen, vocabulary.complements)
+        picked = _pick_greedily(list(shortened), vote.connector, rows, score)
+        formula = join(picked, vote.connector, vocabulary.complements)
         if count_literals(formula):
-            proposals.append(Proposal(label=label, formula=formula, connector=chosen))
+            proposals.append(Proposal(label=label, formula=formula, **vote._asdict()))
     return proposals
 
 
@@ -75,7 +77,7 @@ def ballot(
     concepts: list[int],
     vocabulary: Vocabulary,
     settings: LrXflSettings,
-) -> Connector:
+) -> Ballot:
     """Eq. 1 to 4 on a class's shortened sample rules, for a learner that makes its own class rule.
 
     `correct` is each row's class, or -1 where the model is wrong. `concepts` end with the best.
@@ -88,7 +90,7 @@ def ballot(
         kept = _shorten([*filter(None, whole)], rows, score)
         line *= [literal in kept for literal in whole]
     matrices = Cooccurrence.of(signs, repeats[:_MAX_SCORED])
-    return matrices.connector(settings.diagonality, settings.exclusivity)
+    return matrices.ballot(settings.diagonality, settings.exclusivity)
 
 
 def concept_signs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.int8]:

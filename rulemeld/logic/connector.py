@@ -8,6 +8,14 @@ from numpy.typing import NDArray
 from rulemeld.logic.formulas import Connector
 
 
+class Ballot(NamedTuple):
+    """A client's vote for one class, with Eq. 3 and 4 unless the connector was forced on it."""
+
+    connector: Connector
+    diagonality: float | None = None
+    exclusivity: float | None = None
+
+
 class Cooccurrence(NamedTuple):
     """How often concepts appear together in one class's sample rules, `(concepts, concepts)`.
 
@@ -38,7 +46,8 @@ class Cooccurrence(NamedTuple):
         """Eq. 4, whose denominator counts only the rules that add to the negative matrix."""
         return float(self.negative.sum(axis=1).max(initial=0) / max(self.negative_length, 1))
 
-    def connector(self, diagonality: float, exclusivity: float) -> Connector:
-        """The client's ballot: OR if either measure exceeds its threshold."""
-        conflict = self.diagonality > diagonality or self.exclusivity > exclusivity
-        return "or" if conflict else "and"
+    def ballot(self, diagonality: float, exclusivity: float) -> Ballot:
+        """OR if either measure exceeds its threshold."""
+        own = self.diagonality, self.exclusivity
+        conflict = own[0] > diagonality or own[1] > exclusivity
+        return Ballot("or" if conflict else "and", round(own[0], 3), round(own[1], 3))

@@ -58,6 +58,12 @@ def format_clause(clause: Clause, vocabulary: Vocabulary) -> str:
     return " and ".join(format_condition(condition, vocabulary) for condition in clause) or "true"
 
 
+def format_formula(formula: Dnf, vocabulary: Vocabulary) -> str:
+    """Join a formula's clauses by `or`, each in brackets if there are several."""
+    clauses = [format_clause(clause, vocabulary) for clause in formula]
+    return clauses[0] if len(clauses) == 1 else " or ".join(f"({c})" for c in clauses)
+
+
 def format_rule(rule: Rule, vocabulary: Vocabulary) -> str:
     """`if ... then CLASS`, as `parse_rule` reads it."""
     outcome = quote(vocabulary.classes[rule.label])

@@ -60,6 +60,12 @@ def agreement(confusion: Counts) -> tuple[float, float] | None:
     return float(np.clip(excess / spread, -1, 1)), float(np.sqrt(max(variance, 0)) / spread)
 
 
+def cross_entropy(logits: NDArray[np.floating], labels: NDArray[np.integer]) -> float:
+    """The mean over rows, from logits `(rows, classes)`."""
+    own = logits[np.arange(len(labels)), labels]
+    return float((np.logaddexp.reduce(logits, axis=1) - own).mean())
+
+
 def rule_score(score: RuleScore, hits: Any, false_alarms: Any, members: Any, rows: int) -> Any:
     """Score one class's rule against all other classes; `accuracy` is LR-XFL's Eq. 6.
 

@@ -86,7 +86,7 @@ def encode_reply(
     fields: Fields = {"digest": digest, "site": site, "requires-secure-sums": requires_secure_sums}
     if len(answers) != 1 or not isinstance(answer := answers[0], RoundAnswer):
         return _encode(answers, fields, {})
-    said = answer.model_dump(exclude={"rows", "rules"})
+    said = answer.model_dump(exclude={"rows", "rules"}, exclude_none=True)
     said |= {"site": site, "rules": answer.model_dump_json(include={"rules"})[len(_RULES) : -1]}
     content = RecordDict(
         {

@@ -25,6 +25,7 @@ class Answers:
     problems: dict[str, Problem] = field(default_factory=dict)
     requiring: tuple[str, ...] = ()
     round_trips: int = 1
+    bytes_sent: int = 0
 
 
 class Scorer(Protocol):
@@ -38,6 +39,7 @@ class Federation(Scorer, Protocol):
     """The sites under one run config, which is sent with every query."""
 
     config: RunConfig
+    sums_securely: bool
 
     @property
     def site_rows(self) -> dict[str, int]:

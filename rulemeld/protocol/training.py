@@ -12,6 +12,8 @@ from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
 from rulemeld.storage import Stored
 
+TRIAL_ROUND = 0  # It only judges the sites, before a vocabulary is fitted again.
+
 
 class RoundAnswer(Payload):
     """What a site uploads in a round, from so many training rows."""
@@ -20,11 +22,13 @@ class RoundAnswer(Payload):
 
 
 class Proposal(Payload):
-    """A site's rule for one class, and the connector that the site votes for."""
+    """A site's rule for one class, and the connector that the site votes for, by Eq. 3 and 4."""
 
     label: int = Field(ge=0)
     formula: Dnf = Field(min_length=1)
     connector: Connector
+    diagonality: float | None = Field(default=None, ge=0, le=1)
+    exclusivity: float | None = Field(default=None, ge=0, le=1)
 
 
 class Update(RoundAnswer):
@@ -33,6 +37,7 @@ class Update(RoundAnswer):
     # The aliases are the keys in a site's audit log.
     reliable: bool = Field(serialization_alias="passed_gate")
     rules: tuple[Proposal, ...] = Field(serialization_alias="proposals")
+    loss: float | None = None
 
 
 class Train(Query):
@@ -108,10 +113,35 @@ class ClassChoice(Stored):
     score: float | None = None
 
 
+class SiteRule(Stored):
+    """A site's rule for a class, as text, with its ballot. A forced connector has no measures."""
+
+    rule: str
+    selected: bool
+    connector: Connector
+    diagonality: float | None = None
+    exclusivity: float | None = None
+
+
+class SiteRound(Stored):
+    """What one site sent in a round, less its weights. `rules` are by the classes' names."""
+
+    rows: int
+    loss: float | None
+    rules: dict[str, SiteRule]
+
+    @property
+    def selected(self) -> int:
+        """How many of its rules were selected: its p_k in Eq. 5."""
+        return sum(rule.selected for rule in self.rules.values())
+
+
 class Round(Stored):
     """One round in `history.json`, whose `weights` are the sites' aggregation weights.
 
-    `by_row_count` marks a round in which no rule was selected, so that Eq. 5 had no answer.
+    `by_row_count` marks a round in which no rule was selected, so that Eq. 5 had no answer. With
+    an `aggregator`, that made the model, and `weights` did not. The accuracies and the fidelity are
+    on validation rows: those of the net, of the rules as a list, and by Eq. 6.
     """
 
     number: int
@@ -121,3 +151,9 @@ class Round(Stored):
     classes: dict[str, ClassChoice] = Field(default_factory=dict)
     validation_accuracy: float | None = None
     kept: bool = False
+    sites: dict[str, SiteRound] = Field(default_factory=dict)
+    aggregator: str | None = None
+    rule_list_accuracy: float | None = None
+    rule_accuracy: float | None = None
+    rule_fidelity: float | None = None
+    bytes_sent: int | None = None

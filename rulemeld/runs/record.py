@@ -119,6 +119,7 @@ class History(Stored):
 
     `checksums` are those of simulated sites' rows, and empty for real sites. `edits` are the
     expert's standing edits, written out in full. `comparison` is filled by `compare`.
+    `noisy_sites` are those that a simulation gave noise.
     """
 
     format_version: int = HISTORY_VERSION
@@ -130,6 +131,7 @@ class History(Stored):
     edits: tuple[str, ...] = ()
     reviews: tuple[Review, ...] = ()
     comparison: tuple[Entry, ...] = ()
+    noisy_sites: tuple[str, ...] = ()
 
     @property
     def version(self) -> int:

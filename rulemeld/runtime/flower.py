@@ -51,6 +51,19 @@ def wire_size(content: RecordDict) -> int:
     return sum(len(part.deflate()) for part in get_all_nested_objects(content).values())
 
 
+def payload_size(content: RecordDict) -> int:
+    """The bytes of the values alone, which is far quicker than `wire_size`. A number takes 8.
+
+    Flower's own `count_bytes` fails on an empty text or list.
+    """
+    size = 0
+    for record in content.values():
+        for value in record.values():
+            for item in value if isinstance(value, list) else [getattr(value, "data", value)]:
+                size += len(item) if isinstance(item, str | bytes) else 8
+    return size
+
+
 def started_as_simulation(grid: Grid) -> bool:
     """Whether the SuperLink started this run on simulated nodes. No node has a say in that."""
     return grid.run.primary_task_type == TaskType.SIMULATION

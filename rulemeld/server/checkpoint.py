@@ -40,6 +40,7 @@ class _Entry(BaseModel, defer_build=True):
     problems: dict[str, Problem]
     insisting: tuple[str, ...]
     round_trips: int
+    bytes_sent: int = 0
 
 
 class Checkpoint:
@@ -148,6 +149,7 @@ def _pack(request: str, answers: Answers) -> tuple[_Entry, dict[str, Any]]:
         problems=answers.problems,
         insisting=answers.requiring,
         round_trips=answers.round_trips,
+        bytes_sent=answers.bytes_sent,
     )
     return entry, arrays
 
@@ -162,7 +164,15 @@ def _unpack(entry: _Entry, arrays: dict[str, Any], request: Request) -> Answers:
         }
         for index, (query, bodies) in enumerate(zip(request.each, entry.each, strict=False))
     ]
-    return Answers(entry.sites, totals, each, entry.problems, entry.insisting, entry.round_trips)
+    return Answers(
+        entry.sites,
+        totals,
+        each,
+        entry.problems,
+        entry.insisting,
+        entry.round_trips,
+        entry.bytes_sent,
+    )
 
 
 def _stamp(settings: Settings) -> str:

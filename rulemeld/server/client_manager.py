@@ -33,18 +33,18 @@ class ClientManager:
         self._is_real = not simulated
         by_default = self._is_real and expected >= MIN_SITES
         self.sums_securely = by_default if network.secure_sums is None else network.secure_sums
-        self.quorum = network.quorum or (expected + 1) // 2
-        if self.quorum > expected:
-            raise InputError(f"network.quorum is {self.quorum}, but there are {expected} sites.")
-        if self.sums_securely:
-            if expected < MIN_SITES:
-                raise InputError(
-                    f"Secure sums need at least {MIN_SITES} sites, but there are {expected}. "
-                    "Add sites, or leave network.secure-sums unset."
-                )
-            self.quorum = max(self.quorum, MIN_SITES)
+        self._quorum = network.quorum
+        self.sample: set[str] | None = None  # while a round asks only some of the sites
+        if self._quorum and self._quorum > expected:
+            raise InputError(f"network.quorum is {self._quorum}, but there are {expected} sites.")
+        if self.sums_securely and expected < MIN_SITES:
+            raise InputError(
+                f"Secure sums need at least {MIN_SITES} sites, but there are {expected}. "
+                "Add sites, or leave network.secure-sums unset."
+            )
         self.has_fixed_cohort = False
         self.round_trips = 0
+        self.bytes_sent = 0
         self.descriptions: dict[str, Description] = {}
         self.requiring: set[str] = set()  # those whose policy requires secure sums
         self._has_started = False
@@ -53,6 +53,26 @@ class ClientManager:
         self._cohort: set[str] | None = None
         self._timeouts: Counter[str] = Counter()  # in a row
         self._resting: Counter[str] = Counter()  # exchanges still to be skipped
+
+    @property
+    def quorum(self) -> int:
+        """How many of the sites that are asked must answer: by default, half."""
+        return max(self._quorum or (self._asked + 1) // 2, MIN_SITES if self.sums_securely else 1)
+
+    @property
+    def _asked(self) -> int:
+        return self._expected if self.sample is None else len(self.sample)
+
+    def sample_size(self, fraction: float) -> int:
+        """How many sites a round asks, rounded down as in Flower. Too few are refused."""
+        size = max(int(self._expected * fraction + 1e-9), 1)
+        if size < (least := max(self._quorum or 1, MIN_SITES if self.sums_securely else 1)):
+            needs = "network.quorum is" if least == self._quorum else "secure sums need"
+            raise InputError(
+                f"fraction-train asks {size} of {self._expected} sites in a round, but {needs} "
+                f"{least}. Raise fraction-train."
+            )
+        return size
 
     @contextmanager
     def fixed_cohort(self) -> Iterator[None]:
@@ -87,6 +107,8 @@ class ClientManager:
         connected, names = self._transport.roll_call(), self._transport.names
         awaited = self._present - {names[node] for node in connected}
         nodes = [node for node in sorted(names) if node in connected or names[node] in awaited]
+        if self.sample is not None:
+            nodes = [node for node in nodes if names[node] in self.sample]
         if self._cohort is not None:
             return [node for node in nodes if names[node] in self._cohort]
         awake = [node for node in nodes if not self._resting[names[node]]]
@@ -113,7 +135,7 @@ class ClientManager:
         if len(answers.sites) < self.quorum:
             reasons = [f" {s}: {p.reason.rstrip('.')}." for s, p in answers.problems.items()]
             summary = (
-                f"Only {len(answers.sites)} of {self._expected} sites gave a usable answer, "
+                f"Only {len(answers.sites)} of {self._asked} sites gave a usable answer, "
                 f"and the quorum is {self.quorum}."
                 if answers.sites
                 else "No site gave a usable answer."
@@ -126,6 +148,7 @@ class ClientManager:
             action = "Going on without" if problem.cause in _NO_REPLY else "Set aside a reply from"
             log.warning("%s %s: %s.", action, site, problem.reason.rstrip("."))
         self.round_trips += answers.round_trips
+        self.bytes_sent += answers.bytes_sent
         self.requiring.update(answers.requiring)
         self._rest_the_late(answers)
         self._present = set(answers.sites)

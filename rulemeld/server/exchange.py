@@ -18,6 +18,7 @@ from rulemeld.protocol.federation import Answers
 from rulemeld.protocol.queries import Counted, Payload, Problem, Query, RunConfig, SumQuery
 from rulemeld.protocol.training import Update
 from rulemeld.runtime import secure_sums
+from rulemeld.runtime.flower import payload_size
 from rulemeld.server.transport import MAX_ATTEMPTS, Outcome, Transport
 
 Problems = dict[int, Problem]
@@ -68,6 +69,7 @@ class Exchange:
         self._secure = secure
         self._requiring: set[str] = set()
         self._round_trips = 0
+        self._bytes_sent = 0
 
     def carry_out(self, messages: Mapping[int, Message], fewest: int) -> Answers:
         """`fewest` is the number of sites below which a sum is of no use."""
@@ -141,7 +143,9 @@ class Exchange:
         content = codec.encode_request(self._sealed, request.each, secure=True)
         outcomes = self._send({node: Message(content, node, "query") for node in nodes})
         part = Exchange(self._transport, request, self._config, self._sealed, secure=True)
-        return part.read(outcomes).each
+        answers = part.read(outcomes)
+        self._bytes_sent += answers.bytes_sent
+        return answers.each
 
     def _send(
         self, messages: Mapping[int, Message], may_repeat: bool = True
@@ -155,6 +159,7 @@ class Exchange:
             return outcome
         if outcome.has_error():
             return _failure(f"its client failed: {outcome.error.reason}")
+        self._bytes_sent += payload_size(outcome.content)
         if codec.HEADER not in outcome.content:
             return None if secure_sums.stage_of(outcome) else _failure("it is not rulemeld's")
         try:
@@ -223,7 +228,7 @@ class Exchange:
         named = {self._transport.names[node]: problem for node, problem in problems.items()}
         missing = {site: named[site] for site in sorted(named) if site not in sites}
         requiring = tuple(sorted(self._requiring))
-        return Answers(sites, totals, each, missing, requiring, self._round_trips)
+        return Answers(sites, totals, each, missing, requiring, self._round_trips, self._bytes_sent)
 
 
 def _failure(reason: object) -> Problem:

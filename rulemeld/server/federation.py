@@ -12,6 +12,7 @@ from flwr.serverapp import Grid
 from rulemeld.errors import InputError, RunError
 from rulemeld.logic.fixed_point import Weights, fedavg, fedavg_term
 from rulemeld.logic.metrics import Counts
+from rulemeld.logic.sampling import generator
 from rulemeld.progress import log
 from rulemeld.protocol import codec
 from rulemeld.protocol.columns import Describe, Description
@@ -41,6 +42,7 @@ class GridFederation(Federation):
         self._manager = ClientManager(self._transport, settings.network, expected_sites, simulated)
         self._checkpoint = Checkpoint(settings)
         self.sums_securely = self._manager.sums_securely
+        self._sample_size = self._manager.sample_size(settings.fraction_train)
         # Sites need not know how long the server waits, and a resumed run may change that.
         travelling = settings.for_sites().model_copy(update={"network": NetworkSettings()})
         self.config = RunConfig(settings=travelling)
@@ -61,6 +63,11 @@ class GridFederation(Federation):
         """The round trips so far, under any run config."""
         return self._manager.round_trips
 
+    @property
+    def bytes_sent(self) -> int:
+        """The size of all the sites' replies so far."""
+        return self._manager.bytes_sent
+
     def under(self, config: RunConfig) -> "GridFederation":
         twin = copy.copy(self)
         twin.config, twin._sealed = config, codec.SealedConfig.of(config)
@@ -72,7 +79,8 @@ class GridFederation(Federation):
         return twin
 
     def shielded(self, site_weights: Mapping[str, int]) -> dict[str, int]:
-        credited = [site for site, own in site_weights.items() if own]
+        asked = self._manager.sample or site_weights
+        credited = [site for site, own in site_weights.items() if own and site in asked]
         if len(credited) != 1 or credited[0] not in self._manager.requiring:
             return dict(site_weights)
         log.warning(
@@ -119,13 +127,26 @@ class GridFederation(Federation):
             total = np.asarray(sum(fedavg_term(*own) for own in credited))
         return fedavg(total, query.arrays)
 
+    def draw_sample(self, number: int) -> None:
+        """From now until `ask_everyone`, ask only this round's `fraction-train` of the sites."""
+        settings, sites = self.config.settings, sorted(self.site_rows)
+        order = generator(settings.seed, "sampling", number).permutation(len(sites))
+        drawn = {sites[position] for position in order[: self._sample_size]}
+        self._manager.sample = drawn if settings.fraction_train < 1 else None
+
+    def ask_everyone(self) -> None:
+        """End a round's sampling."""
+        self._manager.sample = None
+
     def compose(self, query: Query, message_type: str, config: ConfigRecord) -> list[Message]:
         """Return a round's query as one message for each site, for `deliver` or a Grid to send."""
         self._manager.invited()
         content = codec.encode_round(self._sealed, query, self.sums_securely)
         if config:  # for mods that users add to the ClientApp
             content["config"] = config
-        return [self._address(content, node, message_type) for node in self._transport.names]
+        sample, names = self._manager.sample, self._transport.names
+        nodes = [node for node, site in names.items() if sample is None or site in sample]
+        return [self._address(content, node, message_type) for node in nodes]
 
     def deliver(self, messages: Sequence[Message], query: Query) -> list[Message]:
         """Send the messages, and return a checked reply from each site, or one with their sum.
@@ -135,6 +156,8 @@ class GridFederation(Federation):
         """
         request = Request(summed=[query]) if isinstance(query, SumQuery) else Request(each=[query])
         sent = {message.metadata.dst_node_id: message for message in messages}
+        if len(sent) < len(names := self._transport.names):  # a subclass may choose the sites
+            self._manager.sample = {names[node] for node in sent if node in names}
         answers = self._settle(request, sent)
         by_site = answers.each[0] if answers.each else {"all sites": Counted.of(answers.totals[0])}
         to_site = {self._transport.names.get(node): message for node, message in sent.items()}

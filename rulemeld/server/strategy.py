@@ -23,11 +23,14 @@ from rulemeld.learners.agreement import common_schema, with_common_range
 from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.edits import Edits, format_constraints
 from rulemeld.logic.fixed_point import check_weights
+from rulemeld.logic.rules import RuleList
 from rulemeld.progress import advance, collect_warnings, log
 from rulemeld.protocol.codec import from_record, to_record
 from rulemeld.protocol.queries import Query, RunConfig
 from rulemeld.protocol.scoring import CountModel
+from rulemeld.protocol.training import Round
 from rulemeld.runs.folder import check_free, save_run
+from rulemeld.runs.learning_curves import flat_metrics
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.checkpoint import discarded_on_bad_input
 from rulemeld.server.evaluation import evaluate
@@ -35,7 +38,8 @@ from rulemeld.server.federation import GridFederation
 from rulemeld.server.tasks import Tasks, after_trial
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import expert
-from rulemeld.strategies.base import State, Strategy, Task
+from rulemeld.strategies.base import Played, State, Strategy, Task
+from rulemeld.strategies.class_rules import validate
 
 Finished = TypeVar("Finished")
 
@@ -56,6 +60,7 @@ class _UnderWay:
     task: Task
     state: State
     is_own_loop: bool
+    bytes_before_round: int = 0
 
     def turn_to(self, task: Task) -> None:
         """Go on under this task's vocabulary."""
@@ -129,10 +134,11 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             self._connect(grid, self._settings_for(None, None), is_own_loop=True)
         self._adopt_arrays(arrays)
         self._follow_last_round()
+        run = self._playing
+        run.federation.draw_sample(server_round)
+        run.bytes_before_round = run.federation.bytes_sent
         with collect_warnings(self._warnings):
-            return self._playing.federation.compose(
-                self._round_query(server_round), "train", config
-            )
+            return run.federation.compose(self._round_query(server_round), "train", config)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -142,7 +148,11 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         with collect_warnings(self._warnings):
             answers = self._read_replies(replies, query)
             run.state = self._strategy.aggregate(run.task, run.state, query, answers)
-        return to_record(run.state.weights), MetricRecord({"sites": len(answers)})
+        run.federation.ask_everyone()
+        sent = run.federation.bytes_sent - run.bytes_before_round
+        run.state = run.state.noting(-1, bytes_sent=sent)
+        metrics: Any = flat_metrics(run.state.rounds[-1].record, self._noisy_sites)
+        return to_record(run.state.weights), MetricRecord(metrics)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -151,7 +161,8 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         self._adopt_arrays(arrays)
         run = self._playing
         would_be_unmasked = run.is_own_loop and run.federation.sums_securely
-        if not self._validates or self._has_table or would_be_unmasked:
+        is_wanted = self._settings.lr_xfl.target_accuracy is not None and run.state.weights
+        if not is_wanted or run.tasks.table is not None or would_be_unmasked:
             return []
         with collect_warnings(self._warnings):
             return run.federation.compose(CountModel(arrays=run.state.weights), "query", config)
@@ -159,24 +170,22 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        """Return the model's accuracy. Without replies it is counted here, if it is needed."""
+        """Score the round's model and rules. The model's `accuracy` is the replies', if any."""
         run, replies = self._playing, list(replies)
-        if not replies and not self._validates:
+        if not run.state.weights:
             return None
-        query = CountModel(arrays=run.state.weights)
+        is_played = run.state.rounds and run.state.rounds[-1].record.number == server_round
+        nothing = Played(Round(number=server_round, weights={}), RuleList((), 0), run.state.weights)
         with collect_warnings(self._warnings):
+            scores = validate(run.task, run.state.rounds[-1] if is_played else nothing)
             if replies:
-                given = [
-                    answer.arrays["counts"]
-                    for answer in self._read_replies(replies, query).values()
-                ]
-                counts = np.array(given, np.int64).sum(axis=0)
-            else:
-                (counts,) = run.task.validation.total(query)
-        accuracy = float(counts[:, 1].sum() / counts[:, 0].sum())
-        if run.state.rounds and run.state.rounds[-1].record.number == server_round:
-            run.state = run.state.noting(-1, validation_accuracy=accuracy)
-        return MetricRecord({"accuracy": accuracy})
+                answers = self._read_replies(replies, CountModel(arrays=run.state.weights))
+                counts = sum(own.arrays["counts"].astype(np.int64) for own in answers.values())
+                scores["validation_accuracy"] = float(counts[:, 1].sum() / counts[:, 0].sum())
+        if not is_played:
+            return MetricRecord({"accuracy": scores["validation_accuracy"]})
+        run.state = run.state.noting(-1, **scores)
+        return MetricRecord({"accuracy": scores.pop("validation_accuracy"), **scores})
 
     def finish(self, arrays: ArrayRecord) -> Finished:
         """Find the rules, given the last round's weights. Score them, and save them in `out`."""
@@ -193,6 +202,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             record = evaluate(run.federation, settings, self._learner, learned)
         record = replace(record, settings=settings.for_keeping()).with_history(
             warnings=tuple(self._warnings),
+            noisy_sites=self._noisy_sites,
             edits=format_constraints(task.constraints, task.vocabulary),
             checksums=checksums(self._partition.sites if self._partition else (), task.vocabulary),
         )
@@ -233,8 +243,12 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         self._warnings = list(self._first_warnings)
         with collect_warnings(self._warnings):
             federation = GridFederation(grid, settings, sites, simulated=partition is not None)
+            if strategy.aggregator:
+                strategy.aggregator.check(federation)
             settings, config = federation.with_fixed_cohort(agree)
-            tasks = Tasks(settings, learner, edits, partition.validation if partition else None)
+            tasks = Tasks(
+                settings, strategy, learner, edits, partition.validation if partition else None
+            )
             task = tasks.under(federation.under(config))
             if task.refit and strategy.judges_sites and (settings.rounds or is_own_loop):
                 task = after_trial(task, strategy, learner.initial_weights(config))
@@ -246,7 +260,9 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
     def _follow_last_round(self) -> None:
         """Before a round, bring the vocabulary up to the last one's weights and model."""
         run = self._playing
-        if self._strategy.judges_sites and run.state.rounds:
+        run.federation.ask_everyone()
+        # A sample's weights say nothing of the other sites, so the trial round's then stand.
+        if self._strategy.judges_sites and run.state.rounds and self._settings.fraction_train == 1:
             with collect_warnings(self._warnings):
                 task = run.task.following(run.state.judgement, run.state.weights)
             if task is not run.task:
@@ -266,6 +282,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         arrays, metrics = self._playing.federation.with_fixed_cohort(
             partial(play, self._playing.state)
         )
+        self._playing.federation.ask_everyone()
         if arrays is not None:
             result.arrays = arrays
         self._adopt_arrays(result.arrays)
@@ -275,12 +292,12 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
     def _evaluate_round(
         self, number: int, result: flower.Result, config: ConfigRecord, grid: Grid
     ) -> None:
+        replies = []
         if messages := list(self.configure_evaluate(number, result.arrays, config, grid)):
             replies = self._deliver(messages, CountModel(arrays=self._playing.state.weights))
-            if (metrics := self.aggregate_evaluate(number, replies)) is not None:
-                result.evaluate_metrics_clientapp[number] = metrics
-        elif self._has_table:
-            self.aggregate_evaluate(number, [])
+            self._playing.federation.ask_everyone()
+        if (metrics := self.aggregate_evaluate(number, replies)) is not None:
+            result.evaluate_metrics_clientapp[number] = metrics
 
     def _round_query(self, number: int) -> Query:
         return self._strategy.query(self._playing.task, number, self._playing.state.weights)
@@ -320,13 +337,9 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         return self._under_way
 
     @property
-    def _has_table(self) -> bool:
-        return self._playing.tasks.table is not None
-
-    @property
-    def _validates(self) -> bool:
-        is_wanted = self._has_table or self._settings.lr_xfl.target_accuracy is not None
-        return is_wanted and bool(self._playing.state.weights)
+    def _noisy_sites(self) -> tuple[str, ...]:
+        sites = self._partition.sites if self._partition else ()
+        return tuple(site.name for site in sites if site.is_noisy)
 
 
 def run_strategy(

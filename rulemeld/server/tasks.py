@@ -18,11 +18,10 @@ from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.rules import Constraints
 from rulemeld.progress import log
 from rulemeld.protocol.federation import Federation
+from rulemeld.protocol.training import TRIAL_ROUND
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import expert
 from rulemeld.strategies.base import State, Strategy, Task
-
-_TRIAL_ROUND = 0
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Tasks:
     """What all tasks of a run share. `table` is the server's validation table, if it has one."""
 
     settings: Settings
+    strategy: Strategy
     learner: BaseLearner
     edits: Edits
     table: ClientDataset | None
@@ -43,6 +43,8 @@ class Tasks:
             validation=Site(self.table, config, learner) if self.table else federation,
             constraints=Constraints(),
             reads_tables=learner.reads_tables,
+            weighting=self.strategy.weighting,
+            aggregator=self.strategy.aggregator,
         )
         if not learner.follows_sites:
             return self.with_edits(task)
@@ -86,10 +88,10 @@ def after_trial(task: Task, strategy: Strategy, weights: Weights) -> Task:
 
     It takes no notice of edits, so that these meet the vocabulary that their author saw.
     """
-    trial = replace(task, constraints=Constraints())
+    trial = replace(task, constraints=Constraints(), aggregator=None)
 
     def play() -> State:
-        query = strategy.query(trial, _TRIAL_ROUND, weights)
+        query = strategy.query(trial, TRIAL_ROUND, weights)
         return strategy.aggregate(trial, State(weights), query, task.federation.ask(query))
 
     return task.following(task.federation.with_fixed_cohort(play).judgement, {})

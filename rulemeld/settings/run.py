@@ -246,6 +246,9 @@ class Settings(Section):
     learner: str = "entropy"
     backbone: str | None = None
     rounds: int | None = Field(default=None, ge=0, le=10_000)
+    weighting: str | None = None
+    aggregator: str | None = None
+    fraction_train: float = Field(default=1, gt=0, le=1)
     seed: int = Field(default=0, ge=0)
     objective: Literal["macro-f1", "accuracy"] = "macro-f1"
     costs: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
@@ -267,6 +270,13 @@ class Settings(Section):
     ddt: DdtSettings = Field(default_factory=DdtSettings)
     vision: VisionSettings = Field(default_factory=VisionSettings)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hooks_imply_rounds(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (given.get("weighting") or given.get("aggregator")):
+            return {"strategy": "lr-xfl"} | given
+        return given
 
     @field_validator("data", "drop", mode="before")
     @classmethod

@@ -19,6 +19,7 @@ from rulemeld.protocol.queries import Query
 from rulemeld.protocol.training import Round
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import STRATEGIES, find_strategy
+from rulemeld.strategies.hooks import Aggregator, Weighting
 
 PAPER_VALIDATION_FRACTION = 0.1
 _SIMULATION_KEYS = (
@@ -39,6 +40,8 @@ class Task:
     validation: Scorer
     constraints: Constraints
     reads_tables: bool
+    weighting: Weighting | None = None
+    aggregator: Aggregator | None = None
     refit: "Callable[[Mapping[str, float], Weights], Task | None] | None" = None
 
     @property
@@ -142,6 +145,7 @@ class Strategy:
     what every site is asked, given the round's number and the global model, and `aggregate` turns
     the answers, by site name, into the next state. `finish` gives the rules. Where rounds
     judge the sites, a vocabulary that was learned from labels follows their aggregation weights.
+    `weighting` and `aggregator` are the user's hooks, which the settings know only by name.
     """
 
     name: str
@@ -156,6 +160,9 @@ class Strategy:
     pools_rows: bool = False
     controls_size: bool = False
     judges_sites: bool = False
+    averages: bool = True
+    weighting: Weighting | None = None
+    aggregator: Aggregator | None = None
 
     def check(self, settings: Settings) -> None:
         """Refuse settings that this strategy would not heed."""
@@ -168,6 +175,16 @@ class Strategy:
             )
         if settings.costs and settings.objective != "macro-f1":
             raise InputError("Give either an objective or costs, not both.")
+        if settings.weighting and not self.judges_sites:
+            raise InputError(f"A weighting replaces Eq. 5, which {self.name} does not use.")
+        if settings.aggregator and not self.averages:
+            raise InputError(f"An aggregator combines nets, which {self.name} does not train.")
+        by_round = settings.weighting or settings.aggregator or settings.fraction_train < 1
+        if by_round and not (self.default_rounds if settings.rounds is None else settings.rounds):
+            raise InputError(
+                f"weighting, aggregator and fraction-train apply to rounds, and {self.name} has "
+                "none. Give it --rounds, or use --strategy lr-xfl."
+            )
         if settings.edits is not None:
             read_edits(settings.edits)
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector, Dnf, Join
-from rulemeld.logic.grammar import format_clause
-from rulemeld.logic.metrics import rule_score
+from rulemeld.logic.grammar import format_formula
+from rulemeld.logic.metrics import Counts, accuracy, mean_rule_accuracy, rule_score
 from rulemeld.logic.rules import Constraints, Rule, RuleList, distinct
 from rulemeld.progress import log
 from rulemeld.protocol.federation import Scorer
 from rulemeld.protocol.scoring import CountJoins, CountMatches, CountModel
-from rulemeld.protocol.training import ClassChoice, Round, Train, Update
+from rulemeld.protocol.training import ClassChoice, Round, SiteRound, SiteRule, Train, Update
 from rulemeld.strategies.base import Learned, Played, State, Task
 from rulemeld.strategies.expert import admit_offered
 
@@ -49,28 +49,63 @@ def gather(updates: Mapping[str, Update], constraints: Constraints) -> dict[int,
     return dict(sorted(candidates.items()))
 
 
+def note_sites(
+    task: Task,
+    updates: Mapping[str, Update],
+    candidates: Mapping[int, Candidates],
+    selections: Selections,
+) -> dict[str, SiteRound]:
+    """Write down what each site sent, and which of its rules were selected."""
+    chosen = {
+        (site, label)
+        for label, selection in selections.items()
+        for formula in selection.join.formulas
+        for site in candidates[label].senders[formula]
+    }
+    vocabulary, noted = task.vocabulary, {}
+    for site, update in updates.items():
+        rules = {
+            vocabulary.classes[own.label]: SiteRule(
+                rule=format_formula(own.formula, vocabulary),
+                selected=(site, own.label) in chosen,
+                connector=own.connector,
+                diagonality=own.diagonality,
+                exclusivity=own.exclusivity,
+            )
+            for own in update.rules
+        }
+        noted[site] = SiteRound(rows=update.rows, loss=update.loss, rules=rules)
+    return noted
+
+
+def _combine(
+    task: Task, query: Train, updates: Mapping[str, Update], aggregation_weights: Mapping[str, int]
+) -> Weights:
+    """Make the global model. An aggregator weighs by rows, unless there is a weighting too."""
+    if task.aggregator is None:
+        return task.federation.average(query, updates, aggregation_weights)
+    by_rows = {site: update.rows for site, update in updates.items()}
+    examples = aggregation_weights if task.weighting else by_rows
+    return task.aggregator(task.federation, query, updates, examples)
+
+
 def played(
     task: Task,
     query: Train,
     updates: Mapping[str, Update],
     candidates: Mapping[int, Candidates],
     selections: Selections,
+    sites: dict[str, SiteRound],
     aggregation_weights: Mapping[str, int],
-    weights: Weights,
 ) -> Played:
-    """Write a round down: its votes and selections for people, and what `finish` needs of it."""
-
-    def text(formula: Dnf) -> str:
-        clauses = [format_clause(clause, task.vocabulary) for clause in formula]
-        return clauses[0] if len(clauses) == 1 else " or ".join(f"({c})" for c in clauses)
-
-    classes = {}
+    """End a round: make its model, and write it down for people and for `finish`."""
+    vocabulary, classes = task.vocabulary, {}
     for label, (join, _, score) in selections.items():
         senders, ballots = candidates[label]
-        classes[task.vocabulary.classes[label]] = ClassChoice(
+        classes[vocabulary.classes[label]] = ClassChoice(
             votes={"and": ballots.count("and"), "or": ballots.count("or")},
             connector=join.connector,
-            selected={text(formula): tuple(senders[formula]) for formula in join.formulas},
+            selected={format_formula(f, vocabulary): tuple(senders[f]) for f in join.formulas},
             score=score,
         )
     total = sum(aggregation_weights.values())
@@ -79,11 +114,33 @@ def played(
         weights={site: own / total for site, own in aggregation_weights.items()},
         failed_gate=tuple(site for site, update in updates.items() if not update.reliable),
         classes=classes,
+        sites=sites,
+        aggregator=task.aggregator and task.aggregator.name,
     )
     rules = [Rule(c, label) for label in sorted(selections) for c in selections[label].formula]
     proposals = [own for update in updates.values() if update.reliable for own in update.rules]
     proposed = [Rule(clause, own.label) for own in proposals for clause in own.formula]
+    weights = _combine(task, query, updates, aggregation_weights)
     return Played(record, RuleList(tuple(rules), 0), weights, tuple(proposed))
+
+
+def validate(task: Task, last: Played) -> dict[str, float]:
+    """Score a round's net and its rules on the validation rows, under `Round`'s keys."""
+    scorer = task.without_judges(last.record.failed_gate).validation
+    rules, formulas = last.rules.rules, last.rules.formulas(len(task.vocabulary.classes))
+    model, fired, singles = scorer.total(
+        CountModel(arrays=last.weights, formulas=formulas),
+        CountJoins.of([Join(label, "or", (own,)) for label, own in enumerate(formulas)]),
+        _count_singles(rules),
+    )
+    listed = RuleList(_by_precision(rules, singles), 0)
+    (matches,) = scorer.total(CountMatches(ordered=listed.clauses))
+    return {
+        "validation_accuracy": float(model[:, 1].sum() / max(model[:, 0].sum(), 1)),
+        "rule_list_accuracy": accuracy(_with_commonest(listed, matches).confusion(matches)),
+        "rule_accuracy": mean_rule_accuracy(fired, matches.sum(axis=0)),
+        "rule_fidelity": mean_rule_accuracy(model[:, 2:], model[:, 0]),
+    }
 
 
 def finish(task: Task, state: State) -> Learned:
@@ -114,6 +171,10 @@ def finish(task: Task, state: State) -> Learned:
 def with_otherwise(rules: RuleList, scorer: Scorer) -> RuleList:
     """Rows that no rule matches get their commonest class, and ties go to the larger class."""
     (matches,) = scorer.total(CountMatches(ordered=rules.clauses))
+    return _with_commonest(rules, matches)
+
+
+def _with_commonest(rules: RuleList, matches: Counts) -> RuleList:
     return rules._replace(otherwise=int(np.lexsort((-matches.sum(axis=0), -matches[-1]))[0]))
 
 
@@ -143,9 +204,15 @@ def _best_round(task: Task, rounds: Sequence[Played]) -> int:
 def _as_classifier(task: Task, rules: Sequence[Rule]) -> RuleList:
     """Put the most precise clauses first, and give the other rows their commonest class."""
     rules = list(filter(task.constraints.allows, rules))
-    singles = [Join(rule.label, "or", ((rule.clause,),)) for rule in rules]
-    (counts,) = task.validation.total(CountJoins.of(singles))
-    precision = (counts[:, 0] + 0.5) / (counts.sum(axis=1) + 1)
-    ordered = [rules[position] for position in np.argsort(-precision, kind="stable")]
+    ordered = _by_precision(rules, *task.validation.total(_count_singles(rules)))
     listed = RuleList(distinct([*task.constraints.pinned, *ordered]), 0)
     return with_otherwise(listed, task.validation)
+
+
+def _count_singles(rules: Sequence[Rule]) -> CountJoins:
+    return CountJoins.of([Join(rule.label, "or", ((rule.clause,),)) for rule in rules])
+
+
+def _by_precision(rules: Sequence[Rule], counts: Counts) -> tuple[Rule, ...]:
+    precision = (counts[:, 0] + 0.5) / (counts.sum(axis=1) + 1)
+    return tuple(rules[position] for position in np.argsort(-precision, kind="stable"))

@@ -22,7 +22,12 @@ def aggregate(task: Task, state: State, query: GrowTree, answers: Mapping[str, T
     scores = [accuracy(tree.confusion(m)) for tree, m in zip(trees, matches, strict=True)]
     best = min(range(len(trees)), key=lambda i: (-scores[i], trees[i].literals))
     chosen = {site: float(position == best) for position, site in enumerate(answers)}
-    record = Round(number=len(state.rounds) + 1, weights=chosen, validation_accuracy=scores[best])
+    record = Round(
+        number=len(state.rounds) + 1,
+        weights=chosen,
+        validation_accuracy=scores[best],
+        rule_list_accuracy=scores[best],
+    )
     return state.after(Played(record, trees[best], {}))
 
 
@@ -44,4 +49,5 @@ DDT = Strategy(
     begin=lambda task, weights: State({}),
     default_rounds=1,
     most_rounds=1,
+    averages=False,
 )

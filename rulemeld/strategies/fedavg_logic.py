@@ -11,7 +11,7 @@ from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Join, count_literals, join
 from rulemeld.protocol.training import Train, Update
 from rulemeld.strategies.base import State, Strategy, Task
-from rulemeld.strategies.class_rules import Selection, finish, gather, played
+from rulemeld.strategies.class_rules import Selection, finish, gather, note_sites, played
 
 
 def train_query(task: Task, number: int, weights: Weights) -> Train:
@@ -29,9 +29,8 @@ def aggregate(task: Task, state: State, query: Train, updates: Mapping[str, Upda
         if not count_literals(formula):  # between them they cover every row: keep them readable
             formula = join(every.formulas, "or")
         selections[label] = Selection(every, formula)
-    alike = dict.fromkeys(updates, 1)
-    weights = task.federation.average(query, updates, alike)
-    return state.after(played(task, query, updates, candidates, selections, alike, weights))
+    sites, alike = note_sites(task, updates, candidates, selections), dict.fromkeys(updates, 1)
+    return state.after(played(task, query, updates, candidates, selections, sites, alike))
 
 
 FEDAVG_LOGIC = Strategy("fedavg-logic", train_query, aggregate, finish)

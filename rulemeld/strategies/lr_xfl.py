@@ -9,7 +9,6 @@ This is the server's part of Algorithm 1, whose line numbers the comments give. 
     line 11     the clients' weights are averaged in those proportions
 """
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -20,7 +19,7 @@ from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Complements, Connector, Join, count_literals, join
 from rulemeld.logic.metrics import rule_score
 from rulemeld.protocol.scoring import CountJoins, CountMatches
-from rulemeld.protocol.training import Train, Update
+from rulemeld.protocol.training import SiteRound, Train, Update
 from rulemeld.strategies.base import State, Strategy, Task
 from rulemeld.strategies.class_rules import (
     Candidates,
@@ -28,9 +27,11 @@ from rulemeld.strategies.class_rules import (
     Selections,
     finish,
     gather,
+    note_sites,
     played,
 )
 from rulemeld.strategies.cross_check import failing_sites
+from rulemeld.strategies.hooks import SiteUpdate
 
 Scores = Callable[[Sequence[Join]], Sequence[float]]
 
@@ -57,13 +58,22 @@ def aggregate(task: Task, state: State, query: Train, updates: Mapping[str, Upda
     connectors = {label: _to_try(setting, own.ballots) for label, own in candidates.items()}
     unreliable = [site for site, update in updates.items() if not update.reliable]
     selections = select_rules(task.without_judges(unreliable), candidates, connectors)
-    aggregation_weights = count_selected_rules(list(updates), candidates, selections)
+    sites = note_sites(task, updates, candidates, selections)
+    aggregation_weights = weigh(task, query.round, updates, sites)
     by_row_count = not any(aggregation_weights.values())
     if by_row_count:  # Eq. 5 would divide by zero
         aggregation_weights = {site: update.rows for site, update in updates.items()}
-    weights = task.federation.average(query, updates, aggregation_weights)
-    result = played(task, query, updates, candidates, selections, aggregation_weights, weights)
+    result = played(task, query, updates, candidates, selections, sites, aggregation_weights)
     return state.after(result).noting(-1, by_row_count=by_row_count)
+
+
+def weigh(
+    task: Task, number: int, updates: Mapping[str, Update], sites: Mapping[str, SiteRound]
+) -> dict[str, int]:
+    """Line 10: each client's p_k in Eq. 5, w_k = p_k / sum(p). The average divides by the sum."""
+    if task.weighting:
+        return task.weighting(number, [SiteUpdate.of(s, updates[s], sites[s]) for s in updates])
+    return {site: own.selected for site, own in sites.items()}
 
 
 def vote(ballots: Sequence[Connector]) -> Connector:
@@ -174,19 +184,6 @@ def _best(found: list[tuple[float, Join]], complements: Complements) -> Selectio
         if usable := [choice for choice in tied if count_literals(choice.formula)]:
             return min(usable, key=lambda c: (count_literals(c.formula), len(c.join.formulas)))
     return None
-
-
-def count_selected_rules(
-    sites: Sequence[str], candidates: Mapping[int, Candidates], selections: Selections
-) -> dict[str, int]:
-    """Line 10: each client's p_k in Eq. 5, w_k = p_k / sum(p). The average divides by the sum."""
-    selected = Counter(
-        site
-        for label, selection in selections.items()
-        for formula in selection.join.formulas
-        for site in candidates[label].senders[formula]
-    )
-    return {site: selected[site] for site in sites}
 
 
 LR_XFL = Strategy("lr-xfl", train_query, aggregate, finish, judges_sites=True)

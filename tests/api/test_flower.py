@@ -80,9 +80,10 @@ def test_replies_hold_the_weights_the_rows_and_the_rules(make):
     birch = strategy.replies[1].content
     assert (birch["answer"]["site"], birch["metrics"]["num-examples"]) == ("birch", 4)
     assert birch["arrays"]["w"].numpy().tolist() == [0, 12, 0]
+    ballot = {"connector": "or", "diagonality": 1, "exclusivity": 0}
     assert json.loads(birch["answer"]["rules"]) == [
-        {"label": 0, "formula": [[["b", "=", 0]]], "connector": "or"},
-        {"label": 1, "formula": [[["b", "=", 1]]], "connector": "or"},
+        {"label": 0, "formula": [[["b", "=", 0]]], **ballot},
+        {"label": 1, "formula": [[["b", "=", 1]]], **ballot},
     ]
 
 

@@ -168,7 +168,7 @@ def test_the_ballot_says_whether_predicates_need_each_other(of_the_class, of_the
     vocabulary = Vocabulary("class", ("cat", "dog"), features, concepts)
     values, labels = np.array(of_the_class + of_the_others).T, np.repeat([0, 1], 3)
     table = Table("", {f"ch{j}": Column.of_numbers(values[j]) for j in range(2)})
-    assert ballot(Rows(table, labels, 2), labels, 0, [0, 1], vocabulary, LrXflSettings()) == vote
+    assert ballot(Rows(table, labels, 2), labels, 0, [0, 1], vocabulary, LrXflSettings())[0] == vote
 
 
 def test_a_site_fails_the_cross_check_only_if_it_is_far_and_clearly_behind():

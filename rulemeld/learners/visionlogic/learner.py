@@ -41,9 +41,11 @@ from rulemeld.learners.visionlogic.queries import (
     read_rank_score,
 )
 from rulemeld.learners.visionlogic.rank_score import characteristic, score_metrics, short_formula
+from rulemeld.logic.connector import Ballot
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
 from rulemeld.logic.grammar import format_clause
+from rulemeld.logic.metrics import cross_entropy
 from rulemeld.logic.rules import Rows, RuleList
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import Table
@@ -159,6 +161,10 @@ class VisionLogicLearner(BaseLearner):
         """Return the net's classes."""
         return _head(weights, config).predict(_features(rows))
 
+    def loss(self, rows: Rows, weights: Weights, config: RunConfig) -> float:
+        """The head's cross-entropy."""
+        return cross_entropy(_head(weights, config).scores(_features(rows)), rows.labels)
+
     def cross_check(self, rows: Rows, config: RunConfig) -> NDArray[np.intp]:
         """A label is borne out only if the shared head and the site's other images both give it."""
         by_head = self.classify(rows, {}, config)
@@ -178,8 +184,11 @@ class VisionLogicLearner(BaseLearner):
             best = characteristic(ranks[label])
             conditions = [vocabulary.concepts[position] for position in best]
             if formula := short_formula(rows, label, conditions, settings.score):
-                vote = connector or ballot(rows, correct, label, best[::-1], vocabulary, settings)
-                proposals.append(Proposal(label=label, formula=formula, connector=vote))
+                if connector:
+                    vote = Ballot(connector)
+                else:
+                    vote = ballot(rows, correct, label, best[::-1], vocabulary, settings)
+                proposals.append(Proposal(label=label, formula=formula, **vote._asdict()))
         return proposals
 
     def predict(
