@@ -10,8 +10,6 @@ if TYPE_CHECKING:
     from rulemeld.api.classifier import RuleClassifier as RuleClassifier
     from rulemeld.api.flower import FlowerStrategy as FlowerStrategy
     from rulemeld.api.flower import make_client_app as make_client_app
-    from rulemeld.api.own_learner import Learner as Learner
-    from rulemeld.api.own_strategy import Sites as Sites
     from rulemeld.api.run import Run as Run
     from rulemeld.api.run import load as load
     from rulemeld.api.simulation import simulate as simulate
@@ -21,16 +19,18 @@ if TYPE_CHECKING:
     from rulemeld.clients.image_run import name_predicates as name_predicates
     from rulemeld.errors import InputError as InputError
     from rulemeld.errors import RunError as RunError
+    from rulemeld.learners.own import Learner as Learner
+    from rulemeld.strategies.own import Sites as Sites
 
 # Each name is imported when first used, so that the command line starts quickly.
 _HOMES = {
     "FlowerStrategy": "api.flower",
     "InputError": "errors",
-    "Learner": "api.own_learner",
+    "Learner": "learners.own",
     "RuleClassifier": "api.classifier",
     "Run": "api.run",
     "RunError": "errors",
-    "Sites": "api.own_strategy",
+    "Sites": "strategies.own",
     "explain": "clients.explanation",
     "ground": "clients.gallery",
     "load": "api.run",

@@ -7,9 +7,10 @@ settings file of theirs, and never a stored run, an invitation or a message.
 import os
 import re
 import sys
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module, invalidate_caches
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from rulemeld.errors import InputError, suggest
@@ -51,6 +52,16 @@ def import_reference(reference: str) -> Any:
     except AttributeError:
         known = [name for name, value in vars(module).items() if callable(value)]
         raise InputError(f"{module_name} has no {path!r}. {suggest(path, known)}") from None
+
+
+def instance_of(given: Any, name: str) -> Any:
+    """Call a class or a function without arguments. Any other object stands for itself."""
+    if not isinstance(given, type | FunctionType | partial):
+        return given
+    try:
+        return given()
+    except Exception as error:
+        raise failure(f"Calling {name}", error, "It must need no arguments.") from error
 
 
 def failure(action: str, error: Exception, advice: str = "") -> InputError:

@@ -17,7 +17,6 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from rulemeld.api.own_strategy import FindRules
 from rulemeld.api.run import Run, load
 from rulemeld.api.simulation import choose, simulate
 from rulemeld.data.conform import conform, recode
@@ -27,6 +26,7 @@ from rulemeld.errors import InputError
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Column, Table, as_labels
 from rulemeld.runs.exports import rule_table
+from rulemeld.strategies.own import FindRules
 
 _FEWEST_ROWS_PER_SITE = 20
 

@@ -8,7 +8,6 @@ from typing import Any
 from flwr.app import Context
 from flwr.clientapp import ClientApp
 
-from rulemeld.api.own_learner import Learner, learner_factory
 from rulemeld.api.run import Run, run_of
 from rulemeld.api.simulation import choose
 from rulemeld.clients import app
@@ -17,6 +16,7 @@ from rulemeld.data.datasets import ClientDataset, hold_out, label_rows
 from rulemeld.data.sources import Source, load_table
 from rulemeld.errors import InputError
 from rulemeld.learners import make_learner
+from rulemeld.learners.own import Learner, learner_factory
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.server.strategy import ServerStrategy
 from rulemeld.vision.own_models import BackboneSource, OwnModel, give

@@ -5,18 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rulemeld.api.own_learner import learner_factory, learner_name
-from rulemeld.api.own_strategy import as_strategy
 from rulemeld.api.run import Run, run_of
 from rulemeld.data.partitions import name_sources
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
-from rulemeld.learners import LearnerFactory, make_learner
+from rulemeld.learners import LearnerFactory
+from rulemeld.learners.own import choose_learner, learner_factory, learner_name
 from rulemeld.settings.loading import load_settings
 from rulemeld.settings.run import Settings
 from rulemeld.simulations import engines
-from rulemeld.strategies import find_strategy
 from rulemeld.strategies.base import Strategy
+from rulemeld.strategies.own import choose_strategy, name_of
 from rulemeld.vision.own_models import give
 
 
@@ -29,23 +28,24 @@ class Choices(NamedTuple):
 
 
 def choose(config: str | Path | None = None, **given: Any) -> Choices:
-    """The settings hold only the name of a user's own strategy, learner or backbone."""
-    own_strategy = None
-    learner: LearnerFactory = make_learner
-    if callable(given.get("strategy")):
-        own_strategy = as_strategy(given["strategy"])
-        given["strategy"] = own_strategy.name
+    """The settings hold only the name of a user's own strategy, hook, learner or backbone."""
+    keys = "strategy", "weighting", "aggregator"
+    objects = {key: given[key] for key in keys if not isinstance(given.get(key), str | None)}
+    given |= {key: name_of(key, own) for key, own in objects.items()}
+    learner = None
     if not isinstance(own := given.get("learner"), str | None):
         learner, given["learner"] = learner_factory(own), learner_name(own)
     if not isinstance(given.get("backbone"), str | None):
         given["backbone"] = give(given["backbone"])
     settings = load_settings(config, **given)
-    if own_strategy and settings.engine != "local":
+    if (objects or learner) and settings.engine != "local":
+        key = next(iter(objects), "learner")
         raise InputError(
-            "The flower engine runs in other processes, so it needs a strategy given by name. "
-            "Use the local engine, or FlowerStrategy in a Flower app of your own."
+            f"The flower engine runs in other processes, so it needs the {key} "
+            'given by name, as "package.module:name". Or use the local engine.'
         )
-    return Choices(settings, own_strategy or find_strategy(settings.strategy), learner)
+    strategy = choose_strategy(settings, **objects)
+    return Choices(settings, strategy, learner or choose_learner(settings.learner))
 
 
 def simulate(
@@ -58,8 +58,9 @@ def simulate(
 
     `data` is one table to spread over sites, or one table per site in a list or by site name. A
     table is a path, a built-in name or a DataFrame. Other keyword arguments are the settings of
-    docs/settings.md, with `_` for `-`. `strategy` and `learner` may also be your own, and
-    `backbone` your own `(module, transform)`. The run is saved only if `out` is given.
+    docs/settings.md, with `_` for `-`. `strategy`, `weighting`, `aggregator` and `learner` may also
+    be your own objects, and `backbone` your own `(module, transform)`. The run is saved only if
+    `out` is given.
     """
     given = _listed(data)
     paths = [os.fspath(source) for source in given if isinstance(source, str | Path)]

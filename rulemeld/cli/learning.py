@@ -13,7 +13,7 @@ from rulemeld.runs.report.page import PAGE, write_page
 from rulemeld.runs.summary import format_table, list_rules, summarise, summarise_review
 from rulemeld.server.reviewing import check_destination, next_folder
 from rulemeld.settings.run import Settings
-from rulemeld.simulations.comparison import compare
+from rulemeld.simulations.comparison import compare, run_folder
 from rulemeld.simulations.engines import simulate
 from rulemeld.simulations.review import review_simulated
 
@@ -43,8 +43,8 @@ def run_comparison(settings: Settings) -> None:
     print(format_table(headings, [list(dict(entry).values()) for entry in entries]), flush=True)
     if settings.out is not None and settings.report:
         for name, record in records.items():
-            write_page(record, Path(settings.out, name))
-        page = Path(settings.out, settings.strategy, PAGE)
+            write_page(record, run_folder(settings, name))
+        page = run_folder(settings, settings.strategy) / PAGE
         log.info("Open %s in a browser for the full report.", page)
 
 

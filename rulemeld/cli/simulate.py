@@ -33,6 +33,10 @@ _method = partial(option, panel="How rules are learned")
 _rare = partial(option, panel="Rare options")
 
 
+def _or_own(choices: str) -> str:
+    return f"{choices} Or MODULE:NAME."
+
+
 def _command(
     context: typer.Context,
     data: Annotated[
@@ -61,8 +65,8 @@ def _command(
         float | None, _sites("F", "The fraction of rows kept for testing (0.2).")
     ] = None,
     test_data: Annotated[str | None, _sites("DATA", "Test on this instead.")] = None,
-    strategy: Annotated[str | None, _method("NAME", one_of(STRATEGIES))] = None,
-    learner: Annotated[str | None, _method("NAME", one_of(LEARNERS))] = None,
+    strategy: Annotated[str | None, _method("NAME", _or_own(one_of(STRATEGIES)))] = None,
+    learner: Annotated[str | None, _method("NAME", _or_own(one_of(LEARNERS)))] = None,
     backbone: Annotated[
         str | None, _method("NAME", "The net for images, its file, or MODULE:FUNCTION (resnet18).")
     ] = None,
@@ -73,6 +77,15 @@ def _command(
         list[str] | None, _rare("CLASS=COST", "The cost of missing a row of a class; repeatable.")
     ] = None,
     rounds: Annotated[int | None, _rare("N", "Rounds of training the net.")] = None,
+    fraction_train: Annotated[
+        float | None, _rare("F", "The fraction of sites that a round asks (1).")
+    ] = None,
+    weighting: Annotated[
+        str | None, _rare("MODULE:NAME", "Your function that weighs the sites in a round.")
+    ] = None,
+    aggregator: Annotated[
+        str | None, _rare("NAME", _or_own("A Flower strategy, such as FedMedian, for the weights."))
+    ] = None,
     partition: Annotated[
         str | None, _rare("HOW", "How rows are spread: iid or dirichlet:ALPHA (iid).")
     ] = None,

@@ -8,7 +8,13 @@ from flwr.clientapp import ClientApp
 
 from rulemeld.clients import limits
 from rulemeld.clients.answers import query_types
-from rulemeld.clients.datasets import open_data, open_own_data, ready_backbone, site_name
+from rulemeld.clients.datasets import (
+    open_data,
+    open_learner,
+    open_own_data,
+    ready_backbone,
+    site_name,
+)
 from rulemeld.clients.gate import Gate, is_real
 from rulemeld.clients.limits import Policy
 from rulemeld.data.datasets import ClientDataset
@@ -102,7 +108,6 @@ class _Client:
         if self._opened_for != (context.run_id, sealed.digest):
             self._opened_for, self._sites = None, {}
             self._config = sealed.open()
-            self._learner = self._make_learner(self._config.settings)
             self._opened_for = context.run_id, sealed.digest
         node = context.node_id, policy
         if node not in self._sites:
@@ -111,11 +116,11 @@ class _Client:
         return self._sites[node]
 
     def _open(self, context: Context, policy: Policy | None) -> Site:
+        learner = open_learner(context, self._config.settings, self._make_learner)
         if policy is None:
-            data = self._open_data(context, self._config, self._learner)
-            return Site(data, self._config, self._learner)
+            return Site(self._open_data(context, self._config, learner), self._config, learner)
         config = limits.tighten(self._config, policy)
-        return Site(open_own_data(context, config, self._learner, policy), config, self._learner)
+        return Site(open_own_data(context, config, learner, policy), config, learner)
 
 
 def _queries(message: Message, site: Site) -> list[Query]:

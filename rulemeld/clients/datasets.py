@@ -12,7 +12,10 @@ from rulemeld.data.datasets import ClientDataset, hold_out, label_rows
 from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
+from rulemeld.importing import is_reference
+from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.base import BaseLearner
+from rulemeld.learners.own import choose_learner
 from rulemeld.logic.table import Table
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.loading import from_run_config, validate
@@ -76,18 +79,29 @@ def ready_backbone(context: Context, settings: Settings, model: OwnModel | None 
     """
     if not is_own(settings.backbone):
         return
+    if context.node_config.get("backbone") or model is None:
+        model = _model_for_run(_own_reference(context, "backbone"), context.run_id)
+    model.use_as(str(settings.backbone))
+
+
+def open_learner(context: Context, settings: Settings, given: LearnerFactory) -> BaseLearner:
+    """Where a run's learner is code, the node's own stands for it, as with a backbone."""
+    if given is make_learner and is_reference(settings.learner):
+        given = choose_learner(settings.learner, _own_reference(context, "learner"))
+    return given(settings)
+
+
+def _own_reference(context: Context, key: str) -> str:
     node_config = context.node_config
-    reference = node_config.get("backbone")
-    if not (reference or model) and "partition-id" in node_config and "data" not in node_config:
-        reference = from_run_config(context.run_config).backbone
-    if reference:
-        model = _model_for_run(str(reference), context.run_id)
-    if model is None:
+    reference = node_config.get(key)
+    if not reference and "partition-id" in node_config and "data" not in node_config:
+        reference = getattr(from_run_config(context.run_config), key)
+    if not is_reference(str(reference)):
         raise limits.Refusal(
-            "the run's backbone is code, and it imports only the `backbone` of its own "
+            f"the run's {key} is code, and it imports only the `{key}` of its own "
             "configuration, which names none"
         )
-    model.use_as(str(settings.backbone))
+    return str(reference)
 
 
 @lru_cache(maxsize=1)

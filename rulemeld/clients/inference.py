@@ -12,9 +12,9 @@ from rulemeld.data.datasets import label_rows
 from rulemeld.data.image_folders import holds_images, image_paths, own_range
 from rulemeld.data.sources import Source, load_table
 from rulemeld.errors import InputError
-from rulemeld.learners import LEARNERS, LearnerFactory, make_learner
+from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.base import BaseLearner, Predictions, Site
-from rulemeld.learners.entropy_net import EntropyLearner
+from rulemeld.learners.own import stand_in
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.grammar import format_rules
 from rulemeld.logic.table import Table
@@ -108,9 +108,7 @@ class OpenedRun:
 
     def learner_for(self, settings: Settings) -> BaseLearner:
         """A user's learner that is not at hand gives way to one that only applies rules."""
-        if self.own_learner is make_learner and self.model.learner not in LEARNERS:
-            return _RulesOnly(settings)
-        return self.own_learner(settings)
+        return (stand_in if self.own_learner is make_learner else self.own_learner)(settings)
 
     def at_size(self, max_literals: int) -> "OpenedRun":
         """Take the largest rules on the run's curve that have at most so many literals."""
@@ -163,11 +161,6 @@ class OpenedRun:
         )
         totals = Site(rows, config, learner).total(*measurement.queries())
         return measurement.read(iter(totals), model.classes.index(model.majority))[1]
-
-
-class _RulesOnly(EntropyLearner):
-    def has_model(self, weights: Weights) -> bool:
-        return False
 
 
 def _check_shapes(found: Weights, expected: Weights) -> None:

@@ -10,7 +10,7 @@ from flwr.app import Context, RecordDict
 
 from rulemeld.clients import limits
 from rulemeld.clients.audit_log import AuditLog, Entry
-from rulemeld.clients.datasets import open_own_data
+from rulemeld.clients.datasets import open_learner, open_own_data
 from rulemeld.clients.limits import Policy
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images, own_range
@@ -18,6 +18,7 @@ from rulemeld.data.reading.dates import ORDER_NAMES
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.deployment.site import SiteFolder
 from rulemeld.errors import InputError, suggest
+from rulemeld.importing import is_reference
 from rulemeld.learners import make_learner
 from rulemeld.logic.schema import Schema, describe, names_in
 from rulemeld.logic.table import key_for, name_key
@@ -57,8 +58,11 @@ def inspect(site: SiteFolder) -> Inspection:
     settings, policy = site.invitation.run_settings, site.policy
     answered = AuditLog(site.folder).queries_answered()
     context = Context(0, 0, dict(site.node_config), RecordDict(), {})
+    if is_reference(settings.learner) and not is_reference(site.learner or ""):
+        raise InputError(_code_is_missing("learner", settings.learner, site))
+    learner = open_learner(context, settings, make_learner)
     try:
-        data = open_own_data(context, RunConfig(settings=settings), make_learner(settings), policy)
+        data = open_own_data(context, RunConfig(settings=settings), learner, policy)
     except limits.Refusal as refusal:
         raise InputError(f"{site.policy_file}: {refusal}, which is the study's label.") from None
     except limits.Misfit as misfit:
@@ -106,14 +110,18 @@ def _class_faults(schema: Schema, site: SiteFolder) -> Iterator[str]:
         yield f"The label {name!r} is not one of the study's classes. {suggest(name, classes)}"
 
 
+def _code_is_missing(key: str, name: str, site: SiteFolder) -> str:
+    return (
+        f"The study's {key} is code, {name}, which a site never imports unasked. Get it from the "
+        f'lead, and put {key} = "package.module:name" atop {site.folder / "site.toml"}.'
+    )
+
+
 def _backbone_faults(site: SiteFolder) -> Iterator[str]:
     wanted, file = site.invitation.run_settings.backbone, site.folder / "site.toml"
     if site.backbone is None:
         if is_own(wanted):
-            yield (
-                f"The study's backbone is code, {wanted}, which a site never imports unasked. Get "
-                f'it from the lead, and put backbone = "package.module:function" atop {file}.'
-            )
+            yield _code_is_missing("backbone", str(wanted), site)
     elif not is_own(wanted):
         yield f"The study uses no model of its own. Remove `backbone` from {file}."
     else:

@@ -22,12 +22,13 @@ SITE_VERSION = 1
 class SiteFile(Section):
     """`site.toml`. A relative `data` starts at the site's folder.
 
-    `backbone` is the one piece of code that the site imports.
+    `backbone` and `learner` are the only code that the site imports.
     """
 
     name: str
     data: str
     backbone: str | None = None
+    learner: str | None = None
     reading: ReadingSettings = Field(default_factory=ReadingSettings)
 
 
@@ -41,7 +42,7 @@ class SiteFolder:
         stored = read_file(SiteFile, self.folder / "site.toml", SITE_VERSION)
         self.name = stored.name
         self.reading = stored.reading
-        self.backbone = stored.backbone
+        self.backbone, self.learner = stored.backbone, stored.learner
         self.data = self.folder / Path(stored.data).expanduser()
         self.private_key = self.folder / "private.key"
         self.public_key = self.folder / f"{self.name}.pub"
@@ -110,6 +111,7 @@ class SiteFolder:
             "reading": self.reading.model_dump_json(by_alias=True, exclude_unset=True),
             "label": self.invitation.run_settings.label or "",
             "backbone": self.backbone or "",
+            "learner": self.learner or "",
         }
 
     def running(self) -> AbstractContextManager[None]:

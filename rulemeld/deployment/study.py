@@ -16,7 +16,7 @@ from rulemeld.runtime.superlink import write_thin_app
 from rulemeld.settings.loading import SETTINGS_VERSION, read_file, validate
 from rulemeld.settings.run import Settings
 from rulemeld.storage import write_atomically
-from rulemeld.strategies import find_strategy
+from rulemeld.strategies.own import choose_strategy
 
 STUDY_VERSION = 1
 # What else `flwr run --run-config` may set.
@@ -177,7 +177,7 @@ def _as_toml(settings: Settings) -> dict[str, Any]:
 
 def check_settings(settings: Settings) -> None:
     """Refuse settings that real sites, or the strategy, cannot run."""
-    strategy = find_strategy(settings.strategy)
+    strategy = choose_strategy(settings)
     strategy.check_for_real_sites(settings)
     strategy.check(settings)
 

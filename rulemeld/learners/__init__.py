@@ -21,13 +21,8 @@ LEARNERS = {
 }
 
 
-def check_learner(name: str) -> None:
-    """Refuse a name that no built-in learner has."""
-    if name not in LEARNERS:
-        raise InputError(f"There is no learner {name!r}. {suggest(name, LEARNERS)}")
-
-
 def make_learner(settings: "Settings") -> "BaseLearner":
     """Return the built-in learner that the settings name."""
-    check_learner(settings.learner)
-    return resolve_name(LEARNERS[settings.learner])(settings)
+    if (name := settings.learner) not in LEARNERS:
+        raise InputError(f"There is no learner {name!r}. {suggest(name, LEARNERS)}")
+    return resolve_name(LEARNERS[name])(settings)

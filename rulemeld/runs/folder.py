@@ -48,7 +48,7 @@ def default_folder(settings: Settings) -> Path:
     """Return a new folder under `runs`, named after the data and the strategy."""
     paths = [Path(source).absolute() for source in settings.data or [DEFAULT]]
     name = paths[0].stem if len(paths) == 1 else paths[0].parent.name
-    return fresh_name(Path("runs"), f"{name}-{settings.strategy}")
+    return fresh_name(Path("runs"), f"{name}-{settings.strategy.rpartition(':')[2]}")
 
 
 def check_free(folder: Path, *, overwrite: bool, resume: bool = False) -> None:

@@ -8,8 +8,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.errors import InputError, RunError
-from rulemeld.learners import make_learner
 from rulemeld.learners.base import BaseLearner
+from rulemeld.learners.own import choose_learner
 from rulemeld.progress import collect_warnings, printed_log
 from rulemeld.runs.folder import check_free, default_folder
 from rulemeld.runs.summary import summarise
@@ -18,8 +18,8 @@ from rulemeld.server.reviewing import serve_review
 from rulemeld.server.strategy import run_strategy
 from rulemeld.settings.loading import from_run_config
 from rulemeld.settings.run import Settings
-from rulemeld.strategies import find_strategy
-from rulemeld.strategies.base import partition_for_strategy
+from rulemeld.strategies.base import Strategy, partition_for_strategy
+from rulemeld.strategies.own import choose_strategy
 from rulemeld.vision.own_models import give
 
 app = ServerApp()
@@ -40,13 +40,13 @@ def _learn(grid: Grid, settings: Settings) -> None:
     out = Path(settings.out or default_folder(settings)).absolute()
     check_free(out, overwrite=settings.overwrite, resume=settings.resume)
     settings = settings.model_copy(update={"out": str(out)})
-    strategy, learner = find_strategy(settings.strategy), make_learner(settings)
+    strategy, learner = choose_strategy(settings), choose_learner(settings.learner)(settings)
     strategy.check(settings)
     if settings.backbone:
         give(settings.backbone)
     with collect_warnings() as warnings:
         nodes = _count_simulated_nodes(grid, settings) if started_as_simulation(grid) else 0
-        partitioned = _partition(settings, learner, nodes) if nodes else None
+        partitioned = _partition(settings, strategy, learner, nodes) if nodes else None
     if partitioned is None:
         strategy.check_for_real_sites(settings)
         if settings.sites is None:
@@ -70,11 +70,12 @@ def _count_simulated_nodes(grid: Grid, settings: Settings) -> int:
     return 0
 
 
-def _partition(settings: Settings, learner: BaseLearner, nodes: int) -> Partition:
+def _partition(
+    settings: Settings, strategy: Strategy, learner: BaseLearner, nodes: int
+) -> Partition:
     """Partition as the simulated nodes will. One table is spread over however many there are."""
     datasets = load_datasets(name_sources(settings.data), settings)
-    pools_rows = find_strategy(settings.strategy).pools_rows
-    if len(datasets) == 1 and settings.sites is None and not pools_rows:
+    if len(datasets) == 1 and settings.sites is None and not strategy.pools_rows:
         settings = settings.model_copy(update={"sites": nodes})
     partitioned = partition_for_strategy(datasets, settings, learner.reads_tables)
     if len(partitioned.sites) != nodes:

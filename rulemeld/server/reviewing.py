@@ -11,8 +11,8 @@ from flwr.serverapp import Grid
 
 from rulemeld.data.edits_file import read_edits
 from rulemeld.errors import InputError
-from rulemeld.learners import make_learner
 from rulemeld.learners.base import BaseLearner
+from rulemeld.learners.own import stand_in
 from rulemeld.logic.edits import (
     Edits,
     apply_edits,
@@ -104,7 +104,7 @@ def serve_review(grid: Grid, run_config: Mapping[str, Any]) -> None:
     check_destination(run, out, overwrite=bool(given.get("overwrite")))
     draft = Draft.of(parent, read_edits(given["edits"]))
     sites = int(given.get("sites", parent.metrics.sites))
-    record = review(grid, draft, make_learner(draft.settings), sites)
+    record = review(grid, draft, stand_in(draft.settings), sites)
     save_run(record, out, report=bool(given.get("report", True)))
 
 

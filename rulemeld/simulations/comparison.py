@@ -12,7 +12,7 @@ from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.partitions import Partition, load_datasets, partition, pool_sites
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
-from rulemeld.learners import make_learner
+from rulemeld.learners.own import choose_learner
 from rulemeld.logic import metrics
 from rulemeld.logic.schema import names_in
 from rulemeld.logic.table import Column, Table, category_key
@@ -22,8 +22,9 @@ from rulemeld.runs.record import Entry, RunRecord
 from rulemeld.settings.loading import override
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import run_locally, simulate
-from rulemeld.strategies import STRATEGIES, find_strategy
+from rulemeld.strategies import STRATEGIES
 from rulemeld.strategies.base import partition_for_strategy
+from rulemeld.strategies.own import choose_strategy
 
 
 def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunRecord]:
@@ -33,10 +34,10 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
     """
     if not settings.test_fraction and settings.test_data is None:
         raise InputError("A comparison needs test rows: give --test-data, or a --test-fraction.")
-    find_strategy(settings.strategy)
-    each = {name: _settings_for(name, settings) for name in STRATEGIES}
+    learner = choose_learner(settings.learner)
+    each = {name: _settings_for(name, settings) for name in (*STRATEGIES, settings.strategy)}
     for own in each.values():
-        find_strategy(own.strategy).check(own)
+        choose_strategy(own).check(own)
         if own.out is not None:
             check_free(Path(own.out), overwrite=own.overwrite, resume=own.resume)
     records = {}
@@ -46,8 +47,10 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
         for done, (name, own) in enumerate(each.items()):
             advance("Strategies", done, len(each))
             if own.engine == "local":
-                partitioned = partition_for_strategy(datasets, own, make_learner(own).reads_tables)
-                records[name] = run_locally(partitioned, own, find_strategy(name), of_the_data)
+                partitioned = partition_for_strategy(datasets, own, learner(own).reads_tables)
+                records[name] = run_locally(
+                    partitioned, own, choose_strategy(own), of_the_data, learner
+                )
             else:
                 records[name] = simulate(sources, own)
         advance("Strategies", len(each), len(each))
@@ -71,18 +74,25 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
     )
     records = {name: record.with_history(comparison=entries) for name, record in records.items()}
     for name, record in records.items() if settings.out is not None else ():
-        save_run(record, Path(str(settings.out), name), report=False)
+        save_run(record, run_folder(settings, name), report=False)
     return records
 
 
+def run_folder(settings: Settings, strategy: str) -> Path:
+    """Where a comparison keeps one strategy's run. Not every disk allows a colon in a name."""
+    return Path(str(settings.out), strategy.replace(":", "."))
+
+
 def _settings_for(name: str, settings: Settings) -> Settings:
-    """Leave out what only another strategy can heed."""
-    strategy = find_strategy(name)
+    """Leave out what only another strategy can heed. Hooks and sampling are the chosen one's."""
+    strategy = choose_strategy(settings.model_copy(update={"strategy": name}))
     update: dict[str, object] = {
         "strategy": name,
-        "out": settings.out and str(Path(settings.out, name)),
+        "out": settings.out and str(run_folder(settings, name)),
         "report": False,
     }
+    if name != settings.strategy:
+        update |= {"weighting": None, "aggregator": None, "fraction_train": 1}
     if not strategy.controls_size:
         update |= {"max_literals": None, "costs": {}, "objective": "macro-f1"}
     if settings.rounds is not None and settings.rounds < strategy.least_rounds:
@@ -139,6 +149,8 @@ def _predict_alone(site: ClientDataset, test: Table, settings: Settings) -> tupl
         settings = settings.model_copy(
             update={"costs": costs, "objective": "macro-f1" if costs else "accuracy"}
         )
-    record = run_locally(Partition((untested,)), settings, find_strategy(settings.strategy))
+    settings = settings.model_copy(update={"weighting": None, "aggregator": None})  # one site
+    strategy, learner = choose_strategy(settings), choose_learner(settings.learner)
+    record = run_locally(Partition((untested,)), settings, strategy, learner=learner)
     predictions, _ = OpenedRun(record.model, record).predict(test)
     return [record.model.classes[label] for label in predictions.labels], record.metrics.literals

@@ -13,6 +13,7 @@ from rulemeld.data.sources import Source
 from rulemeld.errors import InputError, RunError
 from rulemeld.importing import is_reference
 from rulemeld.learners import LearnerFactory, make_learner
+from rulemeld.learners.own import choose_learner
 from rulemeld.progress import Relay, collect_warnings, log
 from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
@@ -20,8 +21,8 @@ from rulemeld.runtime.gpus import gpu_share, local_resources
 from rulemeld.runtime.local_grid import LocalGrid
 from rulemeld.server.strategy import run_strategy
 from rulemeld.settings.run import Settings
-from rulemeld.strategies import find_strategy
 from rulemeld.strategies.base import Strategy, partition_for_strategy
+from rulemeld.strategies.own import choose_strategy
 from rulemeld.vision.own_models import OwnModel, give, is_own, own_model
 
 
@@ -29,14 +30,15 @@ def simulate(
     sources: Mapping[str, Source],
     settings: Settings,
     test_data: "Source | None" = None,
-    learner: LearnerFactory = make_learner,
+    learner: LearnerFactory | None = None,
     strategy: Strategy | None = None,
 ) -> RunRecord:
     """Check everything that can be checked at once, and then run.
 
-    `learner` and `strategy` are the user's own. Without them the settings name built-in ones.
+    `learner` and `strategy` are the user's own. Without them, the settings name them.
     """
-    strategy = strategy or find_strategy(settings.strategy)
+    strategy = strategy or choose_strategy(settings)
+    learner = learner or choose_learner(settings.learner)
     strategy.check(settings)
     if settings.out is not None:
         check_free(Path(settings.out), overwrite=settings.overwrite, resume=settings.resume)
@@ -51,10 +53,10 @@ def simulate(
                 'backbone="package.module:function". Or use the local engine.'
             )
         in_memory = not all(isinstance(source, str | Path) for source in sources.values())
-        if in_memory or test_data is not None or learner is not make_learner:
+        if in_memory or test_data is not None:
             raise InputError(
-                "The flower engine runs in other processes, so it needs data in files and a "
-                "learner given by name. Use the local engine for this run."
+                "The flower engine runs in other processes, so it needs data in files. "
+                "Use the local engine for this run."
             )
         return _run_on_flower(settings, partitioned)
 

@@ -23,6 +23,7 @@ Learner.classify(self, weights, inputs)
 Learner.initial_weights(self, concepts, classes, rng)
 Learner.relevant_concepts(self, weights)
 Learner.train(self, weights, inputs, labels, rng)
+Learner.training_loss(self, weights, inputs, labels)
 RuleClassifier(*, strategy=None, sites=None, max_literals=None, random_state=0, settings=None)
 RuleClassifier.apply(self, X)
 RuleClassifier.fit(self, X, y, *, groups=None)
@@ -34,6 +35,7 @@ Run.classes
 Run.evaluate(self, data, **reading)
 Run.export(self, to, *, table=None)
 Run.history
+Run.learning_curves(self, by='rounds')
 Run.metrics
 Run.predict(self, data, **reading)
 Run.review(self, edits, *, data=None, test_data=None, grid=None)

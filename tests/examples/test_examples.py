@@ -18,9 +18,9 @@ from rulemeld.runtime.local_grid import LocalGrid
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def python(script, folder, **environment):
+def python(script, folder, *arguments, **environment):
     done = subprocess.run(
-        [sys.executable, EXAMPLES / script],
+        [sys.executable, EXAMPLES / script, *arguments],
         cwd=folder,
         env=os.environ | environment,
         capture_output=True,
@@ -56,6 +56,21 @@ def test_custom_strategy(tmp_path):
     printed = python("custom_strategy.py", tmp_path)
     assert len(re.findall(r"if .* then malignant", printed)) == 1
     assert float(re.findall(r"\n  accuracy +([\d.]+)", printed)[0]) > 0.88
+
+
+def test_own_weighting_on_ray(tmp_path):
+    assert len((EXAMPLES / "own_weighting.py").read_text().splitlines()) <= 60
+    printed = python("own_weighting.py", tmp_path, "--only", "seed=0")
+    out = tmp_path / "runs/own-weighting"
+    at_80 = pd.read_csv(out / "results.csv").query("`noisy-sites` == 0.8").set_index("strategy")
+    assert set(at_80.index) == {"by loss", "FedMedian", "lr-xfl", "fedavg-logic", "ddt"}
+    assert at_80.noisy_weight["by loss"] < 0.2 and at_80.noisy_weight["fedavg-logic"] == 0.8
+    assert at_80.model_accuracy["by loss"] > at_80.model_accuracy["fedavg-logic"]
+    assert "Each less lr-xfl" in printed
+    plots = {"model_accuracy", "model_accuracy_by_round", "noisy_weight_by_round"}
+    assert plots < {file.stem for file in out.glob("plots/*.svg")}
+    sites = pd.read_csv(out / "sites.csv").query("strategy == 'lr-xfl' and `noisy-sites` == 0.4")
+    assert (len(sites), sites.noisy.sum()) == (25, 10)
 
 
 def test_flower_app(tmp_path, monkeypatch):

@@ -22,6 +22,7 @@ from rulemeld.server.checkpoint import Checkpoint
 from rulemeld.server.exchange import Request
 from rulemeld.settings.loading import load_settings
 from rulemeld.settings.run import Settings
+from rulemeld.simulations.sweeps.jobs import Job
 from rulemeld.storage import read_stored
 from rulemeld.vision.grounding.findings import GroundingMetrics, from_record, to_record
 from tests.command_line import command
@@ -161,7 +162,10 @@ def test_a_checkpoint_that_no_longer_fits_names_its_release_and_is_kept(monkeypa
     assert len(list(Path("study/run/checkpoint").iterdir())) == 2
 
 
-def test_a_sweep_is_finished_and_gives_its_tables_again():
+def test_a_sweeps_cells_open_and_give_their_tables_again(monkeypatch):
+    (code,) = {json.loads(file.read_text())["code"] for file in Path("sweep/cells").iterdir()}
+    monkeypatch.setattr(Job, "code", code)  # else they would be stale, and run again
+
     def tables():
         return [pd.read_csv(f"sweep/{name}.csv") for name in ("results", "means", "differences")]
 

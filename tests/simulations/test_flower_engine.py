@@ -81,7 +81,10 @@ def test_plain_flwr_run_of_the_project(tmp_path):
     superlink.write_home(home, port)
     command = ["flower-superlink", "--insecure", "--simulation", "--port", str(port)]
     offline = {"FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1"}
-    run_config = {"data": str(tmp_path / "*.csv"), "strategy": "ddt", "out": str(tmp_path / "run")}
+    run_config = {"data": str(tmp_path / "*.csv"), "rounds": 1, "out": str(tmp_path / "run")}
+    run_config |= {"weighting": "ideas:east", "learner": "custom_learner:Logistic"}
+    (tmp_path / "ideas.py").write_text("east = lambda updates: {'east': 3, 'west': 1}")
+    offline["PYTHONPATH"] = os.pathsep.join([str(tmp_path), str(PROJECT / "examples")])
     lines = []
     with processes.running(command, home, log_file, **offline) as link:
         processes.wait_for_port(port, link, log_file)
@@ -89,4 +92,5 @@ def test_plain_flwr_run_of_the_project(tmp_path):
     assert outcome.completed, lines
     history = json.loads((tmp_path / "run" / "history.json").read_text())
     assert history["site_rows"] == {"east": 140, "west": 140}
+    assert history["rounds"][0]["weights"] == {"east": 0.75, "west": 0.25}
     assert (tmp_path / "run" / "report.html").exists()

@@ -73,15 +73,15 @@ def test_the_tables_keep_the_cells_that_only_leaves_out():
     assert list(results()["seed"]) == [0, 0, 1]
 
 
-def test_a_damaged_cell_runs_again_and_one_from_other_code_is_pointed_out():
+def test_a_damaged_cell_and_one_from_other_code_run_again():
     text = '[settings]\ndata = "rows.csv"\nstrategy = "ddt"\n[grid]\nseed = [0, 1]'
     assert "other code" not in sweep(text).err + sweep(text).err
     first, second = Path("runs/s/cells").iterdir()
     first.write_text("")
     second.write_text(json.dumps(json.loads(second.read_text()) | {"code": "older"}))
     told = sweep(text).err
-    assert "Running 1 cell" in told
-    assert "1 of those ran under other code" in told
+    assert "Running 2 cell" in told
+    assert "1 cell(s) ran under other code" in told
 
 
 def test_a_sweep_without_any_of_its_data_is_bad_input():

@@ -19,19 +19,25 @@ data = "private/rows.csv"
 edits = "private/edits.txt"
 sites = 3
 [grid]
-strategy = ["lr-xfl", { name = "meld", meld.steps = 6 }]
+strategy = [
+    { name = "lr-xfl", weighting = "private.ideas:by_rows" },
+    { name = "meld", meld.steps = 6 },
+]
 seed = [0, 1, 2]
 """
 
 
 @pytest.fixture
-def serial():
+def serial(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
     Path("private").mkdir()
     write_csv(Path("private/rows.csv"), noisy_task(300))
     first_column = Path("private/rows.csv").read_text().partition(",")[0]
     Path("private/edits.txt").write_text(f"ban column {first_column}")
+    Path("private/ideas.py").write_text("by_rows = lambda us: {u.site: u.rows for u in us}")
     Path("s.toml").write_text(SWEEP)
     command("sweep", "s.toml", "--serial", "--out", "serial")
+    del sys.modules["private"], sys.modules["private.ideas"]
     return results("serial")
 
 

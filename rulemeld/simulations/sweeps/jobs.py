@@ -23,13 +23,11 @@ from rulemeld.progress import unshown
 from rulemeld.protocol.codec import release
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import simulate
+from rulemeld.simulations.sweeps.code import backbone_hash, backbone_name, references, source_digest
 from rulemeld.simulations.sweeps.results import Result, outcome_of
 from rulemeld.storage import draft_folder
 from rulemeld.vision.cache import content_key
 from rulemeld.vision.features import CONFIG_FILES
-from rulemeld.vision.own_models import OwnModel, is_own
-
-PACKAGE = Path(__file__).parents[2]  # `rulemeld/`, which is hashed, and sent to a cluster
 
 _PARCEL_BYTES = 2**26  # so that no file has to be read in one piece
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -117,17 +115,12 @@ def _pieces(read: Callable[[int], bytes]) -> Iterator[bytes]:
     yield from iter(lambda: read(_PARCEL_BYTES), b"")
 
 
-def model_hash(reference: str) -> str:
-    """Import and hash the model that a sweep's file names as `package.module:function`."""
-    return OwnModel(reference).backbone.hash
-
-
 @dataclass(frozen=True)
 class Job:
     """One cell's run. `sources` are by site name, and `inputs` by the path that the settings give.
 
-    `weights` is the backbone's file, if it has one, and `model` the hash of one that is the user's
-    code. If a file cannot be read, `problem` says why.
+    `weights` is the backbone's file, if it has one. `source` is the hash of the code that is to
+    run, and `model` that of a backbone without a file. `problem` says why a file cannot be read.
     """
 
     settings: Settings
@@ -135,16 +128,18 @@ class Job:
     inputs: Mapping[str, Input]
     weights: str | None = None
     problem: str | None = None
-    model: str | None = None
+    source: str = ""
+    model: str = ""
 
     @classmethod
     def of(
         cls,
         settings: Settings,
         look_up: Callable[[str, tuple[str, ...]], Input],
-        hash_model: Callable[[str], str] = model_hash,
+        hash_model: Callable[[str], str] = backbone_hash,
+        hash_source: Callable[[tuple[str, ...]], str] = source_digest,
     ) -> "Job":
-        """Find the files that the settings name. `look_up` is `Input.at`. Both may be cached."""
+        """Find the files that the settings name. `look_up` is `Input.at`. All may be cached."""
         tables = filter(None, [*settings.data, settings.test_data])
         paths: dict[str, tuple[str, ...]] = {t: () for t in tables if not is_built_in(t)}
         if settings.edits:
@@ -154,18 +149,24 @@ class Job:
         try:
             sources = {name: str(source) for name, source in name_sources(settings.data).items()}
             inputs = {path: look_up(path, paths[path]) for path in paths}
-            model = hash_model(str(settings.backbone)) if is_own(settings.backbone) else None
-            return cls(settings, sources, inputs, weights, model=model)
+            model = hash_model(name) if (name := backbone_name(settings)) and not weights else ""
+            source = hash_source(references(settings))
+            return cls(settings, sources, inputs, weights, source=source, model=model)
         except InputError as error:
             return cls(settings, {}, {}, problem=str(error))
 
     @property
     def key(self) -> str:
-        """Equal for jobs that must give equal results, wherever their files lie."""
+        """Equal for jobs that give equal results under equal code, wherever their files lie."""
         sources, settings = self._with_paths({p: i.digest for p, i in self.inputs.items()})
         given = settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        text = json.dumps([given, sources, *filter(None, [self.model])], sort_keys=True)
+        text = json.dumps([given, sources], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+    @property
+    def code(self) -> str:
+        """The hash of all that is not in the key, and yet decides the result."""
+        return hashlib.sha256(f"{self.source} {self.model}".encode()).hexdigest()[:12]
 
     @property
     def reads_images(self) -> bool:
@@ -182,6 +183,8 @@ class Job:
         for variable in _THREAD_VARIABLES:  # for libraries that are not loaded yet
             os.environ[variable] = "1"
         try:
+            if source_digest(references(self.settings)) != self.source:
+                raise InputError("Its code has changed since the sweep began, or differs here.")
             with threadpool_limits(1), unshown():
                 record = simulate(*self._with_paths(places or {}))
         except (InputError, RunError) as error:
@@ -196,7 +199,7 @@ class Job:
 
     def _result(self, **outcome: Any) -> Result:
         given = self.settings.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        return Result(release=release(), code=code_digest(), settings=given, **outcome)
+        return Result(release=release(), code=self.code, settings=given, **outcome)
 
     def _with_paths(self, new: Mapping[str, str]) -> tuple[dict[str, str], Settings]:
         settings = self.settings
@@ -207,13 +210,6 @@ class Job:
             update["backbone"] = settings.backbone.removesuffix(self.weights) + new[self.weights]
         sources = {name: new.get(path, path) for name, path in self.sources.items()}
         return sources, settings.model_copy(update=update)
-
-
-@cache
-def code_digest() -> str:
-    """A hash of the package's source, which tells two states of one release apart."""
-    sources = sorted(PACKAGE.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()[:12]
 
 
 def _weights_file(settings: Settings) -> str | None:

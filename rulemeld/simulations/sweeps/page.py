@@ -9,7 +9,7 @@ import textwrap
 import warnings
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,14 @@ from matplotlib.lines import Line2D
 from rulemeld.progress import log
 from rulemeld.runs.report.page import PAGE, environment
 from rulemeld.simulations.sweeps.plan import Label
-from rulemeld.simulations.sweeps.tables import Estimate, Place, Tables, is_baseline, title_of
+from rulemeld.simulations.sweeps.tables import (
+    Estimate,
+    Estimates,
+    Place,
+    Tables,
+    is_baseline,
+    title_of,
+)
 from rulemeld.storage import write_atomically
 
 MOST_LINES = 2000  # on the page; the CSV files have all
@@ -30,6 +37,7 @@ MOST_PANELS = 24  # in one picture
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_ROUND = "round"
 _MARKERS = "osD^vPX*"
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with dollar signs stays text
@@ -76,23 +84,36 @@ def _write_pictures(tables: Tables, folder: Path) -> dict[str, str]:
     folder.mkdir(exist_ok=True)
     for earlier in folder.glob("*.svg"):  # they would contradict the tables
         earlier.unlink()
-    pictures = {}
-    for figure in tables.figures:
-        if not is_baseline(figure):
-            svg = _plot(tables, figure)
-            write_atomically(folder / (re.sub(r"[^\w.]", "_", figure) + ".svg"), svg)
-            pictures[title_of(figure)] = b64encode(svg).decode()
+    axes, pictures = tables.sweep.axes, {}
+    series_axis, x_axis = _choose_axes(axes, list(tables.means), tables.sweep.compare)
+
+    def write(name: str, title: str, svg: bytes) -> None:
+        write_atomically(folder / (re.sub(r"[^\w.]", "_", name) + ".svg"), svg)
+        pictures[title] = b64encode(svg).decode()
+
+    for figure in (figure for figure in tables.figures if not is_baseline(figure)):
+        title = title_of(figure)
+        write(figure, title, _plot(title, figure, tables.means, axes, series_axis, x_axis))
+    for figure, means in tables.means_by_round().items():
+        title = f"{title_of(figure)}{' on validation rows' * ('accuracy' in figure)}, by round"
+        svg = _plot(title, figure, means, (*axes, _ROUND), series_axis, _ROUND)
+        write(f"{figure}_by_round", title, svg)
     return pictures
 
 
-def _plot(tables: Tables, figure: str) -> bytes:
+def _plot(
+    heading: str,
+    figure: str,
+    means: Mapping[Place, Estimates],
+    all_axes: Sequence[str],
+    series_axis: str | None,
+    x_axis: str | None,
+) -> bytes:
     """Return an SVG picture with a panel for each combination of the remaining axes."""
-    sweep = tables.sweep
-    series_axis, x_axis = _choose_axes(sweep.axes, list(tables.means), sweep.compare)
     panels: dict[str, Panel] = {}
     series: dict[Label, None] = {}
-    for place, estimates in tables.means.items():
-        labels: dict[str | None, Label] = dict(zip(sweep.axes, place, strict=True))
+    for place, estimates in means.items():
+        labels: dict[str | None, Label] = dict(zip(all_axes, place, strict=True))
         name, x = labels.pop(series_axis, ""), labels.pop(x_axis, 0)
         series[name] = None
         title = ", ".join(v if isinstance(v, str) else f"{a} {v}" for a, v in labels.items())
@@ -108,7 +129,7 @@ def _plot(tables: Tables, figure: str) -> bytes:
             figsize=(min(3 + 3 * columns, 9), 0.4 + rows * height), layout="constrained"
         )
         more = f" (the first {MOST_PANELS} of {len(panels)})" if len(panels) > MOST_PANELS else ""
-        picture.suptitle(title_of(figure) + more, x=0.01, ha="left", weight="bold")
+        picture.suptitle(heading + more, x=0.01, ha="left", weight="bold")
         for number, (title, panel) in enumerate(shown):
             axes = picture.add_subplot(rows, columns, number + 1)
             axes.set_title(textwrap.fill(textwrap.shorten(title, 120, placeholder="…"), 40))

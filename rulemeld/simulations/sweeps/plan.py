@@ -16,17 +16,19 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from rulemeld.errors import InputError, suggest
-from rulemeld.learners import check_learner
+from rulemeld.learners.own import choose_learner
 from rulemeld.settings.loading import layered, nested, read_versioned, validate
 from rulemeld.settings.run import Section, Settings
 from rulemeld.simulations.sweeps.results import COLUMNS, FIGURES
-from rulemeld.strategies import find_strategy
+from rulemeld.strategies import STRATEGIES
+from rulemeld.strategies.own import choose_strategy
 
 SWEEP_VERSION = 1
 MAX_CELLS = 100_000  # the settings of every cell are checked before the first runs
 SEED = "seed"
 
 _NOT_FOR_CELLS = ("out", "overwrite", "resume", "report", "engine")
+_HOOKS = {"weighting", "aggregator"}
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 Label = str | int | float
@@ -164,6 +166,8 @@ def _entry(axis: str, value: Any) -> _Entry:
     if field and field.default_factory and not dot:
         raise InputError(f"[{axis}] is a section. Call the axis otherwise, and write {axis}.KEY.")
     implied = nested(axis.split("."), name) if field else {}  # on a setting's axis, its value
+    if axis == "strategy" and settings.keys() & _HOOKS and name not in STRATEGIES:
+        implied = {}  # The name is then only a label, and a hook implies its strategy.
     return _Entry(name, layered(implied, settings), is_named=True, seeds=seeds)
 
 
@@ -215,8 +219,8 @@ def _settings(given: Mapping[str, Any]) -> Settings:
         if key in given:
             raise InputError(f"The setting {key!r} is for single runs, not for a sweep. Remove it.")
     settings = validate(Settings, given)
-    find_strategy(settings.strategy)
-    check_learner(settings.learner)
+    choose_strategy(settings)
+    choose_learner(settings.learner)(settings)
     return settings
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from pydantic import Field, JsonValue
@@ -9,6 +10,8 @@ from pydantic import Field, JsonValue
 from rulemeld.errors import InputError
 from rulemeld.logic.grammar import format_rules
 from rulemeld.progress import log
+from rulemeld.protocol.training import Round
+from rulemeld.runs.learning_curves import curve_lines
 from rulemeld.runs.record import RunRecord
 from rulemeld.storage import NewerFormat, Stored, read_stored, write_stored
 
@@ -22,7 +25,7 @@ _OF_TEST_ROWS = (
 FIGURES = (
     *_OF_TEST_ROWS,
     *("literals", "rules", "exchanges", "test_rows", "train_accuracy", "train_macro_f1"),
-    "cpu_seconds",
+    *("noisy_weight", "cpu_seconds"),
 )
 # Those of the CSV files, which no axis may be called.
 COLUMNS = (*FIGURES, "error", "cell", "minus", "figure", "seeds", "mean", "low", "high")
@@ -31,7 +34,7 @@ COLUMNS = (*FIGURES, "error", "cell", "minus", "figure", "seeds", "mean", "low",
 class Result(Stored):
     """`cells/KEY.json`. A cell that failed has an `error`, and no figures.
 
-    `code` is a hash of the source that ran, which a developer changes within one release.
+    `code` is a hash of rulemeld's source, the user's own, and the backbone.
     """
 
     format_version: int = RESULT_VERSION
@@ -42,11 +45,15 @@ class Result(Stored):
     figures: dict[str, int | float] = Field(default_factory=dict)
     rules: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    rounds: tuple[Round, ...] = ()
+    noisy_sites: tuple[str, ...] = ()
 
 
 def outcome_of(record: RunRecord, cpu_seconds: float) -> dict[str, Any]:
     """Return the fields of a Result that come from a finished run."""
-    metrics = record.metrics
+    metrics, history = record.metrics, record.history
+    lines = curve_lines("rounds", history.rounds, history.noisy_sites)
+    noisy = [line["noisy_weight"] for line in lines if line["noisy_weight"] is not None]
     figures = {
         **{name: getattr(metrics.test, name) for name in _OF_TEST_ROWS},
         "literals": metrics.literals,
@@ -55,13 +62,16 @@ def outcome_of(record: RunRecord, cpu_seconds: float) -> dict[str, Any]:
         "test_rows": metrics.test.rows,
         "train_accuracy": metrics.train.accuracy,
         "train_macro_f1": metrics.train.macro_f1,
+        "noisy_weight": fmean(noisy) if noisy else None,
         "cpu_seconds": round(cpu_seconds, 2),
         **dict(_numbers(metrics.learner)),
     }
     return {
         "figures": {name: value for name, value in figures.items() if value is not None},
         "rules": format_rules(record.model.rule_list, record.model.vocabulary),
-        "warnings": record.history.warnings,
+        "warnings": history.warnings,
+        "rounds": [played.model_copy(update={"classes": {}}) for played in history.rounds],
+        "noisy_sites": history.noisy_sites,
     }
 
 
@@ -99,8 +109,11 @@ class CellFolder:
             log.warning("%s Its cell counts as unfinished.", error)
             return None
 
-    def discard(self, key: str) -> None:
-        """Remove a cell's file, if it has one."""
+    def discard(self, key: str, *, keep: bool) -> None:
+        """Remove a cell's file, if it has one. With `keep`, it moves to `cells/earlier`."""
+        if keep and (result := self.load(key)):
+            (earlier := self._folder / "earlier").mkdir(exist_ok=True)
+            self._path(key).replace(earlier / f"{key}-{result.code}.json")
         self._path(key).unlink(missing_ok=True)
 
     def save(self, key: str, result: Result) -> None:

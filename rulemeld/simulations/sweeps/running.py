@@ -2,8 +2,9 @@
 
 import logging
 import os
+import shutil
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -16,7 +17,14 @@ from rulemeld.errors import InputError
 from rulemeld.progress import advance, log
 from rulemeld.runtime.gpus import local_resources
 from rulemeld.runtime.processes import NO_PHONING_HOME, is_listening, short_scratch_folder
-from rulemeld.simulations.sweeps.jobs import PACKAGE, Input, Job, code_digest, model_hash
+from rulemeld.simulations.sweeps.code import (
+    PACKAGE,
+    backbone_hash,
+    own_files,
+    references,
+    source_digest,
+)
+from rulemeld.simulations.sweeps.jobs import Input, Job
 from rulemeld.simulations.sweeps.plan import Sweep, SweepCell
 from rulemeld.simulations.sweeps.results import CellFolder, Result
 
@@ -38,16 +46,19 @@ class SweepRun:
 
     def __init__(self, sweep: Sweep, out: Path) -> None:
         self._folder = CellFolder(out)
-        look_up, hash_model = cache(Input.at), cache(model_hash)
+        finders = cache(Input.at), cache(backbone_hash), cache(source_digest)
+        codes = {}
         self._cells: list[tuple[str, SweepCell]] = []
         self._wanted: dict[str, Job] = {}
         for cell in sweep.cells:
-            job = Job.of(cell.settings, look_up, hash_model)
+            job = Job.of(cell.settings, *finders)
             self._cells.append((key := job.key, cell))
+            codes[key] = job.code
             if cell.is_wanted:
                 self._wanted.setdefault(key, job)
-        stored = {key: self._folder.load(key) for key in dict(self._cells)}
-        self._results = {key: result for key, result in stored.items() if result is not None}
+        stored = {key: result for key in codes if (result := self._folder.load(key))}
+        self._results = {key: own for key, own in stored.items() if own.code == codes[key]}
+        self._stale = {key for key in stored.keys() - self._results if not stored[key].error}
         self._reasons_shown: set[str] = set()
 
     @property
@@ -62,7 +73,7 @@ class SweepRun:
         left = {
             key: job for key, job in self._wanted.items() if overwrite or not self._is_done(key)
         }
-        self._tell_of_earlier([self._results[key] for key in self._wanted if key not in left])
+        self._tell_of_earlier(len(self._wanted) - len(left))
         if all(job.problem for job in self._wanted.values()):
             raise InputError(f"No cell can run. {next(iter(self._wanted.values())).problem}")
         ready = [key for key, job in left.items() if job.problem is None]
@@ -70,7 +81,7 @@ class SweepRun:
         with _running(jobs, workers) as ending:
             self._folder.create()
             for key in left:  # else an interrupted sweep would mix old results with new ones
-                self._folder.discard(key)
+                self._folder.discard(key, keep=key in self._stale)
                 self._results.pop(key, None)
             hopeless = [(key, job.failed(job.problem)) for key, job in left.items() if job.problem]
             before = len(self._wanted) - len(left)
@@ -81,11 +92,11 @@ class SweepRun:
     def _is_done(self, key: str) -> bool:
         return key in self._results and self._results[key].error is None
 
-    def _tell_of_earlier(self, earlier: list[Result]) -> None:
-        if earlier:
-            log.info("%d of %d cells were finished before.", len(earlier), len(self._wanted))
-        if stale := sum(result.code != code_digest() for result in earlier):
-            log.warning("%d of those ran under other code. --overwrite runs them again.", stale)
+    def _tell_of_earlier(self, finished: int) -> None:
+        if finished:
+            log.info("%d of %d cells were finished before.", finished, len(self._wanted))
+        if self._stale:
+            log.info("%d cell(s) ran under other code, and no longer count.", len(self._stale))
 
     def _keep(self, key: str, result: Result) -> None:
         self._folder.save(key, result)
@@ -103,7 +114,7 @@ def _running(jobs: Mapping[str, Job], workers: Workers) -> Iterator[Iterator[tup
     if workers.serial or not jobs:
         yield ((key, job.run()) for key, job in jobs.items())
         return
-    with _on_ray(workers.address, workers.count, len(jobs)):
+    with _on_ray(workers.address, workers.count, list(jobs.values())):
         from rulemeld.simulations.sweeps.ray_tasks import run_on_ray
 
         with closing(run_on_ray(jobs, workers.count if workers.address else None)) as ending:
@@ -111,7 +122,7 @@ def _running(jobs: Mapping[str, Job], workers: Workers) -> Iterator[Iterator[tup
 
 
 @contextmanager
-def _on_ray(address: str | None, workers: int | None, tasks: int) -> Iterator[None]:
+def _on_ray(address: str | None, workers: int | None, jobs: Sequence[Job]) -> Iterator[None]:
     """Without an address, Ray runs for the length of the block, with a worker for each core."""
     os.environ.update(NO_PHONING_HOME)
     os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")  # else Ray warns of a change
@@ -126,7 +137,7 @@ def _on_ray(address: str | None, workers: int | None, tasks: int) -> Iterator[No
             stack.callback(ray.shutdown)
             ray.init(
                 "local",
-                num_cpus=min(workers or local_resources()[0], tasks),
+                num_cpus=min(workers or local_resources()[0], len(jobs)),
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 _temp_dir=str(scratch / "ray"),  # Ray opens its own folder to every user
@@ -135,13 +146,26 @@ def _on_ray(address: str | None, workers: int | None, tasks: int) -> Iterator[No
         else:
             _check_reachable(address)
             stack.callback(ray.shutdown)
+            # The workers run this very code, so a strategy under development goes along.
+            modules = [
+                PACKAGE,
+                *_gather_own_code(jobs, stack.enter_context(short_scratch_folder())),
+            ]
             try:
-                # The workers run this very code, so a strategy under development goes along.
-                ray.init(address, runtime_env={"py_modules": [str(PACKAGE)]}, **_QUIET_RAY)
+                ray.init(address, runtime_env={"py_modules": list(map(str, modules))}, **_QUIET_RAY)
             except (ConnectionError, RuntimeError, ValueError, ImportError) as error:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
         signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler prints a stack trace
         yield
+
+
+def _gather_own_code(jobs: Sequence[Job], folder: Path) -> list[Path]:
+    """Copy only the modules that are imported, since data and keys may lie beside them."""
+    for reference in {reference for job in jobs for reference in references(job.settings)}:
+        for name, file in own_files(reference).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, folder / name)
+    return sorted(folder.iterdir())
 
 
 def _check_reachable(address: str) -> None:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from scipy import stats
 
 from rulemeld.runs.exports import csv_text
+from rulemeld.runs.learning_curves import COLUMNS as CURVES
+from rulemeld.runs.learning_curves import curve_lines
 from rulemeld.runs.summary import format_table
 from rulemeld.simulations.sweeps.plan import SEED, Label, Sweep, SweepCell
 from rulemeld.simulations.sweeps.results import FIGURES, Result
@@ -24,7 +26,12 @@ Samples = dict[Place, dict[str, dict[Label, float]]]
 
 _MOST_FULLY_PAIRED = 12  # the number of pairs grows with the square of this
 _ESTIMATE = ("figure", "seeds", "mean", "low", "high")
-_TITLES = {"literals": "conditions", "rule_accuracy": "rule accuracy (Eq. 6)"}
+_BY_ROUND = ("model_accuracy", "accuracy", "noisy_weight")
+_TITLES = {
+    "literals": "conditions",
+    "rule_accuracy": "rule accuracy (Eq. 6)",
+    "noisy_weight": "the noisy sites' share of the weight",
+}
 
 
 class Estimate(NamedTuple):
@@ -100,7 +107,36 @@ class Tables:
             "results.csv": _csv([*axes, SEED, *figures, "error", "cell"], results),
             "means.csv": _csv([*axes, *_ESTIMATE], means),
             "differences.csv": _csv([*axes, "minus", *_ESTIMATE], differences),
+        } | {f"{by}.csv": self._curves_csv(by) for by in CURVES if self._has_rounds}
+
+    def means_by_round(self) -> dict[str, dict[Place, Estimates]]:
+        """The means of each figure that is plotted by round. A place ends with its round."""
+        values: dict[str, dict[Place, list[float]]] = {figure: {} for figure in _BY_ROUND}
+        for _, cell, result in self.ended:
+            place = tuple(cell.labels[axis] for axis in self.sweep.axes)
+            for line in curve_lines("rounds", result.rounds, result.noisy_sites):
+                line["noisy_weight"] = line["noisy_weight"] if result.noisy_sites else None
+                for figure in (figure for figure in _BY_ROUND if line[figure] is not None):
+                    values[figure].setdefault((*place, line["round"]), []).append(line[figure])
+        return {
+            figure: {place: {figure: Estimate.of(own)} for place, own in by_place.items()}
+            for figure, by_place in values.items()
+            if by_place
         }
+
+    @property
+    def _has_rounds(self) -> bool:
+        return any(result.rounds for *_, result in self.ended)
+
+    def _curves_csv(self, by: str) -> str:
+        axes = [*self.sweep.axes, SEED]
+        lines = (
+            [*cell.labels.values(), *line.values()]
+            for _, cell, result in self.ended
+            for line in curve_lines(by, result.rounds, result.noisy_sites)
+        )
+        # An axis may be called as a column is, as `sites` often is.
+        return _csv([*axes, *(f"{c} (round)" if c in axes else c for c in CURVES[by])], lines)
 
     def shown_means(self) -> Shown:
         """The chosen figures at each place."""

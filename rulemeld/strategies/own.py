@@ -1,22 +1,31 @@
-"""A user's own strategy: a function that asks the sites for counts, and returns rules as text."""
+"""A user's own strategy or hooks, given as objects or named as `package.module:name`.
+
+Such a strategy is a function that asks the sites for counts, and returns rules as text.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from flwr.serverapp import strategy as flower
 from numpy.typing import NDArray
 
-from rulemeld.errors import InputError
+from rulemeld.errors import InputError, suggest
+from rulemeld.importing import import_reference, instance_of, is_reference
 from rulemeld.logic.formulas import Condition, Dnf, Join, join
 from rulemeld.logic.grammar import find_class, format_condition, parse_formula
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.federation import Scorer
 from rulemeld.protocol.scoring import CountJoins
-from rulemeld.strategies import STRATEGIES
+from rulemeld.settings.run import Settings
+from rulemeld.strategies import STRATEGIES, find_strategy
 from rulemeld.strategies.base import Learned, State, Strategy, Task
 from rulemeld.strategies.class_rules import with_otherwise
 from rulemeld.strategies.expert import admit_offered, pin_and_ban
+from rulemeld.strategies.hooks import Aggregator, Weighting
 from rulemeld.strategies.lr_xfl import LR_XFL
 
 
@@ -80,11 +89,54 @@ class Sites:
 FindRules = Callable[[Sites], Iterable[tuple[Sequence[str], str]]]
 
 
-def as_strategy(find_rules: FindRules) -> Strategy:
-    """Like meld, it comes after LR-XFL rounds, if there are any."""
-    name = getattr(find_rules, "__name__", type(find_rules).__name__)
-    if name in STRATEGIES:
+def name_of(key: str, own: object) -> str:
+    """What the settings call an object. In brackets, a hook cannot be taken for a stock one."""
+    name = getattr(own, "__name__", type(own).__name__)
+    if key == "strategy" and name in STRATEGIES:
         raise InputError(f"rulemeld has a strategy named {name!r}. Give yours another name.")
+    return name if key == "strategy" else f"<{name.strip('<>')}>"
+
+
+def choose_strategy(settings: Settings, **objects: Any) -> Strategy:
+    """Return the strategy that the settings name, with its hooks. This may import code.
+
+    `objects` are a `strategy`, a `weighting` or an `aggregator` that Python gave as it is.
+    """
+
+    def find(key: str, name: str) -> Any:
+        if key in objects:
+            return objects[key]
+        if key == "aggregator" and name in flower.__all__:
+            return getattr(flower, name)
+        if not is_reference(name):
+            stock = f" {suggest(name, flower.__all__)}" if key == "aggregator" else ""
+            raise InputError(f"The {key} {name!r} is not of the form package.module:name.{stock}")
+        found = import_reference(name)
+        return deepcopy(found) if key == "aggregator" else found  # it keeps state through a run
+
+    if "strategy" in objects or is_reference(settings.strategy):
+        strategy = _as_strategy(settings.strategy, find("strategy", settings.strategy))
+    else:
+        strategy = find_strategy(settings.strategy)
+    if name := settings.weighting:
+        strategy = replace(strategy, weighting=Weighting(name, find("weighting", name)))
+    if name := settings.aggregator:
+        given = instance_of(find("aggregator", name), name)
+        strategy = replace(strategy, aggregator=Aggregator(name, given))
+    return strategy
+
+
+def _as_strategy(name: str, find_rules: Any) -> Strategy:
+    """Like meld, it comes after LR-XFL rounds, if there are any."""
+    kind = find_rules if isinstance(find_rules, type) else type(find_rules)
+    if issubclass(kind, flower.Strategy):
+        raise InputError(
+            f"{name} is a Flower strategy, and `strategy` takes a function of the sites. Give a "
+            "stock one as `aggregator`, and your own client weights as `weighting`. A subclass of "
+            "FlowerStrategy runs in a Flower app of your own."
+        )
+    if not callable(find_rules):
+        raise InputError(f"The strategy {name} is not a function.")
 
     def finish(task: Task, state: State) -> Learned:
         federation, constraints = task.federation, task.constraints

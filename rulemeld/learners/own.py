@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rulemeld.errors import InputError
+from rulemeld.importing import import_reference, instance_of, is_reference
 from rulemeld.learners import LEARNERS, LearnerFactory, base, make_learner
-from rulemeld.learners.entropy_net import net_inputs
+from rulemeld.learners.entropy_net import EntropyLearner, net_inputs
 from rulemeld.learners.extraction import propose_rules
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
@@ -51,6 +52,12 @@ class Learner(ABC):
     def relevant_concepts(self, weights: Weights) -> Sequence[Sequence[int]] | NDArray[Any]:
         """At a site: for each class, the concepts that its rule may use, the best first."""
 
+    def training_loss(
+        self, weights: Weights, inputs: NDArray[np.float32], labels: NDArray[np.intp]
+    ) -> float | None:
+        """At a site, if you like: the mean loss, for the learning curves."""
+        return None
+
 
 def learner_name(own: object) -> str:
     """The name under which settings and stored runs know a user's learner."""
@@ -63,10 +70,35 @@ def learner_name(own: object) -> str:
     return name
 
 
-def learner_factory(own: Any) -> LearnerFactory:
-    """A node with a learner of its own still serves runs that name another."""
-    name = learner_name(own)
-    return lambda given: _Adapted(given, own) if given.learner == name else make_learner(given)
+def learner_factory(own: Any, name: str | None = None) -> LearnerFactory:
+    """Let `own` serve the runs that name it, and built-in learners the others.
+
+    Without a `name`, it answers to that of its class, bare or at the end of a reference.
+    """
+    wanted = learner_name(own)
+
+    def make(settings: Settings) -> base.BaseLearner:
+        is_named = settings.learner == name or settings.learner.rpartition(":")[2] == wanted
+        return _Adapted(settings, own) if is_named else make_learner(settings)
+
+    return make
+
+
+def choose_learner(name: str, reference: str | None = None) -> LearnerFactory:
+    """Import the learner that this machine's user named, or `reference` in its place."""
+    if not is_reference(reference := reference or name):
+        return make_learner
+    return learner_factory(instance_of(import_reference(reference), reference), name)
+
+
+def stand_in(settings: Settings) -> base.BaseLearner:
+    """The learner of a stored run. A user's own gives way to one that only applies rules."""
+    return make_learner(settings) if settings.learner in LEARNERS else _RulesOnly(settings)
+
+
+class _RulesOnly(EntropyLearner):
+    def has_model(self, weights: Weights) -> bool:
+        return False
 
 
 class _Adapted(base.BaseLearner):
@@ -92,6 +124,11 @@ class _Adapted(base.BaseLearner):
         if found.shape != (rows.size,) or not np.isin(found, range(classes)).all():
             raise InputError(f"`classify` must give each row a class from 0 to {classes - 1}.")
         return found.astype(np.intp)
+
+    def loss(self, rows: Rows, weights: Weights, config: RunConfig) -> float | None:
+        inputs, labels = net_inputs(rows, config.agreed).copy(), rows.labels.copy()
+        found = self._own.training_loss(_copied(weights), inputs, labels)
+        return None if found is None else float(found)
 
     def explain(
         self, rows: Rows, weights: Weights, config: RunConfig, connector: Connector | None
