@@ -126,7 +126,8 @@ def short_formula(rows: Rows, label: int, best: Sequence[Condition], kind: RuleS
         hits = (covered & members).bit_count()
         return rule_score(kind, hits, covered.bit_count() - hits, members.bit_count(), rows.size)
 
-    chosen, covered = [], 0
+    chosen: list[Clause] = []
+    covered = 0
     useful = {c: bits for c, bits in zip(clauses, matching, strict=True) if score(bits) > score(0)}
     while useful and len(chosen) < _CLAUSES:
         clause = max(useful, key=lambda c: (score(covered | useful[c]), -len(c), score(useful[c])))
