@@ -86,6 +86,8 @@ def _write_pictures(tables: Tables, folder: Path) -> dict[str, str]:
         earlier.unlink()
     axes, pictures = tables.sweep.axes, {}
     series_axis, x_axis = _choose_axes(axes, list(tables.means), tables.sweep.compare)
+    # One list for all pictures, so that an entry keeps its colour where another is missing.
+    series = [*{own[axes.index(series_axis)] if series_axis else "": None for own in tables.means}]
 
     def write(name: str, title: str, svg: bytes) -> None:
         write_atomically(folder / (re.sub(r"[^\w.]", "_", name) + ".svg"), svg)
@@ -93,10 +95,10 @@ def _write_pictures(tables: Tables, folder: Path) -> dict[str, str]:
 
     for figure in (figure for figure in tables.figures if not is_baseline(figure)):
         title = title_of(figure)
-        write(figure, title, _plot(title, figure, tables.means, axes, series_axis, x_axis))
+        write(figure, title, _plot(title, figure, tables.means, axes, series_axis, series, x_axis))
     for figure, means in tables.means_by_round().items():
         title = f"{title_of(figure)}{' on validation rows' * ('accuracy' in figure)}, by round"
-        svg = _plot(title, figure, means, (*axes, _ROUND), series_axis, _ROUND)
+        svg = _plot(title, figure, means, (*axes, _ROUND), series_axis, series, _ROUND)
         write(f"{figure}_by_round", title, svg)
     return pictures
 
@@ -107,15 +109,14 @@ def _plot(
     means: Mapping[Place, Estimates],
     all_axes: Sequence[str],
     series_axis: str | None,
+    series: Sequence[Label],
     x_axis: str | None,
 ) -> bytes:
     """Return an SVG picture with a panel for each combination of the remaining axes."""
     panels: dict[str, Panel] = {}
-    series: dict[Label, None] = {}
     for place, estimates in means.items():
         labels: dict[str | None, Label] = dict(zip(all_axes, place, strict=True))
         name, x = labels.pop(series_axis, ""), labels.pop(x_axis, 0)
-        series[name] = None
         title = ", ".join(v if isinstance(v, str) else f"{a} {v}" for a, v in labels.items())
         if figure in estimates:
             panels.setdefault(title, {}).setdefault(name, {})[x] = estimates[figure]
@@ -134,11 +135,11 @@ def _plot(
             axes = picture.add_subplot(rows, columns, number + 1)
             axes.set_title(textwrap.fill(textwrap.shorten(title, 120, placeholder="…"), 40))
             if x_axis:
-                _draw_lines(axes, panel, list(series), x_axis)
+                _draw_lines(axes, panel, series, x_axis)
             else:
-                _draw_dots(axes, panel, list(series), named=number % columns == 0)
+                _draw_dots(axes, panel, series, named=number % columns == 0)
         if x_axis and series_axis:
-            _add_legend(picture, list(series))
+            _add_legend(picture, series)
         svg = io.BytesIO()
         picture.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()
