@@ -115,7 +115,7 @@ def find_head(net: nn.Module, inputs: Tensor) -> TracedHead:
         with watching(layers, give_noise):
             output = output_of(net, inputs)
         headless = TracedHead((), torch.zeros(0, output.shape[1]), torch.zeros(0))
-        if not output.requires_grad or getattr(net, "num_classes", None) == 0:
+        if not output.requires_grad or _says_headless(net, output.shape[1]):
             return headless
         direction = torch.randn(output.shape[1], generator=generator).expand_as(output)
         slopes = torch.autograd.grad(output, [*noises.values()], direction, True, allow_unused=True)
@@ -140,6 +140,12 @@ def find_head(net: nn.Module, inputs: Tensor) -> TracedHead:
         twin = next((other for other in columns if fed[other] is fed[call]), call)
         columns[twin] = columns.get(twin, 0) + mix @ weight  # Layers on one input share channels.
     return TracedHead(tuple(columns), torch.cat([*columns.values()], dim=1), bias)
+
+
+def _says_headless(net: nn.Module, outputs: int) -> bool:
+    """timm's `num_classes` stays 0 when a head is assigned later, but then the width changes."""
+    is_features = getattr(net, "head_hidden_size", outputs) == outputs
+    return is_features and getattr(net, "num_classes", None) == 0
 
 
 def _is_linear(layer: nn.Module) -> bool:

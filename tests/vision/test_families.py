@@ -160,6 +160,12 @@ def test_hand_written_models(photo, after, colours, transform):
     assert check(give((model, transform)), model, transform, photo).head_weight.shape == (3, 8)
 
 
+def test_a_head_that_was_put_on_a_headless_timm_model_is_found(photo):
+    model = timm.create_model("vit_small_patch16_224.dino", **VIT | {"num_classes": 0})
+    model.head = nn.Linear(24, 3)
+    assert check(give((model, SMALL)), model, SMALL, photo).head_weight.shape == (3, 24)
+
+
 def test_a_softmax_leaves_the_logits_as_they_are():
     model = Plain(lambda y: y.softmax(1))
     assert (backbone_card(give((model, SMALL))).head_weight == model.head[1].weight.data).all()
