@@ -142,11 +142,11 @@ class Backbone:
     @cached_property
     def _network(self) -> nn.Module:
         with torch.inference_mode(False), torch.no_grad():
-            probe, expected = self._probes[:1], self._on_probes[:1]
             with suppress(Exception):  # Not every net can be rearranged, and none has to be.
                 if not self.patch_size:  # A transformer would gain nothing.
-                    faster = _faster(self._net, probe)
-                    if tracing.is_close(self._head.activations(faster, probe), expected):
+                    faster = _faster(self._net, self._probes[:1])
+                    found = self._head.activations(faster, self._probes)  # one allows more views
+                    if tracing.is_close(found, self._on_probes):
                         self._net = faster
             return self._net.to(self.device)
 

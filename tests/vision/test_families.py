@@ -166,6 +166,21 @@ def test_a_head_that_was_put_on_a_headless_timm_model_is_found(photo):
     assert check(give((model, SMALL)), model, SMALL, photo).head_weight.shape == (3, 24)
 
 
+class Pooling(nn.Module):
+    def __init__(self, pool):
+        super().__init__()
+        self.conv, self.pool, self.head = nn.Conv2d(3, 4, 8, 8), pool, nn.Linear(4, 3)
+
+    def forward(self, x):
+        return self.head(self.pool(self.conv(x).relu()))
+
+
+def test_a_view_across_the_batch_works_for_several_images(photo):
+    model = Pooling(lambda x: x.view(len(x) * 4, -1).mean(dim=1).view(-1, 4))
+    first, second = load_backbone(give((model, SMALL))).activations_of([photo, photo])
+    assert first == pytest.approx(second)
+
+
 def test_a_softmax_leaves_the_logits_as_they_are():
     model = Plain(lambda y: y.softmax(1))
     assert (backbone_card(give((model, SMALL))).head_weight == model.head[1].weight.data).all()
