@@ -93,7 +93,14 @@ class Backbone:
 
     def activations(self, pictures: Tensor) -> Tensor:
         """Map pictures to (n, channels). Gradients flow if the pictures ask for them."""
-        return self._head.activations(self._network, self._inputs(pictures)).to(pictures.device)
+        inputs = self._inputs(pictures)
+        activations = self._head.activations(self._network, inputs)
+        if inputs.requires_grad and not activations.requires_grad:
+            raise InputError(
+                f"{self.name} stops gradients, which this needs. Take no_grad and detach out of "
+                "its forward: the run stays valid."
+            )
+        return activations.to(pictures.device)
 
     def activations_of(self, paths: Sequence[str]) -> Iterator[NDArray[np.float32]]:
         """Yield each file's activations. Pictures whose sizes may differ go one at a time."""

@@ -185,6 +185,8 @@ def find_map(net: nn.Module, head: TracedHead, inputs: Tensor) -> Call | None:
         return None
     inputs = inputs.clone().requires_grad_()
     feature_map, activations = _cut_at(calls[-1], net, head, inputs)
+    if not activations.requires_grad:
+        return None
     through, round_it = torch.autograd.grad(
         activations.sum(), [feature_map, inputs], allow_unused=True
     )

@@ -181,6 +181,14 @@ def test_a_view_across_the_batch_works_for_several_images(photo):
     assert first == pytest.approx(second)
 
 
+def test_a_model_that_stops_gradients_predicts_and_says_why_it_has_no_heat(photo):
+    model = Pooling(torch.no_grad()(lambda x: x.mean(dim=(2, 3))))
+    name = give((model, SMALL))
+    assert image_features(backbone_card(name), [photo]).any()
+    with pytest.raises(InputError, match="stops gradients"):
+        check(name, model, SMALL, photo)
+
+
 def test_a_softmax_leaves_the_logits_as_they_are():
     model = Plain(lambda y: y.softmax(1))
     assert (backbone_card(give((model, SMALL))).head_weight == model.head[1].weight.data).all()
