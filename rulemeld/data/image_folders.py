@@ -98,11 +98,10 @@ def image_files(table: Table, settings: Settings) -> list[str]:
 def own_range(tables: Sequence[Table], settings: Settings) -> Span | None:
     """Check that these images can be read in one range. Return their tags', if none is set."""
     _, depths = survey([path for table in tables for path in image_paths(table)])
-    if (span := settings.vision.intensity_range) == "tags":
-        return tagged_range(depths)
-    if span:
+    setting = settings.vision.intensity_range
+    if span := tagged_range(depths) if setting == "tags" else setting:
         check_visible(depths, span)
-    return None
+    return span if setting == "tags" else None
 
 
 def concept_labels(table: Table, concepts: Sequence[str]) -> np.ndarray:

@@ -9,6 +9,7 @@ from statistics import median
 from typing import NamedTuple
 
 from rulemeld.errors import InputError, PrivateInputError
+from rulemeld.progress import log
 
 Span = tuple[float, float]
 
@@ -60,12 +61,22 @@ def tagged_range(depths: Mapping[str, Depth]) -> Span | None:
 
 
 def check_visible(depths: Mapping[str, Depth], span: Span) -> None:
-    """Refuse images that are in another unit than the range, so that all would read as blank."""
-    if any(depth.least < depth.most for depth in depths.values()):
-        least, most = _seen(depths)
-        if min(most, span[1]) - max(least, span[0]) < (span[1] - span[0]) / 255:
-            problem = f"In the run's range, {format_span(span)}, {next(iter(depths))} is blank."
-            raise _unsettled(problem, depths)
+    """Refuse images that are in another unit than the range, so that all would read as blank.
+
+    If only some would, warn: a slice may well lie outside the range.
+    """
+    varied = {path: depth for path, depth in depths.items() if depth.least < depth.most}
+    blank = [path for path, depth in varied.items() if _is_blank((depth.least, depth.most), span)]
+    if not blank:
+        return
+    problem = f"In the run's range, {format_span(span)}, {blank[0]} is blank."
+    if _is_blank(_seen(depths), span):
+        raise _unsettled(problem, depths)
+    log.warning("%s Check the unit of the %d image(s) like it.", problem, len(blank))
+
+
+def _is_blank(values: Span, span: Span) -> bool:
+    return min(values[1], span[1]) - max(values[0], span[0]) < (span[1] - span[0]) / 255
 
 
 def common_range(tagged: Mapping[str, Span | None]) -> Span | None:

@@ -10,7 +10,12 @@ pydicom = pytest.importorskip("pydicom", reason="the vision extra is not install
 from PIL import Image  # noqa: E402
 
 import rulemeld  # noqa: E402
-from rulemeld.data.image_folders import image_files, read_image_folder, table_of_images  # noqa: E402
+from rulemeld.data.image_folders import (  # noqa: E402
+    image_files,
+    own_range,
+    read_image_folder,
+    table_of_images,
+)
 from rulemeld.errors import InputError  # noqa: E402
 from rulemeld.settings.loading import load_settings  # noqa: E402
 from rulemeld.vision.images import read_image  # noqa: E402
@@ -205,6 +210,15 @@ def test_a_run_keeps_its_range_and_sees_what_8_bits_would_show(quick, empty_cach
     assert Path("one/flat.png").read_bytes() == Path("one/later.png").read_bytes()
     with pytest.raises(InputError, match=r"range, 0 to 4080, .*a\.tif is blank"):
         run.predict(tiff(FIFTHS.astype(np.float32)))
+
+
+def test_blank_images_are_named_whether_some_or_all(caplog):
+    some = table_of_images([png(TWELVE), tiff(FIFTHS.astype(np.float32))])
+    own_range([some], load_settings(vision={"intensity_range": "0,4095"}))
+    assert "a.tif is blank. Check the unit of the 1 image(s)" in caplog.text
+    outside = table_of_images([dicom(TWELVE, 12, WindowCenter=9000, WindowWidth=100)])
+    with pytest.raises(InputError, match="IM0001 is blank"):
+        own_range([outside], load_settings())
 
 
 def test_activations_are_cached_for_each_range(untrained):
