@@ -138,10 +138,14 @@ class ConceptLearner(EntropyLearner):
         }
 
     def handlers(self) -> Handlers:
+        if self.settings.backbone is None:  # Then no query may make a site fetch one.
+            return {
+                CountImageSizes: _count_sizes,
+                TrainConcepts: _train,
+                CountConcepts: _count_right,
+            }
         head_at = cache(SiteHead)
         return {
-            CountImageSizes: _count_sizes,
-            TrainConcepts: _train,
             HashBackbone: hash_backbone,
             CountConceptMoments: lambda site, _: head_at(site).moments(),
             CountConceptGradient: lambda site, query: head_at(site).gradient(query.arrays),

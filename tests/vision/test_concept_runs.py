@@ -10,7 +10,8 @@ pytest.importorskip("timm", reason="the vision extra is not installed")
 import rulemeld
 from rulemeld.data.image_folders import digits_parity, image_paths
 from rulemeld.errors import InputError
-from rulemeld.learners import concept_head
+from rulemeld.learners import concept_head, make_learner
+from rulemeld.learners.backbone import HashBackbone
 from rulemeld.logic.table import Column, Table
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.loading import load_settings
@@ -85,6 +86,10 @@ def test_concepts_are_learned_over_a_backbone_and_need_its_weights(tmp_path, pai
     shutil.copy(untrained("test_resnet", seed=1).partition("@")[2], file)
     with pytest.raises(InputError, match="Use the same weights"):
         rulemeld.load(tmp_path / "run").predict(test)
+
+
+def test_a_site_opens_no_backbone_for_a_study_without_one():
+    assert HashBackbone not in make_learner(load_settings(learner="entropy")).handlers()
 
 
 def fitted(monkeypatch, features, labels, *sites):
