@@ -121,10 +121,7 @@ class SiteHead:
 
     def __init__(self, site: Site) -> None:
         labels = concept_labels(site.data.train, HeadDetails.of(site.config.details).concepts)
-        for value in (
-            0,
-            1,
-        ):  # a concept's only yes, or only no, would give that image away
+        for value in (0, 1):  # A concept's sum over its only yes, or only no, is that image.
             has_value = labels == value
             labels[has_value & (has_value.sum(axis=0) == 1)] = np.nan
         is_labelled = ~np.isnan(labels).all(axis=1)
