@@ -119,6 +119,8 @@ def timm_net(name: str, file: Path | None, config: Mapping[str, Any]) -> Pretrai
     architecture = name.partition(".")[0]
     if ":" in name or not timm.is_model(name):
         hint = "Name the weights file in it." if Path(name).is_dir() else None
+        if re.search(r"\.py(:|$)", name):
+            hint = "Name your code as package.module:function, without .py."
         raise InputError(
             f"There is no backbone {name!r}. {hint or suggest(name, timm.list_models())}"
         )

@@ -223,6 +223,12 @@ def test_a_site_is_told_to_name_its_model(images):
     assert "fits the study" in command("site", "check", "elm").out
 
 
+@pytest.mark.parametrize("name", ["mine.py", "./mine.py:build"])
+def test_a_python_file_is_not_taken_for_a_timm_name(name):
+    with pytest.raises(InputError, match=r"package\.module:function"):
+        backbone_card(name)
+
+
 def test_bad_references_name_the_cause():
     Path("needy.py").write_text("import not_installed")
     for reference, reason in {
