@@ -1,5 +1,7 @@
 import json
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace as Stub
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import rulemeld
 from rulemeld.data.image_folders import image_paths, read_image_folder
 from rulemeld.errors import InputError
 from rulemeld.learners import backbone
-from rulemeld.learners.visionlogic import queries
+from rulemeld.learners.visionlogic import fitting, queries
 from rulemeld.learners.visionlogic.images import Images
 from rulemeld.learners.visionlogic.queries import read_head, read_rank_score
 from rulemeld.learners.visionlogic.rank_score import count_scores, score_metrics
@@ -37,6 +39,14 @@ def simulate(colours, untrained):
         return rulemeld.simulate(data, **settings | given)
 
     return run
+
+
+def test_the_seeds_stay_if_no_trained_predicate_is_ever_true(simulate, monkeypatch):
+    def train(_, seeds, *__):
+        return Stub(student=Stub(predicates=replace(seeds, thresholds=seeds.signs * 1e6)))
+
+    monkeypatch.setattr(fitting, "_train", train)
+    assert simulate(strategy="ddt").metrics["learner"]["thresholds"]["kept"] == "seeds"
 
 
 @pytest.mark.parametrize("strategy", ["meld", "lr-xfl", "fedavg-logic", "ddt", "centralised"])

@@ -121,12 +121,19 @@ def learn_rank_score(
     histograms = ChannelHistograms(bins, counts[0])
     seeds = _seeds(head, moments, histograms, counts[1:], settings)
     judged = _harden(federation, {name: histograms.tighten(p, budget) for name, p in seeds.items()})
+    if not judged:
+        raise InputError(
+            "No predicate is true of any image. Add images that differ, or lower "
+            "vision.seed-quantile."
+        )
     seed = _best(judged, errors=2)  # among this many rivals, one often leads by luck
     metrics: dict[str, JsonValue] = {"seeds": seed.name, "validation_fidelity": seed.fidelity}
     if not settings.epochs:
         return seed.score, metrics
     trained = _train(federation, seed.score.predicates, moments, histograms, budget)
-    (hardened,) = _harden(federation, {"trained": trained.student.predicates})
+    if not (after := _harden(federation, {"trained": trained.student.predicates})):
+        return seed.score, metrics | {"kept": "seeds"}  # Training moved them beyond every image.
+    (hardened,) = after
     windows = sorted(Counter(trained.windows).items())
     kept = hardened if settings.keep == "trained" else _best([hardened, seed], errors=1)
     return kept.score, metrics | {
@@ -155,7 +162,10 @@ def _seeds(
 
 
 def _harden(federation: Federation, named: Mapping[str, Predicates]) -> list[_Hardened]:
-    """Round each set of thresholds and build its profiles; then try all on validation images."""
+    """Round each set of thresholds and build its profiles; then try all on validation images.
+
+    A set of which no predicate is ever true is left out.
+    """
     hardened = {name: predicates.rounded() for name, predicates in named.items()}
     totals = federation.total(
         *(queries.CountPredicates(arrays=as_arrays(p)) for p in hardened.values())
@@ -166,10 +176,7 @@ def _harden(federation: Federation, named: Mapping[str, Predicates]) -> list[_Ha
         if total.any()
     }
     if not scores:
-        raise InputError(
-            "No predicate is true of any image. Add images that differ, or lower "
-            "vision.seed-quantile."
-        )
+        return []
     totals = federation.total(
         *(queries.CountRankScore(part="validation", arrays=as_arrays(s)) for s in scores.values())
     )
