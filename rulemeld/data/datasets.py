@@ -93,8 +93,15 @@ def stratified_sample(
 
 
 def checksums(sites: Iterable[ClientDataset], vocabulary: Vocabulary) -> dict[str, str]:
-    """A CRC for each site, over the label and the columns that the run used."""
-    return {site.name: f"{_checksum(site, vocabulary):08x}" for site in sites}
+    """A CRC for each site, over the label and the columns that the run used.
+
+    For images a hash of their content follows, which the runs of release 0.1.0 lack.
+    """
+    return {
+        site.name: f"{_checksum(site, vocabulary):08x}"
+        + (fingerprint(site)[:8] if holds_images(site.train) else "")
+        for site in sites
+    }
 
 
 def _checksum(site: ClientDataset, vocabulary: Vocabulary) -> int:

@@ -121,9 +121,8 @@ class SiteHead:
 
     def __init__(self, site: Site) -> None:
         labels = concept_labels(site.data.train, HeadDetails.of(site.config.details).concepts)
-        for value in (0, 1):  # A concept's sum over its only yes, or only no, is that image.
-            has_value = labels == value
-            labels[has_value & (has_value.sum(axis=0) == 1)] = np.nan
+        # A concept's only yes, or only no, would follow from its sums, even if it were left out.
+        labels[:, ((labels == 0).sum(axis=0) == 1) | ((labels == 1).sum(axis=0) == 1)] = np.nan
         is_labelled = ~np.isnan(labels).all(axis=1)
         self._labels = labels[is_labelled]
         self._features = _activations(site.data.train.take(is_labelled), site.config)

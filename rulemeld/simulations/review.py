@@ -43,9 +43,9 @@ def review_simulated(
         raise InputError(problem) from None
     found = checksums(partitioned.sites, parent.model.vocabulary)
     history = parent.history
-    if found != history.checksums:
+    differing = [s for s in found if not found[s].startswith(history.checksums.get(s) or "?")]
+    if differing or found.keys() != history.checksums.keys():
         if not is_given:
-            differing = [site for site in found if found[site] != history.checksums.get(site)]
             raise InputError(_changed(parent, differing))
         warning = (
             "This is not the data that the run was made from. Some of its test rows may be rows "

@@ -154,18 +154,26 @@ def finish(task: Task, state: State) -> Learned:
             len(state.rounds),
         )
     rules, weights = RuleList((), 0), state.weights
+    failed: tuple[str, ...] = ()
     if positions := [i for i, own in enumerate(state.rounds) if own.rules.rules]:
         if task.settings.lr_xfl.keep_round == "last":
             positions = positions[-1:]
         eligible = [state.rounds[position] for position in positions]
-        task = task.without_judges(eligible[-1].record.failed_gate)
+        failed = eligible[-1].record.failed_gate if task.refit else ()
+        task = task.without_judges(failed)
         if state.is_given:  # the user's own model is never traded for an earlier round's
             eligible = [own._replace(weights=weights) for own in eligible]
         best = _best_round(task, eligible)
         rules, weights = eligible[best].rules, eligible[best].weights
         state = state.noting(positions[best], kept=True)
     found = admit_offered(_as_classifier(task, rules.rules), task.constraints, task.validation)
-    return Learned(found, weights, state.records, class_formulas=True)
+    for site in failed:
+        log.warning(
+            "The net does not bear out the labels at %s, so its images shaped neither the rules "
+            "nor their evidence. Either its labels are wrong, or the net fails on its images.",
+            site,
+        )
+    return Learned(found, weights, state.records, class_formulas=True, set_aside=failed)
 
 
 def with_otherwise(rules: RuleList, scorer: Scorer) -> RuleList:

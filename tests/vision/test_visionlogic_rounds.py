@@ -71,6 +71,8 @@ def test_shuffled_sites_leave_no_trace_in_the_head_the_thresholds_or_the_profile
     assert [r["weights"] for r in run.history["rounds"]] == [{"a": 1, "b": 0, "c": 0}] * rounds
     assert_the_same_was_built(run, alone)
     assert run.rules == alone.rules
+    assert run.history["set_aside"] == ["b", "c"]
+    assert run.metrics["train"] == alone.metrics["train"]
     assert run.metrics["learner"]["validation"] == alone.metrics["learner"]["validation"]
     alike = simulate(spoiled, strategy="fedavg-logic")
     assert alike._model.details["site_weights"] == {}
@@ -136,6 +138,16 @@ def test_edits_meet_the_vocabulary_that_the_run_ends_with(simulate, sites, tmp_p
     edits.write_text(f"pin if {gone} >= 9 then red")
     with pytest.raises(InputError, match=gone):
         simulate(spoiled, edits=str(edits))
+
+
+def test_a_review_notices_that_two_class_folders_were_swapped(simulate, paint, tmp_path):
+    photos = paint(tmp_path / "photos", 12)
+    run = simulate(photos, sites=1, strategy="ddt")
+    assert len(run.review(["ban rule 1"]).history["reviews"]) == 1
+    for old, new in (("red", "x"), ("blue", "red"), ("x", "blue")):
+        (photos / old).rename(photos / new)
+    with pytest.raises(InputError, match="not those that the run was made from"):
+        run.review(["ban rule 1"])
 
 
 def test_a_site_that_requires_secure_sums_is_never_alone_in_one(paint, common, tmp_path, caplog):
