@@ -7,7 +7,7 @@ The loss is the cross-entropy plus a multiple of alpha's entropy.
 """
 
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,16 +84,16 @@ class EntropyLearner(BaseLearner):
 
 def net_inputs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.float32]:
     """`(rows, concepts)`: 1 where the concept holds and else 0, or a probability as it is."""
+    return rows.derive("net inputs", lambda: _net_inputs(rows, vocabulary))
 
-    def compute() -> NDArray[np.float32]:
-        inputs = (concept_signs(rows, vocabulary) > 0).astype(np.float32)
-        for position, concept in enumerate(vocabulary.concepts):
-            if concept.op == ">" and vocabulary.by_name[concept.column].kind == "probability":
-                values = rows.table.columns[concept.column].values
-                inputs[:, position] = np.nan_to_num(values).clip(0, 1)
-        return inputs
 
-    return rows.derive("net inputs", compute)
+def _net_inputs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.float32]:
+    inputs = (concept_signs(rows, vocabulary) > 0).astype(np.float32)
+    for position, concept in enumerate(vocabulary.concepts):
+        if concept.op == ">" and vocabulary.by_name[concept.column].kind == "probability":
+            values = rows.table.columns[concept.column].values
+            inputs[:, position] = np.nan_to_num(values).clip(0, 1)
+    return inputs
 
 
 def initial_weights(classes: int, hidden: int, concepts: int, rng: np.random.Generator) -> Weights:
@@ -120,7 +120,7 @@ def logits(weights: Weights, inputs: Array, temperature: float) -> Array:
     """Return the logits, `(rows, classes)`, for inputs `(rows, concepts)`."""
     net = _Net(weights, temperature)
     net.attend()
-    return np.concatenate([net.forward(block)[1] for block in net.blocks(inputs)], axis=1).T
+    return np.concatenate([net.forward(block) for block in net.blocks(inputs)], axis=1).T
 
 
 def fit(weights: Weights, inputs: Array, labels: Array, settings: NetSettings) -> Weights:
@@ -128,18 +128,44 @@ def fit(weights: Weights, inputs: Array, labels: Array, settings: NetSettings) -
     net = _Net(weights, settings.temperature)
     loss = _Loss(net, inputs, labels, settings.entropy_weight)
     flat, adam = net.flat, Adam(net.flat, settings.learning_rate)
+    decay = net.constant(1 - settings.learning_rate * _DECAY)
     for _ in range(settings.epochs):
         descent = adam.descent(loss.gradient())
-        flat *= 1 - settings.learning_rate * _DECAY
+        flat *= decay
         flat -= descent
     return net.named(flat)
+
+
+class _ByConcept(NamedTuple):
+    """Four views of one number for each class and concept, where the bias comes last."""
+
+    table: Array
+    flat: Array
+    concepts: Array
+    bias: Array
+
+
+class _Block:
+    """Some rows' `inputs` by concept and row, with the bias's ones below, and room to work.
+
+    `hidden` and the ReLU's `slopes` are by unit and (class, row). An output of the first layer
+    is a (unit, class).
+    """
+
+    def __init__(self, rows: Array, units: int, classes: int, room: Array) -> None:
+        self.inputs = np.ones((rows.shape[1] + 1, len(rows)), room.dtype)
+        self.inputs[:-1] = rows.T
+        room = room[:, : units * classes * len(rows)]
+        self.hidden, self.slopes = room.reshape(2, units, -1)
+        self.hidden_by_output, self.slopes_by_output = room.reshape(2, units * classes, -1)
 
 
 class _Net:
     """The weights in one vector, laid out so that every step is one call on whole arrays.
 
     `layer` is by hidden unit and (class, concept). The bias is one more concept, which always
-    holds and always has full attention.
+    holds and always has full attention. On a small site a call costs more than its arithmetic,
+    and twice as much on a slice or a Python number. So views and constants are made once.
     """
 
     def __init__(self, weights: Weights, temperature: float) -> None:
@@ -148,9 +174,20 @@ class _Net:
         self.flat = np.concatenate([joined.transpose(1, 0, 2), weights["unit"]], axis=None)
         self.layer, self.unit = self.split(self.flat)
         self.temperature = temperature
-        self.attention = np.ones((self.classes, self.concepts + 1), self.flat.dtype)
         self.scaled = np.empty_like(self.layer)
-        self._over_temperature = np.full_like(self.unit, 1 / temperature)
+        self._scaled_by_output = self.scaled.reshape(-1, self.concepts + 1)
+        self.attention, self.exponent = self.by_concept(), self.by_concept()
+        self._zero, self.lowest = self.constant(0), self.constant(_LOWEST_EXPONENT)
+        self._leak, self._one = self.constant(_LEAK), self.constant(1)
+        self._over_temperature = np.full(self.hidden, 1 / temperature, self.flat.dtype)
+        self._class_starts = np.arange(0, self.layer.shape[1], self.concepts + 1)[:, None]
+
+    def constant(self, value: float) -> Array:
+        return np.array(value, self.flat.dtype)
+
+    def by_concept(self) -> _ByConcept:
+        table = np.empty((self.classes, self.concepts + 1), self.flat.dtype)
+        return _ByConcept(table, table.ravel(), table[:, :-1], table[:, -1:])
 
     def split(self, flat: Array) -> tuple[Array, Array]:
         return flat[: -self.hidden].reshape(self.hidden, -1), flat[-self.hidden :]
@@ -160,33 +197,35 @@ class _Net:
         by_class = layer.reshape(self.hidden, self.classes, -1).transpose(1, 0, 2)
         return {"weight": by_class[..., :-1].copy(), "bias": by_class[..., -1].copy(), "unit": unit}
 
-    def blocks(self, inputs: Array) -> list[Array]:
-        """Cut the rows into equal blocks, by concept and row, with the bias's ones below."""
+    def blocks(self, inputs: Array) -> list[_Block]:
+        """Cut the rows into equal blocks, which take turns in one piece of working memory."""
         most = max(_LEAST_BLOCK_ROWS, _BLOCK // (self.hidden * self.classes))
         size = ceil(len(inputs) / ceil(len(inputs) / most)) if len(inputs) else 1
-        blocks = []
-        for start in range(0, max(len(inputs), 1), size):
-            rows = inputs[start : start + size]
-            blocks.append(np.ones((self.concepts + 1, len(rows)), self.flat.dtype))
-            blocks[-1][:-1] = rows.T
-        return blocks
+        room = np.empty((2, self.hidden * self.classes * size), self.flat.dtype)
+        starts = range(0, max(len(inputs), 1), size)
+        return [_Block(inputs[at : at + size], self.hidden, self.classes, room) for at in starts]
 
     def attend(self) -> Array:
-        """Fold the attention into the weights, not the far more inputs. Return its logarithm."""
-        relevance = self._over_temperature.dot(np.abs(self.layer, out=self.scaled))
-        relevance = relevance.reshape(self.classes, -1)[:, :-1]
-        exponent = relevance - np.maximum.reduce(relevance, axis=1, keepdims=True)
-        np.exp(np.maximum(exponent, _LOWEST_EXPONENT, out=exponent), out=self.attention[:, :-1])
-        np.multiply(self.layer, self.attention.ravel(), out=self.scaled)
-        return exponent
+        """Fold the attention into the weights, not the far more inputs.
 
-    def forward(self, block: Array) -> tuple[Array, Array]:
-        """Return the ReLU's slopes by unit and (class, row), and logits by class and row."""
-        hidden = self.scaled.reshape(-1, len(block)).dot(block).reshape(self.hidden, -1)
-        slopes = np.greater(hidden, 0, out=np.empty_like(hidden))
-        slopes.clip(_LEAK, 1, out=slopes)
-        hidden *= slopes
-        return slopes, self.unit.dot(hidden).reshape(self.classes, -1)
+        `exponent` becomes its logarithm. Return the flat position of each class's top concept.
+        """
+        exponent, flat, concepts, bias = self.exponent
+        self._over_temperature.dot(np.abs(self.layer, self.scaled), flat)
+        top = concepts.argmax(axis=1, keepdims=True) + self._class_starts
+        bias[...] = highest = flat[top]
+        exponent -= highest
+        np.exp(np.maximum(flat, self.lowest, out=flat), self.attention.flat)
+        np.multiply(self.layer, self.attention.flat, self.scaled)
+        return top
+
+    def forward(self, block: _Block) -> Array:
+        """Fill in the block's `slopes`, and return logits by class and row."""
+        hidden, slopes = block.hidden, block.slopes
+        self._scaled_by_output.dot(block.inputs, block.hidden_by_output)
+        slopes[...] = hidden > self._zero
+        hidden *= slopes.clip(self._leak, self._one, slopes)
+        return self.unit.dot(hidden).reshape(self.classes, -1)
 
 
 class _Loss:
@@ -194,55 +233,56 @@ class _Loss:
 
     def __init__(self, net: _Net, inputs: Array, labels: Array, entropy_weight: float) -> None:
         self._net = net
-        self._rows = len(inputs)
-        self._entropy_weight = entropy_weight
-        blocks = net.blocks(inputs)
-        parts = np.split(labels, np.cumsum([block.shape[1] for block in blocks[:-1]], dtype=int))
-        true_cells = [part * len(part) + np.arange(len(part)) for part in parts]
-        self._blocks = list(zip(blocks, true_cells, strict=True))
+        self._rows, self._one_row = net.constant(len(inputs)), net.constant(1 / len(inputs))
+        self._entropy_factor = net.constant(-entropy_weight)
+        self._temperature = net.constant(net.temperature)
+        self._blocks, start = [], 0
+        for block in net.blocks(inputs):
+            size = block.inputs.shape[1]
+            self._blocks.append((block, labels[start : start + size] * size + np.arange(size)))
+            start += size
         self._gradient = np.empty_like(net.flat)
         self._by_layer, self._by_unit = net.split(self._gradient)
-        self._by_relevance = np.zeros_like(net.attention)
-        self._every_class = np.arange(net.classes)
+        self._by_scaled = self._by_layer.reshape(-1, net.concepts + 1)
 
     def gradient(self) -> Array:
         """Return it at the net's present weights, in a vector that the next call overwrites."""
         net, by_layer = self._net, self._by_layer
-        exponent = net.attend()
-        by_scaled = by_layer.reshape(-1, net.concepts + 1)
-        self._back_to_inputs(*self._blocks[0], out=by_scaled)
+        top = net.attend()
+        self._back_to_inputs(*self._blocks[0], self._by_scaled)
         for block, true_cells in self._blocks[1:]:
-            by_scaled += self._back_to_inputs(block, true_cells)
+            self._by_scaled += self._back_to_inputs(block, true_cells)
         # The unit multiplies every row alike, so it is applied to the sums. Its own gradient
         # follows from them too, because a leaky ReLU is its input times its slope.
-        attention = net.attention.ravel()
-        by_attention = np.multiply(by_layer, net.layer, out=net.scaled)
-        by_attention.dot(attention, out=self._by_unit)
-        self._back_to_relevance(net.unit.dot(by_attention), exponent)
-        by_layer *= attention
+        by_attention = np.multiply(by_layer, net.layer, net.scaled)
+        by_attention.dot(net.attention.flat, self._by_unit)
+        by_relevance = self._back_to_relevance(net.unit.dot(by_attention), top)
+        by_layer *= net.attention.flat
         by_layer *= net.unit[:, None]
-        through_relevance = np.sign(net.layer, out=net.scaled)
-        through_relevance *= self._by_relevance.ravel()
+        through_relevance = np.sign(net.layer, net.scaled)
+        through_relevance *= by_relevance
         by_layer += through_relevance
         return self._gradient
 
-    def _back_to_inputs(self, block: Array, true_cells: Array, out: Array | None = None) -> Array:
-        slopes, error = self._net.forward(block)
+    def _back_to_inputs(self, block: _Block, true_cells: Array, out: Array | None = None) -> Array:
+        error = self._net.forward(block)
         error -= np.maximum.reduce(error)
-        np.exp(error.clip(_LOWEST_EXPONENT, 0, out=error), out=error)
+        np.exp(np.maximum(error, self._net.lowest, out=error), error)
         error /= np.add.reduce(error) * self._rows
         error = error.ravel()
-        error[true_cells] -= 1 / self._rows
-        slopes *= error
-        return slopes.reshape(-1, len(true_cells)).dot(block.T, out=out)
+        error[true_cells] -= self._one_row
+        block.slopes *= error
+        return block.slopes_by_output.dot(block.inputs.T, out)
 
-    def _back_to_relevance(self, by_attention: Array, exponent: Array) -> None:
-        net = self._net
-        attention, top = net.attention[:, :-1], exponent.argmax(axis=1)
-        total = np.add.reduce(attention, axis=1)
-        exponent -= (np.vecdot(attention, exponent) / total)[:, None]
-        exponent *= (-self._entropy_weight / total)[:, None]
-        exponent += by_attention.reshape(net.classes, -1)[:, :-1]
-        exponent *= attention
-        exponent[self._every_class, top] -= np.add.reduce(exponent, axis=1)
-        np.divide(exponent, net.temperature, out=self._by_relevance[:, :-1])
+    def _back_to_relevance(self, by_attention: Array, top: Array) -> Array:
+        """Add the entropy's gradient, and go back through the softmax, in `exponent`'s place."""
+        attention, (table, flat, concepts, bias) = self._net.attention, self._net.exponent
+        total = np.add.reduce(attention.concepts, 1, keepdims=True)
+        table -= np.vecdot(attention.concepts, concepts, keepdims=True) / total
+        table *= self._entropy_factor / total
+        flat += by_attention
+        flat *= attention.flat
+        flat[top] -= np.add.reduce(concepts, 1, keepdims=True)
+        flat /= self._temperature
+        bias.fill(0)
+        return flat

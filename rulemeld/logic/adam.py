@@ -18,6 +18,8 @@ class Adam:
     def __init__(self, like: NDArray[Any], rate: float | NDArray[Any]) -> None:
         self._rate = rate
         self._steps = 0
+        # NumPy would convert a Python number anew in every step.
+        self._betas = [np.array(beta, like.dtype) for beta in _BETAS]
         # Both lack their constant factors, which are applied to scalars instead.
         self._first_moment, self._second_moment = np.zeros_like(like), np.zeros_like(like)
 
@@ -25,10 +27,10 @@ class Adam:
         """Overwrite `gradient` with what this step subtracts from the parameters, and return it."""
         first, second = _BETAS
         self._steps += 1
-        self._first_moment *= first
+        self._first_moment *= self._betas[0]
         self._first_moment += gradient
         gradient *= gradient
-        self._second_moment *= second
+        self._second_moment *= self._betas[1]
         self._second_moment += gradient
         to_spread = sqrt((1 - second) / (1 - second**self._steps))
         np.sqrt(self._second_moment, out=gradient)

@@ -1,17 +1,30 @@
 """Settings of the process that make many small computations quicker."""
 
 import gc
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
-from threadpoolctl import ThreadpoolController
-
-_thread_pools = cache(ThreadpoolController)
+from threadpoolctl import LibController, ThreadpoolController
 
 
-def one_thread() -> AbstractContextManager[object]:
+@cache
+def _blas_libraries() -> list[LibController]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
     """Keep matrix products on one thread: ours are small, and then sum in a fixed order."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    # threadpoolctl's own `limit` describes every library each time, which takes far longer.
+    before = [(library, library.num_threads) for library in _blas_libraries()]
+    for library, _ in before:
+        library.set_num_threads(1)
+    try:
+        yield
+    finally:
+        for library, threads in before:
+            library.set_num_threads(threads)
 
 
 def collect_garbage_rarely() -> None:
