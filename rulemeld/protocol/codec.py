@@ -18,7 +18,7 @@ from io import BytesIO
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 from numpy.lib import format as npy
 from pydantic import ValidationError
 from safetensors import SafetensorError
@@ -26,6 +26,7 @@ from safetensors.numpy import load, save
 
 from rulemeld.protocol.queries import PROTOCOL_VERSION, Payload, RunConfig
 from rulemeld.protocol.training import RoundAnswer
+from rulemeld.runtime.flower import unchecked, unchecked_array
 
 HEADER = "rulemeld"
 _BLOBS = "rulemeld.arrays"
@@ -88,16 +89,14 @@ def encode_reply(
         return _encode(answers, fields, {})
     said = answer.model_dump(exclude={"rows", "rules"}, exclude_none=True)
     said |= {"site": site, "rules": answer.model_dump_json(include={"rules"})[len(_RULES) : -1]}
-    content = RecordDict(
-        {
-            HEADER: _header([type(answer).__name__], [_IN_RECORDS], fields),
-            "metrics": MetricRecord({"num-examples": answer.rows}),
-            "answer": ConfigRecord(said),
-        }
-    )
+    records: dict[str, Any] = {
+        HEADER: _header([type(answer).__name__], [_IN_RECORDS], fields),
+        "metrics": unchecked(MetricRecord, {"num-examples": answer.rows}),
+        "answer": unchecked(ConfigRecord, said),
+    }
     if answer.arrays:
-        content["arrays"] = to_record(answer.arrays)
-    return content
+        records["arrays"] = to_record(answer.arrays)
+    return unchecked(RecordDict, records)
 
 
 def read_config(content: RecordDict) -> SealedConfig:
@@ -172,11 +171,11 @@ def parse(kind: type[Payload], body: str | bytes, arrays: dict[str, Any]) -> Any
 
 def to_record(arrays: Mapping[str, Any]) -> ArrayRecord:
     """Named arrays as Flower holds a model's weights, each as an `.npy` file."""
-    record = ArrayRecord()
+    files = {}
     for name, array in arrays.items():
         dtype, header = _npy_header(array.dtype, array.shape)
-        record[name] = Array(dtype, array.shape, "numpy.ndarray", header + array.tobytes())
-    return record
+        files[name] = unchecked_array(dtype, array.shape, "numpy.ndarray", header + array.tobytes())
+    return unchecked(ArrayRecord, files)
 
 
 def from_record(record: Any) -> dict[str, Any]:
@@ -225,16 +224,19 @@ def _encode(payloads: Sequence[Payload], fields: Fields, blobs: Mapping[str, byt
         for index, payload in enumerate(payloads)
         for name, array in payload.arrays.items()
     }
-    record = ArrayRecord()
-    for name, blob in {**blobs, "payloads": to_blob(arrays)}.items():
-        if blob:  # each record and array costs a real node several requests
-            record[name] = Array("uint8", (len(blob),), "safetensors", blob)
-    return RecordDict({HEADER: header, _BLOBS: record} if record else {HEADER: header})
+    files = {
+        name: unchecked_array("uint8", (len(blob),), "safetensors", blob)
+        for name, blob in {**blobs, "payloads": to_blob(arrays)}.items()
+        if blob  # each record and array costs a real node several requests
+    }
+    if not files:
+        return unchecked(RecordDict, {HEADER: header})
+    return unchecked(RecordDict, {HEADER: header, _BLOBS: unchecked(ArrayRecord, files)})
 
 
 def _header(kinds: list[str], bodies: list[bytes], fields: Fields) -> ConfigRecord:
     versions: dict[str, Any] = {"protocol": PROTOCOL_VERSION, "release": release()}
-    return ConfigRecord({**versions, "kinds": kinds, "bodies": bodies, **fields})
+    return unchecked(ConfigRecord, {**versions, "kinds": kinds, "bodies": bodies, **fields})
 
 
 def _body_from_records(content: RecordDict) -> str:

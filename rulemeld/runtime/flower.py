@@ -1,13 +1,17 @@
 """Small things that only Flower's private parts can tell or change."""
 
 import time
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
-from flwr.app import Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 from flwr.supercore.constant import TaskType
 from flwr.supercore.inflatable import inflatable_utils as objects
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
+
+Record = TypeVar("Record", RecordDict, ArrayRecord, ConfigRecord, MetricRecord)
 
 _BRIEF = 0.05
 FOR_THE_SUPERLINK = 0.2  # each poll costs it several milliseconds, and all nodes poll
@@ -44,6 +48,20 @@ def retry_downloads_sooner() -> None:
     """Flower announces a message before it is uploaded, and then waits a second to try again."""
     for download in (objects.pull_objects, objects.pull_and_inflate_object_from_tree):
         download.__kwdefaults__ = {**(download.__kwdefaults__ or {}), "initial_backoff": _BRIEF}
+
+
+def unchecked(kind: type[Record], items: Mapping[str, Any]) -> Record:
+    """A record of items that are known to be valid, since checking them takes most of the time."""
+    record = kind()
+    vars(record)["_data"].update(items)
+    return record
+
+
+def unchecked_array(dtype: str, shape: tuple[int, ...], stype: str, data: bytes) -> Array:
+    """Likewise an `Array`, whose constructor first works out which of three forms was called."""
+    array = object.__new__(Array)
+    vars(array).update(dtype=dtype, shape=shape, stype=stype, data=data)
+    return array
 
 
 def wire_size(content: RecordDict) -> int:

@@ -3,13 +3,11 @@
 It touches Flower's private `TaskIdentity`, which every `Message` needs, and its records' insides.
 """
 
-import copy
 from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any
 
-from flwr.app import Context, Error, Message, RecordDict, UserConfig
-from flwr.app.message.typeddict import TypedDict
+from flwr.app import Array, Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.serverapp import Grid
@@ -20,6 +18,7 @@ from rulemeld.progress import log
 
 _RUN_ID = 1
 _FIRST_NODE_ID = SUPERLINK_NODE_ID + 1
+_IMMUTABLE = (str, bytes, int, float)
 
 
 class LocalGrid(Grid):
@@ -92,16 +91,21 @@ class LocalGrid(Grid):
 def _copied(message: Message) -> Message:
     if message.has_error():
         return message
-    twin = copy.copy(message)
-    vars(twin).update(_metadata=copy.copy(message.metadata), _content=_copy_of(message.content))
+    return _twin(message, _metadata=_twin(message.metadata), _content=_copy_of(message.content))
+
+
+def _copy_of(record: Any) -> Any:
+    items = dict(vars(record)["_data"])
+    for key, value in items.items():
+        if isinstance(value, list):
+            items[key] = value.copy()
+        elif not isinstance(value, _IMMUTABLE):
+            items[key] = _twin(value) if isinstance(value, Array) else _copy_of(value)
+    return _twin(record, _data=items)
+
+
+def _twin(original: Any, **changes: Any) -> Any:
+    """A shallow copy. Flower's constructors, and `copy.copy`, would take several times as long."""
+    twin = object.__new__(type(original))
+    twin.__dict__.update(original.__dict__, **changes)
     return twin
-
-
-def _copy_of(item: Any) -> Any:
-    """Flower's constructors would check every value again, which costs more than the copying."""
-    if isinstance(item, TypedDict):
-        twin = object.__new__(type(item))
-        items = {key: _copy_of(value) for key, value in vars(item)["_data"].items()}
-        vars(twin).update(vars(item), _data=items)
-        return twin
-    return item if isinstance(item, str | bytes | int | float) else copy.copy(item)

@@ -92,8 +92,8 @@ def add_securely(
 
 def stage_of(message: Message) -> str | None:
     """Name the step of a secure sum that a message asks for, if it is part of one."""
-    configs = message.content.config_records.get(RECORD_KEY_CONFIGS)
-    return None if configs is None else str(configs.get(Key.STAGE))
+    configs = message.content.get(RECORD_KEY_CONFIGS)
+    return str(configs.get(Key.STAGE)) if isinstance(configs, ConfigRecord) else None
 
 
 def is_first_step(message: Message) -> bool:
