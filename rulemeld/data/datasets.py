@@ -122,6 +122,6 @@ def fingerprint(site: ClientDataset) -> str:
 
 def _values(column: Column) -> memoryview:
     values = column.values
-    if column.kind != "text" and (missing := column.missing).any():
+    if column.kind != "text" and np.count_nonzero(missing := column.missing):
         values = np.where(missing, np.inf, values)  # NaN has many bit patterns
     return np.ascontiguousarray(values).data

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from rulemeld.logic.connector import Ballot, Cooccurrence
 from rulemeld.logic.formulas import Clause, Condition, Connector, Dnf, count_literals, join
 from rulemeld.logic.metrics import rule_score
-from rulemeld.logic.rules import Rows, unpack
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.training import Proposal
 from rulemeld.settings.run import LrXflSettings
@@ -25,6 +25,7 @@ from rulemeld.settings.run import LrXflSettings
 Score = Callable[[int], float]
 Literals = tuple[None, Condition, Condition]
 RowSets = tuple[int, int, int]
+BySign = tuple[list[Literals], list[RowSets]]
 
 # Only the commonest sample rules are scored, so that time grows in step with the rows.
 _MAX_SCORED = 128
@@ -47,9 +48,9 @@ def propose_rules(
     correct = np.where(predicted == rows.labels, predicted, -1)
     literals, row_sets = _by_sign(rows, vocabulary)
     proposals = []
-    for label in np.unique(correct[correct >= 0]).tolist():
+    for label in np.flatnonzero(np.bincount(correct[correct >= 0])).tolist():
         concepts = list(relevant[label])
-        patterns, repeats = _distinct(signs[correct == label][:, concepts])
+        patterns, repeats = _distinct(signs[correct == label].take(concepts, axis=1))
         if connector:
             vote = Ballot(connector)
         else:
@@ -95,19 +96,18 @@ def ballot(
 
 def concept_signs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.int8]:
     """`(rows, concepts)`: 1 where the concept holds, -1 where its negation does, else 0."""
-
-    def compute() -> NDArray[np.int8]:
-        holds = unpack([rows.where(concept) for concept in vocabulary.concepts], rows.size)
-        fails = unpack([rows.where(negation) for negation in vocabulary.negations], rows.size)
-        return np.ascontiguousarray((holds.view(np.int8) - fails.view(np.int8)).T)
-
-    return rows.derive("concept signs", compute)
+    return rows.derive("concept signs", lambda: _concept_signs(rows, vocabulary))
 
 
-def _by_sign(rows: Rows, vocabulary: Vocabulary) -> tuple[list[Literals], list[RowSets]]:
+def _concept_signs(rows: Rows, vocabulary: Vocabulary) -> NDArray[np.int8]:
+    holds, fails = rows.truths(vocabulary.concepts), rows.truths(vocabulary.negations)
+    return np.ascontiguousarray((holds.view(np.int8) - fails.view(np.int8)).T)
+
+
+def _by_sign(rows: Rows, vocabulary: Vocabulary) -> BySign:
     """For each concept, its conditions and their rows, indexed by its sign: 0, 1 or -1."""
 
-    def compute() -> tuple[list[Literals], list[RowSets]]:
+    def compute() -> BySign:
         pairs = list(zip(vocabulary.concepts, vocabulary.negations, strict=True))
         return (
             [(None, holds, fails) for holds, fails in pairs],
@@ -120,7 +120,7 @@ def _by_sign(rows: Rows, vocabulary: Vocabulary) -> tuple[list[Literals], list[R
 def _best_samples(
     patterns: NDArray[np.int8], row_sets: Sequence[RowSets], score: Score, count: int
 ) -> list[list[int]]:
-    samples = [pattern for pattern in patterns[:_MAX_SCORED].tolist() if any(pattern)]
+    samples = list(filter(any, patterns[:_MAX_SCORED].tolist()))
 
     def its_score(pattern: list[int]) -> float:
         own: Iterator[Any] = map(getitem, row_sets, pattern)
@@ -150,8 +150,7 @@ def _shorten(clause: Sequence[Condition], rows: Rows, score: Score) -> Clause:
 def _distinct(signs: NDArray[np.int8]) -> tuple[NDArray[np.int8], NDArray[np.intp]]:
     """Return the distinct lines, commonest first, and how often each occurs."""
     width = signs.shape[1]
-    raw = signs.tobytes()
-    counted = Counter(raw[start : start + width] for start in range(0, len(raw), width))
+    counted = Counter(np.frombuffer(signs.tobytes(), f"V{width}").tolist())
     lines, repeats = zip(*counted.most_common(), strict=True)
     return np.frombuffer(b"".join(lines), np.int8).reshape(-1, width), np.array(repeats)
 

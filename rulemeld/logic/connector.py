@@ -29,17 +29,18 @@ class Cooccurrence(NamedTuple):
     @classmethod
     def of(cls, signs: NDArray[np.int8], repeats: NDArray[np.integer]) -> "Cooccurrence":
         """`signs` is `(distinct rules, concepts)`: 1 for a concept, -1 for its negation, else 0."""
-        asserted = (signs > 0).astype(np.float64)
+        asserted, negated = np.array([signs > 0, signs < 0], np.float64)
+        ones = np.ones(signs.shape[1])  # a product sums short lines faster than `sum` does
+        plain, negations = asserted.dot(ones), negated.dot(ones)
+        length = (plain + negations).dot(repeats * (plain * negations > 0))
         weighted = asserted.T * repeats
-        contributes = (signs > 0).any(axis=1) & (signs < 0).any(axis=1)
-        length = np.count_nonzero(signs, axis=1) @ (repeats * contributes)
-        return cls(weighted @ asserted, weighted @ (signs < 0), float(length))
+        return cls(weighted.dot(asserted), weighted.dot(negated), float(length))
 
     @property
     def diagonality(self) -> float:
         """Eq. 3. Rules that assert no concept show none coexisting, and count as diagonal."""
         total = self.positive.sum()
-        return float(np.trace(self.positive) / total) if total else 1.0
+        return float(self.positive.trace() / total) if total else 1.0
 
     @property
     def exclusivity(self) -> float:

@@ -51,5 +51,5 @@ def check_weights(weights: Mapping[str, NDArray[Any]], like: Mapping[str, NDArra
     for name, array in weights.items():
         if array.shape != like[name].shape or array.dtype.kind != "f":
             raise ValueError(f"its weights {name!r} have the wrong shape or type")
-        if not (np.abs(array) < _MAX_WEIGHT).all():
+        if np.count_nonzero(np.abs(array) < _MAX_WEIGHT) < array.size:
             raise ValueError(f"its weights {name!r} hold NaN or huge values")

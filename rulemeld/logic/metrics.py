@@ -19,24 +19,25 @@ def cross_count(
 
 def accuracy(confusion: Counts) -> float:
     """The fraction of the rows that are predicted rightly."""
-    return float(np.trace(confusion) / max(confusion.sum(), 1))
+    return float(confusion.trace() / max(confusion.sum(), 1))
 
 
 def macro_f1(confusion: Counts) -> float:
     """The mean F1 over the classes that occur or are predicted."""
     mentions = confusion.sum(axis=0) + confusion.sum(axis=1)
     seen = mentions > 0
-    return float(np.mean(2 * np.diag(confusion)[seen] / mentions[seen])) if seen.any() else 0.0
+    scores = 2 * confusion.diagonal()[seen] / mentions[seen]
+    return float(scores.sum() / max(len(scores), 1))
 
 
 def informedness(confusion: Counts) -> float:
     """Mean recall over the classes present, scaled so that any constant answer scores at most 0."""
     actual = confusion.sum(axis=1)
     present = actual > 0
-    if present.sum() < 2:
+    if (classes := np.count_nonzero(present)) < 2:
         return 0.0
-    chance = 1 / present.sum()
-    recall = np.mean(np.diag(confusion)[present] / actual[present])
+    chance = 1 / classes
+    recall = (confusion.diagonal()[present] / actual[present]).sum() / classes
     return float((recall - chance) / (1 - chance))
 
 
@@ -51,13 +52,13 @@ def agreement(confusion: Counts) -> tuple[float, float] | None:
     spread = (actual * (rows - actual)).sum() / max(rows, 1)
     if not spread:
         return None
-    excess = np.trace(confusion) - actual @ predicted / rows
+    excess = confusion.trace() - actual @ predicted / rows
     # The variance of the correct count if labels were shuffled. A rule that never fires here
     # must not make that zero, so each class is taken to be predicted once more.
     truth, guess = actual / rows, (predicted + 1) / (rows + len(predicted))
     chance = truth @ guess
     variance = rows * (chance + chance**2 - (truth * guess * (truth + guess)).sum())
-    return float(np.clip(excess / spread, -1, 1)), float(np.sqrt(max(variance, 0)) / spread)
+    return float(min(max(excess / spread, -1), 1)), float(np.sqrt(max(variance, 0)) / spread)
 
 
 def cross_entropy(logits: NDArray[np.floating], labels: NDArray[np.integer]) -> float:

@@ -4,7 +4,7 @@ The first rule that matches a row decides it, and else `otherwise`. A set of row
 integer with one bit for each row.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +18,7 @@ from rulemeld.logic.table import Table
 
 MAX_RULES = 20_000  # in one list: well above what studies bring, and a bound on damaged input
 ANY_CLASS = -1  # the label of a ban that holds whatever a rule concludes
+_FEW_CELLS = 64  # so many counts are quicker taken from sets than from each row's position
 
 Derived = TypeVar("Derived")
 
@@ -68,6 +69,16 @@ class Rows:
             bits = self._bits[condition] = pack(truth)
         return bits
 
+    def truths(self, conditions: Sequence[Condition]) -> NDArray[np.bool_]:
+        """The `(conditions, rows)` mask. Their sets are kept for `where`, and packed in one go."""
+        truths = np.empty((len(conditions), self.size), np.bool_)
+        for position, condition in enumerate(conditions):
+            truths[position] = condition.holds(self.table.columns[condition.column])
+        packed = np.packbits(truths, axis=1, bitorder="little")
+        for condition, line in zip(conditions, packed, strict=True):
+            self._bits[condition] = int.from_bytes(line.tobytes(), "little")
+        return truths
+
     def matching(self, clause: Clause) -> int:
         """The set of rows on which all conditions hold; every row for an empty clause."""
         bits = self.everything
@@ -86,10 +97,7 @@ class Rows:
         """Each row's first matching clause, `(rows,)`; `len(clauses)` stands for none."""
         # Positions are built one binary digit at a time, so few sets need unpacking.
         digits = [0] * len(clauses).bit_length()
-        undecided = self.everything
-        for position, clause in enumerate((*clauses, ())):
-            decided = self.matching(clause) & undecided
-            undecided ^= decided
+        for position, decided in enumerate(self._decided(clauses)):
             for digit in range(position.bit_length()):
                 if position >> digit & 1:
                     digits[digit] |= decided
@@ -100,7 +108,22 @@ class Rows:
 
     def count_matches(self, clauses: Sequence[Clause]) -> Counts:
         """Count rows by first match and class: `(clauses + 1, classes)`, with no match last."""
-        return cross_count(self.first_match(clauses), self.labels, (len(clauses) + 1, self.classes))
+        shape = len(clauses) + 1, self.classes
+        if shape[0] * shape[1] > _FEW_CELLS:
+            return cross_count(self.first_match(clauses), self.labels, shape)
+        counts = [
+            (rows & own).bit_count() for rows in self._decided(clauses) for own in self.of_class
+        ]
+        return np.array(counts, np.int64).reshape(shape)
+
+    def _decided(self, clauses: Sequence[Clause]) -> Iterator[int]:
+        """The set of rows that each clause is the first to match, and last the other rows."""
+        undecided = self.everything
+        for clause in clauses:
+            decided = self.matching(clause) & undecided
+            undecided ^= decided
+            yield decided
+        yield undecided
 
     def take(self, rows: NDArray[Any]) -> "Rows":
         """Keep the rows of a mask or of a list of positions, without anything derived."""

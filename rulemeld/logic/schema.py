@@ -95,7 +95,7 @@ def _kind(column: Column) -> ColumnKind:
     if not len(present):
         return "empty"
     if column.kind == "number":
-        return "binary" if ((present == 0) | (present == 1)).all() else "number"
+        return "number" if np.count_nonzero(present != present.astype(bool)) else "binary"
     if column.kind == "text" and is_yes_no(names_in(column)):
         return "yes/no"
     return column.kind

@@ -75,7 +75,7 @@ class Column:
 
     def take(self, rows: NDArray[Any]) -> Self:
         """Keep the rows of a mask or of a list of positions. Unused names stay."""
-        return replace(self, values=self.values[rows])
+        return type(self)(self.kind, self.values[rows], self.names, self.date_order)
 
     def as_text(self) -> "Column":
         """Return the column as text, in which `1` and `1.0` are one category."""

@@ -62,18 +62,19 @@ class CountJoins(ScoringQuery):
             (label, connector, tuple([places[id(formula)] for formula in formulas]))
             for label, connector, formulas in joins
         )
-        return cls.model_construct(formulas=tuple(positions), joins=compact, part=part)
+        # Left to its default, `arrays` would cost pydantic more than all the above.
+        return cls.model_construct(formulas=tuple(positions), joins=compact, part=part, arrays={})
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(self.joins), 2
 
     def count(self, rows: Rows, classify: Classify) -> Counts:
         matching = [rows.matching_any(formula) for formula in self.formulas]
-        counts = []
+        counts: list[int] = []
         for label, connector, members in self.joins:
             combine = operator.and_ if connector == "and" else operator.or_
-            covered = reduce(combine, (matching[member] for member in members))
-            counts.append(split(covered, rows.of_class[label]))
+            covered = reduce(combine, map(matching.__getitem__, members))
+            counts += split(covered, rows.of_class[label])
         return np.array(counts, np.int64).reshape(-1, 2)
 
 

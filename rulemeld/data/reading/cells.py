@@ -1,6 +1,8 @@
 """A table whose layout is known and whose columns have no type yet."""
 
+import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time
@@ -115,7 +117,7 @@ class CellCollector:
 
     def add(self, cells: Sequence[Cell]) -> None:
         """Add a batch of texts and numbers, one for each row."""
-        positions = {cell: position for position, cell in enumerate(dict.fromkeys(cells))}
+        positions: dict[Cell, int] = defaultdict(itertools.count().__next__)
         rows = np.fromiter(map(positions.__getitem__, cells), np.int32, len(cells))
         if all(isinstance(cell, str) for cell in positions):
             self.add_encoded(positions, rows)
