@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from statistics import median
 
 import numpy as np
@@ -64,23 +63,29 @@ def _mimic(net_settings: dict[str, float]) -> list[float]:
     """Ours is the whole run from the file, and theirs only the rounds, or as many as fit.
 
     Both join three sample rules, torch-explain's default. With ten, one round takes it minutes.
+    We run before each of their rounds, since a shared machine's speed drifts.
     """
     (data,) = TASKS["MIMIC"].arguments()["data"]
     given = {"strategy": "lr-xfl", "rounds": 10, "net": net_settings, "lr_xfl": {"sample_rules": 3}}
     settings = load_settings(**given)
     *sites, validation = torch_rows(data, settings)
     torch_peers.train(torch_peers.new_net(2, 90, settings.net), sites[0], settings.net)  # imports
-    ours = median(cpu_time(lambda: rulemeld.simulate(data, **given))[1] for _ in range(REPEATS))
-    net, done, start = torch_peers.new_net(2, 90, settings.net), 0, time.process_time()
+    rulemeld.simulate(data, **given)
+    net, ours, theirs, done = torch_peers.new_net(2, 90, settings.net), [], 0.0, 0
     signal.signal(signal.SIGPROF, _give_up)
-    signal.setitimer(signal.ITIMER_PROF, PATIENCE * ours)
-    with suppress(_OutOfTime):
-        while done < 10:
+    while done < 10:
+        ours.append(cpu_time(lambda: rulemeld.simulate(data, **given))[1])
+        start = time.process_time()
+        try:
+            signal.setitimer(signal.ITIMER_PROF, max(PATIENCE * median(ours) - theirs, 0.01))
             torch_peers.lr_xfl_round(net, sites, validation, settings.net, settings.lr_xfl)
-            done += 1
-    signal.setitimer(signal.ITIMER_PROF, 0)
-    theirs = time.process_time() - start
-    return [ours, theirs, done, round(theirs / ours)]
+        except _OutOfTime:
+            break
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            theirs += time.process_time() - start
+        done += 1
+    return [median(ours), theirs, done, round(theirs / median(ours))]
 
 
 def cub() -> None:
