@@ -12,7 +12,7 @@ from rulemeld.data.sources import Source
 from rulemeld.errors import InputError, suggest
 from rulemeld.learners import LearnerFactory
 from rulemeld.logic.table import as_labels
-from rulemeld.runs import exports, folder
+from rulemeld.runs import exports, folder, views
 from rulemeld.runs.folder import save_run
 from rulemeld.runs.learning_curves import COLUMNS, curve_lines
 from rulemeld.runs.record import RunRecord
@@ -88,9 +88,27 @@ class Run:
         """Return the figures of `metrics["test"]` for other labelled data."""
         return self._opened.evaluate(self._opened.read(data, reading)).model_dump(mode="json")
 
-    def export(self, to: str, *, table: str | None = None) -> str:
-        """Return the rules as `sql` (a query on `table`), `csv` or `latex`."""
-        return exports.export(self._model, to, table)
+    def view(self, name: str, *, class_name: str | None = None) -> "DataFrame":
+        """Return one of the papers' tables: `classes`, `sites`, `thresholds` or `predicates`."""
+        from pandas import DataFrame
+
+        found = views.view_of(self._record, name, class_name)
+        found.warn()
+        return DataFrame(found.lines, columns=list(found.columns))
+
+    def export(
+        self,
+        to: str,
+        *,
+        table: str | None = None,
+        view: str | None = None,
+        class_name: str | None = None,
+    ) -> str:
+        """Return the rules as `sql` (a query on `table`), `csv` or `latex`.
+
+        With `view`, return that table as `text`, `csv` or `latex`, or the thresholds as `svg`.
+        """
+        return self._opened.export(to, table, view, class_name)
 
     def to_sympy(self) -> dict[str, Any]:
         """Return for each class a SymPy expression that is true where it is predicted."""

@@ -23,6 +23,11 @@ SizeOption = Annotated[
 BackboneOption = Annotated[
     str | None, option("NAME", "An image run's model, if it is your own code or has moved.")
 ]
+ViewOption = Annotated[
+    str | None,
+    option("NAME", "A table, not the rules: classes, sites, thresholds or predicates."),
+]
+ClassOption = Annotated[str | None, option("NAME", "Only this class of the view.", "--class")]
 
 
 def register(app: typer.Typer) -> None:
@@ -43,11 +48,19 @@ def open_run(
     return OpenedRun.open(run, max_literals, backbone)
 
 
-def show(run: RunArgument, max_literals: SizeOption = None) -> None:
+def show(
+    run: RunArgument,
+    max_literals: SizeOption = None,
+    view: ViewOption = None,
+    class_name: ClassOption = None,
+) -> None:
     """Print a run's rules and figures."""
     from rulemeld.runs.summary import list_curve
 
     opened = open_run(run, max_literals)
+    if view is not None or class_name is not None:
+        print(opened.export("text", None, view, class_name), end="")
+        return
     print(opened)
     if record := opened.whole:
         if record.curve.points:
@@ -102,14 +115,14 @@ def evaluate(
 
 def export(
     run: RunArgument,
-    to: Annotated[str, option("FORMAT", "sql, csv or latex.")],
+    to: Annotated[str, option("FORMAT", "sql, csv or latex. For a view: csv, latex, text or svg.")],
     table: Annotated[str | None, option("NAME", "The table that the SQL reads (data).")] = None,
     max_literals: SizeOption = None,
+    view: ViewOption = None,
+    class_name: ClassOption = None,
 ) -> None:
     """Write the rules as SQL, as a CSV table or as LaTeX."""
-    from rulemeld.runs import exports
-
-    text = exports.export(open_run(run, max_literals).model, to.lower(), table)
+    text = open_run(run, max_literals).export(to.lower(), table, view, class_name)
     sys.stdout.buffer.write(text.encode())  # UTF-8 whatever the locale
 
 

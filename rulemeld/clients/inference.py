@@ -19,7 +19,7 @@ from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.grammar import format_rules
 from rulemeld.logic.table import Table
 from rulemeld.protocol.queries import RunConfig
-from rulemeld.runs import folder
+from rulemeld.runs import exports, folder, views
 from rulemeld.runs.measurement import Measurement
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.record import Metrics, RunRecord
@@ -115,6 +115,16 @@ class OpenedRun:
         record = self.record.at_size(max_literals)
         return replace(self, model=record.model, whole=record)
 
+    def export(
+        self, to: str, table: str | None, view: str | None, class_name: str | None = None
+    ) -> str:
+        """Return the rules, or else one of the run's `views`, as text in the format `to`."""
+        if view is None and class_name is None:
+            return exports.export(self.model, to, table)
+        if table is not None:
+            raise InputError("--table names the table of an SQL query. Leave it out with --view.")
+        return views.write(views.view_of(self.record, view, class_name), to)
+
     def read(self, data: Source, reading: dict[str, Any]) -> Table:
         """Read cells as they were read in training, except where `reading` says otherwise."""
         model, codes = self.model, self.model.missing_codes
@@ -154,7 +164,7 @@ class OpenedRun:
                 config = config.model_copy(update={"vocabulary": needed})
         measurement = Measurement(
             model.rule_list,
-            len(model.classes),
+            model.classes,
             "train",
             model.class_formulas,
             weights if has_model else None,

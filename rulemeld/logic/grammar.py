@@ -76,6 +76,16 @@ def format_rules(rule_list: RuleList, vocabulary: Vocabulary) -> list[str]:
     return [*lines, f"otherwise {quote(vocabulary.classes[rule_list.otherwise])}"]
 
 
+def format_classes(rule_list: RuleList, vocabulary: Vocabulary) -> dict[str, str]:
+    """Sort a list's rules by class, for reading only. Their numbers keep the order."""
+    grouped: dict[str, list[str]] = {}
+    for number, (clause, label) in enumerate(rule_list.rules, 1):
+        text = f"({number}: {format_clause(clause, vocabulary)})"
+        grouped.setdefault(vocabulary.classes[label], []).append(text)
+    grouped.setdefault(vocabulary.classes[rule_list.otherwise], []).append("otherwise")
+    return {name: " or ".join(texts) for name, texts in grouped.items()}
+
+
 class _Token(NamedTuple):
     kind: str
     text: str

@@ -21,7 +21,8 @@ FORMATS = ("sql", "csv", "latex")
 def export(model: RuleModel, to: str, table: str | None = None) -> str:
     """Return the rules as text in one of `FORMATS`. `table` is the one that the SQL reads."""
     if to not in FORMATS:
-        raise InputError(f"Rules cannot be exported to {to!r}. {suggest(to, FORMATS)}")
+        way_on = "That format needs --view." if to in ("text", "svg") else suggest(to, FORMATS)
+        raise InputError(f"Rules cannot be exported to {to!r}. {way_on}")
     if to != "sql":
         if table is not None:
             raise InputError("--table names the table of a query, so it needs --to sql.")
@@ -78,7 +79,12 @@ def rule_table(model: RuleModel) -> tuple[list[str], list[list[_Value]]]:
 def to_csv(model: RuleModel) -> str:
     """One row for each rule, with its evidence in all and at each site."""
     headings, rows = rule_table(model)
-    text = csv_text([headings, *rows])
+    return csv_file([headings, *rows])
+
+
+def csv_file(lines: Iterable[Iterable[object]]) -> str:
+    """Return `csv_text` as a file that a spreadsheet opens rightly."""
+    text = csv_text(lines)
     return text if text.isascii() else "\ufeff" + text  # without the mark, Excel assumes ANSI
 
 
@@ -115,7 +121,7 @@ def to_latex(model: RuleModel) -> str:
         cells = [
             str(order),
             rf"\raggedright {when}",
-            _escape(rule.then),
+            escape_latex(rule.then),
             "--" if support is None else str(support),
             "--" if precision is None else f"{precision:.2f}",
         ]
@@ -125,19 +131,20 @@ def to_latex(model: RuleModel) -> str:
 
 def _condition(condition: Condition, vocabulary: Vocabulary) -> str:
     feature = vocabulary.by_name[condition.column]
-    name, value = _escape(feature.display_name or feature.name), condition.value
+    name, value = escape_latex(feature.display_name or feature.name), condition.value
     operator = _OPERATORS.get(condition.op, condition.op)
     if value is None:
         return f"{name} {operator}"
     if isinstance(value, str) or feature.kind == "date":
         text = value if isinstance(value, str) else format_date(value)
-        return f"{name}~${operator}$~{_escape(text)}"
+        return f"{name}~${operator}$~{escape_latex(text)}"
     digits, _, power = format_number(value).partition("e")
     number = rf"{digits} \times 10^{{{int(power)}}}" if power else digits
     return f"{name}~${operator} {number}$"
 
 
-def _escape(text: str) -> str:
+def escape_latex(text: str) -> str:
+    """Make LaTeX print the text as it is."""
     return "".join(char if char.isprintable() else " " for char in text).translate(_ESCAPES)
 
 

@@ -1,18 +1,23 @@
 """The sum queries behind one set of metrics, and the metrics from their sums."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from rulemeld.errors import InputError
 from rulemeld.logic import metrics
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Join
+from rulemeld.logic.grammar import format_classes, parse_formula
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
+from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.queries import Part, SumQuery
 from rulemeld.protocol.scoring import CountJoins, CountMatches, CountModel
-from rulemeld.runs.record import Metrics
+from rulemeld.protocol.training import Round
+from rulemeld.runs.record import ClassFigures, LocalRule, Metrics
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Measurement:
     """One rule list on one part of the rows. `weights` is None where there is no model."""
 
     rules: RuleList
-    classes: int
+    classes: tuple[str, ...]
     part: Part
     class_formulas: bool = False
     weights: Weights | None = None
@@ -28,7 +33,7 @@ class Measurement:
 
     def queries(self) -> list[SumQuery]:
         """Return what must be summed, in the order in which `read` takes the totals."""
-        formulas = self.rules.formulas(self.classes) if self.class_formulas else None
+        formulas = self.rules.formulas(len(self.classes)) if self.class_formulas else None
         queries: list[SumQuery] = [CountMatches(ordered=self.rules.clauses, part=self.part)]
         if formulas is not None:
             joins = [Join(label, "or", (formula,)) for label, formula in enumerate(formulas)]
@@ -64,4 +69,69 @@ class Measurement:
             if model is None
             else metrics.mean_rule_accuracy(model[:, 2:], model[:, 0]),
             confusion=confusion.tolist(),
+            classes=dict(zip(self.classes, class_figures(fired, members, model), strict=True)),
         )
+
+
+def class_figures(
+    fired: Counts, members: Counts, model: Counts | None = None
+) -> list[ClassFigures]:
+    """Score each class's rule by its hits and false alarms, `(classes, 2)`, and by `CountModel`."""
+    rows, figures = int(members.sum()), []
+    for label, own in enumerate(members.tolist()):
+        by_net = {}
+        if model is not None:
+            chosen, _, hits, false_alarms = model[label].tolist()
+            fidelity = metrics.rule_score("accuracy", hits, false_alarms, chosen, rows)
+            by_net = {"net_rows": chosen, "fidelity": fidelity}
+        figures.append(ClassFigures(rows=own, **_scores(fired[label], own, rows), **by_net))
+    return figures
+
+
+def _scores(fired: Counts, members: int, rows: int) -> dict[str, float]:
+    hits, false_alarms = fired.tolist()
+    kinds: Sequence[metrics.RuleScore] = ("accuracy", "f1")
+    return {kind: metrics.rule_score(kind, hits, false_alarms, members, rows) for kind in kinds}
+
+
+class LocalMeasurement:
+    """The rules that each site sent in one round, or its tree, on the test rows of all sites."""
+
+    def __init__(
+        self, played: Round | None, trees: Mapping[str, RuleList], vocabulary: Vocabulary
+    ) -> None:
+        self._trees, self._classes = trees, vocabulary.classes
+        self._sent: dict[tuple[str, str], LocalRule] = {}
+        self._joins: dict[tuple[str, str], Join] = {}
+        if played is None:
+            return
+        labels = {name: label for label, name in enumerate(vocabulary.classes)}
+        for site, own in played.sites.items():
+            for name, sent in own.rules.items():
+                self._sent[site, name] = LocalRule(rule=sent.rule, selected=sent.selected)
+                with suppress(InputError):  # A vocabulary that was fitted again may lack a channel.
+                    formula = parse_formula(sent.rule, vocabulary)
+                    self._joins[site, name] = Join(labels[name], "or", (formula,))
+        for site, tree in trees.items():
+            for name, text in format_classes(tree, vocabulary).items():
+                self._sent[site, name] = LocalRule(rule=text, selected=bool(played.weights[site]))
+
+    def queries(self) -> list[SumQuery]:
+        """Return what must be summed, in the order in which `read` takes the totals."""
+        joined = [CountJoins.of(list(self._joins.values()), "test")] if self._joins else []
+        trees = (CountMatches(ordered=tree.clauses, part="test") for tree in self._trees.values())
+        return [*joined, *trees]
+
+    def read(self, totals: Iterator[Counts], test: Metrics) -> dict[str, dict[str, LocalRule]]:
+        """Take this measurement's totals. `test` is any rule list's, for the classes' sizes."""
+        fired = dict(zip(self._joins, next(totals), strict=True)) if self._joins else {}
+        for site, tree in self._trees.items():
+            counts = metrics.one_against_rest(tree.confusion(next(totals)))
+            fired |= {(site, name): own for name, own in zip(self._classes, counts, strict=True)}
+        found: dict[str, dict[str, LocalRule]] = {}
+        for (site, name), rule in self._sent.items():
+            if test.rows and (site, name) in fired:
+                scores = _scores(fired[site, name], test.classes[name].rows, test.rows)
+                rule = rule.model_copy(update=scores)
+            found.setdefault(site, {})[name] = rule
+        return found

@@ -1,5 +1,6 @@
 """Everything that a finished run consists of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from typing import Any, Literal
@@ -17,11 +18,25 @@ HISTORY_VERSION = 1
 CURVE_VERSION = 1
 
 
+class ClassFigures(Stored):
+    """One class's rule against all other classes, on a set of rows of which `rows` are the class's.
+
+    `accuracy` is Eq. 6. `fidelity` is the same against the net, which gives `net_rows` the class.
+    """
+
+    rows: int
+    accuracy: float
+    f1: float
+    net_rows: int | None = None
+    fidelity: float | None = None
+
+
 class Metrics(Stored):
     """Quality on one set of rows; None where one does not apply.
 
     `accuracy` and `macro_f1` are those of the rules as a classifier, and `coverage` is the share
     of rows that a rule other than `otherwise` decides. `confusion` is by (true, predicted) class.
+    `classes` are by name; release 0.1.0 stored none.
     """
 
     rows: int
@@ -34,6 +49,7 @@ class Metrics(Stored):
     rule_accuracy: float | None = None
     rule_fidelity: float | None = None
     confusion: tuple[tuple[int, ...], ...] | None = None
+    classes: dict[str, ClassFigures] = Field(default_factory=dict)
 
 
 class SiteMetrics(Stored):
@@ -114,12 +130,27 @@ class Entry(Stored):
     exchanges: int | None = None
 
 
+class LocalRule(Stored):
+    """A site's own rule for a class, with Eq. 6 and F1 on the test rows of all sites."""
+
+    rule: str
+    selected: bool
+    accuracy: float | None = None
+    f1: float | None = None
+
+
+def deciding_round(rounds: Sequence[Round]) -> Round | None:
+    """Return the round whose rules were kept, or else the last one, if there is any."""
+    return next((played for played in rounds if played.kept), rounds[-1] if rounds else None)
+
+
 class History(Stored):
     """`history.json`. `set_aside` names the sites whose labels disagreed with the others'.
 
     `checksums` are those of simulated sites' rows, and empty for real sites. `edits` are the
     expert's standing edits, written out in full. `comparison` is filled by `compare`.
-    `noisy_sites` are those that a simulation gave noise.
+    `noisy_sites` are those that a simulation gave noise. `local_rules` are those of the
+    `deciding_round`, by site and class; release 0.1.0 stored None.
     """
 
     format_version: int = HISTORY_VERSION
@@ -132,6 +163,7 @@ class History(Stored):
     reviews: tuple[Review, ...] = ()
     comparison: tuple[Entry, ...] = ()
     noisy_sites: tuple[str, ...] = ()
+    local_rules: dict[str, dict[str, LocalRule]] | None = None
 
     @property
     def version(self) -> int:

@@ -69,11 +69,16 @@ def list_curve(record: RunRecord) -> str:
     return f"Other sizes (take one with --max-literals):\n{table}"
 
 
-def format_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Align text to the left and figures to the right."""
-    cells = [list(headings), *([_cell(value) for value in row] for row in rows)]
+def format_table(
+    headings: Sequence[str], rows: Sequence[Sequence[object]], digits: str = ".3f"
+) -> str:
+    """Align text to the left and figures to the right. `digits` is the format of a float."""
+    cells = [list(headings), *([_cell(value, digits) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    aligners = [str.ljust if isinstance(value, str) else str.rjust for value in rows[0]]
+    aligners = [
+        str.ljust if any(isinstance(value, str) for value in column) else str.rjust
+        for column in zip(*rows, strict=True)
+    ]
     return "\n".join(
         "  ".join(align(c, w) for align, c, w in zip(aligners, line, widths, strict=True)).rstrip()
         for line in cells
@@ -86,10 +91,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural}"
 
 
-def _cell(value: object) -> str:
+def _cell(value: object, digits: str = ".3f") -> str:
     if value is None:
         return "-"
-    return f"{value:.3f}" if isinstance(value, float) else str(value)
+    return f"{value:{digits}}" if isinstance(value, float) else str(value)
 
 
 def _describe(evidence: Evidence) -> str:

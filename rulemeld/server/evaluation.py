@@ -16,9 +16,18 @@ from rulemeld.progress import log
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import Part
 from rulemeld.protocol.scoring import CountMatches, SiteResult, SiteResults, TryRules
-from rulemeld.runs.measurement import Measurement
+from rulemeld.runs.measurement import LocalMeasurement, Measurement
 from rulemeld.runs.model import Evidence, RuleModel, SiteEvidence, StoredRule
-from rulemeld.runs.record import Curve, CurvePoint, History, RunMetrics, RunRecord, SiteMetrics
+from rulemeld.runs.record import (
+    Curve,
+    CurvePoint,
+    History,
+    LocalRule,
+    RunMetrics,
+    RunRecord,
+    SiteMetrics,
+    deciding_round,
+)
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.run import ReadingSettings, Settings
 from rulemeld.strategies.base import Learned
@@ -32,7 +41,7 @@ def evaluate(
     """Have the sites score what was learned, and return the run, as yet without its warnings."""
     config, own_metrics = learner.conclude(federation, learned.rules, learned.weights)
     has_model = learner.has_model(learned.weights) and not learned.rules_are_model
-    points, majority = _measure(federation, learned, has_model)
+    points, majority, local_rules = _measure(federation, learned, has_model)
     chosen = points[learned.rules]
     model = RuleModel(
         classes=config.agreed.classes,
@@ -65,6 +74,7 @@ def evaluate(
         site_rows=federation.site_rows,
         rounds=learned.rounds,
         set_aside=learned.set_aside,
+        local_rules=local_rules,
     )
     curve = Curve(points=tuple(points[rules] for rules in learned.curve or ()))
     return RunRecord(model, metrics, history, curve, settings, learned.weights, config.arrays)
@@ -72,8 +82,8 @@ def evaluate(
 
 def _measure(
     federation: Federation, learned: Learned, has_model: bool
-) -> tuple[dict[RuleList, CurvePoint], int]:
-    """Return each rule list with its evidence and metrics, and the majority class."""
+) -> tuple[dict[RuleList, CurvePoint], int, dict[str, dict[str, LocalRule]]]:
+    """Return each list with its evidence and metrics, the majority class, and the sites' rules."""
     vocabulary, curve = federation.config.agreed, learned.curve or {}
     lists = tuple(dict.fromkeys([learned.rules, *curve]))
 
@@ -81,15 +91,17 @@ def _measure(
         weights = learned.weights if has_model and part == "test" else None
         without = learned.set_aside if part == "train" else ()
         return Measurement(
-            rules, len(vocabulary.classes), part, learned.class_formulas, weights, without
+            rules, vocabulary.classes, part, learned.class_formulas, weights, without
         )
 
     pairs = [(measurement(rules, "train"), measurement(rules, "test")) for rules in lists]
     singles = _single_conditions(learned.rules)
+    local = LocalMeasurement(deciding_round(learned.rounds), learned.trees, vocabulary)
     answers = federation.exchange(
         [
             CountMatches(),
             *(t for pair in pairs for m in pair for t in m.queries()),
+            *local.queries(),
         ],
         [TryRules(lists=lists), TryRules(lists=lists, part="test"), TryRules(lists=singles)],
     )
@@ -103,6 +115,8 @@ def _measure(
     points = {}
     for index, (rules, (train, test)) in enumerate(zip(lists, pairs, strict=True)):
         matches, train_metrics = train.read(totals, majority)
+        _, test_metrics = test.read(totals, majority)
+        unneeded: dict[str, object] = {"classes": {}} if test_metrics.rows else {}
         by_site = {site: answer.results[index] for site, answer in on_train.items()}
         *lines, otherwise = _with_evidence(
             rules, matches, by_site, vocabulary.classes, federation.config.settings.min_count
@@ -113,8 +127,8 @@ def _measure(
             validation_score=curve.get(rules),
             rules=tuple(lines),
             otherwise=otherwise,
-            train=train_metrics.model_copy(update={"confusion": None}),
-            test=test.read(totals, majority)[1],
+            train=train_metrics.model_copy(update={"confusion": None, **unneeded}),
+            test=test_metrics,
             site_tests={
                 site: SiteMetrics(
                     rows=result.rows, accuracy=result.accuracy, macro_f1=result.macro_f1
@@ -122,7 +136,7 @@ def _measure(
                 for site, result in tested.items()
             },
         )
-    return points, majority
+    return points, majority, local.read(totals, points[learned.rules].test)
 
 
 def _with_evidence(

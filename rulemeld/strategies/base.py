@@ -1,7 +1,8 @@
 """What a strategy is: a few functions, of which a round takes one state to the next."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +73,7 @@ class Played(NamedTuple):
     rules: RuleList
     weights: Weights
     proposed: tuple[Rule, ...] = ()
+    trees: Mapping[str, RuleList] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ class Learned:
     """What a strategy ends with. `curve` gives rule lists of other sizes their held-out scores.
 
     `task` is the one that the rules belong to, if that is not the one that `finish` was given.
+    `trees` are the sites' own, where the rules were chosen among them.
     """
 
     rules: RuleList
@@ -135,6 +138,7 @@ class Learned:
     curve: Mapping[RuleList, float | None] | None = None
     set_aside: tuple[str, ...] = ()
     task: Task | None = None
+    trees: Mapping[str, RuleList] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,9 @@ def aggregate(task: Task, state: State, query: GrowTree, answers: Mapping[str, T
         validation_accuracy=scores[best],
         rule_list_accuracy=scores[best],
     )
-    return state.after(Played(record, trees[best], {}))
+    return state.after(
+        Played(record, trees[best], {}, trees=dict(zip(answers, trees, strict=True)))
+    )
 
 
 def finish(task: Task, state: State) -> Learned:
@@ -38,7 +40,8 @@ def finish(task: Task, state: State) -> Learned:
     else:
         tree = with_otherwise(RuleList(task.constraints.pinned, 0), task.validation)
     rules = admit_offered(tree, task.constraints, task.validation)
-    return Learned(rules, {}, state.records, rules_are_model=True)
+    trees = state.rounds[-1].trees if state.rounds else {}
+    return Learned(rules, {}, state.records, rules_are_model=True, trees=trees)
 
 
 DDT = Strategy(

@@ -33,7 +33,7 @@ RuleClassifier.predict_proba(self, X)
 Run.at_size(self, max_literals)
 Run.classes
 Run.evaluate(self, data, **reading)
-Run.export(self, to, *, table=None)
+Run.export(self, to, *, table=None, view=None, class_name=None)
 Run.history
 Run.learning_curves(self, by='rounds')
 Run.metrics
@@ -42,6 +42,7 @@ Run.review(self, edits, *, data=None, test_data=None, grid=None)
 Run.rules
 Run.save(self, out, *, overwrite=False, report=True)
 Run.to_sympy(self)
+Run.view(self, name, *, class_name=None)
 RunError: RuntimeError
 Sites.classes
 Sites.conditions

@@ -22,10 +22,10 @@ SURFACE = {
     "simulate": LEARNING,
     "compare": LEARNING,
     "sweep": "FILE --out --ray-address --workers --serial --only --set --overwrite",
-    "show": "RUN --max-literals",
+    "show": "RUN --max-literals --view --class",
     "predict": f"RUN DATA --max-literals --backbone {READING}",
     "evaluate": f"RUN DATA --max-literals --json --backbone {READING}",
-    "export": "RUN --to --table --max-literals",
+    "export": "RUN --to --table --max-literals --view --class",
     "review": """RUN --edits --out --max-literals --data --test-data --study --backbone --overwrite
         --no-report""",
     "ground": """RUN IMAGES --names --per-predicate --search --fill --segmenter --seed --out

@@ -40,7 +40,12 @@ from rulemeld.learners.visionlogic.queries import (
     read_head,
     read_rank_score,
 )
-from rulemeld.learners.visionlogic.rank_score import characteristic, score_metrics, short_formula
+from rulemeld.learners.visionlogic.rank_score import (
+    characteristic,
+    score_metrics,
+    short_formula,
+    valid_predicates,
+)
 from rulemeld.logic.connector import Ballot
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
@@ -111,8 +116,10 @@ class VisionLogicLearner(BaseLearner):
         # Strategies fit their rules on the validation images too, so the rules must win clearly.
         is_better = not (self.settings.edits or beats(by_rules.sum(), by_score.sum(), images))
         outcome = {"rank_score_beats": _fingerprint(rules) if is_better else None}
-        precision = {"precision": (by_score + 1) / (predicted + 2)}
-        update = {"details": config.details | outcome, "arrays": config.arrays | precision}
+        measured = {"precision": (by_score + 1) / (predicted + 2)}
+        if tested[0] and (valid := valid_predicates(tested[:-1])) is not None:
+            measured["valid"] = valid
+        update = {"details": config.details | outcome, "arrays": config.arrays | measured}
         return config.model_copy(update=update), {
             "backbone": config.details["backbone"],
             "head": config.details["head"],

@@ -84,19 +84,25 @@ def count_scores(score: RankScore, features: Floats, labels: Indices, network: I
     return np.concatenate([counts, active.sum(axis=0)]).astype(np.int64)
 
 
+def valid_predicates(total: Counts) -> Truth | None:
+    """D.1: the predicates that take both values, or None if a site held its counts back."""
+    images, _, active = total[:3].tolist()
+    fired = total[len(SCORE_COUNTS) :]
+    return (fired > 0) & (fired < images) if fired.sum() == active else None
+
+
 def score_metrics(total: Counts) -> dict[str, float | None]:
     """D.1's metrics from summed `count_scores`. Those not marked `covered` count every image."""
     images, covered, active, faithful, top_1, top_5 = total[: len(SCORE_COUNTS)].tolist()
-    fired = total[len(SCORE_COUNTS) :]
-    valid = int(((fired > 0) & (fired < images)).sum())
+    valid = valid_predicates(total)
 
     def fraction(count: int, among: int) -> float | None:
         return count / among if among else None
 
     return {
         "images": images,
-        "predicates": len(fired),
-        "valid_predicates": valid if fired.sum() == active else None,  # a site held some back
+        "predicates": len(total) - len(SCORE_COUNTS),
+        "valid_predicates": None if valid is None else int(valid.sum()),
         "predicates_per_image": fraction(active, images),
         "coverage": fraction(covered, images),
         "fidelity": fraction(faithful, images),

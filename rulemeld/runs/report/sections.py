@@ -253,7 +253,7 @@ def line_chart(
     first, last = min(xs), max(xs)
     top = max(*ys, _LEAST_SPAN)
     bottom = min(*ys, top - _LEAST_SPAN)
-    step = _round_step(top - bottom)
+    step = round_step(top - bottom)
     low, high = math.floor(bottom / step + 1e-9), math.ceil(top / step - 1e-9)
 
     def across(x: float) -> float:
@@ -265,7 +265,7 @@ def line_chart(
     if logarithmic:
         x_ticks = [0, *(digit * 10**power for power in range(7) for digit in (1, 3))]
     else:
-        x_ticks = list(range(0, int(last) + 1, max(int(_round_step(last - first)), 1)))
+        x_ticks = list(range(0, int(last) + 1, max(int(round_step(last - first)), 1)))
     return Chart(
         {name: [(across(x), down(y)) for x, y in line] for name, line in known.items() if line},
         [(across(x), f"{x:,}") for x in x_ticks if first <= x <= last],
@@ -274,10 +274,10 @@ def line_chart(
     )
 
 
-def _round_step(span: float) -> float:
-    """The 1, 2 or 5 times a power of ten that divides a span into at most about six parts."""
-    power = 10.0 ** math.floor(math.log10(span / 6))
-    return next(digit * power for digit in (1, 2, 5, 10) if digit * power >= span / 6)
+def round_step(span: float, parts: int = 6) -> float:
+    """The 1, 2 or 5 times a power of ten that divides a span into at most about so many parts."""
+    power = 10.0 ** math.floor(math.log10(span / parts))
+    return next(digit * power for digit in (1, 2, 5, 10) if digit * power >= span / parts)
 
 
 def curve_chart(record: RunRecord) -> Chart | None:

@@ -1,0 +1,99 @@
+"""A table with its title and notes, as text, CSV and LaTeX."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rulemeld.logic.grammar import quote
+from rulemeld.progress import log
+from rulemeld.runs.exports import csv_file, escape_latex
+from rulemeld.runs.summary import format_table
+
+Value = str | float | bool | None
+
+_SIGNS = {"and": r"\land", "or": r"\lor", "<=": r"\leq", ">=": r"\geq", "!=": r"\neq"}
+# A name that holds a keyword or an operator is in quotes, which are passed over.
+_PIECES = re.compile(r'("(?:[^"\\]|\\.)*"| (?:and|or|[<>!]?=|[<>]) )')
+_WIDEST_NAME = 16  # characters; LaTeX wraps a column of longer ones
+
+
+@dataclass(frozen=True)
+class View:
+    """`notes` say how to read the table, and `lacks` what the run cannot give, and why.
+
+    `digits` is the format in which people see a float.
+    """
+
+    title: str
+    columns: tuple[str, ...]
+    lines: Sequence[Sequence[Value]]
+    notes: Sequence[str] = ()
+    lacks: Sequence[str] = ()
+    digits: str = ".3f"
+
+    def warn(self) -> None:
+        """Log what the run lacks."""
+        for lack in self.lacks:
+            log.warning("%s", lack)
+
+    def text(self) -> str:
+        """Aligned columns, with the notes below them."""
+        lines = [[_plain(value) for value in line] for line in self.lines]
+        table = format_table([name.replace("_", " ") for name in self.columns], lines, self.digits)
+        notes = [textwrap.fill(note, 100) for note in (*self.notes, *self.lacks)]
+        return "\n".join([f"# {_plain(self.title)}", table, "", *notes, ""])
+
+    def csv(self) -> str:
+        """The columns' names and the lines, with every digit."""
+        return csv_file([self.columns, *self.lines])
+
+    def latex(self) -> str:
+        """A `longtable`. As in LR-XFL's Table 3, a site whose rule was selected is in bold."""
+        body = []
+        for line in self.lines:
+            cells = {c: self._latex(c, value) for c, value in zip(self.columns, line, strict=True)}
+            if dict(zip(self.columns, line, strict=True)).get("selected"):
+                cells["site"] = rf"\textbf{{{cells['site']}}}"
+            # The braces keep a name that opens with [ or * from joining the last line's end.
+            body.append("{}" + " & ".join(cells.values()) + r" \tabularnewline")
+        alignment = " ".join(map(_alignment, self.columns, zip(*self.lines, strict=True)))
+        headings = (r"\shortstack{" + name.replace("_", r"\\") + "}" for name in self.columns)
+        return "\n".join(
+            [
+                r"% Needs \usepackage{longtable}.",
+                *(f"% {_plain(note)}" for note in (self.title, *self.notes, *self.lacks)),
+                r"{\footnotesize\setlength{\tabcolsep}{3pt}",
+                rf"\begin{{longtable}}{{{alignment}}}",
+                *(r"\hline", " & ".join(headings) + r" \\", r"\hline", r"\endhead"),
+                *(*body, r"\hline", r"\end{longtable}}", ""),
+            ]
+        )
+
+    def _latex(self, column: str, value: Value) -> str:
+        if value is None:
+            return "--"
+        if not isinstance(value, str | bool):
+            return f"${value:{self.digits if isinstance(value, float) else ''}}$"
+        text = str(_plain(value))
+        pieces = _PIECES.split(text) if column in ("rule", "predicate") else [text]
+        for position, piece in enumerate(pieces):
+            if position % 2 and not piece.startswith('"'):
+                pieces[position] = f" ${_SIGNS.get(piece.strip(), piece.strip())}$ "
+            else:
+                pieces[position] = escape_latex(piece).replace(r"\_", r"\_\allowbreak{}")
+        return r"\raggedright " + "".join(pieces)
+
+
+def _plain(value: Value) -> Value:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return quote(value) if isinstance(value, str) and not value.isprintable() else value
+
+
+def _alignment(column: str, values: Sequence[Value]) -> str:
+    if not (lengths := [len(value) for value in values if isinstance(value, str)]):
+        return "r"
+    if column == "rule":
+        return r"p{0.33\linewidth}"
+    return r"p{0.15\linewidth}" if max(lengths) > _WIDEST_NAME else "l"
