@@ -56,10 +56,17 @@ def test_every_strategy_finds_rules_over_the_predicates(simulate, strategy):
     assert run.metrics["test"]["accuracy"] > 0.8
     assert run.metrics["learner"]["rank_score"]["fidelity"] > 0.9
     assert {c for rule in run._model.rules for c in rule.when} <= run._model.vocabulary.literals
+    lines = run.view("sites")
+    assert lines.accuracy.count() >= lines.rule.count() >= (3 if strategy == "meld" else 6)
 
 
-def test_signed_activations_get_both_branches(simulate):
+def test_signed_activations_get_both_branches(simulate, colours, untrained):
     run = simulate(architecture="test_vit")
+    lines = run.view("predicates")
+    card, paths = backbone_card(untrained("test_vit")), image_paths(read_image_folder(colours[1]))
+    true = read_rank_score(run._record.arrays).predicates.active(image_features(card, paths))
+    assert lines.valid.tolist() == (true.any(axis=0) & ~true.all(axis=0)).tolist()
+    assert run.view("thresholds").at_most.sum() == lines.valid[lines.branch == "at_most"].sum() > 0
     assert {concept.op for concept in run._model.vocabulary.concepts} == {">=", "<="}
     assert run.metrics["learner"]["rank_score"]["fidelity"] > 0.9
 

@@ -97,7 +97,9 @@ def by_site(record: RunRecord) -> View:
         scores = scored.scores(name, scored.figures.get(name))
         lines.append((name, GLOBAL, None, *scores, remark, scored.rules.get(name)))
         for site, own, remark in _local_rules(record, played, name) if played else ():
-            selected, rule = (own.selected, _named(own.rule, record.model)) if own else (False, None)
+            selected, rule = (
+                (own.selected, _named(own.rule, record.model)) if own else (False, None)
+            )
             lines.append((name, site, selected, *scored.scores(name, own), remark, rule))
     title = f"{record.model.vocabulary.label}: each class's rule beside the sites'"
     title += f" in round {played.number}, {scored.on_rows}" if played else f", {scored.on_rows}"
