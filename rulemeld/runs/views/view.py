@@ -49,24 +49,31 @@ class View:
         return csv_file([self.columns, *self.lines])
 
     def latex(self) -> str:
-        """A `longtable`. As in LR-XFL's Table 3, a site whose rule was selected is in bold."""
-        body = []
+        """A `longtable`, in which a rule has the whole width under its figures.
+
+        As in LR-XFL's Table 3, a site whose rule was selected is in bold.
+        """
+        names, body = [name for name in self.columns if name != "rule"], []
         for line in self.lines:
-            cells = {c: self._latex(c, value) for c, value in zip(self.columns, line, strict=True)}
-            if dict(zip(self.columns, line, strict=True)).get("selected"):
+            values = dict(zip(self.columns, line, strict=True))
+            cells = {name: self._latex(name, values[name]) for name in names}
+            if values.get("selected"):
                 cells["site"] = rf"\textbf{{{cells['site']}}}"
-            # The braces keep a name that opens with [ or * from joining the last line's end.
-            body.append("{}" + " & ".join(cells.values()) + r" \tabularnewline")
-        alignment = " ".join(map(_alignment, self.columns, zip(*self.lines, strict=True)))
-        headings = (r"\shortstack{" + name.replace("_", r"\\") + "}" for name in self.columns)
+            body.append(" & ".join(rf"\raggedright {cell}" for cell in cells.values()))
+            if values.get("rule"):
+                rule = r"\raggedright\leftskip=1em " + self._latex("rule", values["rule"])
+                body.append(rf"\multicolumn{{{len(names)}}}{{@{{}}p{{\linewidth}}@{{}}}}{{{rule}}}")
+        alignment = "".join(map(_alignment, list(zip(*self.lines, strict=True))[: len(names)]))
+        headings = (r"\shortstack{" + name.replace("_", r"\\") + "}" for name in names)
         return "\n".join(
             [
                 r"% Needs \usepackage{longtable}.",
                 *(f"% {_plain(note)}" for note in (self.title, *self.notes, *self.lacks)),
-                r"{\footnotesize\setlength{\tabcolsep}{3pt}",
-                rf"\begin{{longtable}}{{{alignment}}}",
+                r"{\footnotesize\setlength{\tabcolsep}{3pt}\LTleft=0pt\LTright=0pt",
+                r"\begin{longtable}{@{\extracolsep{\fill}}" + alignment + "@{}}",
                 *(r"\hline", " & ".join(headings) + r" \\", r"\hline", r"\endhead"),
-                *(*body, r"\hline", r"\end{longtable}}", ""),
+                *(rf"{line} \tabularnewline" for line in body),
+                *(r"\hline", r"\end{longtable}}", ""),
             ]
         )
 
@@ -82,7 +89,7 @@ class View:
                 pieces[position] = f" ${_SIGNS.get(piece.strip(), piece.strip())}$ "
             else:
                 pieces[position] = escape_latex(piece).replace(r"\_", r"\_\allowbreak{}")
-        return r"\raggedright " + "".join(pieces)
+        return "".join(pieces)
 
 
 def _plain(value: Value) -> Value:
@@ -91,9 +98,7 @@ def _plain(value: Value) -> Value:
     return quote(value) if isinstance(value, str) and not value.isprintable() else value
 
 
-def _alignment(column: str, values: Sequence[Value]) -> str:
+def _alignment(values: Sequence[Value]) -> str:
     if not (lengths := [len(value) for value in values if isinstance(value, str)]):
         return "r"
-    if column == "rule":
-        return r"p{0.33\linewidth}"
-    return r"p{0.15\linewidth}" if max(lengths) > _WIDEST_NAME else "l"
+    return r"p{0.2\linewidth}" if max(lengths) > _WIDEST_NAME else "l"
