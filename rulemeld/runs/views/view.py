@@ -62,9 +62,9 @@ class View:
             body.append(" & ".join(rf"\raggedright {cell}" for cell in cells.values()))
             if values.get("rule"):
                 rule = r"\raggedright\leftskip=1em " + self._latex("rule", values["rule"])
-                body.append(rf"\multicolumn{{{len(names)}}}{{@{{}}p{{\linewidth}}@{{}}}}{{{rule}}}")
+                body.append(r"\rlap{\parbox[t]{\linewidth}{" + rule + r"\strut}}")
         alignment = "".join(map(_alignment, list(zip(*self.lines, strict=True))[: len(names)]))
-        headings = (r"\shortstack{" + name.replace("_", r"\\") + "}" for name in names)
+        headings = (r"\shortstack{\strut " + name.replace("_", r"\\") + "}" for name in names)
         return "\n".join(
             [
                 r"% Needs \usepackage{longtable}.",
