@@ -25,6 +25,7 @@ from rulemeld.protocol import codec
 from rulemeld.protocol.columns import Description
 from rulemeld.protocol.queries import Counted, Payload, Problem, Query, SumQuery
 from rulemeld.protocol.scoring import CrossCheck, TryRules
+from rulemeld.protocol.searching import CheckLabels
 from rulemeld.protocol.training import GrowTree, SumWeights, Update
 from rulemeld.runtime import secure_sums
 from rulemeld.runtime.flower import wire_size
@@ -115,7 +116,7 @@ class Gate:
         if self.policy is None:
             return self._respond(site, query)
         policy = self.policy
-        if isinstance(query, TryRules | CrossCheck) and not policy.site_evidence:
+        if isinstance(query, TryRules | CrossCheck | CheckLabels) and not policy.site_evidence:
             raise Refusal("its policy gives no evidence of its own")
         if isinstance(query, GrowTree):
             query = query.model_copy(update={"min_leaf": policy.min_rows})

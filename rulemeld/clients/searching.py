@@ -1,108 +1,116 @@
-"""A site's answers in meld's search. Most of the work is counting the bins of many sets of rows."""
+"""A site's answers in meld's search: histograms of many sets of rows, and joint tables."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.learners.base import Handlers, Site
-from rulemeld.logic import sampling
+from rulemeld.logic import association, sampling
 from rulemeld.logic.bins import Bins, bins_of
 from rulemeld.logic.metrics import cross_count
-from rulemeld.logic.rules import Rows, pack, split, unpack
+from rulemeld.logic.rules import Rows, pack, unpack
 from rulemeld.protocol.queries import Counted
 from rulemeld.protocol.searching import (
+    Axis,
+    Block,
+    CheckLabels,
     CountBins,
     CountBuckets,
+    CountCells,
     CountHeldOut,
-    CountPatterns,
-    Group,
+    LabelFit,
     SearchQuery,
 )
 from rulemeld.runtime.tuning import one_thread
 
+_KEPT_AXES = 256
 
-class _SearchRows:
-    """The rows that a search sees, with their folds and bins."""
 
-    def __init__(self, rows: Rows, fold_of_row: NDArray[np.intp], bins: Bins) -> None:
-        self.rows = rows
-        self.bins = bins
-        self._outside = [pack(fold_of_row != fold) for fold in range(sampling.FOLDS)]
+class _Sample:
+    """The rows that a search works on, with what it needs of them again and again."""
+
+    def __init__(self, rows: Rows, hashes: NDArray[np.uint64], bins: Bins) -> None:
+        self.rows, self.hashes, self.bins = rows, hashes, bins
+        self.levels = lru_cache(_KEPT_AXES)(self._levels)
 
     @cached_property
     def located(self) -> NDArray[np.integer]:
         return self.bins.locate(self.rows.table)
 
-    def divide(self, query: SearchQuery) -> Iterator[tuple[Group, int, int, int]]:
-        """Yield each group with its open rows, those its class has, and those pinned elsewhere."""
-        rows, pinned = self.rows, 0
-        pinned_to: dict[int, int] = {}
-        for rule in query.pinned:
-            decided = rows.matching(rule.clause) & ~pinned
-            pinned_to[rule.label] = pinned_to.get(rule.label, 0) | decided
-            pinned |= decided
-        for group in query.groups:
-            seen = rows.everything if group.left_out is None else self._outside[group.left_out]
-            lost = seen & (pinned ^ pinned_to.get(group.label, 0))
-            won = (seen ^ lost) & (pinned | rows.matching_any(group.covered))
-            yield group, seen ^ lost ^ won, won, lost
+    def positions(self, query: SearchQuery) -> NDArray[np.intp]:
+        """Each row's class by its position in the query's order, or -1 if the row is hidden."""
+
+        def compute() -> NDArray[np.intp]:
+            found = np.argsort(query.order)[self.rows.labels]
+            if query.draw.hides:
+                found[query.draw.is_held_out(self.hashes)] = -1
+            return found
+
+        return self.rows.derive(("positions", query.order, query.draw), compute)
+
+    def lines(self, query: SearchQuery, block: Block) -> list[int]:
+        """The set of rows on each of a block's lines."""
+
+        def compute() -> list[int]:
+            positions = self.positions(query)
+            own = [positions == position for position in range(*block)]
+            return list(map(pack, [*own, positions >= block.stop][: block.lines(len(query.order))]))
+
+        return self.rows.derive(("lines", query.order, query.draw, block), compute)
+
+    def _levels(self, axis: Axis) -> NDArray[np.integer]:
+        return self.rows.first_match(axis).astype(np.min_scalar_type(len(axis)))
 
 
 def _hashes(site: Site) -> NDArray[np.uint64]:
-    rows = site.rows("train")
-    return rows.derive("hashes", lambda: sampling.hash_rows(rows, site.config.settings.seed))
+    rows, config = site.rows("train"), site.config
+    return rows.derive(
+        "hashes", lambda: sampling.hash_rows(rows, config.agreed, config.settings.seed)
+    )
 
 
-def _search_rows(site: Site, draw: sampling.Draw) -> _SearchRows:
-    def compute() -> _SearchRows:
+def _sample(site: Site, draw: sampling.Draw) -> _Sample:
+    def compute() -> _Sample:
         rows, hashes = site.rows("train"), _hashes(site)
         if draw.sample:
-            kept = np.flatnonzero(sampling.buckets(hashes) < np.array(draw.sample)[rows.labels])
+            kept = np.flatnonzero(draw.is_sampled(hashes, rows.labels))
             rows, hashes = rows.take(kept), hashes[kept]
-        return _SearchRows(rows, draw.folds(hashes), bins_of(site.config.agreed))
+        return _Sample(rows, hashes, bins_of(site.config.agreed))
 
-    return site.rows("train").derive(("search", draw), compute)
+    return site.rows("train").derive(("sample", draw.sample), compute)
 
 
 def _count_bins(site: Site, query: CountBins) -> Counted:
-    search = _search_rows(site, query.draw)
-    rows = search.rows
+    sample = _sample(site, query.draw)
     row_sets = []
-    for group, still_open, _, _ in search.divide(query):
-        for clause in group.clauses:
-            matching = rows.matching(clause) & still_open
-            own = matching & rows.of_class[group.label]
-            row_sets += [own, matching ^ own]
-    histograms = count_histograms(row_sets, search.located, search.bins.size)
-    return Counted(arrays={"counts": histograms.reshape(-1, 2, search.bins.size)})
+    for block, outside, clauses in query.regions:
+        lines, is_open = sample.lines(query, block), ~sample.rows.matching_any(outside)
+        for clause in clauses:
+            region = sample.rows.matching(clause) & is_open
+            row_sets += [region & line for line in lines]
+    return Counted(arrays={"counts": count_histograms(row_sets, sample.located, sample.bins.size)})
 
 
-def _count_patterns(site: Site, query: CountPatterns) -> Counted:
-    search = _search_rows(site, query.draw)
-    rows = search.rows
-    counts = np.zeros(query.shape(site.config), np.int32)
-    start = 0
-    for group, still_open, won, lost in search.divide(query):
-        members, patterns = rows.of_class[group.label], 2 ** len(group.clauses)
-        closed = [(patterns, won), (patterns + 1, lost)]
-        if group.clauses:
-            truth = unpack([still_open, *map(rows.matching, group.clauses)], rows.size)
-            pattern = np.zeros(rows.size, np.uint16)
-            for digit, matches in enumerate(truth[1:]):
-                pattern |= matches * np.uint16(1 << digit)
-            is_other = rows.labels[truth[0]] != group.label
-            counts[start : start + patterns] = cross_count(
-                pattern[truth[0]], is_other, (patterns, 2)
-            )
-        else:
-            closed.append((0, still_open))
-        for line, bits in closed:
-            if bits:
-                counts[start + line] = split(bits, members)
-        start += patterns + 2
-    return Counted.of(counts)
+def _count_cells(site: Site, query: CountCells) -> Counted:
+    sample = _sample(site, query.draw)
+    positions, start, places = sample.positions(query), 0, [np.zeros(0, np.intp)]
+    for table in query.tables:
+        block, lines = table.block, table.block.lines(len(query.order))
+        place = np.zeros(sample.rows.size, np.intp)
+        for axis in table.axes:
+            place *= len(axis) + 1
+            place += sample.levels(axis)
+        place = start + place * lines + np.minimum(positions, block.stop) - block.start
+        places.append(place[positions >= block.start])
+        start += table.cells * lines
+    # Most cells are empty, and counting into all of them would take longer than the rest.
+    occupied, rows = np.unique(np.concatenate(places), return_counts=True)
+    narrow = Counted.of(rows).arrays["counts"]
+    counts = np.zeros(start, narrow.dtype)
+    counts[occupied] = narrow
+    return Counted(arrays={"counts": counts})
 
 
 def _count_buckets(site: Site, query: CountBuckets) -> Counted:
@@ -111,24 +119,32 @@ def _count_buckets(site: Site, query: CountBuckets) -> Counted:
 
 
 def _count_held_out(site: Site, query: CountHeldOut) -> Counted:
+    rows, draw = site.rows("train"), query.draw
+    held = rows.derive(("held", draw), lambda: rows.take(draw.is_held_out(_hashes(site))))
+    counts = sampling.FOLDS * held.count_matches(query.ordered)
+    if draw.repeated:
+        shared = rows.derive(("shared", draw), lambda: rows.take(draw.is_repeated(_hashes(site))))
+        counts += shared.count_matches(query.ordered)
+    return Counted.of(counts)
+
+
+def _check_labels(site: Site, query: CheckLabels) -> LabelFit:
     rows = site.rows("train")
-
-    def counts(fold: int) -> NDArray[np.int64]:
-        held = rows.derive(
-            ("fold", fold, query.draw),
-            lambda: rows.take(query.draw.folds(_hashes(site)) == fold),
-        )
-        return held.count_matches(query.ordered)
-
-    shared = counts(sampling.EVERY_FOLD) if query.draw.repeated else 0
-    return Counted.of(sampling.FOLDS * counts(query.fold) + shared)
+    if rows.size < site.config.settings.min_count:
+        return LabelFit(log_likelihoods=(), distance=0)
+    matches, shares = rows.count_matches(query.rules.clauses), query.arrays["shares"]
+    return LabelFit(
+        log_likelihoods=tuple(association.log_likelihoods(matches, shares).round(1).tolist()),
+        distance=round(association.distance(matches, shares), 2),
+    )
 
 
 HANDLERS: Handlers = {
     CountBins: _count_bins,
-    CountPatterns: _count_patterns,
+    CountCells: _count_cells,
     CountBuckets: _count_buckets,
     CountHeldOut: _count_held_out,
+    CheckLabels: _check_labels,
 }
 
 

@@ -36,8 +36,8 @@ _FEW_CATEGORIES = 256  # with more, rare ones often share a bucket
 # A whole number with this few values may be a code, so rules may test it with `=`.
 _FEW_VALUES = 8
 _TOTAL_CUTS = 12_000  # of all columns together
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|mrn|row)$)|[a-z]I[dD]$")
-_SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(index|no|nr|number)$")
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|mrn)$|^row$)|[a-z]I[dD]$")
+_SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(index|no|nr|number|row)$")
 
 
 def counts_length(edges: int) -> int:

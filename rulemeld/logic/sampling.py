@@ -4,13 +4,15 @@ They derive from the seed and a purpose. Folds and samples derive from a row's c
 """
 
 import hashlib
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.rules import Rows
-from rulemeld.logic.table import name_key
+from rulemeld.logic.table import MAX_COLUMNS, name_key
+from rulemeld.logic.vocabulary import Vocabulary
 
 
 def generator(seed: int, *purpose: str | int) -> np.random.Generator:
@@ -19,9 +21,8 @@ def generator(seed: int, *purpose: str | int) -> np.random.Generator:
     return np.random.default_rng(int.from_bytes(digest[:16], "little"))
 
 
-FOLDS = 5
+FOLDS = 5  # the first holds the validation rows
 BUCKETS = 4096
-EVERY_FOLD = FOLDS
 
 _REPEATED_FRACTION = 0.02
 _SAMPLED_ROWS = 50_000
@@ -29,15 +30,22 @@ _LEAST_PER_CLASS = 2000
 
 
 class Draw(NamedTuple):
-    """What the server makes of the rows' counts by (class, hash bucket).
+    """Which rows a search sees. Rows with equal cells share a hash bucket, and so their fate.
 
-    Rows with equal cells share a bucket and a fold. Holding out a much repeated row would hide a
-    whole kind of case from the search, so the buckets in `repeated` are never hidden.
-    `sample`, if given, keeps of each class the rows in that many buckets.
+    `sample`, if given, keeps of each class the rows in that many buckets. With `hides`, the
+    validation rows are left out. Hiding a much repeated row would hide a whole kind of case, so
+    those in the buckets in `repeated` stay.
     """
 
     repeated: tuple[int, ...] = ()
     sample: tuple[int, ...] = ()
+    hides: bool = False
+
+    @classmethod
+    def first(cls, rows: int, classes: int) -> "Draw":
+        """For a first look, before the rows have been counted by class."""
+        most = max(_SAMPLED_ROWS, _LEAST_PER_CLASS * classes)
+        return cls((), (-(-BUCKETS * most // rows),) * classes if rows > most else (), hides=True)
 
     @classmethod
     def plan(cls, counts: NDArray[np.int64]) -> "Draw":
@@ -48,12 +56,21 @@ class Draw(NamedTuple):
         is_even = counts.var(axis=1) <= 3 * counts.mean(axis=1)  # else a sample would miss kinds
         kept = np.where(is_even, np.ceil(BUCKETS * most / np.maximum(rows, most)), BUCKETS)
         sample = kept.astype(int).tolist() if (kept < BUCKETS).any() else []
-        return cls(tuple(repeated.tolist()), tuple(sample))
+        return cls(tuple(repeated.tolist()), tuple(sample), hides=True)
 
-    def folds(self, hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
-        """Each row's fold, `(rows,)`, or `EVERY_FOLD` for a row that is never hidden."""
-        is_repeated = np.isin(buckets(hashes), self.repeated)
-        return np.where(is_repeated, EVERY_FOLD, (hashes // BUCKETS % FOLDS).astype(np.intp))
+    def is_repeated(self, hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        """The `(rows,)` mask of the rows that are never hidden."""
+        is_listed = np.zeros(BUCKETS, np.bool_)
+        is_listed[list(self.repeated)] = True
+        return is_listed[buckets(hashes)]
+
+    def is_held_out(self, hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        """The `(rows,)` mask of the validation rows."""
+        return (hashes // BUCKETS % FOLDS == 0) & ~self.is_repeated(hashes)
+
+    def is_sampled(self, hashes: NDArray[np.uint64], labels: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """The `(rows,)` mask of the rows in the sample, if there is one."""
+        return buckets(hashes) < np.array(self.sample)[labels]
 
 
 def buckets(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
@@ -61,21 +78,37 @@ def buckets(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
     return (hashes % BUCKETS).astype(np.intp)
 
 
-def hash_rows(rows: Rows, seed: int) -> NDArray[np.uint64]:
-    """Hash each row's cells, `(rows,)`, whatever the order of the columns."""
+def hash_rows(rows: Rows, vocabulary: Vocabulary, seed: int) -> NDArray[np.uint64]:
+    """Hash each row's cells, `(rows,)`, whatever the order of the columns.
+
+    A column that only concepts cut, such as a net's output, counts by those. Its last digits
+    differ between machines.
+    """
+    cells = {}
+    for feature in vocabulary.features:
+        column = rows.table.columns[feature.name]
+        is_read = feature.cuts or feature.kind == "category"
+        cells[feature.name] = column.values if is_read else np.zeros(rows.size)
+    for concept in vocabulary.concepts:
+        if cells[concept.column] is not (column := rows.table.columns[concept.column]).values:
+            cells[concept.column] += concept.holds(column)
     total = np.zeros(rows.size, np.uint64)
-    for name, column in rows.table.columns.items():
-        cells = np.where(column.missing, np.inf, column.values) + 0.0  # one NaN, and one zero
-        total += _scramble(cells.view(np.uint64) ^ _salt(seed, name_key(name)))
+    for name, values in cells.items():
+        bits = (np.fmin(values, np.inf) + 0.0).view(np.uint64)  # one NaN, and one zero
+        bits ^= _salt(seed, name_key(name))
+        total += _scramble(bits)
     return _scramble(total)
 
 
+@lru_cache(maxsize=MAX_COLUMNS)
 def _salt(seed: int, name: str) -> np.uint64:
     return np.uint64(generator(seed, "folds", name).integers(2**62))
 
 
 def _scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The finaliser of SplitMix64."""
-    values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
-    return np.bitwise_xor(values, values >> 31)
+    """The finaliser of SplitMix64, in place."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values ^= values >> shift
+        values *= np.uint64(factor)
+    values ^= values >> 31
+    return values

@@ -1,78 +1,133 @@
-"""The sum queries of meld's search. They count training rows, as (own class, other classes)."""
+"""The queries of meld's search. They count training rows."""
 
-from typing import NamedTuple
+from math import prod
+from typing import NamedTuple, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, model_validator
 
+from rulemeld.logic.association import STRENGTHS
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.formulas import Clause, Dnf
-from rulemeld.logic.rules import Rule
-from rulemeld.logic.sampling import BUCKETS, FOLDS, Draw
-from rulemeld.protocol.queries import RunConfig, SumQuery
+from rulemeld.logic.rules import RuleList
+from rulemeld.logic.sampling import BUCKETS, Draw
+from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
 
-MAX_PATTERN_CLAUSES = 16
+MAX_CELLS = 2**22  # of all tables in one query: far above what a search asks
+
+Axis = tuple[Clause, ...]
+"""A row's level on an axis is the first of these clauses that it matches. The last is for none."""
 
 
-class Group(NamedTuple):
-    """Clauses for one class, on the rows that `covered` leaves, outside the fold `left_out`."""
+class Block(NamedTuple):
+    """The classes at positions `start` up to `stop` of an order of all classes.
 
-    label: int
-    left_out: int | None
-    covered: Dnf
-    clauses: tuple[Clause, ...] = ()
+    Their rules stand together. Rows of earlier classes are left to earlier rules, and are not
+    counted. Those of later classes count as one, the rest, on a last line.
+    """
+
+    start: int
+    stop: int
+
+    def lines(self, classes: int) -> int:
+        """How many counts a set of rows has: one for each class, and the rest's if it is a part."""
+        return self.stop - self.start + (self != (0, classes))
+
+
+class Regions(NamedTuple):
+    """For each of `clauses`, the rows that match it and no clause of `outside`."""
+
+    block: Block
+    outside: Dnf
+    clauses: tuple[Clause, ...]
+
+
+class Layout(NamedTuple):
+    """A joint table. It has a cell for each combination of levels, the last axis varying fastest."""
+
+    block: Block
+    axes: tuple[Axis, ...]
+
+    @property
+    def cells(self) -> int:
+        """How many cells it has."""
+        return prod(len(axis) + 1 for axis in self.axes)
 
 
 class SearchQuery(SumQuery):
-    """Rows that a `pinned` rule decides are no longer open to other clauses."""
+    """It counts the rows that `draw` shows. `order` is that of the classes, which blocks cut up."""
 
-    groups: tuple[Group, ...]
-    pinned: tuple[Rule, ...] = ()
+    order: tuple[int, ...]
     draw: Draw = Draw()
 
 
 class CountBins(SearchQuery):
-    """For each clause, the histogram of the rows that match it: `(clauses, 2, bins)`.
+    """A histogram for each region and line, `(regions x lines, bins)`.
 
-    It gives the counts of the clause with any one condition added.
+    It gives the counts of the region's clause with any one condition added.
     """
 
-    def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return sum(len(group.clauses) for group in self.groups), 2, bins_of(config.agreed).size
-
-
-class CountPatterns(SearchQuery):
-    """For each group, the open rows by which of its clauses match, in 2 ** clauses lines.
-
-    Two more lines count the rows that the class has already, and those pinned to other classes.
-    """
-
-    @field_validator("groups")
-    @classmethod
-    def _check_size(cls, groups: tuple[Group, ...]) -> tuple[Group, ...]:
-        if any(len(group.clauses) > MAX_PATTERN_CLAUSES for group in groups):
-            raise ValueError("a group has too many clauses")
-        return groups
+    regions: tuple[Regions, ...]
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return sum(2 ** len(group.clauses) + 2 for group in self.groups), 2
+        lines = sum(len(own.clauses) * own.block.lines(len(self.order)) for own in self.regions)
+        return lines, bins_of(config.agreed).size
+
+
+class CountCells(SearchQuery):
+    """Joint tables of `(cells, lines)`, one after the other."""
+
+    tables: tuple[Layout, ...]
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if sum(table.cells for table in self.tables) > MAX_CELLS:
+            raise ValueError("its tables have too many cells")
+        return self
+
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return (sum(table.cells * table.block.lines(len(self.order)) for table in self.tables),)
 
 
 class CountBuckets(SumQuery):
-    """Rows by class and hash bucket, for planning folds and samples: `(classes, buckets)`."""
+    """Rows by class and hash bucket, for planning the draw: `(classes, buckets)`."""
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(config.agreed.classes), BUCKETS
 
 
 class CountHeldOut(SumQuery):
-    """The rows of one fold by (first clause that matches, class), counted in fifths.
+    """The validation rows by (first clause that matches, class), counted in fifths.
 
-    Much repeated rows belong to every fold, with one fifth each.
+    Much repeated rows are never hidden, and count here with one fifth each.
     """
 
     ordered: tuple[Clause, ...]
-    fold: int = Field(ge=0, lt=FOLDS)
     draw: Draw = Draw()
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(self.ordered) + 1, len(config.agreed.classes)
+
+
+class LabelFit(Payload):
+    """A site's log-likelihood at each of `logic.association.STRENGTHS`, less that at zero.
+
+    `distance` is how far its rows' spread over the rules is from the others', beyond chance.
+    """
+
+    log_likelihoods: tuple[float, ...]
+    distance: float = Field(ge=0, le=1)
+
+
+class CheckLabels(Query):
+    """How well do your labels go with these rules, as they do at the sites that count?
+
+    `arrays` holds those sites' rough `shares` of rows by (deciding rule, class).
+    """
+
+    answer_type = LabelFit
+
+    rules: RuleList
+
+    def check(self, answer: LabelFit, config: RunConfig) -> None:
+        if len(answer.log_likelihoods) not in (0, len(STRENGTHS)):
+            raise ValueError("its likelihoods are for other strengths")

@@ -112,7 +112,7 @@ class LrXflSettings(Section):
 class MeldSettings(Section):
     """The `[meld]` section."""
 
-    steps: int = Field(default=21, ge=2, le=500)
+    steps: int = Field(default=12, ge=2, le=500)
     down_weight: bool = True
     max_rule_length: int = Field(default=6, ge=1, le=20)
 

@@ -1,6 +1,6 @@
-"""Find the sites whose labels disagree with everyone else's.
+"""Find the sites whose labels have nothing to do with their rows.
 
-Two accounts of each site are weighed: its labels follow the shared rules about as well as the good
+Two accounts of each site are weighed: its labels go with the shared rules more or less as the good
 sites' do, or not at all. A small or one-sided site can show neither, and so is left alone.
 """
 
@@ -8,47 +8,41 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from rulemeld.protocol.scoring import SiteResult
+from rulemeld.logic.association import STRENGTHS
+from rulemeld.protocol.searching import LabelFit
 
 _LEAST_SITES = 3
-_NATURAL_SPREAD = 0.2  # honest sites differ by about this share of their common informedness
-_IMAGINARY_BAD_SITES = 0.15
-_LEAST_LOG_ODDS = 0.5
+_ALIKE_SPREAD = 0.25  # of the logarithm of the strength, among honest sites with rows alike
+_UNLIKE_SPREAD = 2.0  # and how much more at the greatest distance
+_UNSEEN = 0.85  # rules do less well at a site that they were not fitted to
+_FITTED = 0.1
+_BAD_SHARES = np.linspace(0.05, 0.85, 9)
+_NONE_BAD = 0.8  # how likely it is beforehand that all sites are honest
 
 
-def find_bad_sites(
-    results: Mapping[str, SiteResult], set_aside: Collection[str], optimism: float
-) -> tuple[str, ...]:
-    """Rules fit even random labels a little: by `optimism` standard errors, unless `set_aside`."""
-    known = {
-        s: r for s, r in results.items() if r.informedness is not None and r.informedness_error
-    }
+def chances_of_bad(fits: Mapping[str, LabelFit], set_aside: Collection[str]) -> dict[str, float]:
+    """Each site's posterior probability. Neither the good sites' strength nor their share is known."""
+    known = {site: fit for site, fit in fits.items() if any(fit.log_likelihoods)}
     if len(known) < _LEAST_SITES:
-        return ()
-    observed = np.array([result.informedness for result in known.values()], float)
-    error = np.array([result.informedness_error for result in known.values()], float)
-    if np.sum((observed / error) ** 2) < len(known) + 4 * np.sqrt(2 * len(known)):
-        return ()  # the rules say no more than chance anywhere, so no site can stand out
-    # Rules that give nearly one answer at a site cannot follow its labels, however good they are.
-    # Squared error times rows is how much the answers vary there, relative to the labels.
-    variety = error**2 * [result.rows for result in known.values()]
-    reach = np.minimum(variety / min(np.median(variety), 1), 1)
-    by_fitting = optimism * np.array([site not in set_aside for site in known])
-    misfit_if_bad = np.maximum(observed / error - by_fitting, 0) ** 2 + np.log(error**2)
-
-    # Start from the site that is most surely good: most of the sites may be bad.
-    common = float(np.max(observed - error))
-    belief = np.full(len(known), 0.5)
-    for _ in range(30):
-        if common <= 0:
-            return ()
-        spread = error**2 + (_NATURAL_SPREAD * common * reach) ** 2
-        misfit_if_good = np.minimum(observed - common * reach, 0) ** 2 / spread + np.log(spread)
-        evidence = (misfit_if_good - misfit_if_bad) / 2
-        # The more of the other sites are bad, the less evidence is needed for one more.
-        others = belief.sum() - belief
-        log_odds = evidence + np.log((others + _IMAGINARY_BAD_SITES) / (len(known) - others))
-        belief = 1 / (1 + np.exp(-log_odds.clip(-30, 30)))
-        common = float(np.average(observed, weights=(1 - belief) / spread))
-    is_bad = (log_odds > 0) & (evidence > _LEAST_LOG_ODDS)
-    return () if is_bad.all() else tuple(s for s, bad in zip(known, is_bad, strict=True) if bad)
+        return {}
+    evidence = np.array([fit.log_likelihoods for fit in known.values()])  # (sites, strengths)
+    distances = np.array([fit.distance for fit in known.values()])
+    is_aside = np.array([site in set_aside for site in known])
+    commons = np.log(STRENGTHS[STRENGTHS >= 0.7])
+    centres = commons[:, np.newaxis] + np.log(_UNSEEN) * is_aside  # (commons, sites)
+    spreads = _ALIKE_SPREAD + _UNLIKE_SPREAD * distances
+    offsets = (np.log(STRENGTHS) - centres[..., np.newaxis]) / spreads[:, np.newaxis]
+    priors = -(offsets**2) / 2 + np.log(np.gradient(np.log(STRENGTHS)))
+    priors -= np.logaddexp.reduce(priors, axis=-1, keepdims=True)
+    if_good = np.logaddexp.reduce(priors + evidence, axis=-1)
+    # Rules fit even random labels a little, where they have seen them.
+    fitted = np.logaddexp(0, np.logaddexp.reduce(evidence[:, :3], axis=1) - np.log(3)) - np.log(2)
+    if_bad = np.where(is_aside, 0, fitted)
+    shares = np.append(1e-300, _BAD_SHARES)[:, np.newaxis, np.newaxis]
+    bad = np.log(shares) + if_bad
+    either = np.logaddexp(bad, np.log1p(-shares) + if_good)  # (shares, commons, sites)
+    beforehand = np.append(_NONE_BAD, np.full(len(_BAD_SHARES), (1 - _NONE_BAD) / len(_BAD_SHARES)))
+    accounts = either.sum(axis=-1) + np.log(beforehand)[:, np.newaxis]
+    weights = np.exp(accounts - np.logaddexp.reduce(accounts, axis=None))
+    chances = (weights[..., np.newaxis] * np.exp(bad - either)).sum(axis=(0, 1))
+    return dict(zip(known, chances.tolist(), strict=True))

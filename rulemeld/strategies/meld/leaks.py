@@ -12,11 +12,12 @@ _LEAST_ROWS = 50
 
 
 def warn_of_leaks(histograms: Counts, bins: Bins) -> None:
-    """`histograms` counts all rows by (class, own or other, bin).
+    """`histograms` counts all rows by (class, bin).
 
     A column is suspect if one condition per class all but separates the classes, or if it
     separates them well and makes under half the errors of the columns that come next.
     """
+    histograms = np.stack([histograms, histograms.sum(axis=0) - histograms], axis=1)
     rows = bins.rows_in(histograms)
     if rows[0].sum() < _LEAST_ROWS:
         return

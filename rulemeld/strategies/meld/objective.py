@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.bins import Bins
-from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Clause, Condition
 from rulemeld.logic.grammar import find_class
 from rulemeld.logic.metrics import Counts, macro_f1
 from rulemeld.logic.vocabulary import Vocabulary
@@ -15,10 +13,13 @@ from rulemeld.settings.run import Settings
 
 # Past this many rows a literal gets no cheaper: a gain may be certain and still not worth reading.
 _PLENTY_OF_ROWS = 20_000
+_PLENTY_WITH_MANY_CLASSES = 1500  # for each two of them
 _IMAGINARY_ERRORS = 4
-_PER_LOG_CUT = 0.1
-_FEW_ROWS = 800  # with more, a cut point fits less noise
-_PER_DENIAL = 1e-6
+_TOLERATED_LOSS = 0.15  # with many classes a list is long already, and its last errors may stay
+_HOPED_F1 = 0.4  # of a class without rules, to which false alarms would else seem free
+_SIZE_POWER = 1
+_CLASS_POWER = 0.5
+SIZE_PENALTY = 0.18  # for each literal, in units of merit
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,73 +50,62 @@ class Objective:
         )
 
 
-@dataclass(frozen=True)
-class ClassObjective:
-    """The objective as a function of the rows that one class's formula covers.
-
-    With two classes it is exact, since the other class gets all other rows. With more, it is the
-    class's own share: its F1, or the like weighted by cost.
-    """
-
-    members: float
-    others: float
-    is_binary: bool
-    false_alarm_cost: float | None
-
-    @property
-    def rows(self) -> float:
-        """The number of rows on which the score's noise depends."""
-        return max(self.members + self.others if self.is_binary else 2 * self.members, 1)
-
-    def score(self, hits: Any, false_alarms: Any) -> Any:
-        """Score counts, or arrays of them, from 0 to 1."""
-        misses, cost = self.members - hits, self.false_alarm_cost
-        if cost is not None:
-            at_stake = self.members + (cost * self.others if self.is_binary else self.members)
-            return 1 - (misses + cost * false_alarms) / max(at_stake, 1e-9)
-        errors = misses + false_alarms + 1e-9
-        own = hits / (2 * hits + errors)
-        if not self.is_binary:
-            return 2 * own
-        rejected = self.others - false_alarms
-        return own + rejected / (2 * rejected + errors)
-
-    def merit(self, hits: Any, false_alarms: Any) -> Any:
-        """The score, in units of its noise."""
-        return merit(self.score(hits, false_alarms), self.rows)
-
-
-def merit(score: Any, rows: float) -> Any:
-    """Put a score on a scale whose unit is its noise, so that one size penalty fits any table.
+class Merit:
+    """The objective on one block's lines, on a scale whose unit is its noise.
 
     The noise of an error rate e is about sqrt(e / rows), which makes that scale 2 sqrt(e rows).
-    """
-    error = np.maximum(1 - score, 0) + _IMAGINARY_ERRORS / rows
-    return -2 * np.sqrt(error * min(rows, _PLENTY_OF_ROWS))
-
-
-class MultiplicityPenalty:
-    """What a condition costs on top of the size penalty, in units of merit.
-
-    A cut point chosen among many can fit noise, so it pays for the choice. And of two conditions
-    that do equally well, `=` reads better than `!=`, and claims less about unseen categories.
+    One size penalty then fits any table. `members` are the rows on each line, of which the first
+    `own` are classes. The rest's line stands for `later` classes, and counts as often.
     """
 
-    def __init__(self, bins: Bins, rows: int) -> None:
-        rate = _PER_LOG_CUT * min(_FEW_ROWS / rows, 1) ** (1 / 3)
-        choices = np.bincount(bins.families)[bins.families].tolist()
-        self._per_cut = {
-            condition.column: rate * float(np.log(count))
-            for condition, count in zip(bins.conditions, choices, strict=True)
-            if condition.op in LOWER_BOUNDS
-        }
-        self.by_condition = np.array([self._of(condition) for condition in bins.conditions])
+    def __init__(
+        self, members: NDArray[Any], costs: NDArray[Any] | None, own: int, later: int, seen: float
+    ) -> None:
+        self._members = members + 1e-3
+        self._is_f1 = costs is None
+        is_there = members > 0
+        sizes = members[:own][is_there[:own]]
+        classes = max(len(sizes) + bool(later), 1)
+        if costs is None:
+            weights = np.append(np.ones(own), later)[: len(members)] * is_there
+            self._weights = weights / classes
+        else:
+            at_stake = costs[:own] @ members[:own] * classes / max(len(sizes), 1)
+            self._weights = costs * members / max(at_stake, 1e-9)
+        usual = np.mean(sizes**_SIZE_POWER) ** (1 / _SIZE_POWER) if len(sizes) else 1
+        plenty = _PLENTY_OF_ROWS if classes <= 2 else _PLENTY_WITH_MANY_CLASSES
+        self._rows = float(min(2 * usual * seen, plenty))
+        self._errors = _IMAGINARY_ERRORS + _TOLERATED_LOSS * max(1 - 2 / classes, 0) * self._rows
+        self._unit = 2 * (max(classes, 2) / 2) ** _CLASS_POWER
+        self.row_worth = (self._weights / self._members).astype(np.float32)
 
-    def total(self, *clauses: Clause) -> float:
-        """The penalty of all conditions in these clauses."""
-        return sum(self._of(condition) for clause in clauses for condition in clause)
+    def fractions(self, hits: Any, predicted: Any, constant: Any = 1) -> tuple[Any, Any]:
+        """Each line's part of the loss, as a numerator and a denominator.
 
-    def _of(self, condition: Condition) -> float:
-        if condition.op in LOWER_BOUNDS or condition.op in UPPER_BOUNDS:
-            return self._per_cut.get(condition.column, 0)
-        return _PER_DENIAL * (condition.op == "!=")
+        `hits` and `predicted` count rows by the line that they are given, on the last axis. Both
+        results are linear in them, so changes can be put in too, with a `constant` of zero.
+        """
+        members = self._members * constant
+        if self._is_f1:
+            return self._weights * (predicted + members - 2 * hits), predicted + members
+        return self._weights * (members - hits), members + 0 * predicted
+
+    def of(self, loss: Any) -> Any:
+        """The merit of a loss, which is the sum of those fractions."""
+        return -self._unit * np.sqrt(abs(loss) * self._rows + self._errors)
+
+    def __call__(self, hits: Any, predicted: Any) -> float:
+        """The merit of one list."""
+        return float(self.of(np.divide(*self.fractions(hits, predicted)).sum()))
+
+    def stakes(self, hits: Any, predicted: Any) -> tuple[Any, Any]:
+        """For each line, what one more hit adds to the objective, and one more prediction takes."""
+        if not self._is_f1:
+            return self.row_worth, 0 * self.row_worth
+        mentions = np.maximum(predicted, self._members / 2) + self._members
+        f1 = np.maximum(2 * hits / mentions, _HOPED_F1)
+        return 2 * self._weights / mentions, f1 * self._weights / mentions
+
+    def slope(self, merit: float) -> float:
+        """How much merit a unit of the objective brings, near this merit."""
+        return self._unit**2 * self._rows / (-2 * merit)

@@ -1,0 +1,74 @@
+"""What a search finds by chance, and what a rule must show to be more than that.
+
+A rule is one of very many that were tried. Its evidence is the log-likelihood ratio of its
+two-by-two table, and the bar is the logarithm of their number, as in Bonferroni's correction.
+"""
+
+from math import lgamma, log
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.logic.bins import Bins
+from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
+from rulemeld.logic.metrics import Counts
+from rulemeld.logic.rules import RuleList
+
+_MARGIN = 0.5
+_STRONGEST_MARGIN = 3.0  # on top, for one rule of a list: noise then passes once in fifty runs
+_CUT_POWER = 0.55  # neighbouring cut points select nearly the same rows, so each counts for less
+LEAST_HITS = 2.5  # two rows are an anecdote, however rare their class
+_PER_LOG_CUT = 0.06
+_FEW_ROWS = 800  # with more, a cut point fits less noise
+_PER_DENIAL = 2e-3
+
+
+class Chance:
+    """The breadth of a search over these bins."""
+
+    def __init__(self, bins: Bins, rows: int, classes: int) -> None:
+        choices = np.bincount(bins.families)
+        self._log_literals = log(max((choices**_CUT_POWER).sum(), 2))
+        self._margin = _MARGIN + log(max(classes - 1, 1))
+        rate = _PER_LOG_CUT * min(_FEW_ROWS / rows, 1) ** (1 / 3) / max(classes - 1, 1)
+        self._per_cut = {
+            condition.column: rate * log(count)
+            for condition, count in zip(bins.conditions, choices[bins.families], strict=True)
+            if condition.op in LOWER_BOUNDS
+        }
+
+    def excess(self, reaching: NDArray[Any], label: int, length: int) -> float:
+        """How far a rule's evidence is above the bar.
+
+        `reaching` counts by class the rows that it decides, and then those of each later rule.
+        """
+        taken, rows = reaching[0].tolist(), reaching.sum(axis=0).tolist()
+        tried = max(length * self._log_literals - lgamma(length + 1), self._log_literals)
+        return evidence(taken[label], sum(taken), rows[label], sum(rows)) - tried - self._margin
+
+    def is_beaten(self, rules: RuleList, matches: Counts) -> bool:
+        """Whether some rule is so far above the bar that the labels cannot be pure noise."""
+        return any(
+            self.excess(matches[position:], label, len(clause)) > _STRONGEST_MARGIN
+            for position, (clause, label) in enumerate(rules.rules)
+        )
+
+    def surcharge(self, condition: Condition) -> float:
+        """What a literal costs on top of the size penalty, in units of merit.
+
+        A cut point chosen among many can fit noise. And of two conditions that do equally well,
+        `=` reads better than `!=`, and claims less about unseen categories.
+        """
+        if condition.op in LOWER_BOUNDS or condition.op in UPPER_BOUNDS:
+            return self._per_cut.get(condition.column, 0) + 2 * _PER_DENIAL
+        return _PER_DENIAL * (condition.op == "!=")
+
+
+def evidence(hits: float, taken: float, members: float, rows: float) -> float:
+    """A rule takes `taken` of the `rows` that reach it, and `hits` of its class's `members`."""
+    if hits < LEAST_HITS or hits * rows <= taken * members:
+        return 0.0
+    cells = (hits, taken - hits, members - hits, rows - taken - members + hits, rows)
+    margins = (taken, rows - taken, members, rows - members)
+    return sum(n * log(n) for n in cells if n > 0) - sum(n * log(n) for n in margins if n > 0)

@@ -1,0 +1,59 @@
+"""Join the blocks' rules into one list, at the chosen size and at others."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.strategies.meld.search import Search
+
+_CURVE_POINTS = 12
+
+
+def join(searches: Sequence[Search], picks: Sequence[RuleList]) -> RuleList:
+    """The pinned rules, and then each block's. Neighbours of one class are sorted."""
+    lists = [search.outward(rules) for search, rules in zip(searches, picks, strict=True)]
+    runs = groupby((rule for own in lists for rule in own.rules), key=lambda rule: rule.label)
+    found: list[Rule] = [rule for _, run in runs for rule in sorted(run)]
+    while found and found[-1].label == lists[-1].otherwise:
+        found.pop()
+    return RuleList((*searches[0].scope.constraints.pinned, *found), lists[-1].otherwise)
+
+
+def chosen(searches: Sequence[Search]) -> RuleList:
+    """Each block's list, or the best that fit into `max-literals` if those are too long."""
+    rules, most = join(searches, [search.rules for search in searches]), searches[0].scope
+    return rules if rules.literals <= most.max_literals else at_sizes(searches, [most.max_literals])[0]
+
+
+def curve(searches: Sequence[Search]) -> list[RuleList]:
+    """Lists of all sizes up to the largest, the shortest first."""
+    scope = searches[0].scope
+    pinned = scope.constraints.pinned_literals
+    longest = sum(max(search.front, default=pinned) - pinned for search in searches)
+    room = min(longest, scope.max_literals - pinned)
+    sizes = np.unique(np.rint(np.geomspace(1, max(room, 1), _CURVE_POINTS))).clip(0, room)
+    return list(dict.fromkeys(at_sizes(searches, [pinned, *(pinned + sizes).tolist()])))
+
+
+def at_sizes(searches: Sequence[Search], sizes: Sequence[float]) -> list[RuleList]:
+    """Share out the literals so that the blocks' merits add up to the most: a knapsack."""
+    pinned = searches[0].scope.constraints.pinned_literals
+    room = int(max(sizes)) - pinned
+    best, choices = np.zeros(room + 1), []
+    for search in searches:
+        options = sorted(size for size in search.front if size - pinned <= room)
+        totals = np.full((len(options), room + 1), -np.inf)
+        for line, size in enumerate(options):
+            totals[line, size - pinned :] = best[: room + 1 - size + pinned] + search.front[size].merit
+        best = totals.max(axis=0)
+        choices.append(np.array(options)[totals.argmax(axis=0)])
+    lists = []
+    for size in sizes:
+        left, picks = int(size) - pinned, []
+        for search, choice in zip(reversed(searches), reversed(choices), strict=True):
+            picks.append(search.front[choice[left]].rules)
+            left -= choice[left] - pinned
+        lists.append(join(searches, picks[::-1]))
+    return lists

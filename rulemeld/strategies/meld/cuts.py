@@ -1,0 +1,94 @@
+"""Find the cuts that are worth a place in the next joint table, from histograms of regions.
+
+A region is the rows that a rule decides, or would decide without one of its literals, or those left
+to `otherwise`. Its histogram scores every condition on every column.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.logic.bins import Bins
+from rulemeld.logic.formulas import Clause, Condition, Dnf
+from rulemeld.logic.rules import Rule, RuleList
+
+_PER_REGION = 3
+_PER_OPEN_REGION = 24
+
+
+class Cut(NamedTuple):
+    """`conditions` go into a table together. They would change `rule`, or else start a new one."""
+
+    mark: float
+    conditions: Clause
+    rule: Rule | None = None
+
+
+class Family(NamedTuple):
+    """Regions outside the same rules, whose rows are given `line`.
+
+    For a `rule` they are its clause, and then that with each literal left out.
+    """
+
+    outside: Dnf
+    clauses: tuple[Clause, ...]
+    line: int
+    rule: Rule | None = None
+
+
+def families(rules: RuleList, pinned: int, probes: Sequence[Clause]) -> Iterator[Family]:
+    """`probes` narrow the rows of `otherwise`, where a condition may matter only in company."""
+    yield Family(rules.clauses, ((), *probes), rules.otherwise)
+    for position, rule in list(enumerate(rules.rules))[pinned:]:
+        # Rows that a later rule would give the same class are not at stake.
+        alike = [later.clause for later in rules.rules[position + 1 :] if later.label == rule.label]
+        shorter = [rule.clause[:i] + rule.clause[i + 1 :] for i in range(len(rule.clause))]
+        yield Family((*rules.clauses[:position], *alike), (rule.clause, *shorter), rule.label, rule)
+
+
+def splits(family: Family, histograms: NDArray[Any], bins: Bins, worth: NDArray[Any]) -> list[Cut]:
+    """Rank by the fall in Gini impurity. `histograms` is `(clauses, lines, bins)`.
+
+    `worth` is what a row of each line is worth. Weights halfway to that keep rare classes in sight.
+    Of a cut's two sides, that is named on which the family is wrong more often.
+    """
+    is_open = family.rule is None
+    weighted = histograms[: None if is_open else 1] * np.sqrt(worth)[:, np.newaxis]
+    inside, rows = bins.counts(weighted), bins.rows_in(weighted)[..., np.newaxis]
+    gains = _purity(inside) + _purity(rows - inside) - _purity(rows)
+    right, right_in_all = inside[:, family.line], rows[:, family.line]
+    gains *= right * rows.sum(axis=1) <= right_in_all * inside.sum(axis=1)
+    return [
+        Cut(mark, (*(clause if is_open else ()), condition))
+        for clause, own in zip(family.clauses, gains, strict=False)
+        for mark, condition in _best(own, bins, _PER_REGION if clause else _PER_OPEN_REGION)
+    ]
+
+
+def changes(family: Family, histograms: NDArray[Any], bins: Bins, stakes: NDArray[Any]) -> list[Cut]:
+    """Rank what adding or swapping a literal would gain. `stakes` is that of a row of each line."""
+    weighted = stakes @ histograms
+    gains = bins.counts(weighted) - bins.rows_in(weighted)[0]
+    return [
+        Cut(mark, (condition,), family.rule)
+        for own in gains
+        for mark, condition in _best(own, bins, _PER_REGION - 1)
+    ]
+
+
+def _purity(counts: NDArray[Any]) -> NDArray[Any]:
+    return np.einsum("rlc,rlc->rc", counts, counts) / (counts.sum(axis=1) + 1e-12)
+
+
+def _best(marks: NDArray[Any], bins: Bins, count: int) -> Iterator[tuple[float, Condition]]:
+    """The best conditions that gain anything, no two of which differ only in their cut point."""
+    for _ in range(count):
+        if (best := marks.max()) <= 1e-9:
+            return
+        tied = np.flatnonzero(marks >= best * (1 - 1e-9))
+        tied = tied[bins.families[tied] == bins.families[tied[0]]]
+        chosen = tied[len(tied) // 2]  # the middle of a gap between two classes
+        yield float(best), bins.conditions[chosen]
+        marks = np.where(bins.families == bins.families[chosen], -np.inf, marks)

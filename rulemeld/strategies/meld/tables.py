@@ -1,0 +1,125 @@
+"""Lay out a joint table, and read from it which literals hold in which cells."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Clause, Condition
+from rulemeld.logic.rules import Rows, Rule
+from rulemeld.logic.table import Column, Table
+from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.protocol.searching import Axis
+
+_FEW_VALUES = 8
+
+
+class ColumnAxis(NamedTuple):
+    """One column's axis. `truth` says on which levels each literal holds: `(literals, levels)`."""
+
+    clauses: Axis
+    literals: tuple[Condition, ...]
+    truth: NDArray[np.bool_]
+
+
+@lru_cache(maxsize=4096)
+def column_axis(feature: Feature, cuts: frozenset[Condition]) -> ColumnAxis:
+    """The axis with the fewest levels that decides these conditions, and all that it decides."""
+    name = feature.name
+    examples = Rows(Table("", {name: _examples(feature, cuts)}))
+    column = examples.table.columns[name]
+    values = sorted({c.value for c in cuts if c.op in ("=", "!=")})  # type: ignore[type-var]
+    uppers = {c.negated() if c.op in LOWER_BOUNDS else c for c in cuts}
+    tests = [
+        *(Condition(name, "=", value) for value in values),
+        *sorted((c for c in uppers if c.op in UPPER_BOUNDS), key=lambda c: (c.value, c.op)),
+        Condition(name, "is present"),
+    ]
+    used, first, levels = np.unique(
+        examples.first_match([(test,) for test in tests]), return_index=True, return_inverse=True
+    )
+    signs = ("=",) if feature.is_binary else ("=", "!=")
+    equalities = [Condition(name, op, value) for value in feature.values for op in signs]  # type: ignore[arg-type]
+    offered = [
+        *(equalities if len(feature.values) <= _FEW_VALUES else ()),
+        *sorted(cuts | {c.negated() for c in cuts if c.op != "=" or not feature.is_binary}),
+        *(Condition(name, op) for op in ("is missing", "is present") if feature.has_missing),  # type: ignore[arg-type]
+    ]
+    truths = {literal: literal.holds(column) for literal in offered}
+    decided = {c: own[first] for c, own in truths.items() if (own[first][levels] == own).all()}
+    clauses = tuple((tests[position],) for position in used[:-1])
+    return ColumnAxis(clauses, tuple(decided), np.array(list(decided.values())))
+
+
+def _examples(feature: Feature, cuts: Iterable[Condition]) -> Column:
+    """A cell of each kind that the conditions can tell apart."""
+    if feature.kind == "category":
+        names = (*map(str, feature.values), *[""] * feature.has_others)
+        return Column("text", np.arange(-feature.has_missing, len(names)), names)
+    points = np.array([cut.value for cut in cuts if cut.value is not None] or [0], float)
+    around = [points, np.nextafter(points, -np.inf), np.nextafter(points, np.inf)]
+    numbers = np.array(feature.values, float) if feature.values else np.concatenate(around)
+    return Column.of_numbers(np.append(numbers, [np.nan] * feature.has_missing))
+
+
+class Cells(NamedTuple):
+    """A joint table's occupied cells, with their rows by line: `(cells, lines)`.
+
+    `truth` is `(literals + frozen rules, cells)`. A frozen rule holds where it is the first of them
+    to match, so they must all stay, and in their order.
+    """
+
+    counts: NDArray[Any]
+    literals: tuple[Condition, ...]
+    frozen: tuple[Rule, ...]
+    truth: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A table's cuts by column, and the rules that share one axis because their cuts do not fit."""
+
+    vocabulary: Vocabulary
+    frozen: tuple[Rule, ...]
+    cuts: Mapping[str, frozenset[Condition]]
+
+    def adding(self, conditions: Clause) -> "Plan":
+        """The plan that decides these conditions too."""
+        cuts = dict(self.cuts)
+        for condition in conditions:
+            cuts[condition.column] = cuts.get(condition.column, frozenset()) | {condition}
+        return Plan(self.vocabulary, self.frozen, cuts)
+
+    def levels(self, column: str) -> int:
+        """How many levels a column's axis has."""
+        return len(self._axis(column).clauses) + 1 if column in self.cuts else 1
+
+    @property
+    def size(self) -> int:
+        """How many cells the table has."""
+        return (len(self.frozen) + 1) * prod(map(self.levels, self.cuts))
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """What the sites are asked."""
+        frozen = tuple(rule.clause for rule in self.frozen)
+        return frozen, *(self._axis(column).clauses for column in self.cuts)
+
+    def read(self, counts: NDArray[Any]) -> Cells:
+        """Keep the occupied cells of the summed `(cells, lines)` table."""
+        occupied = np.unique(np.flatnonzero(counts) // counts.shape[1])
+        first, *levels = np.unravel_index(occupied, [len(axis) + 1 for axis in self.axes])
+        axes = [self._axis(column) for column in self.cuts]
+        truth: Sequence[NDArray[np.bool_]] = [
+            *(axis.truth[:, own] for axis, own in zip(axes, levels, strict=True)),
+            np.arange(len(self.frozen))[:, np.newaxis] == first,
+        ]
+        literals = tuple(literal for axis in axes for literal in axis.literals)
+        return Cells(counts[occupied], literals, self.frozen, np.concatenate(truth))
+
+    def _axis(self, column: str) -> ColumnAxis:
+        return column_axis(self.vocabulary.by_name[column], self.cuts[column])
