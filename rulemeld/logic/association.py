@@ -40,10 +40,11 @@ def log_likelihoods(matches: Counts, shares: NDArray[Any]) -> NDArray[np.float64
 def distance(matches: Counts, shares: NDArray[Any]) -> float:
     """How unlike the others' the site's mixes of rules and of classes are, from 0 to 1.
 
-    It is the root of chi-squared for each row, less what chance gives.
+    It is the root of chi-squared for each row, less the most that chance usually gives.
     """
     rows, excess = matches.sum(), 0.0
     for axis in (0, 1):
         own, usual = matches.sum(axis=axis), rows * shares.sum(axis=axis)
-        excess += (2 * (own - usual) ** 2 / (own + usual + 1)).sum() - (len(own) - 1)
+        excess += (2 * (own - usual) ** 2 / (own + usual + 1)).sum()
+        excess -= len(own) - 1 + 2 * np.sqrt(len(own) - 1)
     return float(np.sqrt(np.clip(excess / rows, 0, 1)))

@@ -362,10 +362,13 @@ class Annealer:
         return _Outcome(deciders, outcomes, matches, hits, predicted, merit, worth, size)
 
     def _beats_chance(self, draft: Draft, position: int) -> bool:
-        """Whether the rule sets its class apart among the rows that reach it."""
-        rule = draft.rules[position]
-        reaching = self.outcome(draft).matches[position:] / self.terms.scale
-        return self.terms.chance.excess(reaching, rule.label, len(rule.literals)) > -self.terms.leniency
+        """Whether the rule sets its class apart, among the rows that would not get it anyway."""
+        (literals, label), scale = draft.rules[position], self.terms.scale
+        before, after = self.outcome(draft.without(position)), self.outcome(draft)
+        is_other = before.outcomes[position:] != label
+        at_stake = is_other @ before.matches[position:] / scale
+        taken = at_stake - is_other @ after.matches[position + 1 :] / scale
+        return self.terms.chance.excess(taken, at_stake, label, len(literals)) > -self.terms.leniency
 
     def note(self, draft: Draft) -> None:
         """Put a draft on the front, if it is the best of its size."""

@@ -36,7 +36,7 @@ def chances_of_bad(fits: Mapping[str, LabelFit], set_aside: Collection[str]) -> 
     priors -= np.logaddexp.reduce(priors, axis=-1, keepdims=True)
     if_good = np.logaddexp.reduce(priors + evidence, axis=-1)
     # Rules fit even random labels a little, where they have seen them.
-    fitted = np.logaddexp(0, np.logaddexp.reduce(evidence[:, :3], axis=1) - np.log(3)) - np.log(2)
+    fitted = np.logaddexp(0, np.logaddexp.reduce(evidence[:, :4], axis=1) - np.log(4)) - np.log(2)
     if_bad = np.where(is_aside, 0, fitted)
     shares = np.append(1e-300, _BAD_SHARES)[:, np.newaxis, np.newaxis]
     bad = np.log(shares) + if_bad

@@ -4,6 +4,7 @@ A rule is one of very many that were tried. Its evidence is the log-likelihood r
 two-by-two table, and the bar is the logarithm of their number, as in Bonferroni's correction.
 """
 
+from itertools import accumulate
 from math import lgamma, log
 from typing import Any
 
@@ -16,7 +17,7 @@ from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
 
 _MARGIN = 0.5
-_STRONGEST_MARGIN = 3.0  # on top, for one rule of a list: noise then passes once in fifty runs
+_LIST_MARGIN = 3.0  # on top, for a list as a whole: noise then passes once in fifty runs
 _CUT_POWER = 0.55  # neighbouring cut points select nearly the same rows, so each counts for less
 LEAST_HITS = 2.5  # two rows are an anecdote, however rare their class
 _PER_LOG_CUT = 0.06
@@ -38,21 +39,20 @@ class Chance:
             if condition.op in LOWER_BOUNDS
         }
 
-    def excess(self, reaching: NDArray[Any], label: int, length: int) -> float:
-        """How far a rule's evidence is above the bar.
-
-        `reaching` counts by class the rows that it decides, and then those of each later rule.
-        """
-        taken, rows = reaching[0].tolist(), reaching.sum(axis=0).tolist()
+    def excess(self, taken: NDArray[Any], rows: NDArray[Any], label: int, length: int) -> float:
+        """How far a rule's evidence is above the bar. It takes `taken` of `rows`, both by class."""
         tried = max(length * self._log_literals - lgamma(length + 1), self._log_literals)
-        return evidence(taken[label], sum(taken), rows[label], sum(rows)) - tried - self._margin
+        found = evidence(*map(float, (taken[label], taken.sum(), rows[label], rows.sum())))
+        return found - tried - self._margin
 
     def is_beaten(self, rules: RuleList, matches: Counts) -> bool:
-        """Whether some rule is so far above the bar that the labels cannot be pure noise."""
-        return any(
-            self.excess(matches[position:], label, len(clause)) > _STRONGEST_MARGIN
-            for position, (clause, label) in enumerate(rules.rules)
+        """Whether the first few rules are so far above the bar that the labels cannot be noise."""
+        reaching = matches[::-1].cumsum(axis=0)[::-1]
+        excesses = (
+            self.excess(taken, rows, label, len(clause))
+            for (clause, label), taken, rows in zip(rules.rules, matches, reaching, strict=False)
         )
+        return any(total > _LIST_MARGIN for total in accumulate(excesses))
 
     def surcharge(self, condition: Condition) -> float:
         """What a literal costs on top of the size penalty, in units of merit.

@@ -4,8 +4,8 @@ Most steps hide a fifth of the rows, on which the rules of each size are then sc
 steps see all rows.
 """
 
-from collections.abc import Sequence
-from itertools import compress, pairwise
+from collections.abc import Collection, Sequence
+from itertools import chain, compress, pairwise
 
 import numpy as np
 
@@ -43,10 +43,12 @@ _CLASSES_SHARED = 30
 _LAST_SHARE = 0.3
 _PATIENCE = 2  # steps without a change, after which the search goes on to its last ones
 _LENIENCY = 4.0
+_WITH_BACKUPS = 0.75
 _RIVALRY = 6
+_TIE = 0.2
 _CLEAR_LEAD = 1.0
-_SUSPECTED = 0.5
-_CONVICTED = 0.8
+_SUSPECTED = 0.25
+_CONVICTED = 0.7
 
 
 def blocks_of(classes: int) -> list[Block]:
@@ -80,6 +82,8 @@ class Course:
         last = max(round(_LAST_SHARE * tables), 1)
         with one_thread():
             trial = self._explore(tables - last) if tables > last else []
+            if trial and len(self._searches) > 1 and not self._has_rivals:
+                self._try_backups(tables // 2)
             self._conclude(last, trial)
         rules, lists = self._finish()
         by_size = {own.literals: own for own in (*lists, rules)}
@@ -104,6 +108,31 @@ class Course:
                 break
         return curve.curve(self._leaders)
 
+    def _try_backups(self, steps: int) -> None:
+        """Give each block a second set of rules, on other columns, if validation rows favour it.
+
+        With many classes, a row that one odd cell keeps from its rule is nearly always lost. Such
+        rows are too few to learn from, but rules that describe the class in other terms catch them.
+        """
+        firsts, backups = self._searches, [own.backup() for own in self._searches[:-1]]
+        if 2 * curve.join(firsts).literals > firsts[0].scope.max_literals:
+            return
+        self._searches, self._checks_sites, self._check = backups, False, None
+        for search in backups:
+            search.begin(self._first_histograms)
+        for left in range(steps, 0, -1):
+            self._step(is_last=left == 1)
+        both = [*chain.from_iterable(zip(firsts, backups, strict=False)), firsts[-1]]
+        lists = curve.join(firsts), curve.join(both)
+        held_out = self._task.federation.without(self.set_aside).total(
+            *(CountHeldOut(ordered=own.clauses, draw=self._draw) for own in lists)
+        )
+        short, long = (self._objective.score(r.confusion(n)) for r, n in zip(lists, held_out))
+        print("BACK",short,long,[l.literals for l in lists])
+        self._searches = both if 1 - long < _WITH_BACKUPS * (1 - short) else firsts
+        if self._searches is both:
+            self._validate(lists[1:], held_out[1:])
+
     def _conclude(self, steps: int, trial: Sequence[RuleList]) -> None:
         """Search on all rows."""
         self._draw, self._checks_sites, self._check = self._draw._replace(hides=False), False, None
@@ -127,9 +156,10 @@ class Course:
             options = (bare._replace(otherwise=label) for label in reversed(self._order))
             return max(options, key=lambda own: self._objective.score(own.confusion(counts))), []
         refined = refinement.refined(tables, self._objective)
+        spare = {rule for own in self._searches if own.is_backup for rule in own.outward(own.rules).rules}
         chosen, *lists = (
-            own._replace(rules=tuple(compress(own.rules, [1] * pinned + list(n[pinned:].any(axis=1)))))
-            for own, n in zip((refined, *lists), matches, strict=True)
+            _firing(own, counts, pinned, spare)
+            for own, counts in zip((refined, *lists), matches, strict=True)
         )
         return chosen, lists
 
@@ -164,6 +194,7 @@ class Course:
         self._has_rivals = classes == 2
         rivals = self._order if self._has_rivals else (None,)
         self._searches = [Search(scope, block, seeds, only) for block in blocks for only in rivals]
+        self._first_histograms = histograms
         for search in self._searches:
             search.begin(histograms)
 
@@ -178,7 +209,7 @@ class Course:
         """Make one exchange, and let each block improve its rules."""
         asked = [search.ask(draws_front) for search in self._searches]
         regions = () if is_last else tuple(own for _, listed in asked for own in listed)
-        rules = curve.join(self._leaders, [search.rules for search in self._leaders])
+        rules = curve.join(self._leaders)
         will_check = self._checks_sites and rules.rules and self._checked != (rules, self.set_aside)
         summed: list[SumQuery] = [
             CountCells(order=self._order, draw=self._draw, tables=tuple(own for own, _ in asked)),
@@ -214,7 +245,8 @@ class Course:
         """The searches whose rules make the list. In a tie, the rarer class gets the rules."""
         if not self._has_rivals:
             return self._searches
-        return [max(self._searches, key=lambda search: round(search.worth, 2))]
+        rare, common = self._searches[0], self._searches[-1]
+        return [common if common.worth > rare.worth + _TIE else rare]
 
     def _validate(self, lists: Sequence[RuleList], held_out: Sequence[Counts]) -> None:
         for rules, matches in zip(lists, held_out, strict=True):
@@ -222,6 +254,17 @@ class Course:
                 self._validated[rules.literals] = self._objective.score(rules.confusion(matches))
 
     def _validation_score(self, literals: int) -> float | None:
-        """That of the longest list within this size that was found without the validation rows."""
-        fitting = [size for size in self._validated if size <= literals]
-        return self._validated[max(fitting)] if fitting else None
+        """That of the list nearest in size that was found without the validation rows."""
+        nearest = min(self._validated, key=lambda size: abs(size - literals), default=None)
+        return None if nearest is None else self._validated[nearest]
+
+
+def _firing(rules: RuleList, matches: Counts, pinned: int, spare: Collection[Rule]) -> RuleList:
+    """Drop the rules that decide no row. A backup waits for new rows, if its class is given at all."""
+    fires = matches.any(axis=1)
+    given = set(rules.outcomes[fires].tolist())
+    kept = [
+        position < pinned or fires[position] or (rule in spare and rule.label in given)
+        for position, rule in enumerate(rules.rules)
+    ]
+    return rules._replace(rules=tuple(compress(rules.rules, kept)))

@@ -11,8 +11,9 @@ from rulemeld.strategies.meld.search import Search
 _CURVE_POINTS = 12
 
 
-def join(searches: Sequence[Search], picks: Sequence[RuleList]) -> RuleList:
-    """The pinned rules, and then each block's. Neighbours of one class are sorted."""
+def join(searches: Sequence[Search], picks: Sequence[RuleList] = ()) -> RuleList:
+    """The pinned rules, and then each search's, or its pick. Neighbours of one class are sorted."""
+    picks = picks or [search.rules for search in searches]
     lists = [search.outward(rules) for search, rules in zip(searches, picks, strict=True)]
     runs = groupby((rule for own in lists for rule in own.rules), key=lambda rule: rule.label)
     found: list[Rule] = [rule for _, run in runs for rule in sorted(run)]
@@ -22,16 +23,16 @@ def join(searches: Sequence[Search], picks: Sequence[RuleList]) -> RuleList:
 
 
 def chosen(searches: Sequence[Search]) -> RuleList:
-    """Each block's list, or the best that fit into `max-literals` if those are too long."""
-    rules, most = join(searches, [search.rules for search in searches]), searches[0].scope
-    return rules if rules.literals <= most.max_literals else at_sizes(searches, [most.max_literals])[0]
+    """Each search's rules, or the best that fit into `max-literals` if those are too long."""
+    rules, most = join(searches), searches[0].scope.max_literals
+    return rules if rules.literals <= most else at_sizes(searches, [most])[0]
 
 
 def curve(searches: Sequence[Search]) -> list[RuleList]:
     """Lists of all sizes up to the largest, the shortest first."""
     scope = searches[0].scope
     pinned = scope.constraints.pinned_literals
-    longest = sum(max(search.front, default=pinned) - pinned for search in searches)
+    longest = sum(max(own.front) - pinned for own in searches if not own.is_backup)
     room = min(longest, scope.max_literals - pinned)
     sizes = np.unique(np.rint(np.geomspace(1, max(room, 1), _CURVE_POINTS))).clip(0, room)
     return list(dict.fromkeys(at_sizes(searches, [pinned, *(pinned + sizes).tolist()])))
@@ -39,6 +40,7 @@ def curve(searches: Sequence[Search]) -> list[RuleList]:
 
 def at_sizes(searches: Sequence[Search], sizes: Sequence[float]) -> list[RuleList]:
     """Share out the literals so that the blocks' merits add up to the most: a knapsack."""
+    searches = [search for search in searches if not search.is_backup]
     pinned = searches[0].scope.constraints.pinned_literals
     room = int(max(sizes)) - pinned
     best, choices = np.zeros(room + 1), []

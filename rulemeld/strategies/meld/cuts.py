@@ -15,6 +15,7 @@ from rulemeld.logic.formulas import Clause, Condition, Dnf
 from rulemeld.logic.rules import Rule, RuleList
 
 _PER_REGION = 3
+_SECOND_WAY = 0.1  # of the mark of a cut that only does what one of the rule's literals does
 _PER_OPEN_REGION = 24
 
 
@@ -48,47 +49,51 @@ def families(rules: RuleList, pinned: int, probes: Sequence[Clause]) -> Iterator
         yield Family((*rules.clauses[:position], *alike), (rule.clause, *shorter), rule.label, rule)
 
 
-def splits(family: Family, histograms: NDArray[Any], bins: Bins, worth: NDArray[Any]) -> list[Cut]:
-    """Rank by the fall in Gini impurity. `histograms` is `(clauses, lines, bins)`.
+class Ranking(NamedTuple):
+    """Ranks the conditions of `bins` that are usable. Histograms are `(clauses, lines, bins)`."""
 
-    `worth` is what a row of each line is worth. Weights halfway to that keep rare classes in sight.
-    Of a cut's two sides, that is named on which the family is wrong more often.
-    """
-    is_open = family.rule is None
-    weighted = histograms[: None if is_open else 1] * np.sqrt(worth)[:, np.newaxis]
-    inside, rows = bins.counts(weighted), bins.rows_in(weighted)[..., np.newaxis]
-    gains = _purity(inside) + _purity(rows - inside) - _purity(rows)
-    right, right_in_all = inside[:, family.line], rows[:, family.line]
-    gains *= right * rows.sum(axis=1) <= right_in_all * inside.sum(axis=1)
-    return [
-        Cut(mark, (*(clause if is_open else ()), condition))
-        for clause, own in zip(family.clauses, gains, strict=False)
-        for mark, condition in _best(own, bins, _PER_REGION if clause else _PER_OPEN_REGION)
-    ]
+    bins: Bins
+    is_usable: NDArray[np.bool_]
 
+    def splits(self, family: Family, histograms: NDArray[Any], worth: NDArray[Any]) -> list[Cut]:
+        """Rank by the fall in Gini impurity, naming the side on which the family errs more.
 
-def changes(family: Family, histograms: NDArray[Any], bins: Bins, stakes: NDArray[Any]) -> list[Cut]:
-    """Rank what adding or swapping a literal would gain. `stakes` is that of a row of each line."""
-    weighted = stakes @ histograms
-    gains = bins.counts(weighted) - bins.rows_in(weighted)[0]
-    return [
-        Cut(mark, (condition,), family.rule)
-        for own in gains
-        for mark, condition in _best(own, bins, _PER_REGION - 1)
-    ]
+        `worth` is that of a row of each line. Weights halfway to it keep rare classes in sight.
+        """
+        is_open = family.rule is None
+        weighted = histograms * np.sqrt(worth)[:, np.newaxis]
+        inside, rows = self.bins.counts(weighted), self.bins.rows_in(weighted)[..., np.newaxis]
+        gains = _purity(inside) + _purity(rows - inside) - _purity(rows)
+        gains[1:] *= 1 if is_open else _SECOND_WAY
+        right, right_in_all = inside[:, family.line], rows[:, family.line]
+        gains *= right * rows.sum(axis=1) <= right_in_all * inside.sum(axis=1)
+        return [
+            Cut(mark, (*(clause if is_open else ()), condition))
+            for clause, own in zip(family.clauses, gains, strict=False)
+            for mark, condition in self._best(own, _PER_REGION if clause else _PER_OPEN_REGION)
+        ]
+
+    def changes(self, family: Family, histograms: NDArray[Any], stakes: NDArray[Any]) -> list[Cut]:
+        """Rank by what adding or swapping a literal gains. `stakes` is that of a row of each line."""
+        weighted = stakes @ histograms
+        gains = self.bins.counts(weighted) - self.bins.rows_in(weighted)[0]
+        return [
+            Cut(mark, (condition,), family.rule)
+            for own in gains
+            for mark, condition in self._best(own, _PER_REGION - 1)
+        ]
+
+    def _best(self, marks: NDArray[Any], count: int) -> Iterator[tuple[float, Condition]]:
+        """The best conditions that gain anything, no two of which differ only in their cut point."""
+        families, marks = self.bins.families, marks * self.is_usable
+        for _ in range(count):
+            if marks[best := marks.argmax()] <= 1e-9:
+                return
+            is_related = families == families[best]
+            (tied,) = (is_related & (marks >= marks[best] * (1 - 1e-9))).nonzero()
+            yield float(marks[best]), self.bins.conditions[tied[len(tied) // 2]]  # mid-gap
+            marks[is_related] = 0
 
 
 def _purity(counts: NDArray[Any]) -> NDArray[Any]:
     return np.einsum("rlc,rlc->rc", counts, counts) / (counts.sum(axis=1) + 1e-12)
-
-
-def _best(marks: NDArray[Any], bins: Bins, count: int) -> Iterator[tuple[float, Condition]]:
-    """The best conditions that gain anything, no two of which differ only in their cut point."""
-    for _ in range(count):
-        if (best := marks.max()) <= 1e-9:
-            return
-        tied = np.flatnonzero(marks >= best * (1 - 1e-9))
-        tied = tied[bins.families[tied] == bins.families[tied[0]]]
-        chosen = tied[len(tied) // 2]  # the middle of a gap between two classes
-        yield float(best), bins.conditions[chosen]
-        marks = np.where(bins.families == bins.families[chosen], -np.inf, marks)

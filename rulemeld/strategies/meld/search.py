@@ -28,9 +28,11 @@ from rulemeld.strategies.meld.tables import Plan
 
 _CELLS_PER_ROW = 32
 _MOST_CELLS = 2**15
-_CELLS_IN_ALL = 2**20
+_CELLS_IN_ALL = 2**19
 _ROOM_FOR_NEW = 12  # the list's own cuts leave room for a table so many times as large
 _FADING = 0.5  # of a cut's mark, each time it has been tried
+_MISSES = 12
+_ODD_CELLS = 0.02
 _PROBES = 6
 _EFFORT = 5
 _EFFORT_POWER = 1.0
@@ -90,6 +92,8 @@ class Search:
             self._defaults = (largest[0], *(n for n in largest[1:] if members[n] > LEAST_HITS))
         self.rules = RuleList(self._pinned, self._defaults[0])
         self.worth = 0.0
+        self.is_backup = False
+        self._is_usable: Any = True
         self.front: dict[int, Point] = {}
         self.is_stuck = False
         self._seeds = [rule for rule in map(self._inward, seeds) if rule.label in self._labels]
@@ -103,6 +107,14 @@ class Search:
         self._steps = 0
         cells = min(_CELLS_PER_ROW * (members / self._scale).sum(), _MOST_CELLS)
         self._most_cells = min(max(cells, 256) * min(self.lines - 1, 4), _CELLS_IN_ALL / scope.blocks)
+
+    def backup(self) -> "Search":
+        """A search for the same classes that keeps away from the columns of this one's rules."""
+        other, used = Search(self.scope, self.block, ()), set(self.outward(self.rules).columns)
+        conditions = bins_of(self.scope.vocabulary).conditions
+        other._is_usable = np.array([condition.column not in used for condition in conditions])
+        other.is_backup = True
+        return other
 
     def begin(self, histograms: NDArray[Any]) -> None:
         """Take the first cuts from the `(classes, bins)` histograms of all rows."""
@@ -119,9 +131,13 @@ class Search:
 
     def learn(self, table: NDArray[Any], leniency: float, draws_front: bool) -> None:
         """Improve the list on the summed table."""
-        cells = self._plan.read(table.reshape(-1, self.lines))
+        table = table.reshape(-1, self.lines)
+        if self._later:
+            table = np.column_stack([table[:, :-1], self._plan.blurred(table[:, -1], _ODD_CELLS)])
+        cells = self._plan.read(table)
         self._merit = self.merit(cells.counts.sum(axis=0))
-        terms = self._terms(leniency)
+        # A weak rule that got frozen could no longer be dropped.
+        terms = self._terms(leniency * (len(cells.frozen) == len(self._pinned)))
         annealer = Annealer(cells, self._merit, terms, self._rng)
         start = draft = annealer.draft(self.rules)
         self._before = self.rules, annealer.outcome(start)
@@ -130,7 +146,7 @@ class Search:
         for seed in self._offered:
             draft = annealer.offer(draft, annealer.line(seed))
         effort = _EFFORT * (self.rules.literals + 4) * (self.lines - 1) ** _EFFORT_POWER
-        draft = annealer.anneal(draft, effort / self.scope.blocks**0.25)
+        draft = annealer.anneal(draft, effort / self.scope.blocks**0.4)
         self.is_stuck = set(draft.rules) == set(start.rules) and not self._seeds
         self.rules, self.worth = annealer.rules(draft), annealer.outcome(draft).worth
         if draws_front:
@@ -180,18 +196,17 @@ class Search:
     def _thaw(self, is_whole_wanted: bool) -> Plan:
         """Give their own cuts to as many rules as fit, those that have waited longest first."""
         own = self.rules.rules[len(self._pinned) :]
-        whole = Plan(self.scope.vocabulary, self._pinned, {})
+        whole = Plan(self.scope.vocabulary, self._pinned)
         whole = whole.adding(tuple(condition for rule in own for condition in rule.clause))
         if whole.size <= self._most_cells / (1 if is_whole_wanted else _ROOM_FOR_NEW / 2):
             return whole
         promise: Counter[Rule | None] = Counter()
         for cut in reversed(self._changes):
             promise[cut.rule] = cut.mark  # type: ignore[assignment]
-        plan = Plan(self.scope.vocabulary, self.rules.rules, {})
+        plan = Plan(self.scope.vocabulary, self.rules.rules)
         for rule in sorted(own, key=lambda r: (self._thawed.get(r, 0), -promise[r])):
-            rest = tuple(other for other in plan.frozen if other != rule)
-            wider = Plan(plan.vocabulary, rest, plan.cuts).adding(rule.clause)
-            if wider.size <= self._most_cells / (_ROOM_FOR_NEW if plan.cuts else 1):
+            wider = plan.thawing(rule)
+            if wider.size <= self._most_cells / (_ROOM_FOR_NEW if plan.columns else 1):
                 plan, self._thawed[rule] = wider, self._steps
         return plan
 
@@ -207,12 +222,15 @@ class Search:
             ):
                 plan = wider
                 self._offered.append(seed)
+        misses = 0
         for cut in self._candidates():
-            if cut.rule in plan.frozen or plan.size * 8 > self._most_cells * 7:
+            if cut.rule in plan.frozen:
                 continue
             if (wider := plan.adding(cut.conditions)).size <= self._most_cells:
                 self._tried[cut.conditions] += wider.size > plan.size
                 plan = wider
+            elif (misses := misses + 1) == _MISSES:
+                break
         return plan
 
     def _candidates(self) -> Iterator[Cut]:
@@ -233,14 +251,14 @@ class Search:
         bins, worth = bins_of(self.scope.vocabulary), self._merit.row_worth.astype(float)
         regions = histograms.reshape(-1, self.lines, bins.size)
         starts = np.cumsum([len(family.clauses) for family in self._families])[:-1]
-        self._splits, self._changes = [], []
+        ranking, self._splits, self._changes = cuts.Ranking(bins, self._is_usable), [], []
         for family, own in zip(self._families, np.split(regions, starts), strict=True):
-            found = cuts.splits(family, own, bins, worth)
+            found = ranking.splits(family, own, worth)
             self._splits += found
             if family.rule is None:
                 self._open = found
             else:
-                self._changes += cuts.changes(family, own, bins, self._stakes(family.rule))
+                self._changes += ranking.changes(family, own, self._stakes(family.rule))
         self._changes.sort(key=lambda cut: -cut.mark)
 
     def _stakes(self, rule: Rule) -> NDArray[Any]:

@@ -1,8 +1,8 @@
 """Lay out a joint table, and read from it which literals hold in which cells."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ _FEW_VALUES = 8
 class ColumnAxis(NamedTuple):
     """One column's axis. `truth` says on which levels each literal holds: `(literals, levels)`."""
 
+    cuts: frozenset[Condition]
     clauses: Axis
     literals: tuple[Condition, ...]
     truth: NDArray[np.bool_]
@@ -52,7 +53,7 @@ def column_axis(feature: Feature, cuts: frozenset[Condition]) -> ColumnAxis:
     truths = {literal: literal.holds(column) for literal in offered}
     decided = {c: own[first] for c, own in truths.items() if (own[first][levels] == own).all()}
     clauses = tuple((tests[position],) for position in used[:-1])
-    return ColumnAxis(clauses, tuple(decided), np.array(list(decided.values())))
+    return ColumnAxis(cuts, clauses, tuple(decided), np.array(list(decided.values())))
 
 
 def _examples(feature: Feature, cuts: Iterable[Condition]) -> Column:
@@ -81,45 +82,53 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """A table's cuts by column, and the rules that share one axis because their cuts do not fit."""
+    """A table's axes: one for each column, and one for the rules whose cuts do not fit."""
 
     vocabulary: Vocabulary
     frozen: tuple[Rule, ...]
-    cuts: Mapping[str, frozenset[Condition]]
+    columns: Mapping[str, ColumnAxis] = field(default_factory=dict)
 
-    def adding(self, conditions: Clause) -> "Plan":
+    def adding(self, conditions: Iterable[Condition]) -> "Plan":
         """The plan that decides these conditions too."""
-        cuts = dict(self.cuts)
+        columns = dict(self.columns)
         for condition in conditions:
-            cuts[condition.column] = cuts.get(condition.column, frozenset()) | {condition}
-        return Plan(self.vocabulary, self.frozen, cuts)
+            name = condition.column
+            cuts = columns[name].cuts if name in columns else frozenset()
+            columns[name] = column_axis(self.vocabulary.by_name[name], cuts | {condition})
+        return Plan(self.vocabulary, self.frozen, columns)
 
-    def levels(self, column: str) -> int:
-        """How many levels a column's axis has."""
-        return len(self._axis(column).clauses) + 1 if column in self.cuts else 1
+    def thawing(self, rule: Rule) -> "Plan":
+        """The plan in which a frozen rule has its own cuts instead."""
+        rest = tuple(other for other in self.frozen if other != rule)
+        return Plan(self.vocabulary, rest, self.columns).adding(rule.clause)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """How many cells the table has."""
-        return (len(self.frozen) + 1) * prod(map(self.levels, self.cuts))
+        return (len(self.frozen) + 1) * prod(len(own.clauses) + 1 for own in self.columns.values())
 
     @property
     def axes(self) -> tuple[Axis, ...]:
         """What the sites are asked."""
         frozen = tuple(rule.clause for rule in self.frozen)
-        return frozen, *(self._axis(column).clauses for column in self.cuts)
+        return frozen, *(own.clauses for own in self.columns.values())
+
+    def blurred(self, counts: NDArray[Any], share: float) -> NDArray[Any]:
+        """What `(cells,)` counts become if each column gives that share of rows another level."""
+        table = counts.reshape([len(axis) + 1 for axis in self.axes]).astype(float)
+        moved = np.zeros_like(table)
+        for axis, levels in list(enumerate(table.shape))[1:]:
+            moved += (table.sum(axis, keepdims=True) - levels * table) / max(levels - 1, 1)
+        return np.maximum(table + share * moved, 0).ravel()
 
     def read(self, counts: NDArray[Any]) -> Cells:
         """Keep the occupied cells of the summed `(cells, lines)` table."""
         occupied = np.unique(np.flatnonzero(counts) // counts.shape[1])
         first, *levels = np.unravel_index(occupied, [len(axis) + 1 for axis in self.axes])
-        axes = [self._axis(column) for column in self.cuts]
+        axes = self.columns.values()
         truth: Sequence[NDArray[np.bool_]] = [
             *(axis.truth[:, own] for axis, own in zip(axes, levels, strict=True)),
             np.arange(len(self.frozen))[:, np.newaxis] == first,
         ]
         literals = tuple(literal for axis in axes for literal in axis.literals)
         return Cells(counts[occupied], literals, self.frozen, np.concatenate(truth))
-
-    def _axis(self, column: str) -> ColumnAxis:
-        return column_axis(self.vocabulary.by_name[column], self.cuts[column])
