@@ -54,9 +54,8 @@ class _Sample:
         """The set of rows on each of a block's lines."""
 
         def compute() -> list[int]:
-            positions = self.positions(query)
-            own = [positions == position for position in range(*block)]
-            return list(map(pack, [*own, positions >= block.stop][: block.lines(len(query.order))]))
+            lines = block.line_of(self.positions(query))
+            return [pack(lines == line) for line in range(block.lines(len(query.order)))]
 
         return self.rows.derive(("lines", query.order, query.draw, block), compute)
 
@@ -102,8 +101,8 @@ def _count_cells(site: Site, query: CountCells) -> Counted:
         for axis in table.axes:
             place *= len(axis) + 1
             place += sample.levels(axis)
-        place = start + place * lines + np.minimum(positions, block.stop) - block.start
-        places.append(place[positions >= block.start])
+        line = block.line_of(positions)
+        places.append((start + place * lines + line)[line >= 0])
         start += table.cells * lines
     # Most cells are empty, and counting into all of them would take longer than the rest.
     occupied, rows = np.unique(np.concatenate(places), return_counts=True)

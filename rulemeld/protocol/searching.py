@@ -3,6 +3,8 @@
 from math import prod
 from typing import NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from rulemeld.logic.association import STRENGTHS
@@ -21,16 +23,23 @@ Axis = tuple[Clause, ...]
 class Block(NamedTuple):
     """The classes at positions `start` up to `stop` of an order of all classes.
 
-    Their rules stand together. Rows of earlier classes are left to earlier rules, and are not
-    counted. Those of later classes count as one, the rest, on a last line.
+    Unless those are all, the other classes count as one, the rest, on a last line. A block that
+    `leans` leaves the earlier classes' rows to the earlier rules, and does not count them.
     """
 
     start: int
     stop: int
+    leans: bool = False
 
     def lines(self, classes: int) -> int:
-        """How many counts a set of rows has: one for each class, and the rest's if it is a part."""
-        return self.stop - self.start + (self != (0, classes))
+        """How many counts a set of rows has."""
+        return min(self.stop - self.start + 1, classes)
+
+    def line_of(self, positions: NDArray[np.intp]) -> NDArray[np.intp]:
+        """The line of the class at each position. What is not counted, or is -1, gets -1."""
+        is_own = (positions >= self.start) & (positions < self.stop)
+        rest = np.where(positions < self.start * self.leans, -1, self.stop - self.start)
+        return np.where(is_own, positions - self.start, rest)
 
 
 class Regions(NamedTuple):

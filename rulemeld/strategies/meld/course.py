@@ -5,7 +5,7 @@ steps see all rows.
 """
 
 from collections.abc import Collection, Sequence
-from itertools import chain, compress, pairwise
+from itertools import compress
 
 import numpy as np
 
@@ -40,6 +40,7 @@ Curve = dict[RuleList, float | None]
 
 _ONE_BLOCK = 10  # classes
 _CLASSES_SHARED = 30
+_MOST_LEANING = 40
 _LAST_SHARE = 0.3
 _PATIENCE = 2  # steps without a change, after which the search goes on to its last ones
 _LENIENCY = 4.0
@@ -55,9 +56,9 @@ def blocks_of(classes: int) -> list[Block]:
     """The more classes there are, the fewer share a table: each needs cuts of its own."""
     if classes <= _ONE_BLOCK:
         return [Block(0, classes)]
-    count = -(-(classes - 1) // max(_CLASSES_SHARED // classes, 1))
-    bounds = [(classes - 1) * part // count for part in range(count)]
-    return [Block(*own) for own in pairwise([*bounds, classes])]  # `otherwise` needs no rules
+    size, ruled = max(_CLASSES_SHARED // classes, 1), classes - 1  # the last is `otherwise`
+    leans = classes <= _MOST_LEANING
+    return [Block(start, min(start + size, ruled), leans) for start in range(0, ruled, size)]
 
 
 class Course:
@@ -82,7 +83,7 @@ class Course:
         last = max(round(_LAST_SHARE * tables), 1)
         with one_thread():
             trial = self._explore(tables - last) if tables > last else []
-            if trial and len(self._searches) > 1 and not self._has_rivals:
+            if trial and len(self._order) > _MOST_LEANING:
                 self._try_backups(tables // 2)
             self._conclude(last, trial)
         rules, lists = self._finish()
@@ -114,7 +115,7 @@ class Course:
         With many classes, a row that one odd cell keeps from its rule is nearly always lost. Such
         rows are too few to learn from, but rules that describe the class in other terms catch them.
         """
-        firsts, backups = self._searches, [own.backup() for own in self._searches[:-1]]
+        firsts, backups = self._searches, [own.backup() for own in self._searches]
         if 2 * curve.join(firsts).literals > firsts[0].scope.max_literals:
             return
         self._searches, self._checks_sites, self._check = backups, False, None
@@ -122,13 +123,12 @@ class Course:
             search.begin(self._first_histograms)
         for left in range(steps, 0, -1):
             self._step(is_last=left == 1)
-        both = [*chain.from_iterable(zip(firsts, backups, strict=False)), firsts[-1]]
+        both = [*firsts, *backups]
         lists = curve.join(firsts), curve.join(both)
         held_out = self._task.federation.without(self.set_aside).total(
             *(CountHeldOut(ordered=own.clauses, draw=self._draw) for own in lists)
         )
         short, long = (self._objective.score(r.confusion(n)) for r, n in zip(lists, held_out))
-        print("BACK",short,long,[l.literals for l in lists])
         self._searches = both if 1 - long < _WITH_BACKUPS * (1 - short) else firsts
         if self._searches is both:
             self._validate(lists[1:], held_out[1:])

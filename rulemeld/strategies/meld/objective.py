@@ -55,19 +55,19 @@ class Merit:
 
     The noise of an error rate e is about sqrt(e / rows), which makes that scale 2 sqrt(e rows).
     One size penalty then fits any table. `members` are the rows on each line, of which the first
-    `own` are classes. The rest's line stands for `later` classes, and counts as often.
+    `own` are classes. The rest's line stands for `others` classes, and counts as often.
     """
 
     def __init__(
-        self, members: NDArray[Any], costs: NDArray[Any] | None, own: int, later: int, seen: float
+        self, members: NDArray[Any], costs: NDArray[Any] | None, own: int, others: int, seen: float
     ) -> None:
         self._members = members + 1e-3
         self._is_f1 = costs is None
         is_there = members > 0
         sizes = members[:own][is_there[:own]]
-        classes = max(len(sizes) + bool(later), 1)
+        classes = max(len(sizes) + bool(others), 1)
         if costs is None:
-            weights = np.append(np.ones(own), later)[: len(members)] * is_there
+            weights = np.append(np.ones(own), others)[: len(members)] * is_there
             self._weights = weights / classes
         else:
             at_stake = costs[:own] @ members[:own] * classes / max(len(sizes), 1)

@@ -74,19 +74,17 @@ class Search:
     ) -> None:
         self.scope, self.block = scope, block
         self.classes = scope.order[block.start : block.stop]
-        own, self._later = len(self.classes), len(scope.order) - block.stop
-        self.lines = block.lines(len(scope.order))
-        self._line_of = np.full(len(scope.order), own)
-        self._line_of[list(self.classes)] = range(own)
-        # Which classes count on which line: `(lines, classes)`.
-        self._folding = np.arange(self.lines)[:, np.newaxis] == self._line_of
-        self._folding[:, list(scope.order[: block.start])] = False
+        own, self.lines = len(self.classes), block.lines(len(scope.order))
+        lines = block.line_of(np.argsort(scope.order))
+        self._line_of = np.where(lines < 0, own, lines)
+        self._others = int((lines == own).sum())
+        self._folding = np.arange(self.lines)[:, np.newaxis] == lines  # (lines, classes)
         members = self._folding @ scope.members
         self._scale = (members + 1e-9) / (self._folding @ (scope.members / scope.scale) + 1e-9)
         self._pinned = tuple(map(self._inward, scope.constraints.pinned))
         self._labels = tuple(range(own)) if only is None else (self.classes.index(only),)
-        if self._later or only is not None:
-            self._defaults = (own if self._later else 1 - self._labels[0],)
+        if self._others or only is not None:
+            self._defaults = (own if self._others else 1 - self._labels[0],)
         else:
             largest = np.argsort(-members[:own], kind="stable").tolist()
             self._defaults = (largest[0], *(n for n in largest[1:] if members[n] > LEAST_HITS))
@@ -132,7 +130,7 @@ class Search:
     def learn(self, table: NDArray[Any], leniency: float, draws_front: bool) -> None:
         """Improve the list on the summed table."""
         table = table.reshape(-1, self.lines)
-        if self._later:
+        if self._others:
             table = np.column_stack([table[:, :-1], self._plan.blurred(table[:, -1], _ODD_CELLS)])
         cells = self._plan.read(table)
         self._merit = self.merit(cells.counts.sum(axis=0))
@@ -158,8 +156,8 @@ class Search:
         self._rank(histograms * np.tile(self._scale, len(histograms) // self.lines)[:, np.newaxis])
 
     def outward(self, rules: RuleList) -> RuleList:
-        """Give the block's own rules their classes. `otherwise` is -1 where it is the rest."""
-        labels = (*self.classes, -1)
+        """Give the block's own rules their classes. The rest goes to the largest class."""
+        labels = (*self.classes, self.scope.order[-1])
         own = rules.rules[len(self._pinned) :]
         return RuleList(tuple(Rule(c, labels[line]) for c, line in own), labels[rules.otherwise])
 
@@ -169,7 +167,7 @@ class Search:
         if costs is not None:
             costs = self._folding @ (costs * members) / (self._folding @ members + 1e-9)
         seen = counted.sum() / max(counted @ self._scale, 1)
-        return Merit(counted * self._scale, costs, len(self.classes), self._later, seen)
+        return Merit(counted * self._scale, costs, len(self.classes), self._others, seen)
 
     def allows(self, rule: Rule) -> bool:
         """Whether no expert has banned this rule."""
