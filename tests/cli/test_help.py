@@ -15,8 +15,8 @@ READING = """--separator --encoding --sheet --header --no-header --skip-lines --
     --date-order --missing --malformed --help-more"""
 LEARNING = f"""DATA --label --drop --max-literals --out --overwrite --config --set --sites
     --site-column --test-fraction --test-data --strategy --learner --backbone --edits --seed
-    --objective --cost --rounds --partition --noisy-sites --noise --noise-level --engine
-    --resume --no-report {READING}"""
+    --objective --cost --rounds --fraction-train --weighting --aggregator --partition
+    --noisy-sites --noise --noise-level --engine --resume --no-report {READING}"""
 SURFACE = {
     "": "--version",
     "simulate": LEARNING,
