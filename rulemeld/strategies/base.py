@@ -23,6 +23,7 @@ from rulemeld.strategies import STRATEGIES, find_strategy
 from rulemeld.strategies.hooks import Aggregator, Weighting
 
 PAPER_VALIDATION_FRACTION = 0.1
+_GIVEN = "<own code>"  # the aggregator of a round whose average the user replaced
 _SIMULATION_KEYS = (
     *("data", "test_data", "validation_fraction", "site_column", "partition", "noisy_sites"),
     "engine",
@@ -93,7 +94,8 @@ class State:
         if all(np.array_equal(weights[name], own) for name, own in self.weights.items()):
             return self
         last = [played._replace(weights=weights) for played in self.rounds[-1:]]
-        return State(weights, (*self.rounds[:-1], *last), is_given=True)
+        state = State(weights, (*self.rounds[:-1], *last), is_given=True)
+        return state.noting(-1, aggregator=_GIVEN) if last else state
 
     def noting(self, position: int, **facts: object) -> "State":
         """Add to the record of one round."""

@@ -9,6 +9,7 @@ from flwr.serverapp.strategy import FedAvg
 from safetensors.numpy import load_file
 
 import rulemeld
+from rulemeld.runs.report.page import render
 from rulemeld.runtime.local_grid import LocalGrid
 from tests.strategies.test_equations import CLIENTS, OneConcept
 
@@ -61,11 +62,14 @@ def record(*weights):
     return ArrayRecord({"w": Array(np.array(weights))})
 
 
-def own_loop(strategy, grid, rounds=2):
+def own_loop(strategy, grid, rounds=2, evaluates=False):
     arrays = ArrayRecord()
     for number in range(1, rounds + 1):
         messages = strategy.configure_train(number, arrays, ConfigRecord(), grid)
         arrays, _ = strategy.aggregate_train(number, grid.send_and_receive(messages))
+        if evaluates:
+            messages = strategy.configure_evaluate(number, arrays, ConfigRecord(), grid)
+            strategy.aggregate_evaluate(number, grid.send_and_receive(messages))
     return arrays
 
 
@@ -106,7 +110,11 @@ def test_what_an_override_returns_is_trained_from_and_saved(make, saved, changed
             return record(0, 0, 0) if server_round in changed else arrays, metrics
 
     learner = Watched()
-    make(Zeroing, learner).start(Tapped(learner), initial_arrays=record(1, 1, 1))
+    run = make(Zeroing, learner).start(Tapped(learner), initial_arrays=record(1, 1, 1)).run
+    assert [own["number"] for own in run.history["rounds"] if own["aggregator"]] == changed
+    page = " ".join(render(run._record).split())
+    assert "not the average under these weights" in page and "own code supplied it" in page
+    assert ("In 1 of the 2 rounds" in page) == (changed == [2])
     second = [0, 0, 0] if 1 in changed else [8, 4, 0]
     assert learner.started_from == [[1, 1, 1]] * 3 + [second] * 3
     assert saved() == [0, 0, 0]
@@ -178,7 +186,7 @@ def test_a_loop_of_ones_own_learns_what_start_does(make, saved, network):
     strategy = make(**network)
     with pytest.raises(rulemeld.InputError, match="No run is under way"):
         strategy.finish(ArrayRecord())
-    own = strategy.finish(own_loop(strategy, Tapped()))
+    own = strategy.finish(own_loop(strategy, Tapped(), evaluates=True))
     assert saved() == [8, 4, 0]
     started = strategy.start(Tapped()).run
     assert (own.rules, own.metrics, own.history) == (

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from flwr.serverapp.strategy import FedMedian
 
 import rulemeld
 from rulemeld.api.run import run_of
@@ -125,6 +126,39 @@ def test_figures_are_those_of_the_run(show, run, tmp_path):
     assert texts(page, "#votes tbody:last-child td")[:2] == [str(votes["and"]), str(votes["or"])]
     bar, track = (page.locator(f"#quality .own {part}").bounding_box() for part in ("i", ".bar"))
     assert bar["width"] / track["width"] == pytest.approx(test["accuracy"], abs=0.01)
+
+
+def by_rows(updates):
+    return {update.site: update.rows for update in updates}
+
+
+def nobody(updates):
+    return {update.site: 0 for update in updates}
+
+
+def first_proposal(sites):
+    return sites.proposed[:1]
+
+
+EQ_5 = "say in the shared net is its fraction of the rules that were selected"
+
+
+@pytest.mark.parametrize(
+    ("given", "said", "unsaid"),
+    [
+        ({"strategy": "lr-xfl"}, [EQ_5, "The sites vote"], ["not the average", "free to ignore"]),
+        ({"strategy": "fedavg-logic"}, ["the same as every other", "not the vote"], ["fails the"]),
+        ({"weighting": by_rows}, ["the weighting by_rows gave it", "· weighting by_rows"], [EQ_5]),
+        ({"weighting": nobody}, ["every site got 0, it is its fraction"], ["selected none"]),
+        ({"aggregator": "FedMedian"}, ["FedMedian made it, and was told only"], ["say in the"]),
+        ({"aggregator": FedMedian(), "weighting": by_rows}, ["told the weights"], ["say in the"]),
+        ({"strategy": first_proposal}, [EQ_5, "The sites vote", "first_proposal then found"], []),
+    ],
+)
+def test_the_page_says_what_weighed_the_sites(show, files, tmp_path, given, said, unsaid):
+    rulemeld.simulate(files, label="ill", rounds=1, out=tmp_path / "run", **given)
+    (text,) = texts(show(tmp_path / "run"), "body")
+    assert [words for words in said + unsaid if words in text] == said
 
 
 def test_rules_that_only_guess_are_called_so(run, tmp_path):

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 PAGE = "report.html"
 _NOTHING = "\N{EN DASH}"
 _GALLERY = "gallery/index.html"
+# The rounds of every other strategy, a user's own included, are LR-XFL's.
+_BASELINES = ("fedavg-logic", "centralised", "ddt")
 # Their names end in .md because a Flower app bundle may not hold .html or .css files.
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -41,6 +43,7 @@ def render(record: RunRecord, gallery: str | None = None) -> str:
         "scored": metrics.test if metrics.test.rows else metrics.train,
         "is_of_images": is_of_images,
         "row": "image" if is_of_images or "concept_extractor" in metrics.learner else "row",
+        "judges_sites": metrics.strategy not in _BASELINES,
         "gallery": gallery,
         "sources": [Path(source).name for source in record.settings.data],
         "bans": [e.removeprefix("ban ") for e in record.history.edits if e.startswith("ban ")],
@@ -75,13 +78,18 @@ def environment() -> "Environment":
         lstrip_blocks=True,
         optimized=False,  # a page is rendered once, so compiling costs more than it saves
     )
-    pages.filters |= {f.__name__: f for f in (name, prose, percent, figure, counted, change)}
+    pages.filters |= {f.__name__: f for f in (name, hook, prose, percent, figure, counted, change)}
     return pages
 
 
 def name(text: str) -> Markup:
     """Users' text, set apart so that right-to-left writing cannot reorder what surrounds it."""
     return Markup("<bdi>%s</bdi>") % (text if text.isprintable() and text.strip() else quote(text))
+
+
+def hook(text: str) -> Markup:
+    """The name of a user's code, less the brackets that mark an object in the settings."""
+    return Markup("<code>%s</code>") % name(text.strip("<>"))
 
 
 def prose(text: str) -> Markup:
