@@ -58,13 +58,20 @@ class Task:
         """
         return (self.refit and self.refit(site_weights, weights)) or self
 
-    def without_judges(self, sites: Collection[str]) -> "Task":
-        """Keep these sites' labels from judging rules, where they shape the vocabulary too."""
+    def barred(self, sites: Collection[str]) -> tuple[str, ...]:
+        """Those of these sites that may not judge rules, since labels shape the vocabulary too.
+
+        None is, if that would leave no site, or leave one alone in a sum against its policy.
+        """
         judges = {site: int(site not in sites) for site in self.federation.site_rows}
         if self.refit is None or not any(judges.values()):
-            return self
-        left_out = [site for site, own in self.federation.shielded(judges).items() if not own]
-        return replace(self, validation=self.federation.without(left_out))
+            return ()
+        return tuple(site for site, own in self.federation.shielded(judges).items() if not own)
+
+    def without_judges(self, sites: Collection[str]) -> "Task":
+        """Keep the labels of those of these sites that are `barred` from judging rules."""
+        left_out = self.barred(sites)
+        return replace(self, validation=self.federation.without(left_out)) if left_out else self
 
 
 class Played(NamedTuple):

@@ -159,7 +159,7 @@ def finish(task: Task, state: State) -> Learned:
         if task.settings.lr_xfl.keep_round == "last":
             positions = positions[-1:]
         eligible = [state.rounds[position] for position in positions]
-        failed = eligible[-1].record.failed_gate if task.refit else ()
+        failed = task.barred(eligible[-1].record.failed_gate)
         task = task.without_judges(failed)
         if state.is_given:  # the user's own model is never traded for an earlier round's
             eligible = [own._replace(weights=weights) for own in eligible]

@@ -164,6 +164,7 @@ def test_a_site_that_requires_secure_sums_is_never_alone_in_one(paint, common, t
     record = learn(Link(configs), strategy="lr-xfl", **given)
     assert record.history.rounds[0].failed_gate == ("b", "c")
     assert record.model.details["site_weights"].keys() == {"a", "b", "c"}
+    assert record.history.set_aside == ()
     assert "Set aside" not in caplog.text and "a would have been alone" in caplog.text
 
 
