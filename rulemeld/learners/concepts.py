@@ -33,11 +33,11 @@ from rulemeld.logic.sampling import generator
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
-from rulemeld.progress import advance
+from rulemeld.progress import advance, log
 from rulemeld.protocol.codec import from_blob, to_blob
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import Counted, RunConfig, SumQuery
-from rulemeld.settings.run import Settings, VisionSettings
+from rulemeld.settings.run import VISIONLOGIC_KEYS, Settings
 from rulemeld.vision.cache import Cache, content_key
 from rulemeld.vision.checks import Details, pick, require_vision
 from rulemeld.vision.features import cached_vectors
@@ -104,6 +104,8 @@ class ConceptLearner(EntropyLearner):
                 f"On images, the entropy learner needs concept labels. Put a {CONCEPTS_FILE} in "
                 "the folder, or use --learner visionlogic, which needs none."
             )
+        for name in (name for name, kind in schema.columns if kind == "empty"):
+            log.warning("Left out the concept %r: no training image has a label for it.", name)
         _check_used(self.settings)
         require_vision()
         if self.settings.backbone is None:
@@ -172,13 +174,12 @@ class ConceptLearner(EntropyLearner):
 
 
 def _check_used(settings: Settings) -> None:
-    """Refuse a setting of the extractor that was not chosen."""
-    for key in _RESNET_KEYS if settings.backbone else ["concept_steps"]:
-        if getattr(settings.vision, key) != VisionSettings.model_fields[key].default:
-            raise InputError(
-                f"vision.{key.replace('_', '-')} has no effect "
-                f"{'with' if settings.backbone else 'without'} --backbone. Leave it out."
-            )
+    """Refuse a setting of the other learner, or of the extractor that was not chosen."""
+    settings.vision.refuse_unused(VISIONLOGIC_KEYS, "without --learner visionlogic")
+    if settings.backbone:
+        settings.vision.refuse_unused(_RESNET_KEYS, "with --backbone")
+    else:
+        settings.vision.refuse_unused(["concept_steps"], "without --backbone")
 
 
 def _train_head(

@@ -5,12 +5,15 @@ Top-level keys have the names of the command line's flags.
 
 import codecs
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from rulemeld.errors import InputError
 
 
 class Section(BaseModel):
@@ -175,6 +178,13 @@ class VisionSettings(Section):
     concept_width: int = Field(default=16, ge=4, le=128, multiple_of=4)
     concept_size: int | None = Field(default=None, ge=8, le=512)
 
+    def refuse_unused(self, keys: Iterable[str], when: str) -> None:
+        """Stop if one of these keys, which have no effect `when`, differs from its default."""
+        for key in keys:
+            if getattr(self, key) != VisionSettings.model_fields[key].default:
+                name = key.replace("_", "-")
+                raise InputError(f"vision.{name} has no effect {when}. Leave it out.")
+
     @field_validator("intensity_range", mode="before")
     @classmethod
     def _low_and_high(cls, value: Any) -> Any:
@@ -205,6 +215,12 @@ class VisionSettings(Section):
         chosen = {str(key).replace("-", "_") for key in given}
         return {key: value for key, value in _PAPER.items() if key not in chosen} | given
 
+
+# Which image learner reads which keys. Both read the intensity range.
+CONCEPT_KEYS = [key for key in VisionSettings.model_fields if key.startswith("concept_")]
+VISIONLOGIC_KEYS = [
+    key for key in VisionSettings.model_fields if key not in (*CONCEPT_KEYS, "intensity_range")
+]
 
 CHECKPOINT = "checkpoint"  # in the run folder, while the run is unfinished
 

@@ -81,11 +81,26 @@ def test_concepts_are_learned_over_a_backbone_and_need_its_weights(tmp_path, pai
         rulemeld.simulate(train, vision={"concept_rounds": 9}, **given)
     with pytest.raises(InputError, match="concept-steps has no effect without --backbone"):
         rulemeld.simulate(train, vision={"concept_steps": 9})
+    with pytest.raises(InputError, match="concept-steps has no effect with --learner visionlogic"):
+        rulemeld.simulate(train, learner="visionlogic", vision={"concept_steps": 9}, **given)
+    with pytest.raises(InputError, match="epochs has no effect without --learner visionlogic"):
+        rulemeld.simulate(train, vision={"epochs": 9}, **given)
     with pytest.raises(InputError, match="--backbone is for folders of images"):
         rulemeld.simulate("iris", **given)
     shutil.copy(untrained("test_resnet", seed=1).partition("@")[2], file)
     with pytest.raises(InputError, match="Use the same weights"):
         rulemeld.load(tmp_path / "run").predict(test)
+
+
+def test_a_concept_without_any_label_is_named_and_in_no_rule(tmp_path, paint, untrained):
+    file = with_concepts(paint(tmp_path / "train", 12)) / "concepts.csv"
+    header, *rows = file.read_text().splitlines()
+    file.write_text("\n".join([f"{header},unseen", *(f"{row}," for row in rows)]))
+    given = {"backbone": untrained("test_resnet"), "strategy": "lr-xfl", "rounds": 3, "sites": 2}
+    run = rulemeld.simulate(file.parent, **given)
+    assert run.metrics["test"]["accuracy"] == 1
+    assert "unseen" not in " ".join(run.rules)
+    assert any("'unseen'" in warning for warning in run.history["warnings"])
 
 
 def test_a_site_opens_no_backbone_for_a_study_without_one():
@@ -135,7 +150,7 @@ def test_a_sites_only_yes_is_kept_back(monkeypatch, caplog):
     features = np.random.default_rng(0).normal(size=(8, 3))
     labels = np.array([[1, 1, 1, 1, 0, 0, 0, 0], [1, 0, 0, 0, 0, 0, 0, 0]], float).T
     head = fitted(monkeypatch, features, labels, np.arange(8))
-    assert features[0] @ head["weight"][1] + head["bias"][1] < 0
+    assert head["weight"][0].all() and not head["weight"][1].any()
     assert "'b' cannot be learned" in caplog.text
     with pytest.raises(InputError, match="use fewer sites"):
         fitted(monkeypatch, features, labels, *np.arange(8)[:, None])

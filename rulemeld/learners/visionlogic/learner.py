@@ -59,6 +59,7 @@ from rulemeld.progress import log
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.training import Proposal
+from rulemeld.settings.run import CONCEPT_KEYS
 from rulemeld.vision.checks import pick
 from rulemeld.vision.predicates import Floats
 
@@ -78,6 +79,7 @@ class VisionLogicLearner(BaseLearner):
         """Learn the predicates and their profiles: the predicates are the vocabulary."""
         if not on_images:
             raise InputError("visionlogic needs folders of images. On tables, leave out --learner.")
+        self.settings.vision.refuse_unused(CONCEPT_KEYS, "with --learner visionlogic")
         card = common_backbone(federation, self.settings.backbone or DEFAULT_BACKBONE)
         details = BackboneDetails(
             backbone=card.name,
