@@ -10,6 +10,7 @@ import pytest
 import rulemeld
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.sweeps import jobs
+from rulemeld.simulations.sweeps.code import PACKAGE
 from rulemeld.simulations.sweeps.jobs import Input, Job
 from tests.builders import noisy_task, write_csv
 from tests.command_line import command
@@ -48,7 +49,8 @@ def test_a_cell_equals_the_single_run_and_every_output_is_written():
     stored = json.loads(Path(f"runs/s/cells/{line['cell']}.json").read_text())
     assert stored["rules"] == list(single.rules)
     assert "Each less lr-xfl, paired by seed" in shown
-    assert Path("runs/s/report.html").read_text().count("<img") == 3
+    plots = list(Path("runs/s/plots").iterdir())  # of three figures, and three by round
+    assert Path("runs/s/report.html").read_text().count("<img") == len(plots) == 6
     assert ElementTree.parse("runs/s/plots/accuracy.svg").getroot().tag.endswith("svg")
 
 
@@ -146,4 +148,4 @@ def test_a_worker_without_the_weights_file_uses_the_copy_that_was_sent(tmp_path)
 
 
 def test_the_folder_that_a_cluster_is_sent_is_the_whole_package():
-    assert Path(rulemeld.__file__).parent == jobs.PACKAGE
+    assert Path(rulemeld.__file__).parent == PACKAGE

@@ -191,10 +191,10 @@ def test_the_hash_follows_weights_code_and_transform_but_not_rounding():
 
 def test_a_sweeps_cell_is_run_again_for_a_changed_model(images):
     settings = Settings(data=(str(images),), backbone="mine:build", **QUICK)
-    before = Job.of(settings, Input.at).key
-    assert Job.of(settings, Input.at).key == before
+    before = Job.of(settings, Input.at).code
+    assert Job.of(settings, Input.at).code == before
     sys.modules["mine"].build = lambda: build((0, 1, 2))
-    assert Job.of(settings, Input.at).key != before
+    assert Job.of(settings, Input.at).code != before
 
 
 def test_a_real_site_imports_only_what_its_own_config_names(images):
