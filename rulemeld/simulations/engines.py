@@ -1,6 +1,7 @@
 """Run a simulation on either engine: the same apps, in this process or on Flower's runtime."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from flwr.app import Context
@@ -14,7 +15,7 @@ from rulemeld.errors import InputError, RunError
 from rulemeld.importing import is_reference
 from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.own import choose_learner
-from rulemeld.progress import Relay, collect_warnings, log
+from rulemeld.progress import Relay, collect_warnings, log, muted
 from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runtime.gpus import gpu_share, local_resources
@@ -43,8 +44,10 @@ def simulate(
     if settings.out is not None:
         check_free(Path(settings.out), overwrite=settings.overwrite, resume=settings.resume)
     with collect_warnings() as warnings:
-        datasets = load_datasets(sources, settings, test_data)
-        partitioned = partition_for_strategy(datasets, settings, learner(settings).reads_tables)
+        # Flower's ServerApp reads the files again, and warns then.
+        with muted() if settings.engine == "flower" else nullcontext():
+            datasets = load_datasets(sources, settings, test_data)
+            partitioned = partition_for_strategy(datasets, settings, learner(settings).reads_tables)
         if settings.engine == "local":
             return run_locally(partitioned, settings, strategy, warnings, learner)
         if is_own(settings.backbone) and not is_reference(str(settings.backbone)):

@@ -52,6 +52,7 @@ def test_both_engines_give_the_same_run(tmp_path):
 
 def test_image_sites_are_judged_alike_on_both_engines(tmp_path, paint, untrained):  # noqa: F811
     photos, backbone = paint(tmp_path / "photos", 40), untrained("test_resnet")
+    (photos / "red/cut.png").write_bytes((photos / "red/0.png").read_bytes()[:60])
     config = tmp_path / "settings.toml"
     config.write_text(
         f"learner = 'visionlogic'\nbackbone = '{backbone}'\nstrategy = 'lr-xfl'\n"
@@ -59,6 +60,7 @@ def test_image_sites_are_judged_alike_on_both_engines(tmp_path, paint, untrained
     )
     done = simulate_on_flower(tmp_path, "photos", "--config", config, "--out", "run")
     assert done.returncode == 0, done.stderr
+    assert done.stderr.count("skipped an image") == 1
     local, remote = rulemeld.simulate(photos, config=config), rulemeld.load(tmp_path / "run")
     assert (remote.rules, remote.metrics) == (local.rules, local.metrics)
     assert sorted(remote.history["rounds"][0]["weights"].values()) == [0, 1]
