@@ -24,10 +24,13 @@ def run_shell(block):
             assert command(*arguments).out
 
 
-@pytest.mark.parametrize("page", ["settings", "review", "export", "report", "meld", "sweeps"])
+@pytest.mark.parametrize(
+    "page", ["settings", "review", "export", "report", "meld", "sweeps", "python"]
+)
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
+    text = text.partition("## In your own Flower app")[0]  # needs a Grid: see tests/api
     names = {}
     for language, block in BLOCK.findall(text):
         if language == "sh":
