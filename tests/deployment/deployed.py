@@ -13,6 +13,7 @@ from rulemeld.runtime import processes
 from rulemeld.settings.loading import load_settings
 
 PATIENCE = 900
+SITES = ("ash", "birch", "cedar")  # the fewest that can sum securely
 
 
 def wait_until(condition):

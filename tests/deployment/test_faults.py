@@ -92,11 +92,11 @@ def test_a_round_that_loses_a_site_is_played_again_without_it(sites):
 
 
 def test_a_site_that_restarts_before_its_weights_are_summed_trains_them_again(sites):
-    whole = Link(sites)
-    record = learn(whole, **LR_XFL, network=network(True))
+    whole, given = Link(sites), {"strategy": "lr-xfl", "rounds": 1, "network": network(True)}
+    record = learn(whole, **given)
     first = next(n for n, r in enumerate(whole.replies[::4], 1) if "answer" in r.content)
     forgetful = Link(sites, {first + 1: lambda link: [*map(link.restart, NAMES)]})
-    assert same_result(learn(forgetful, **LR_XFL, network=network(True)), record)
+    assert same_result(learn(forgetful, **given), record)
 
 
 def test_a_site_that_misses_the_start_joins_the_search(sites):

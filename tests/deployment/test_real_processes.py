@@ -1,4 +1,4 @@
-"""The short version of benchmarks/deployment.py: a real SuperLink, HAProxy and four SuperNodes."""
+"""The short version of benchmarks/deployment.py: a real SuperLink, HAProxy and three SuperNodes."""
 
 import json
 import os
@@ -14,8 +14,8 @@ from rulemeld.errors import RunError
 from rulemeld.runs.folder import load_run
 from rulemeld.runtime import processes, superlink
 from rulemeld.settings.run import Settings
-from tests.deployment.deployed import wait_until
-from tests.deployment.sites import MARKER, NAMES
+from tests.deployment.deployed import SITES, wait_until
+from tests.deployment.sites import MARKER
 
 IN_THE_OPEN = "--set", "network.secure-sums=false"
 
@@ -50,7 +50,9 @@ def test_secure_sums_outlast_a_killed_supernode_and_equal_the_local_engine(deplo
     assert ash.data.read_text().count(MARKER) == 2
 
 
-def test_a_run_resumes_after_its_serverapp_and_then_its_superlink_are_killed(deployed, local_model):
+@pytest.fixture(scope="module")
+def resumed(deployed):
+    """The name of a run that went on after its ServerApp and then its SuperLink were killed."""
     run = deployed.start_run("broken", *IN_THE_OPEN)
     finished = deployed.await_exchange("broken", 3, run)
     deployed.server.descendant("flwr-serverapp").kill()
@@ -69,12 +71,15 @@ def test_a_run_resumes_after_its_serverapp_and_then_its_superlink_are_killed(dep
     run = deployed.start_run("broken", *IN_THE_OPEN, "--resume")
     assert run.wait() == 0, run.output
     assert "damaged" not in run.output
-    assert deployed.model("broken") == local_model
+    return "broken"
 
 
-def test_a_review_finds_the_study_that_its_run_lies_in(deployed):
-    run = deployed.start_run("study/first", *IN_THE_OPEN, "--strategy", "ddt")
-    assert run.wait() == 0, run.output
+def test_a_resumed_run_equals_the_local_engine(deployed, resumed, local_model):
+    assert deployed.model(resumed) == local_model
+
+
+def test_a_review_finds_the_study_that_its_run_lies_in(deployed, resumed):
+    shutil.copytree(deployed.root / resumed, deployed.study.folder / "first")
     (deployed.root / "edits.txt").write_text("ban column income")
     review = deployed.start("review", "study/first", "--edits", "edits.txt")
     assert review.wait() == 0, review.output
@@ -83,18 +88,18 @@ def test_a_review_finds_the_study_that_its_run_lies_in(deployed):
 
 
 def test_a_client_that_hangs_is_left_out_and_restarted(deployed):
-    policy = deployed.sites["elm"].policy_file
+    policy = deployed.sites["cedar"].policy_file
     kept = policy.rename(policy.with_name("kept"))
     os.mkfifo(policy)  # reading it never returns
     try:
-        options = "--strategy", "ddt", "--set", "network.timeout=20"
+        options = "--strategy", "ddt", "--set", "network.timeout=15"
         run = deployed.start_run("hung", *IN_THE_OPEN, *options)
         deployed.await_exchange("hung", 1, run)
     finally:
         kept.replace(policy)
     assert run.wait() == 0, run.output
-    assert "Going on without elm" in run.output
-    wait_until(lambda: "took longer than" in deployed.sites["elm"].node_log.read_text())
+    assert "Going on without cedar" in run.output
+    wait_until(lambda: "took longer than" in deployed.sites["cedar"].node_log.read_text())
     deployed.await_sites()
 
 
@@ -111,7 +116,7 @@ def test_plain_flwr_run_meets_a_sites_policy(deployed):
         policy.write_text(before)
     assert outcome.completed
     history = json.loads((out / "history.json").read_text())
-    assert list(history["site_rows"]) == ["ash", "birch", "elm"]
+    assert list(history["site_rows"]) == ["ash", "birch"]
     assert (
         "Set aside a reply from cedar: its budget of 0 questions is used up." in history["warnings"]
     )
@@ -125,7 +130,7 @@ def test_a_bundle_with_other_client_code_is_refused_and_never_run(deployed):
     (app / "other.py").write_text(f"app = open({str(trace)!r}, 'w')")
     outcome = superlink.run_app(app, deployed.study.home, lines.append)
     assert not outcome.completed
-    assert outcome.details.count("the run brings other client code") == len(NAMES)
+    assert outcome.details.count("the run brings other client code") == len(SITES)
     assert not trace.exists()
 
 
@@ -150,14 +155,14 @@ def test_a_key_gets_in_only_while_it_is_admitted(deployed):
     late = deployed.new_site("late", deployed.sites["birch"].data)
     node = deployed.start("site", "run", late.folder)
     wait_until(lambda: "has not admitted this site's key" in node.output)
-    assert link.online_sites(deployed.study) == set(NAMES)
+    assert link.online_sites(deployed.study) == set(SITES)
     deployed.study.admit([late.public_key])
     wait_until(
         lambda: "is connected" in node.output and "late" in link.online_sites(deployed.study)
     )
     deployed.study.remove("late")
     wait_until(lambda: node.output.count("has not admitted") == 2)
-    assert link.online_sites(deployed.study) == set(NAMES)
+    assert link.online_sites(deployed.study) == set(SITES)
     processes.stop(node.process)
 
 

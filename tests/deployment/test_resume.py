@@ -172,6 +172,6 @@ def test_the_command_resumes_after_sigkill_in_a_new_process(tmp_path):
         process.kill()
     assert not (tmp_path / "broken/model.json").exists()
     subprocess.run([*command, tmp_path / "broken", "--resume"], check=True)
-    subprocess.run([*command, tmp_path / "whole"], check=True)
+    rulemeld.simulate(data, out=tmp_path / "whole", report=False)
     for name in ("model.json", "metrics.json", "history.json"):
         assert (tmp_path / "broken" / name).read_text() == (tmp_path / "whole" / name).read_text()

@@ -60,7 +60,7 @@ def test_custom_strategy(tmp_path):
 
 def test_own_weighting_on_ray(tmp_path):
     assert len((EXAMPLES / "own_weighting.py").read_text().splitlines()) <= 60
-    printed = python("own_weighting.py", tmp_path, "--only", "seed=0")
+    printed = python("own_weighting.py", tmp_path, "--only", "seed=0", "--workers", "2")
     out = tmp_path / "runs/own-weighting"
     at_80 = pd.read_csv(out / "results.csv").query("`noisy-sites` == 0.8").set_index("strategy")
     assert set(at_80.index) == {"by loss", "FedMedian", "lr-xfl", "fedavg-logic", "ddt"}

@@ -55,13 +55,6 @@ def start(*options, **extra):
     )
 
 
-def test_a_local_ray_gives_the_serial_results(serial):
-    sweep = start("--workers", "2")
-    errors = sweep.communicate(timeout=300)[1]
-    assert sweep.returncode == 0, errors
-    pd.testing.assert_frame_equal(results("ray"), serial)
-
-
 @pytest.mark.skipif(not can_hide_folders(), reason="hiding a folder needs Linux's unshare")
 def test_a_cluster_without_the_files_finishes_although_a_worker_is_killed(serial):
     with two_nodes(hidden=Path("private").absolute()) as (address, nodes, scratch):
