@@ -278,7 +278,7 @@ class _Loss:
         """Add the entropy's gradient, and go back through the softmax, in `exponent`'s place."""
         attention, (table, flat, concepts, bias) = self._net.attention, self._net.exponent
         total = np.add.reduce(attention.concepts, 1, keepdims=True)
-        table -= np.vecdot(attention.concepts, concepts, keepdims=True) / total
+        table -= np.vecdot(attention.concepts, concepts)[:, None] / total
         table *= self._entropy_factor / total
         flat += by_attention
         flat *= attention.flat
