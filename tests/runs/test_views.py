@@ -24,6 +24,7 @@ from rulemeld.runs import views
 from rulemeld.runs.folder import load_run
 from rulemeld.runs.measurement import LocalMeasurement, Measurement
 from rulemeld.runs.record import Metrics
+from rulemeld.runs.views.view import View
 from tests.builders import flags, labelled, on
 from tests.command_line import command
 from tests.deployment.sites import Link, learn, make_sites
@@ -179,11 +180,14 @@ def test_latex_compiles(folder, tmp_path):
     wanted = [(folder, "classes"), (folder, "sites"), (V1 / "images", "predicates")]
     tables = "".join(command("export", r, "--to", "latex", "--view", v).out for r, v in wanted)
     assert all(part in tables for part in (r"a $=$ 1 $\land$ b $=$ 1", r"\textbf{", r"$\geq$ 0.14"))
+    tables += View("", ("class", "rule"), [("178.Swainson_Warbler", "a = 1")]).latex()
+    tables = tables.replace(r"\rlap{", r"\rlap{\typeout{A rule has \the\linewidth}")
     page = f"\\documentclass{{article}}\\usepackage{{longtable}}\\begin{{document}}\n{tables}"
     (tmp_path / "page.tex").write_text(page + "\\end{document}", encoding="utf-8")
     arguments = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "page.tex"]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+    assert set(re.findall(r"A rule has (\S+)", done.stdout)) == {"345.0pt"}  # the page's width
 
 
 def words(*arguments):

@@ -59,10 +59,13 @@ class View:
             cells = {name: self._latex(name, values[name]) for name in names}
             if values.get("selected"):
                 cells["site"] = rf"\textbf{{{cells['site']}}}"
-            body.append(" & ".join(rf"\raggedright {cell}" for cell in cells.values()))
+            row = " & ".join(rf"\raggedright {cell}" for cell in cells.values())
             if values.get("rule"):
                 rule = r"\raggedright\leftskip=1em " + self._latex("rule", values["rule"])
-                body.append(r"\rlap{\parbox[t]{\linewidth}{" + rule + r"\strut}}")
+                box = r"\rlap{\parbox[t]{\linewidth}{" + rule + r"\strut}}"
+                # In a `p` column, \linewidth would be that column's. The star bars a page break.
+                row += " \\tabularnewline*\n" + r"\multicolumn{1}{@{}l}{" + box + "}"
+            body.append(row)
         alignment = "".join(map(_alignment, list(zip(*self.lines, strict=True))[: len(names)]))
         headings = (r"\shortstack{\strut " + name.replace("_", r"\\") + "}" for name in names)
         return "\n".join(
