@@ -46,6 +46,7 @@ from rulemeld.protocol.scoring import (
     TryRules,
 )
 from rulemeld.protocol.training import GrowTree, SumWeights, Train, Tree, Update
+from rulemeld.runtime.tuning import on_all_cores
 from rulemeld.settings.run import LrXflSettings
 
 
@@ -77,12 +78,14 @@ def _describe(site: Site, query: Describe) -> Description:
 
 
 def _count_values(site: Site, query: CountValues) -> Counted:
-    counts = [np.zeros(0, np.int64)]
-    for position, name in enumerate(query.columns):
-        column = _column(site, name)
+    def count(position: int) -> metrics.Counts:
+        column = _column(site, query.columns[position])
         values = np.full(len(column.values), np.nan) if column.kind == "text" else column.values
-        counts.append(count_values(values, query.arrays.get(str(position), PUBLIC_EDGES)))
-    return Counted.of(np.concatenate(counts))
+        return count_values(values, query.arrays.get(str(position), PUBLIC_EDGES))
+
+    columns = len(query.columns)
+    counts = on_all_cores(count, range(columns), columns * len(site.data.train))
+    return Counted.of(np.concatenate([np.zeros(0, np.int64), *counts]))
 
 
 def _count_categories(site: Site, query: CountCategories) -> Counted:

@@ -1,7 +1,8 @@
 """A site's answers in meld's search: histograms of many sets of rows, and joint tables."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from rulemeld.learners.base import Handlers, Site
 from rulemeld.logic import association, sampling
 from rulemeld.logic.bins import Bins, bins_of
+from rulemeld.logic.formulas import Clause
 from rulemeld.logic.metrics import cross_count
 from rulemeld.logic.rules import Rows, pack, unpack
 from rulemeld.protocol.queries import Counted
@@ -23,9 +25,9 @@ from rulemeld.protocol.searching import (
     LabelFit,
     SearchQuery,
 )
-from rulemeld.runtime.tuning import one_thread
+from rulemeld.runtime.tuning import on_all_cores, one_thread
 
-_KEPT_AXES = 256
+_KEPT_MASKS = 256
 
 
 class _Sample:
@@ -33,7 +35,7 @@ class _Sample:
 
     def __init__(self, rows: Rows, hashes: NDArray[np.uint64], bins: Bins) -> None:
         self.rows, self.hashes, self.bins = rows, hashes, bins
-        self.levels = lru_cache(_KEPT_AXES)(self._levels)
+        self.fails = lru_cache(_KEPT_MASKS)(self._fails)
 
     @cached_property
     def located(self) -> NDArray[np.integer]:
@@ -59,8 +61,20 @@ class _Sample:
 
         return self.rows.derive(("lines", query.order, query.draw, block), compute)
 
-    def _levels(self, axis: Axis) -> NDArray[np.integer]:
-        return self.rows.first_match(axis).astype(np.min_scalar_type(len(axis)))
+    def cells(self, axes: Sequence[Axis]) -> NDArray[np.int32]:
+        """Each row's cell in a joint table: `(rows,)`."""
+        cells = np.zeros(self.rows.size, np.int32)
+        for axis in axes:
+            cells *= len(axis) + 1
+            for is_undecided in accumulate(map(self.fails, axis), np.logical_and):
+                cells += is_undecided
+        return cells
+
+    def _fails(self, clause: Clause) -> NDArray[np.bool_]:
+        if len(clause) == 1:
+            return ~clause[0].holds(self.rows.table.columns[clause[0].column])
+        parts = (self.fails((condition,)) for condition in clause)
+        return reduce(np.logical_or, parts, np.zeros(self.rows.size, np.bool_))
 
 
 def _hashes(site: Site) -> NDArray[np.uint64]:
@@ -94,21 +108,13 @@ def _count_bins(site: Site, query: CountBins) -> Counted:
 
 def _count_cells(site: Site, query: CountCells) -> Counted:
     sample = _sample(site, query.draw)
-    positions, start, places = sample.positions(query), 0, [np.zeros(0, np.intp)]
+    positions, rows = sample.positions(query), sample.rows.size
+    counts, start = np.zeros(query.shape(site.config), np.min_scalar_type(rows)), 0
     for table in query.tables:
-        block, lines = table.block, table.block.lines(len(query.order))
-        place = np.zeros(sample.rows.size, np.intp)
-        for axis in table.axes:
-            place *= len(axis) + 1
-            place += sample.levels(axis)
-        line = block.line_of(positions)
-        places.append((start + place * lines + line)[line >= 0])
+        lines, line = table.block.lines(len(query.order)), table.block.line_of(positions)
+        places = (sample.cells(table.axes) * np.intp(lines) + line)[line >= 0]
+        np.add.at(counts[start:], places, counts.dtype.type(1))
         start += table.cells * lines
-    # Most cells are empty, and counting into all of them would take longer than the rest.
-    occupied, rows = np.unique(np.concatenate(places), return_counts=True)
-    narrow = Counted.of(rows).arrays["counts"]
-    counts = np.zeros(start, narrow.dtype)
-    counts[occupied] = narrow
     return Counted(arrays={"counts": counts})
 
 
@@ -189,11 +195,14 @@ def _cell_by_cell(row_sets: list[int], located: Integers, bins: int) -> Batches:
     rows, columns = located.shape
     work = np.cumsum([bits.bit_count() * columns + bins + rows for bits in row_sets])
     starts = np.flatnonzero(np.diff(work // _CELLS_PER_PASS, prepend=-1)).tolist()
-    for start, stop in zip(starts, [*starts[1:], len(row_sets)], strict=True):
-        batch = row_sets[start:stop]
+
+    def count(batch: list[int]) -> tuple[list[int], NDArray[np.number]]:
         which, members = np.divmod(np.flatnonzero(unpack(batch, rows)), rows)
         cells = located.take(members, axis=0).astype(np.intp)
         if len(batch) > 1:
             cells += (which * (bins + 1))[:, np.newaxis]
         counted = np.bincount(cells.ravel(), minlength=len(batch) * (bins + 1))
-        yield batch, counted.reshape(len(batch), -1)
+        return batch, counted.reshape(len(batch), -1)
+
+    batches = (row_sets[start:stop] for start, stop in pairwise([*starts, len(row_sets)]))
+    return iter(on_all_cores(count, batches, work[-1]))

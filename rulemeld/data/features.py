@@ -47,7 +47,8 @@ def counts_length(edges: int) -> int:
 
 def count_values(values: NDArray[np.float64], edges: NDArray[np.float64]) -> NDArray[np.int64]:
     """Count `(rows,)` values below the first edge, at it, between it and the next, and so on."""
-    present = np.sort(values[~np.isnan(values)])
+    present = np.sort(values)
+    present = present[: present.searchsorted(np.nan)]  # NaN sorts last
     bounds = np.empty(2 * len(edges) + 2, np.int64)
     bounds[0], bounds[-1] = 0, len(present)
     bounds[1:-1:2] = present.searchsorted(edges, "left")

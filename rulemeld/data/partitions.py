@@ -27,6 +27,7 @@ from rulemeld.logic.schema import common_order, describe, names_in, reconcile
 from rulemeld.logic.table import Column, Table, category_key, distinct_names
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.progress import log
+from rulemeld.runtime.tuning import on_all_cores
 from rulemeld.settings.run import Settings
 
 DEFAULT_SITES = 10
@@ -175,9 +176,10 @@ def _spread(whole: ClientDataset, settings: Settings) -> list[ClientDataset]:
     else:
         train = dirichlet(class_codes(whole), count, alpha, rng)
     test = iid(len(whole.test), count, rng)
+    trains = on_all_cores(whole.train.take, train, rows * len(whole.train.columns))
     sites = [
-        ClientDataset(name, whole.label, whole.train.take(train_rows), whole.test.take(test_rows))
-        for name, train_rows, test_rows in zip(site_names(count), train, test, strict=True)
+        ClientDataset(name, whole.label, own, whole.test.take(test_rows))
+        for name, own, test_rows in zip(site_names(count), trains, test, strict=True)
     ]
     return [replace(sites[0], unlabelled=whole.unlabelled), *sites[1:]]
 

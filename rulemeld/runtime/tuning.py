@@ -1,11 +1,18 @@
-"""Settings of the process that make many small computations quicker."""
+"""Settings of the process that make computations quicker."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from typing import TypeVar
 
 from threadpoolctl import LibController, ThreadpoolController
+
+_CELLS_FOR_THREADS = 200_000
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
 
 
 @cache
@@ -13,9 +20,24 @@ def _blas_libraries() -> list[LibController]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+@cache
+def _cores() -> int:
+    """As many as NumPy was allowed at first, which heeds OMP_NUM_THREADS and Ray's share."""
+    return max((library.num_threads for library in _blas_libraries()), default=1)
+
+
+def on_all_cores(work: Callable[[Item], Done], items: Iterable[Item], cells: int) -> list[Done]:
+    """Map NumPy work over items, in threads if it touches enough `cells` to be worth them."""
+    if cells < _CELLS_FOR_THREADS or _cores() == 1:
+        return list(map(work, items))
+    with ThreadPoolExecutor(_cores()) as threads:
+        return list(threads.map(work, items))
+
+
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Keep matrix products on one thread: ours are small, and then sum in a fixed order."""
+    _cores()
     # threadpoolctl's own `limit` describes every library each time, which takes far longer.
     before = [(library, library.num_threads) for library in _blas_libraries()]
     for library, _ in before:

@@ -230,13 +230,25 @@ class Annealer:
             found, failures = draft.having(*grown), failures + 1
             is_better = self._worth(found) > self._worth(draft) + _TINY
             fits = self.outcome(found).literals <= self.terms.max_literals
-            if is_better and fits and self._allows(grown[0]) and self._beats_chance(found, grown[1]):
+            if (
+                is_better
+                and fits
+                and self._allows(grown[0])
+                and self._beats_chance(found, grown[1])
+            ):
                 draft, failures = found, 0
         return draft
 
-    def _grow(self, draft: Draft, care: float = 1, is_barred: Any = False) -> tuple[Line, int] | None:
+    def _grow(
+        self, draft: Draft, care: float = 1, is_barred: Any = False
+    ) -> tuple[Line, int] | None:
         """Draw a row that is wrong, and narrow a rule for its class by literals that it meets."""
-        outcome, rng, worth, terms = self.outcome(draft), self._rng, self.merit.row_worth, self.terms
+        outcome, rng, worth, terms = (
+            self.outcome(draft),
+            self._rng,
+            self.merit.row_worth,
+            self.terms,
+        )
         wrong = outcome.matches * (outcome.outcomes[:, np.newaxis] != self._lines)
         regrets = (wrong[terms.pinned :].sum(axis=0) * worth).take(terms.labels)
         if not self._free or not regrets.any():
@@ -347,11 +359,15 @@ class Annealer:
 
     def _outcome(self, draft: Draft) -> _Outcome:
         places, lines = len(draft.rules) + 1, len(self._lines)
-        matching = np.array([*(self._matching(r.literals) for r in draft.rules), self._matching(())])
+        matching = np.array(
+            [*(self._matching(r.literals) for r in draft.rules), self._matching(())]
+        )
         ranks = np.arange(places, 0, -1, dtype=np.int16)[:, np.newaxis]
         deciders = places - (matching * ranks).max(axis=0).astype(np.intp)
         line, cell, rows = self._entries
-        matches = np.bincount(deciders[cell] * lines + line, rows, places * lines).reshape(-1, lines)
+        matches = np.bincount(deciders[cell] * lines + line, rows, places * lines).reshape(
+            -1, lines
+        )
         outcomes = np.array([*(rule.label for rule in draft.rules), draft.otherwise])
         hits = np.bincount(outcomes, matches[np.arange(places), outcomes], lines)
         predicted = np.bincount(outcomes, matches.sum(axis=1), lines)
@@ -368,7 +384,9 @@ class Annealer:
         is_other = before.outcomes[position:] != label
         at_stake = is_other @ before.matches[position:] / scale
         taken = at_stake - is_other @ after.matches[position + 1 :] / scale
-        return self.terms.chance.excess(taken, at_stake, label, len(literals)) > -self.terms.leniency
+        return (
+            self.terms.chance.excess(taken, at_stake, label, len(literals)) > -self.terms.leniency
+        )
 
     def note(self, draft: Draft) -> None:
         """Put a draft on the front, if it is the best of its size."""

@@ -156,7 +156,9 @@ class Course:
             options = (bare._replace(otherwise=label) for label in reversed(self._order))
             return max(options, key=lambda own: self._objective.score(own.confusion(counts))), []
         refined = refinement.refined(tables, self._objective)
-        spare = {rule for own in self._searches if own.is_backup for rule in own.outward(own.rules).rules}
+        spare = {
+            rule for own in self._searches if own.is_backup for rule in own.outward(own.rules).rules
+        }
         chosen, *lists = (
             _firing(own, counts, pinned, spare)
             for own, counts in zip((refined, *lists), matches, strict=True)

@@ -42,7 +42,9 @@ class Refinement:
         rules, classes = list(self._rules.rules), len(self.query.order)
         for move, layout in zip(self._moves, self.query.tables, strict=False):
             table, counts = np.split(counts, [layout.cells * classes])
-            merits = self._merits(move, table.reshape(len(layout.axes[0]) + 1, -1, classes), objective)
+            merits = self._merits(
+                move, table.reshape(len(layout.axes[0]) + 1, -1, classes), objective
+            )
             best = max(move.values, key=lambda value: (merits[value], _roundness(value)))
             clause, label = rules[move.position]
             moved = tidy(c._replace(value=best) if c == move.condition else c for c in clause)

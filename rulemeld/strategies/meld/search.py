@@ -104,7 +104,9 @@ class Search:
         self._thawed: dict[Rule, int] = {}
         self._steps = 0
         cells = min(_CELLS_PER_ROW * (members / self._scale).sum(), _MOST_CELLS)
-        self._most_cells = min(max(cells, 256) * min(self.lines - 1, 4), _CELLS_IN_ALL / scope.blocks)
+        self._most_cells = min(
+            max(cells, 256) * min(self.lines - 1, 4), _CELLS_IN_ALL / scope.blocks
+        )
 
     def backup(self) -> "Search":
         """A search for the same classes that keeps away from the columns of this one's rules."""
@@ -273,7 +275,9 @@ class Search:
     def _draw_front(self, annealer: Annealer, draft: Draft, effort: float) -> None:
         """Look at shorter lists, and at longer ones that a lower size penalty would give."""
         cells, terms = annealer.cells, annealer.terms
-        cheaper = Annealer(cells, self._merit, terms._replace(size_penalty=SIZE_PENALTY / 3), self._rng)
+        cheaper = Annealer(
+            cells, self._merit, terms._replace(size_penalty=SIZE_PENALTY / 3), self._rng
+        )
         cheaper.anneal(draft, effort / 4)
         self._keep(cheaper)
         while (shorter := annealer.shorten(draft)) is not None:
