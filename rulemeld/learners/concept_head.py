@@ -9,7 +9,6 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from rulemeld.data.image_folders import CONCEPTS_FILE, concept_labels, image_files
 from rulemeld.errors import InputError
@@ -113,7 +112,7 @@ def _check_labels(concepts: tuple[str, ...], yes: Floats, no: Floats) -> None:
 def probabilities(table: Table, config: RunConfig) -> Floats:
     """At a site: each image's probability of each concept."""
     weight, bias = pick(config.arrays, "weight", "bias")
-    return expit(_activations(table, config) @ weight.T + bias)
+    return _sigmoid(_activations(table, config) @ weight.T + bias)
 
 
 class SiteHead:
@@ -136,7 +135,7 @@ class SiteHead:
     def gradient(self, head: Weights) -> Counted:
         """Answer `CountConceptGradient`. An unknown label adds nothing."""
         logits = self._features @ head["weight"].T + head["bias"]
-        errors = np.nan_to_num(expit(logits) - self._labels)
+        errors = np.nan_to_num(_sigmoid(logits) - self._labels)
         loss = np.nansum(np.logaddexp(0, logits) - self._labels * logits)
         parts = errors.T @ self._features, errors.sum(axis=0), loss
         return Counted.of(to_fixed(np.concatenate(parts, axis=None)))
@@ -146,3 +145,8 @@ def _activations(table: Table, config: RunConfig) -> Floats:
     details = HeadDetails.of(config.details)
     card = agreed_backbone(details.backbone, details.backbone_hash)
     return image_features(card, image_files(table, config.settings)).astype(np.float64)
+
+
+def _sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
+    """Importing SciPy's would slow every command down."""
+    return (1 + np.tanh(logits / 2)) / 2

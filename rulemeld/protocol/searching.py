@@ -51,7 +51,7 @@ class Regions(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """A joint table. It has a cell for each combination of levels, the last axis varying fastest."""
+    """A joint table, with a cell for each combination of levels. The last axis varies fastest."""
 
     block: Block
     axes: tuple[Axis, ...]

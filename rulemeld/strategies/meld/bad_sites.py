@@ -4,24 +4,76 @@ Two accounts of each site are weighed: its labels go with the shared rules more 
 sites' do, or not at all. A small or one-sided site can show neither, and so is left alone.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from rulemeld.logic.association import STRENGTHS
-from rulemeld.protocol.searching import LabelFit
+from rulemeld.logic.association import STRENGTHS, smoothed_shares
+from rulemeld.logic.metrics import Counts
+from rulemeld.logic.rules import RuleList
+from rulemeld.protocol.federation import Federation
+from rulemeld.protocol.queries import Query, SumQuery
+from rulemeld.protocol.scoring import CountMatches
+from rulemeld.protocol.searching import CheckLabels, LabelFit
 
 _LEAST_SITES = 3
 _ALIKE_SPREAD = 0.25  # of the logarithm of the strength, among honest sites with rows alike
 _UNLIKE_SPREAD = 2.0  # and how much more at the greatest distance
 _UNSEEN = 0.85  # rules do less well at a site that they were not fitted to
-_FITTED = 0.1
+_FITTED = 4  # strengths, the weakest, that rules reach on random labels which they have seen
 _BAD_SHARES = np.linspace(0.05, 0.85, 9)
 _NONE_BAD = 0.8  # how likely it is beforehand that all sites are honest
+_SUSPECTED = 0.25  # enough to go on without it for now: bad sites blur the rules
+_CONVICTED = 0.7
+
+
+class SiteChecks:
+    """Which sites are set aside, and what is asked to decide that.
+
+    A check takes two exchanges: one sums the rules' counts, and the next gives them to the sites.
+    """
+
+    def __init__(self, federation: Federation, set_aside: tuple[str, ...], enabled: bool) -> None:
+        self.set_aside = set_aside
+        self.enabled = enabled and len(federation.site_rows) >= _LEAST_SITES
+        # A secure sum of one site would hide nothing.
+        self._most = len(federation.site_rows) - 1 - federation.sums_securely
+        self._chances = dict.fromkeys(set_aside, 1.0)
+        self._check: CheckLabels | None = None
+        self._checked: tuple[RuleList, tuple[str, ...]] | None = None
+
+    def ask(self, rules: RuleList) -> tuple[list[SumQuery], list[Query]]:
+        """What to add to the next exchange: sum queries, and queries for each site."""
+        if not self.enabled:
+            return [], []
+        is_new = rules.rules and self._checked != (rules, self.set_aside)
+        self._checked = rules, self.set_aside
+        summed: list[SumQuery] = [CountMatches(ordered=rules.clauses)] if is_new else []
+        return summed, [self._check] if self._check else []
+
+    def learn(self, rules: RuleList, totals: Sequence[Counts], each: Sequence[Any]) -> None:
+        """Take the answers to that."""
+        for fits in each:
+            self._chances = chances_of_bad(fits, self.set_aside)
+        self._check = None
+        for matches in totals:
+            self._check = CheckLabels(rules=rules, arrays={"shares": smoothed_shares(matches)})
+
+    def judge(self, *, for_good: bool) -> bool:
+        """Decide anew which sites are set aside, and return whether that has changed."""
+        bar, before = _CONVICTED if for_good else _SUSPECTED, self.set_aside
+        worst = sorted(self._chances, key=self._chances.__getitem__, reverse=True)[: self._most]
+        if self.enabled:
+            self.set_aside = tuple(sorted(site for site in worst if self._chances[site] > bar))
+        if self.set_aside != before:
+            self._check = None  # its counts are of other sites
+        self.enabled &= not for_good
+        return self.set_aside != before
 
 
 def chances_of_bad(fits: Mapping[str, LabelFit], set_aside: Collection[str]) -> dict[str, float]:
-    """Each site's posterior probability. Neither the good sites' strength nor their share is known."""
+    """Each site's posterior, over all strengths of the good sites and shares of the bad ones."""
     known = {site: fit for site, fit in fits.items() if any(fit.log_likelihoods)}
     if len(known) < _LEAST_SITES:
         return {}
@@ -35,8 +87,9 @@ def chances_of_bad(fits: Mapping[str, LabelFit], set_aside: Collection[str]) -> 
     priors = -(offsets**2) / 2 + np.log(np.gradient(np.log(STRENGTHS)))
     priors -= np.logaddexp.reduce(priors, axis=-1, keepdims=True)
     if_good = np.logaddexp.reduce(priors + evidence, axis=-1)
-    # Rules fit even random labels a little, where they have seen them.
-    fitted = np.logaddexp(0, np.logaddexp.reduce(evidence[:, :4], axis=1) - np.log(4)) - np.log(2)
+    fitted = np.logaddexp(
+        0, np.logaddexp.reduce(evidence[:, :_FITTED], axis=1) - np.log(_FITTED)
+    ) - np.log(2)
     if_bad = np.where(is_aside, 0, fitted)
     shares = np.append(1e-300, _BAD_SHARES)[:, np.newaxis, np.newaxis]
     bad = np.log(shares) + if_bad

@@ -4,6 +4,7 @@ A rule is one of very many that were tried. Its evidence is the log-likelihood r
 two-by-two table, and the bar is the logarithm of their number, as in Bonferroni's correction.
 """
 
+from collections.abc import Sequence
 from itertools import accumulate
 from math import lgamma, log
 from typing import Any
@@ -14,12 +15,12 @@ from numpy.typing import NDArray
 from rulemeld.logic.bins import Bins
 from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.rules import RuleList
+from rulemeld.logic.rules import Rule
 
 _MARGIN = 0.5
 _LIST_MARGIN = 3.0  # on top, for a list as a whole: noise then passes once in fifty runs
 _CUT_POWER = 0.55  # neighbouring cut points select nearly the same rows, so each counts for less
-LEAST_HITS = 2.5  # two rows are an anecdote, however rare their class
+LEAST_HITS = 3  # two rows are an anecdote, however rare their class
 _PER_LOG_CUT = 0.06
 _FEW_ROWS = 800  # with more, a cut point fits less noise
 _PER_DENIAL = 2e-3
@@ -45,12 +46,12 @@ class Chance:
         found = evidence(*map(float, (taken[label], taken.sum(), rows[label], rows.sum())))
         return found - tried - self._margin
 
-    def is_beaten(self, rules: RuleList, matches: Counts) -> bool:
+    def is_beaten(self, rules: Sequence[Rule], matches: Counts) -> bool:
         """Whether the first few rules are so far above the bar that the labels cannot be noise."""
         reaching = matches[::-1].cumsum(axis=0)[::-1]
         excesses = (
             self.excess(taken, rows, label, len(clause))
-            for (clause, label), taken, rows in zip(rules.rules, matches, reaching, strict=False)
+            for (clause, label), taken, rows in zip(rules, matches, reaching, strict=False)
         )
         return any(total > _LIST_MARGIN for total in accumulate(excesses))
 
@@ -67,7 +68,7 @@ class Chance:
 
 def evidence(hits: float, taken: float, members: float, rows: float) -> float:
     """A rule takes `taken` of the `rows` that reach it, and `hits` of its class's `members`."""
-    if hits < LEAST_HITS or hits * rows <= taken * members:
+    if round(hits) < LEAST_HITS or hits * rows <= taken * members:
         return 0.0
     cells = (hits, taken - hits, members - hits, rows - taken - members + hits, rows)
     margins = (taken, rows - taken, members, rows - members)

@@ -14,25 +14,19 @@ _CURVE_POINTS = 12
 def join(searches: Sequence[Search], picks: Sequence[RuleList] = ()) -> RuleList:
     """The pinned rules, and then each search's, or its pick. Neighbours of one class are sorted."""
     picks = picks or [search.rules for search in searches]
-    lists = [search.outward(rules) for search, rules in zip(searches, picks, strict=True)]
+    lists = [search.lines.outward(rules) for search, rules in zip(searches, picks, strict=True)]
     runs = groupby((rule for own in lists for rule in own.rules), key=lambda rule: rule.label)
     found: list[Rule] = [rule for _, run in runs for rule in sorted(run)]
     while found and found[-1].label == lists[-1].otherwise:
         found.pop()
-    return RuleList((*searches[0].scope.constraints.pinned, *found), lists[-1].otherwise)
-
-
-def chosen(searches: Sequence[Search]) -> RuleList:
-    """Each search's rules, or the best that fit into `max-literals` if those are too long."""
-    rules, most = join(searches), searches[0].scope.max_literals
-    return rules if rules.literals <= most else at_sizes(searches, [most])[0]
+    return RuleList((*searches[0].lines.scope.constraints.pinned, *found), lists[-1].otherwise)
 
 
 def curve(searches: Sequence[Search]) -> list[RuleList]:
     """Lists of all sizes up to the largest, the shortest first."""
-    scope = searches[0].scope
+    scope = searches[0].lines.scope
     pinned = scope.constraints.pinned_literals
-    longest = sum(max(own.front) - pinned for own in searches if not own.is_backup)
+    longest = sum(max(own.front) - pinned for own in searches)
     room = min(longest, scope.max_literals - pinned)
     sizes = np.unique(np.rint(np.geomspace(1, max(room, 1), _CURVE_POINTS))).clip(0, room)
     return list(dict.fromkeys(at_sizes(searches, [pinned, *(pinned + sizes).tolist()])))
@@ -40,8 +34,7 @@ def curve(searches: Sequence[Search]) -> list[RuleList]:
 
 def at_sizes(searches: Sequence[Search], sizes: Sequence[float]) -> list[RuleList]:
     """Share out the literals so that the blocks' merits add up to the most: a knapsack."""
-    searches = [search for search in searches if not search.is_backup]
-    pinned = searches[0].scope.constraints.pinned_literals
+    pinned = searches[0].lines.scope.constraints.pinned_literals
     room = int(max(sizes)) - pinned
     best, choices = np.zeros(room + 1), []
     for search in searches:
@@ -54,8 +47,8 @@ def at_sizes(searches: Sequence[Search], sizes: Sequence[float]) -> list[RuleLis
         best = totals.max(axis=0)
         choices.append(np.array(options)[totals.argmax(axis=0)])
     lists = []
-    for size in sizes:
-        left, picks = int(size) - pinned, []
+    for wanted in sizes:
+        left, picks = int(wanted) - pinned, []
         for search, choice in zip(reversed(searches), reversed(choices), strict=True):
             picks.append(search.front[choice[left]].rules)
             left -= choice[left] - pinned

@@ -74,7 +74,7 @@ class Ranking(NamedTuple):
         ]
 
     def changes(self, family: Family, histograms: NDArray[Any], stakes: NDArray[Any]) -> list[Cut]:
-        """Rank by what adding or swapping a literal gains. `stakes` is that of a row of each line."""
+        """Rank by what adding or swapping a literal gains. `stakes` is for a row of each line."""
         weighted = stakes @ histograms
         gains = self.bins.counts(weighted) - self.bins.rows_in(weighted)[0]
         return [
@@ -84,7 +84,7 @@ class Ranking(NamedTuple):
         ]
 
     def _best(self, marks: NDArray[Any], count: int) -> Iterator[tuple[float, Condition]]:
-        """The best conditions that gain anything, no two of which differ only in their cut point."""
+        """The best conditions that gain anything, no two differing only in their cut point."""
         families, marks = self.bins.families, marks * self.is_usable
         for _ in range(count):
             if marks[best := marks.argmax()] <= 1e-9:

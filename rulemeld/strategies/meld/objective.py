@@ -11,15 +11,14 @@ from rulemeld.logic.metrics import Counts, macro_f1
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.settings.run import Settings
 
-# Past this many rows a literal gets no cheaper: a gain may be certain and still not worth reading.
-_PLENTY_OF_ROWS = 20_000
-_PLENTY_WITH_MANY_CLASSES = 1500  # for each two of them
-_IMAGINARY_ERRORS = 4
-_TOLERATED_LOSS = 0.15  # with many classes a list is long already, and its last errors may stay
-_HOPED_F1 = 0.4  # of a class without rules, to which false alarms would else seem free
-_SIZE_POWER = 1
-_CLASS_POWER = 0.5
 SIZE_PENALTY = 0.18  # for each literal, in units of merit
+_IMAGINARY_ERRORS = 4
+# Past so many rows a literal gets no cheaper: a gain may be certain and still not worth reading.
+_PLENTY_OF_ROWS = 20_000
+# With more than two classes a list is long already, so that point comes sooner.
+_PLENTY_FOR_TWO_OF_MANY = 1500
+_TOLERATED_LOSS = 0.15
+_HOPED_F1 = 0.4  # of a class without rules, to which false alarms would else seem free
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,30 +53,29 @@ class Merit:
     """The objective on one block's lines, on a scale whose unit is its noise.
 
     The noise of an error rate e is about sqrt(e / rows), which makes that scale 2 sqrt(e rows).
-    One size penalty then fits any table. `members` are the rows on each line, of which the first
-    `own` are classes. The rest's line stands for `others` classes, and counts as often.
+    One size penalty then fits any table. `members` are the rows on each line. If there are
+    `others`, the last line stands for so many classes, and counts as often. Only the share `seen`
+    of the rows was sampled.
     """
 
     def __init__(
-        self, members: NDArray[Any], costs: NDArray[Any] | None, own: int, others: int, seen: float
+        self, members: NDArray[Any], costs: NDArray[Any] | None, others: int = 0, seen: float = 1
     ) -> None:
-        self._members = members + 1e-3
-        self._is_f1 = costs is None
-        is_there = members > 0
-        sizes = members[:own][is_there[:own]]
-        classes = max(len(sizes) + bool(others), 1)
+        self._members, self._is_f1 = members + 1e-3, costs is None
+        own = len(members) - bool(others)
+        present = max(int(np.count_nonzero(members[:own])), 1)
+        classes = present + bool(others)
         if costs is None:
-            weights = np.append(np.ones(own), others)[: len(members)] * is_there
-            self._weights = weights / classes
+            times = np.append(np.ones(own), others)[: len(members)]
+            self._weights = times * (members > 0) / classes
         else:
-            at_stake = costs[:own] @ members[:own] * classes / max(len(sizes), 1)
+            at_stake = costs[:own] @ members[:own] * classes / present
             self._weights = costs * members / max(at_stake, 1e-9)
-        usual = np.mean(sizes**_SIZE_POWER) ** (1 / _SIZE_POWER) if len(sizes) else 1
-        plenty = _PLENTY_OF_ROWS if classes <= 2 else _PLENTY_WITH_MANY_CLASSES
-        self._rows = float(min(2 * usual * seen, plenty))
+        self.row_worth = self._weights / self._members
+        plenty = _PLENTY_OF_ROWS if classes <= 2 else _PLENTY_FOR_TWO_OF_MANY
+        self._rows = float(np.clip(2 * members[:own].sum() / present * seen, 1, plenty))
         self._errors = _IMAGINARY_ERRORS + _TOLERATED_LOSS * max(1 - 2 / classes, 0) * self._rows
-        self._unit = 2 * (max(classes, 2) / 2) ** _CLASS_POWER
-        self.row_worth = (self._weights / self._members).astype(np.float32)
+        self._unit = float(2 * max(classes, 2)) ** 0.5
 
     def fractions(self, hits: Any, predicted: Any, constant: Any = 1) -> tuple[Any, Any]:
         """Each line's part of the loss, as a numerator and a denominator.
@@ -92,7 +90,7 @@ class Merit:
 
     def of(self, loss: Any) -> Any:
         """The merit of a loss, which is the sum of those fractions."""
-        return -self._unit * np.sqrt(abs(loss) * self._rows + self._errors)
+        return -self._unit * np.sqrt(abs(loss) * self._rows + float(self._errors))
 
     def __call__(self, hits: Any, predicted: Any) -> float:
         """The merit of one list."""

@@ -64,7 +64,7 @@ class Refinement:
                     yield _Move(position, condition, sorted(values, reverse=condition.op == ">"))
 
     def _layout(self, move: _Move, block: Block) -> Layout:
-        """Rows by the first of the earlier rules and this one's forms, and by the first later one."""
+        """One axis has the earlier rules and this one's forms, the other the later rules."""
         clauses = self._rules.clauses
         rest = tuple(c for c in clauses[move.position] if c != move.condition)
         forms = [(*rest, move.condition._replace(value=value)) for value in move.values]
@@ -73,7 +73,7 @@ class Refinement:
     def _merits(self, move: _Move, table: Counts, objective: Objective) -> dict[float, float]:
         earlier, open_rows = table[: move.position].sum(axis=1), table[move.position :]
         members = table.sum(axis=(0, 1))
-        merit, merits = Merit(members, objective.costs, len(members), 0, 1), {}
+        merit, merits = Merit(members, objective.costs), {}
         for value, taken in zip(move.values, open_rows.cumsum(axis=0), strict=False):
             matches = np.vstack([earlier, taken.sum(axis=0), open_rows.sum(axis=0) - taken])
             confusion = self._rules.confusion(matches)

@@ -29,7 +29,7 @@ def finish(task: Task, state: State) -> Learned:
 
     A vocabulary that was learned from labels is fitted again without the sites that are set aside.
     """
-    set_aside = failing_sites(task) if task.settings.meld.down_weight else ()
+    set_aside = task.barred(failing_sites(task)) if task.settings.meld.down_weight else ()
     searched, start = None, (task, state)
     for search in range(1, _MOST_SEARCHES + 1):
         task, state = _without(set_aside, task, state) if set_aside else start
