@@ -5,7 +5,7 @@ pooled images, so skewed sites cost nothing. `weight` is (concepts, channels), `
 """
 
 from contextlib import suppress
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray

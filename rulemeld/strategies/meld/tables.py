@@ -33,23 +33,21 @@ def column_axis(feature: Feature, cuts: frozenset[Condition]) -> ColumnAxis:
     name = feature.name
     examples = Rows(Table("", {name: _examples(feature, cuts)}))
     column = examples.table.columns[name]
-    values = sorted({c.value for c in cuts if c.op in ("=", "!=")})  # type: ignore[type-var]
+    values: Any = {c.value for c in cuts if c.op in ("=", "!=")}
     uppers = {c.negated() if c.op in LOWER_BOUNDS else c for c in cuts}
     tests = [
-        *(Condition(name, "=", value) for value in values),
+        *(Condition(name, "=", value) for value in sorted(values)),
         *sorted((c for c in uppers if c.op in UPPER_BOUNDS), key=lambda c: (c.value, c.op)),
         Condition(name, "is present"),
     ]
     used, first, levels = np.unique(
         examples.first_match([(test,) for test in tests]), return_index=True, return_inverse=True
     )
-    signs = ("=",) if feature.is_binary else ("=", "!=")
-    equalities = [Condition(name, op, value) for value in feature.values for op in signs]  # type: ignore[arg-type]
-    offered = [
-        *(equalities if len(feature.values) <= _FEW_VALUES else ()),
-        *sorted(cuts | {c.negated() for c in cuts if c.op != "=" or not feature.is_binary}),
-        *(Condition(name, op) for op in ("is missing", "is present") if feature.has_missing),  # type: ignore[arg-type]
-    ]
+    codes: Any = feature.values if len(feature.values) <= _FEW_VALUES else ()
+    plain = [Condition(name, "=", value) for value in codes]
+    plain += [Condition(name, "is missing")] * feature.has_missing
+    negated = [c.negated() for c in (*plain, *cuts) if c.op != "=" or not feature.is_binary]
+    offered = sorted({*plain, *cuts, *negated})
     truths = {literal: literal.holds(column) for literal in offered}
     decided = {c: own[first] for c, own in truths.items() if (own[first][levels] == own).all()}
     clauses = tuple((tests[position],) for position in used[:-1])
