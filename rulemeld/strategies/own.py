@@ -13,7 +13,7 @@ from flwr.serverapp import strategy as flower
 from numpy.typing import NDArray
 
 from rulemeld.errors import InputError, suggest
-from rulemeld.importing import import_reference, instance_of, is_reference
+from rulemeld.importing import failure, import_reference, instance_of, is_reference
 from rulemeld.logic.formulas import Condition, Dnf, Join, join
 from rulemeld.logic.grammar import find_class, format_condition, parse_formula
 from rulemeld.logic.rules import Rule, RuleList
@@ -105,14 +105,16 @@ def choose_strategy(settings: Settings, **objects: Any) -> Strategy:
 
     def find(key: str, name: str) -> Any:
         if key in objects:
-            return objects[key]
+            # The user may want to read their own object afterwards, so only Flower's are copied.
+            is_stock = type(objects[key]).__module__.startswith(f"{flower.__name__}.")
+            return _unused_copy(objects[key], name) if is_stock else objects[key]
         if key == "aggregator" and name in flower.__all__:
             return getattr(flower, name)
         if not is_reference(name):
             stock = f" {suggest(name, flower.__all__)}" if key == "aggregator" else ""
             raise InputError(f"The {key} {name!r} is not of the form package.module:name.{stock}")
         found = import_reference(name)
-        return deepcopy(found) if key == "aggregator" else found  # it keeps state through a run
+        return found if key == "strategy" else _unused_copy(found, name)
 
     if "strategy" in objects or is_reference(settings.strategy):
         strategy = _as_strategy(settings.strategy, find("strategy", settings.strategy))
@@ -124,6 +126,14 @@ def choose_strategy(settings: Settings, **objects: Any) -> Strategy:
         given = instance_of(find("aggregator", name), name)
         strategy = replace(strategy, aggregator=Aggregator(name, given))
     return strategy
+
+
+def _unused_copy(hook: Any, name: str) -> Any:
+    """A hook may keep state through a run, such as momentum, which must not reach the next."""
+    try:
+        return deepcopy(hook)
+    except Exception as error:
+        raise failure(f"Copying {name}", error, "Each run needs a copy of its own.") from error
 
 
 def _as_strategy(name: str, find_rules: Any) -> Strategy:

@@ -73,6 +73,21 @@ def test_flags_and_settings_name_each_kind_and_a_stored_run_imports_none():
     assert "lab" not in sys.modules
 
 
+def test_each_run_starts_with_a_named_weighting_as_it_was_imported():
+    Path("lab/memory.py").write_text(
+        "class Growing:\n"
+        "    calls = 0\n"
+        "    def __call__(self, updates):\n"
+        "        self.calls += 1\n"
+        "        return {'site-1': self.calls, 'site-2': 1}\n"
+        "growing = Growing()"
+    )
+    for _ in range(2):
+        run = rulemeld.simulate("rows.csv", weighting="lab.memory:growing", sites=2, rounds=2)
+        weights = [played["weights"]["site-1"] for played in run.history["rounds"]]
+        assert weights == pytest.approx([1 / 2, 2 / 3])
+
+
 def test_a_comparison_takes_ones_own_strategy_along():
     quick = "--sites", 2, "--rounds", 1, "--set", "meld.steps=2"
     assert (

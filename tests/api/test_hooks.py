@@ -121,6 +121,12 @@ def test_other_stock_strategies_change_the_net(aggregator):
     assert not np.allclose(found._record.weights["weight"], plain._record.weights["weight"])
 
 
+def test_a_stock_aggregators_momentum_does_not_reach_the_next_run():
+    adam = flower.FedAdam()
+    first, second = (simulate(aggregator=adam, net={"epochs": 2}) for _ in range(2))
+    assert same_result(first._record, second._record)
+
+
 def test_under_secure_sums_only_an_aggregator_of_the_mean_runs(make, saved):  # noqa: F811
     with pytest.raises(InputError, match=r"<FedMedian> needs each site's weights.*secure sums"):
         make(aggregator=flower.FedMedian()).start(Tapped())
