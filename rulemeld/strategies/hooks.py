@@ -17,7 +17,7 @@ from flwr.serverapp import strategy as flower
 from rulemeld.errors import InputError, suggest
 from rulemeld.importing import failure
 from rulemeld.logic.fixed_point import Weights, check_weights
-from rulemeld.progress import at_level
+from rulemeld.progress import at_level, log
 from rulemeld.protocol.codec import from_record, to_record
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.training import TRIAL_ROUND, SiteRound, Train, Update
@@ -150,7 +150,13 @@ class Aggregator:
             in_order = sorted(messages, key=lambda message: message.metadata.dst_node_id)
             replies = [_reply(m, *own) for m, own in zip(in_order, uploads, strict=False)]
             arrays, _ = self.strategy.aggregate_train(query.round, replies)
-            if arrays is None:
+            if arrays is None:  # Flower says why only in its own log, which a sweep does not keep
+                log.warning(
+                    "The aggregator %s gave no weights for %d site(s), so such a round left the "
+                    "net as it was.",
+                    self.name,
+                    len(uploads),
+                )
                 return query.arrays
             weights = {name: a.astype(np.float32) for name, a in from_record(arrays).items()}
             check_weights(weights, query.arrays)

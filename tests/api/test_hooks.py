@@ -127,6 +127,11 @@ def test_a_stock_aggregators_momentum_does_not_reach_the_next_run():
     assert same_result(first._record, second._record)
 
 
+def test_an_aggregator_that_skips_its_rounds_leaves_a_warning():
+    run = simulate(aggregator=flower.Bulyan(num_malicious_nodes=1), net={"epochs": 2})  # needs 7
+    assert sum("<Bulyan> gave no weights for 5" in text for text in run.history["warnings"]) == 1
+
+
 def test_under_secure_sums_only_an_aggregator_of_the_mean_runs(make, saved):  # noqa: F811
     with pytest.raises(InputError, match=r"<FedMedian> needs each site's weights.*secure sums"):
         make(aggregator=flower.FedMedian()).start(Tapped())
