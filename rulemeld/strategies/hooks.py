@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from math import inf, lcm
 from numbers import Real
+from sys import float_info
 from types import SimpleNamespace
 from typing import Any
 
@@ -80,7 +81,11 @@ class Weighting:
             if site not in sites:
                 hint = suggest(str(site), sites)
                 raise InputError(f"{hook} named {site!r}, which sent no update. {hint}")
-            if not isinstance(value, Real | np.bool_) or not 0 <= float(value) < inf:
+            if not isinstance(value, Real | np.bool_):
+                kind = type(value).__name__
+                raise InputError(f"{hook} gave {site} a value of type {kind}. Give a float.")
+            is_beyond_floats = isinstance(value, int) and abs(value) > float_info.max
+            if is_beyond_floats or not 0 <= float(value) < inf:
                 raise InputError(f"{hook} gave {site} {value!s:.40}. Give a number from 0 up.")
         if missing := [site for site in sites if site not in given]:
             raise InputError(f"{hook} gave {missing[0]} no number. Give 0 to leave a site out.")
