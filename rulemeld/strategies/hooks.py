@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from math import inf, lcm
 from numbers import Real
+from pathlib import Path
 from sys import float_info
+from traceback import extract_tb
 from types import SimpleNamespace
 from typing import Any
 
@@ -187,4 +189,8 @@ def _blaming(hook: str) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{hook} cannot work: {error}") from None
     except Exception as error:
-        raise failure(hook, error) from error
+        # The command line and sweeps show no traceback. The first frame elsewhere is the hook's.
+        frames = [f for f in extract_tb(error.__traceback__) if f.filename != __file__]
+        own = [frame for frame in frames if frame.filename == frames[0].filename]
+        place = f"See line {own[-1].lineno} of {Path(own[-1].filename).name}." if own else ""
+        raise failure(hook, error, place) from error

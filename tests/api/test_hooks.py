@@ -77,7 +77,7 @@ def test_proportions_are_exact_where_they_are_simple():
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [
-        (lambda good: 1 / 0, "failed with ZeroDivisionError"),
+        (lambda good: 1 / 0, r"failed with ZeroDivisionError.* line \d+ of test_hooks.py"),
         (lambda good: good | {"site-2": -1}, "gave site-2 -1"),
         (lambda good: good | {"site-2": nan}, "gave site-2 nan"),
         (lambda good: good | {"site-2": inf}, "gave site-2 inf"),
