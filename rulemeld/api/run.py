@@ -63,7 +63,9 @@ class Run:
             raise InputError(f"There are no learning curves by {by!r}. {suggest(by, COLUMNS)}")
         history = self._record.history
         lines = curve_lines(by, history.rounds, history.noisy_sites)
-        return DataFrame(lines, columns=list(COLUMNS[by]))
+        table = DataFrame(lines, columns=list(COLUMNS[by]))
+        # A figure that was never measured would be a column of objects, which cannot be plotted.
+        return table.astype({name: float for name in table if lines and table[name].isna().all()})
 
     def at_size(self, max_literals: int) -> "Run":
         """Take another point of the score-against-size curve, without running again."""

@@ -65,3 +65,9 @@ def test_a_site_that_gives_no_evidence_keeps_its_loss_and_its_measures(tmp_path)
 def test_the_loss_is_the_cross_entropy():
     logits = np.log([[1.0, 3.0], [1.0, 1.0]])
     assert cross_entropy(logits, np.array([1, 0])) == pytest.approx(-np.log(3 / 4 * 1 / 2) / 2)
+
+
+def test_a_figure_that_was_never_measured_is_still_a_column_of_numbers():
+    trees = rulemeld.simulate(noisy_task(200), strategy="ddt", sites=2)
+    for by in ("rounds", "sites"):
+        assert np.isnan(trees.learning_curves(by)["train_loss"]).all()
