@@ -5,6 +5,8 @@ import pytest
 
 import rulemeld
 from rulemeld.logic.metrics import cross_entropy
+from rulemeld.simulations.sweeps.page import _plot
+from rulemeld.simulations.sweeps.tables import Estimate
 from tests.api.test_flower import OPEN, Tapped, make  # noqa: F401
 from tests.builders import noisy_task
 from tests.deployment.sites import Link, learn, make_sites
@@ -71,3 +73,10 @@ def test_a_figure_that_was_never_measured_is_still_a_column_of_numbers():
     trees = rulemeld.simulate(noisy_task(200), strategy="ddt", sites=2)
     for by in ("rounds", "sites"):
         assert np.isnan(trees.learning_curves(by)["train_loss"]).all()
+
+
+def test_a_plots_legend_names_only_what_it_draws():
+    means = {("median", 1): {}, ("mean", 1): {"noisy_weight": Estimate.of([0.5])}}
+    axes = "strategy", "round"
+    svg = _plot("", "noisy_weight", means, axes, "strategy", ["median", "mean"], "round")
+    assert b"<!-- mean -->" in svg and b"median" not in svg

@@ -9,7 +9,7 @@ import textwrap
 import warnings
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -139,7 +139,7 @@ def _plot(
             else:
                 _draw_dots(axes, panel, series, named=number % columns == 0)
         if x_axis and series_axis:
-            _add_legend(picture, series)
+            _add_legend(picture, series, {name for _, panel in shown for name in panel})
         svg = io.BytesIO()
         picture.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()
@@ -196,8 +196,10 @@ def _draw_dots(axes: Axes, panel: Panel, series: Sequence[Label], *, named: bool
     axes.grid(axis="x")
 
 
-def _add_legend(picture: Figure, series: Sequence[Label]) -> None:
-    handles = [Line2D([], [], markersize=4, **_look(position)) for position in range(len(series))]
-    names = list(map(_short, series))
+def _add_legend(picture: Figure, series: Sequence[Label], drawn: Collection[Label]) -> None:
+    """An entry without a line is left out, or it would seem to lie hidden under another."""
+    listed = {position: name for position, name in enumerate(series) if name in drawn}
+    handles = [Line2D([], [], markersize=4, **_look(position)) for position in listed]
+    names = list(map(_short, listed.values()))
     columns = max(1, min(len(names), 70 // (8 + max(map(len, names)))))
     picture.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
