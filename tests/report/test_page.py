@@ -152,6 +152,7 @@ EQ_5 = "say in the shared net is its fraction of the rules that were selected"
         ({"weighting": nobody}, ["every site got 0, it is its fraction"], ["selected none"]),
         ({"aggregator": "FedMedian"}, ["FedMedian made it, and was told only"], ["say in the"]),
         ({"aggregator": FedMedian(), "weighting": by_rows}, ["told the weights"], ["say in the"]),
+        ({"strategy": "lr-xfl", "fraction_train": 0.5}, ["only a sample of the sites"], []),
         ({"strategy": first_proposal}, [EQ_5, "The sites vote", "first_proposal then found"], []),
     ],
 )
