@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from math import inf, lcm
 from numbers import Real
+from pathlib import Path
+from sys import float_info
+from traceback import extract_tb
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,7 +20,7 @@ from flwr.serverapp import strategy as flower
 from rulemeld.errors import InputError, suggest
 from rulemeld.importing import failure
 from rulemeld.logic.fixed_point import Weights, check_weights
-from rulemeld.progress import at_level
+from rulemeld.progress import at_level, log
 from rulemeld.protocol.codec import from_record, to_record
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.training import TRIAL_ROUND, SiteRound, Train, Update
@@ -80,7 +83,11 @@ class Weighting:
             if site not in sites:
                 hint = suggest(str(site), sites)
                 raise InputError(f"{hook} named {site!r}, which sent no update. {hint}")
-            if not isinstance(value, Real | np.bool_) or not 0 <= float(value) < inf:
+            if not isinstance(value, Real | np.bool_):
+                kind = type(value).__name__
+                raise InputError(f"{hook} gave {site} a value of type {kind}. Give a float.")
+            is_beyond_floats = isinstance(value, int) and abs(value) > float_info.max
+            if is_beyond_floats or not 0 <= float(value) < inf:
                 raise InputError(f"{hook} gave {site} {value!s:.40}. Give a number from 0 up.")
         if missing := [site for site in sites if site not in given]:
             raise InputError(f"{hook} gave {missing[0]} no number. Give 0 to leave a site out.")
@@ -150,7 +157,13 @@ class Aggregator:
             in_order = sorted(messages, key=lambda message: message.metadata.dst_node_id)
             replies = [_reply(m, *own) for m, own in zip(in_order, uploads, strict=False)]
             arrays, _ = self.strategy.aggregate_train(query.round, replies)
-            if arrays is None:
+            if arrays is None:  # Flower says why only in its own log, which a sweep does not keep
+                log.warning(
+                    "The aggregator %s gave no weights for %d site(s), so such a round left the "
+                    "net as it was.",
+                    self.name,
+                    len(uploads),
+                )
                 return query.arrays
             weights = {name: a.astype(np.float32) for name, a in from_record(arrays).items()}
             check_weights(weights, query.arrays)
@@ -176,4 +189,8 @@ def _blaming(hook: str) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{hook} cannot work: {error}") from None
     except Exception as error:
-        raise failure(hook, error) from error
+        # The command line and sweeps show no traceback. The first frame elsewhere is the hook's.
+        frames = [f for f in extract_tb(error.__traceback__) if f.filename != __file__]
+        own = [frame for frame in frames if frame.filename == frames[0].filename]
+        place = f"See line {own[-1].lineno} of {Path(own[-1].filename).name}." if own else ""
+        raise failure(hook, error, place) from error

@@ -77,11 +77,13 @@ def test_proportions_are_exact_where_they_are_simple():
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [
-        (lambda good: 1 / 0, "failed with ZeroDivisionError"),
+        (lambda good: 1 / 0, r"failed with ZeroDivisionError.* line \d+ of test_hooks.py"),
         (lambda good: good | {"site-2": -1}, "gave site-2 -1"),
         (lambda good: good | {"site-2": nan}, "gave site-2 nan"),
         (lambda good: good | {"site-2": inf}, "gave site-2 inf"),
-        (lambda good: good | {"site-2": "3"}, "gave site-2 3"),
+        (lambda good: good | {"site-2": "3"}, "gave site-2 a value of type str"),
+        (lambda good: good | {"site-2": np.array(3.0)}, "gave site-2 a value of type ndarray"),
+        (lambda good: good | {"site-2": 10**400}, "gave site-2 1000"),
         (lambda good: good | {"elm": 1}, "named 'elm'"),
         (lambda good: {"site-1": 1}, "gave site-2 no number"),
         (lambda good: [*good.values()], "returned .* not a dict"),
@@ -119,6 +121,17 @@ def test_fedmedian_saves_numpys_median_of_the_uploads(aggregator):
 def test_other_stock_strategies_change_the_net(aggregator):
     found, plain = (simulate(aggregator=a, rounds=1) for a in (aggregator, flower.FedAvg()))
     assert not np.allclose(found._record.weights["weight"], plain._record.weights["weight"])
+
+
+def test_a_stock_aggregators_momentum_does_not_reach_the_next_run():
+    adam = flower.FedAdam()
+    first, second = (simulate(aggregator=adam, net={"epochs": 2}) for _ in range(2))
+    assert same_result(first._record, second._record)
+
+
+def test_an_aggregator_that_skips_its_rounds_leaves_a_warning():
+    run = simulate(aggregator=flower.Bulyan(num_malicious_nodes=1), net={"epochs": 2})  # needs 7
+    assert sum("<Bulyan> gave no weights for 5" in text for text in run.history["warnings"]) == 1
 
 
 def test_under_secure_sums_only_an_aggregator_of_the_mean_runs(make, saved):  # noqa: F811
