@@ -1,5 +1,6 @@
 """Settings of the process that make computations quicker."""
 
+import atexit
 import gc
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -52,3 +53,4 @@ def one_thread() -> Iterator[None]:
 def collect_garbage_rarely() -> None:
     """A search makes many small objects and hardly any cycles, so collections only cost time."""
     gc.set_threshold(100_000, 50, 100)
+    atexit.register(gc.freeze)  # the last ones, at exit, take a tenth of a second

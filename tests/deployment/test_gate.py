@@ -11,7 +11,7 @@ from rulemeld.learners import make_learner
 from rulemeld.logic.formulas import Condition, Join
 from rulemeld.protocol.columns import CountCategories, Describe, NameCategories
 from rulemeld.protocol.scoring import CountJoins, CountMatches
-from rulemeld.protocol.searching import CountBins, Group
+from rulemeld.protocol.searching import Block, CountBins, CountCells, Layout, Regions
 from rulemeld.protocol.training import GrowTree, SumWeights, Train
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.loading import load_settings
@@ -69,7 +69,8 @@ def test_a_forbidden_column_is_neither_described_nor_counted_nor_made_the_label(
     [
         CountMatches(ordered=((OLD, NORTH, RICH),)),
         CountJoins.of([Join(0, "and", (((OLD, NORTH),), ((RICH,),)))]),
-        CountBins(groups=(Group(0, None, (), ((OLD, NORTH),)),)),
+        CountBins(order=(0, 1), regions=(Regions(Block(0, 2), (), ((OLD, NORTH),)),)),
+        CountCells(order=(0, 1), tables=(Layout(Block(0, 2), (((OLD, NORTH, RICH),),)),)),
     ],
 )
 @pytest.mark.parametrize("secure", [False, True])

@@ -16,6 +16,7 @@ _NEAR = 0.6  # a list this close to the current one is worth settling throughout
 _FAILURES = 2  # rules grown in vain, after which a list counts as rebuilt
 _NOISE = 0.3  # in the logarithm of a literal's mark
 _CAREFUL = 0.4  # the share of moves that start with precise rules
+_SHORTEST_FIRST = 0.5  # the share of moves that start with all single literals that pay
 _CARE = 6  # how much more a false alarm weighs in those
 
 
@@ -117,7 +118,11 @@ class Annealer:
         return Draft(tuple(rule for rule in draft.rules if rule not in gone), otherwise)
 
     def _rebuild(self, draft: Draft) -> Draft:
-        failures = 0
+        failures, labels = 0, self.scorer.lines.labels
+        if self._rng.random() < _SHORTEST_FIRST:
+            before, nothing = None, DraftRule((), labels[self._rng.integers(len(labels))])
+            while draft != before:
+                before, (draft, _) = draft, self.scorer.place(draft, nothing)
         while failures < _FAILURES and (grown := self._grow(draft)):
             found = self.scorer.offer(draft, grown[0])
             failures = failures + 1 if found == draft else 0

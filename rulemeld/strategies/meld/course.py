@@ -42,9 +42,8 @@ _LAST_SHARE = 0.3  # of the steps, which see all rows
 _PATIENCE = 2  # steps without a change, after which the search goes on to its last ones
 _LENIENCY = 4.0  # in log-likelihood
 _WITH_BACKUPS = 0.75  # the share of the validation loss that may be left
-_RIVALRY = 5  # steps that each of two classes gets, however far behind
-_CLEAR_LEAD = 1.0  # in merit
-_TIE = 0.2
+_RIVALRY = 4  # steps in which the commoner of two classes must take the lead
+_TIE = 0.2  # in merit
 
 
 class Course:
@@ -122,9 +121,8 @@ class Course:
             self._step(self._searches, leniency=0 if is_last else _LENIENCY, draws_front=is_last)
             if self._checks.judge(for_good=is_last):
                 self._stuck = 0
-            elif self._has_rivals and step >= _RIVALRY:
-                behind = self._leaders[0].worth - _CLEAR_LEAD
-                self._searches = [own for own in self._searches if own.worth > behind]
+            elif step >= _RIVALRY and self._leaders == self._searches[:1]:
+                self._searches = self._leaders
             if is_last:
                 return curve.curve(self._leaders)
         return []

@@ -85,7 +85,7 @@ class Scorer:
         self.outcome = lru_cache(256)(self._outcome)
         self._matching = lru_cache(1024)(self._match)
         self._effects = lru_cache(16)(self._effects_of)
-        self._place = cache(self._best_place)
+        self.place = cache(self._best_place)
 
     def draft(self, rules: RuleList) -> Draft:
         """Translate a list whose rules are frozen or have all their literals in the table."""
@@ -116,7 +116,7 @@ class Scorer:
     def limit(self, literals: int) -> None:
         """From now on, keep to lists of this size."""
         self.max_literals = literals
-        self._place.cache_clear()
+        self.place.cache_clear()
 
     def beats_chance(self, draft: Draft, position: int) -> bool:
         """Whether the rule sets its class apart, among the rows that would not get it anyway."""
@@ -130,10 +130,10 @@ class Scorer:
 
     def offer(self, draft: Draft, rule: DraftRule) -> Draft:
         """Add a rule in its best form and place, if that is better than leaving it out."""
-        found, position = self._place(draft, rule)
+        found, position = self.place(draft, rule)
         while position is not None and found.rules[position] != rule:
             rule = found.rules[position]
-            better, position = self._place(draft, rule)
+            better, position = self.place(draft, rule)
             if self.worth(better) <= self.worth(found) + TINY:
                 break
             found = better

@@ -20,6 +20,8 @@ from rulemeld.strategies.meld.objective import SIZE_PENALTY
 from rulemeld.strategies.meld.planning import Planner
 
 _EFFORT = 5  # rules settled in a step, for each literal and each line but one
+_FEW_ROWS = 1500
+_MANY_CELLS = 4000
 _ODD_CELLS = 0.02
 
 
@@ -77,19 +79,20 @@ class Search:
             self._rank(histograms, scorer, scorer.outcome(start))
         for seed in self._seeds:
             draft = scorer.offer(draft, scorer.draft_rule(seed))
-        draft = annealer.anneal(draft, self._effort)
+        draft = annealer.anneal(draft, self._effort(scorer))
         self.is_stuck = set(draft.rules) == set(start.rules) and not self._planner.seeds
         self.rules, self.worth = scorer.rules(draft), scorer.worth(draft)
         if draws_front:
             self._draw_front(annealer, draft)
         self._keep(annealer)
 
-    @property
-    def _effort(self) -> float:
-        """Short lists are soon found, and many blocks must share the time."""
-        size = self.rules.literals + 4
-        by_size = size * min(size / 24, 1) if self.lines.count == 2 else size
-        return _EFFORT * by_size * (self.lines.count - 1) / self.lines.scope.blocks**0.4
+    def _effort(self, scorer: Scorer) -> float:
+        """Short lists and few rows are soon searched. Many cells or blocks make a move dear."""
+        lines, size = self.lines, self.rules.literals + 4
+        if lines.count == 2:
+            size *= min(size / 16, 1) * np.clip((lines.seen.sum() / _FEW_ROWS) ** 0.8, 1, 3)
+        dear = max(len(scorer.totals) / _MANY_CELLS, 1) * lines.scope.blocks**0.5
+        return _EFFORT * size * (lines.count - 1) / dear
 
     def _rank(self, histograms: NDArray[Any], scorer: Scorer, outcome: Outcome) -> None:
         """Work out what each rule gains by taking a row from the rules after it, on average."""
@@ -108,7 +111,7 @@ class Search:
     def _draw_front(self, annealer: Annealer, draft: Draft) -> None:
         """Look at shorter lists, and at longer ones that a lower size penalty would give."""
         cheaper = Annealer(Scorer(annealer.scorer.cells, self.lines, SIZE_PENALTY / 3), self._rng)
-        cheaper.anneal(draft, self._effort / 4)
+        cheaper.anneal(draft, self._effort(cheaper.scorer) / 4)
         self._keep(cheaper)
         annealer.descend(draft)
 
