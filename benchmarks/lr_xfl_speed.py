@@ -126,14 +126,14 @@ def seconds(arguments: Sequence[str]) -> float:
 
 def command() -> None:
     """The whole MIMIC command, with its imports and its report, beside `import torch`."""
-    (data,) = TASKS["MIMIC"].arguments()["data"]
+    (data,), rows = TASKS["MIMIC"].arguments()["data"], []
     with tempfile.TemporaryDirectory() as out:
-        ours = ["-m", "rulemeld", "simulate", data, "--strategy", "lr-xfl", "--rounds", "10"]
-        both = [*ours, "--out", out, "--overwrite"], ["-c", "import torch"]
-        run, loading = np.median([list(map(seconds, both)) for _ in range(REPEATS)], axis=0)
-    print_table(
-        ["rulemeld simulate, s", "import torch, s", "ratio"], [[run, loading, run / loading]]
-    )
+        for strategy in ("lr-xfl", "meld"):
+            ours = ["-m", "rulemeld", "simulate", data, "--strategy", strategy]
+            both = [*ours, "--out", out, "--overwrite"], ["-c", "import torch"]
+            run, loading = np.median([list(map(seconds, both)) for _ in range(REPEATS)], axis=0)
+            rows.append([strategy, run, loading, run / loading])
+    print_table(["", "rulemeld simulate, s", "import torch, s", "ratio"], rows)
 
 
 if __name__ == "__main__":

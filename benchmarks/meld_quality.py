@@ -1,4 +1,4 @@
-"""meld on eight tables, beside references that see the pooled training rows.
+"""meld on eight tables of two classes and six of more, beside models of the pooled rows.
 
     python -m benchmarks.meld_quality meld|ablation|references|table
 
@@ -15,7 +15,7 @@ import pandas as pd
 
 import rulemeld
 from benchmarks.reporting import print_table, save_rows
-from benchmarks.tables import TASKS
+from benchmarks.tables import MANY_CLASSES, TASKS
 
 SEEDS = range(5)
 VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
@@ -25,7 +25,7 @@ VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def measure(part: str) -> Iterator[dict[str, object]]:
-    for table, task in TASKS.items():
+    for table, task in (TASKS if part == "ablation" else TASKS | MANY_CLASSES).items():
         for seed in SEEDS:
             key = {"table": table, "seed": seed}
             if part == "references":
@@ -45,9 +45,10 @@ def measure(part: str) -> Iterator[dict[str, object]]:
         print(f"{table} is done", file=sys.stderr)
 
 
-def show() -> None:
+def show(names: list[str]) -> None:
     saved = sorted((Path(__file__).parent / "results").glob("quality-*.csv"))
-    means = pd.concat(map(pd.read_csv, saved)).groupby(["method", "table"], sort=False).mean()
+    measured = pd.concat(map(pd.read_csv, saved))
+    means = measured[measured.table.isin(names)].groupby(["method", "table"], sort=False).mean()
 
     def cell(figures: pd.Series) -> str:
         size = "" if pd.isna(figures.literals) else f" ({figures.literals:.1f})"
@@ -57,7 +58,7 @@ def show() -> None:
         [method, *(cell(row) for _, row in tables.iterrows()), cell(tables.mean())]
         for method, tables in means.groupby("method", sort=False)
     ]
-    print_table(["macro-F1 (literals)", *TASKS, "mean"], rows)
+    print_table(["macro-F1 (literals)", *names, "mean"], rows)
 
 
 if __name__ == "__main__":
@@ -67,4 +68,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     if part != "table":
         save_rows(f"quality-{part}", list(measure(part)))
-    show()
+    show(list(TASKS))
+    show(list(MANY_CLASSES))

@@ -63,9 +63,9 @@ def _logistic(x: pd.DataFrame, y: Any, weights: Any) -> Fitted:
 
 
 def _boosting(x: pd.DataFrame, y: Any, weights: Any) -> Fitted:
-    return HistGradientBoostingClassifier(random_state=0).fit(
-        x, y, sample_weight=weights
-    ).predict, None
+    stops_early = "auto" if np.bincount(y).min() > 1 else False  # that needs a stratified split
+    model = HistGradientBoostingClassifier(early_stopping=stops_early, random_state=0)
+    return model.fit(x, y, sample_weight=weights).predict, None
 
 
 def _majority(x: pd.DataFrame, y: Any, weights: Any) -> Fitted:
@@ -94,6 +94,8 @@ def score_references(task: Task, seed: int) -> Iterator[dict[str, object]]:
     encoded = pd.get_dummies(raw, dtype=float)
     y = labels[is_train]
     for method, fit in REFERENCES.items():
+        if labels.max() > 1 and fit in (_figs, _ripper):
+            continue  # they are for two classes
         x = raw if fit is _ripper else encoded
         power = 0 if fit in (_ripper, _majority) else _best_weighting(fit, x[is_train], y)
         predict, literals = fit(x[is_train], y, _weights(y, power))
@@ -126,7 +128,8 @@ def _weights(y: Any, power: float) -> Any:
 
 
 def _best_weighting(fit: Callable[..., Fitted], x: pd.DataFrame, y: Any) -> float:
-    fit_x, held_x, fit_y, held_y = train_test_split(x, y, stratify=y, random_state=0)
+    strata = y if np.bincount(y).min() > 1 else None
+    fit_x, held_x, fit_y, held_y = train_test_split(x, y, stratify=strata, random_state=0)
 
     def score(power: float) -> float:
         predict, _ = fit(fit_x, fit_y, _weights(fit_y, power))

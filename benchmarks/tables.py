@@ -33,6 +33,10 @@ TASKS = {
     "Adult": Task("tables/adult.data", "c15"),
     "breast cancer": Task("breast-cancer", "diagnosis"),
 }
+MANY_CLASSES = {
+    name: Task(f"tables/{name}.csv", "class")
+    for name in ("vehicle", "segment", "car", "cmc", "page_blocks", "nursery")
+}
 
 
 def data_folder() -> Path:

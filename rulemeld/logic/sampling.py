@@ -42,10 +42,10 @@ class Draw(NamedTuple):
     hides: bool = False
 
     @classmethod
-    def first(cls, rows: int, classes: int) -> "Draw":
+    def first(cls, rows: int, classes: int, *, hides: bool) -> "Draw":
         """For a first look, before the rows have been counted by class."""
         most = max(_SAMPLED_ROWS, _LEAST_PER_CLASS * classes)
-        return cls((), (-(-BUCKETS * most // rows),) * classes if rows > most else (), hides=True)
+        return cls((), (-(-BUCKETS * most // rows),) * classes if rows > most else (), hides)
 
     @classmethod
     def plan(cls, counts: NDArray[np.int64]) -> "Draw":

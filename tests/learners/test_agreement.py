@@ -83,10 +83,11 @@ def test_identifiers_are_left_out_with_a_warning():
         serial=RNG.permutation(400) + 5000,
         patient_id=RNG.choice(10**9, 400, replace=False),
         income=RNG.choice(10**6, 400, replace=False),
+        centroid_row=np.arange(400) % 90,
         y=LABELS,
     )
     vocabulary, warnings = agree(data)
-    assert list(vocabulary.by_name) == ["income"]
+    assert list(vocabulary.by_name) == ["centroid_row", "income"]
     assert sum("looks like an identifier" in warning for warning in warnings) == 3
 
 

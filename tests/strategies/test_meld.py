@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import rulemeld
 from rulemeld.logic import sampling
 from rulemeld.logic.table import Column, Table
+from rulemeld.server.exchange import RunningTotal
 from tests.builders import noisy_task, table, truth_table
 
 TRUE_RULES = ["if age > 55 and smoker = 1 then sick", "if ward = icu then sick", "otherwise well"]
@@ -21,10 +22,10 @@ def shuffled(data, seed):
     return Table("", {**data.columns, "state": data.columns["state"].take(order)})
 
 
-def test_it_finds_planted_rules_within_thirty_exchanges():
+def test_it_finds_planted_rules_within_twenty_exchanges():
     run = rulemeld.simulate(noisy_task(3000))
     assert run.rules == TRUE_RULES
-    assert run.metrics["exchanges"] <= 30
+    assert run.metrics["exchanges"] <= 20
     assert not run.history["warnings"]
 
 
@@ -66,8 +67,8 @@ def test_many_classes_take_no_more_exchanges_and_lose_needless_bounds():
     x = np.random.default_rng(0).integers(0, 60, 1500)
     run = rulemeld.simulate(table(x=x, y=x // 10), sites=3)
     assert run.metrics["test"]["accuracy"] == 1
-    assert run.metrics["exchanges"] <= 30
-    assert run.metrics["literals"] < 8  # the four inner intervals alone have eight
+    assert run.metrics["exchanges"] <= 20
+    assert run.metrics["literals"] == 5  # each rule leans on those before it
 
 
 @pytest.mark.parametrize("data", ["wine", noisy_task(800)], ids=["three classes", "two classes"])
@@ -178,14 +179,75 @@ def test_mushroom_is_all_but_exact(real_data):
     assert run.metrics["test"]["macro_f1"] >= 0.999
 
 
-def test_no_site_is_blamed_where_there_is_nothing_to_learn():
+def normal_columns(seed, rows):
+    rng = np.random.default_rng(seed)
+    return {f"x{n}": rng.normal(size=rows).round(2) for n in range(6)}, rng.random(rows)
+
+
+@pytest.mark.parametrize(("rows", "share"), [(4000, 0.005), (600, 0.4)])
+@pytest.mark.parametrize("seed", range(2))
+def test_noise_gives_no_rule_and_blames_no_site(rows, share, seed):
+    columns, luck = normal_columns(seed, rows)
+    run = rulemeld.simulate(table(**columns, y=luck < share), seed=seed, sites=5)
+    assert (run.rules, run.history["set_aside"]) == (["otherwise 0"], [])
+    assert warned(run, "No rule", "chance")
+
+
+def test_a_rare_class_gets_its_rule_and_no_site_is_blamed_for_missing_it():
+    columns, luck = normal_columns(0, 5000)
+    y = (columns["x0"] > 1.4) & (columns["x1"] > 1.4) & (luck < 0.85)
+    run = rulemeld.simulate(table(**columns, y=y), sites=40)
+    (rule,) = run._model.rules
+    assert {(c.column, round(c.value)) for c in rule.when if c.op == ">"} == {("x0", 1), ("x1", 1)}
+    assert run.history["set_aside"] == []
+
+
+def test_the_hospitals_keep_their_weight_with_five_grades(real_data):
+    run = rulemeld.simulate(sorted(real_data.glob("heart/processed.*.data")), meld=QUICK)
+    assert (len(run.history["site_rows"]), run.history["set_aside"]) == (4, [])
+    assert all(rule.evidence.support for rule in run._model.rules)
+
+
+def test_many_classes_beat_a_tree_with_few_literals(real_data):
+    metrics = rulemeld.simulate(real_data / "tables/segment.csv", sites=2).metrics
+    assert metrics["test"]["macro_f1"] > 0.92
+    assert (metrics["literals"] <= 22, metrics["exchanges"] <= 20) == (True, True)
+
+
+def species(classes, flips):
     rng = np.random.default_rng(0)
-    data = table(x=rng.integers(0, 3, 300), y=rng.integers(0, 2, 300))
-    assert rulemeld.simulate(data, meld=QUICK).history["set_aside"] == []
+    y = np.arange(classes * 40) % classes
+    cells = (rng.random((classes, 40)) < 0.5)[y] ^ (rng.random((len(y), 40)) < flips)
+    return table(**{f"c{n}": column * 1 for n, column in enumerate(cells.T)}, y=y)
+
+
+def test_classes_beyond_one_table_are_split_into_blocks():
+    run = rulemeld.simulate(species(12, 0), sites=2, meld=QUICK)
+    assert (len(run.rules), run.metrics["test"]["accuracy"]) == (12, 1)
+    short = rulemeld.simulate(species(12, 0), sites=2, meld=QUICK, max_literals=9)
+    assert 7 <= short.metrics["literals"] <= 9
+    assert short.metrics["test"]["accuracy"] > 0.3
+
+
+def test_very_many_classes_get_backups_on_other_columns():
+    run = rulemeld.simulate(species(42, 0.03), sites=1, meld=QUICK)
+    columns = {}
+    for rule in run._model.rules:
+        columns.setdefault(rule.then, []).append({c.column for c in rule.when})
+    assert sum(own[0].isdisjoint(own[-1]) for own in columns.values()) > 35
+    assert run.metrics["test"]["accuracy"] > 0.88
+
+
+def test_a_small_study_is_asked_small_questions(monkeypatch):
+    counts, add = [], RunningTotal.add
+    monkeypatch.setattr(RunningTotal, "add", lambda s, n: (counts.append(n.size), add(s, n)))
+    columns, luck = normal_columns(0, 100)
+    rulemeld.simulate(table(**columns, y=columns["x0"] + luck > 0.5), sites=1)
+    assert sum(counts) < 150_000
 
 
 @pytest.mark.parametrize("steps", range(2, 9))
 def test_short_searches_survive_a_bad_site(steps):
     sites = {"a": noisy_task(200), "b": noisy_task(200, 1), "bad": shuffled(noisy_task(200, 2), 0)}
     run = rulemeld.simulate(sites, meld={"steps": steps})
-    assert run.history["set_aside"] == (["bad"] if steps > 2 else [])
+    assert run.history["set_aside"] == (["bad"] if steps > 4 else [])

@@ -82,9 +82,8 @@ class Course:
         task, settings, bins = self._task, self._task.settings, bins_of(self._task.vocabulary)
         rows, classes = sum(task.federation.site_rows.values()), len(task.vocabulary.classes)
         everything = Regions(Block(0, classes), (), ((),))
-        first = CountBins(
-            order=tuple(range(classes)), draw=Draw.first(rows, classes), regions=(everything,)
-        )
+        draw = Draw.first(rows, classes, hides=settings.meld.steps > 2)
+        first = CountBins(order=tuple(range(classes)), draw=draw, regions=(everything,))
         buckets, self._histograms = self._trusted.total(CountBuckets(), first)
         if task.reads_tables:
             warn_of_leaks(self._histograms, bins)
@@ -137,15 +136,17 @@ class Course:
         if 2 * short.literals > self._scope.max_literals:
             return
         backups = [
-            Search(own.lines, self._histograms, avoided=own.lines.outward(own.rules).columns)
-            for own in self._searches
+            Search(own.lines, self._histograms, avoided=own.found.columns) for own in self._searches
         ]
         for step in range(1, steps + 1):
             self._step(backups, is_last=step == steps)
         lists = short, curve.join([*self._searches, *backups])
         self._validate(lists, self._trusted.total(*self._held_out(lists)))
         without, having = (1 - (self._validation_score(own.literals) or 0) for own in lists)
-        self._backups = backups if having < _WITH_BACKUPS * without else []
+        if having < _WITH_BACKUPS * without:
+            self._backups = backups
+            for first, backup in zip(self._searches, backups, strict=True):
+                first.avoid(backup.found.columns)
 
     def _conclude(self, steps: int, trial: Sequence[RuleList]) -> None:
         """Search on all rows."""
@@ -173,7 +174,7 @@ class Course:
             counts = np.vstack([matches[0][:pinned], matches[0][pinned:].sum(axis=0)])
             bare = (RuleList(chosen.rules[:pinned], label) for label in reversed(scope.order))
             return max(bare, key=lambda own: scope.objective.score(own.confusion(counts))), []
-        spare = {rule for own in self._backups for rule in own.lines.outward(own.rules).rules}
+        spare = {rule for own in self._backups for rule in own.found.rules}
         refined = refinement.refined(tables, scope.objective)
         chosen, *lists = (
             _firing(own, counts, pinned, spare)

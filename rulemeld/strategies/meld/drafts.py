@@ -81,7 +81,7 @@ class Scorer:
         surcharge = lines.scope.chance.surcharge
         self._lengths = list(map(len, clauses))
         self._prices = [sum(size_penalty + surcharge(c) for c in clause) for clause in clauses]
-        self._price_of_adding = np.array([*self._prices[: self._free], 0])
+        self._price_of_adding = np.array([*self._prices[: self._free], 0.0])
         self.outcome = lru_cache(256)(self._outcome)
         self._matching = lru_cache(1024)(self._match)
         self._effects = lru_cache(16)(self._effects_of)

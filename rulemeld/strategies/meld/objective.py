@@ -18,6 +18,9 @@ _PLENTY_OF_ROWS = 20_000
 # With more than two classes a list is long already, so that point comes sooner.
 _PLENTY_FOR_TWO_OF_MANY = 1500
 _TOLERATED_LOSS = 0.15
+# A rare class makes the score noisier than the classes' mean size says.
+_RARE_LIMIT = 3  # times their harmonic mean
+_FEWEST_TO_WEIGH = 6
 _HOPED_F1 = 0.4  # of a class without rules, to which false alarms would else seem free
 
 
@@ -73,7 +76,11 @@ class Merit:
             self._weights = costs * members / max(at_stake, 1e-9)
         self.row_worth = self._weights / self._members
         plenty = _PLENTY_OF_ROWS if classes <= 2 else _PLENTY_FOR_TWO_OF_MANY
-        self._rows = float(np.clip(2 * members[:own].sum() / present * seen, 1, plenty))
+        rarities = 1 / members[:own][members[:own] >= _FEWEST_TO_WEIGH]
+        usual = min(
+            members[:own].sum() / present, _RARE_LIMIT / max(rarities.sum() / present, 1e-9)
+        )
+        self._rows = float(np.clip(2 * usual * seen, 1, plenty))
         self._errors = _IMAGINARY_ERRORS + _TOLERATED_LOSS * max(1 - 2 / classes, 0) * self._rows
         self._unit = float(2 * max(classes, 2)) ** 0.5
 

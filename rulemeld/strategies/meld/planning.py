@@ -27,15 +27,13 @@ _SEEDS = 3  # in one table
 
 
 class Planner:
-    """It offers each of the `seeds` once, and keeps away from the columns in `avoided`."""
+    """It offers each of the `seeds` once."""
 
-    def __init__(self, lines: Lines, seeds: Sequence[Rule], avoided: Collection[str]) -> None:
+    def __init__(self, lines: Lines, seeds: Sequence[Rule]) -> None:
         self.seeds = [rule for rule in map(lines.inward, seeds) if rule.label in lines.labels]
         self.families = [Family((), ((),), lines.defaults[0])]
         self._lines, self._vocabulary = lines, lines.scope.vocabulary
-        bins = bins_of(self._vocabulary)
-        is_usable = [c.column not in avoided for c in bins.conditions] if avoided else True
-        self._ranking = Ranking(bins, np.array(is_usable))
+        self._ranking = Ranking(bins_of(self._vocabulary), np.array(True))
         cells = np.clip(_CELLS_PER_ROW * lines.seen.sum(), _FEWEST_CELLS, _MOST_CELLS)
         self._most_cells = min(cells * min(lines.count - 1, 4), _CELLS_IN_ALL / lines.scope.blocks)
         self._splits: list[Cut] = []
@@ -45,6 +43,12 @@ class Planner:
         self._probed: set[Clause] = set()
         self._thawed_in: dict[Rule, int] = {}
         self._step = 0
+
+    def avoid(self, columns: Collection[str]) -> None:
+        """From now on, offer no cut on these columns."""
+        bins = self._ranking.bins
+        self._ranking = Ranking(bins, np.array([c.column not in columns for c in bins.conditions]))
+        self._splits, self._changes, self._singles = [], [], []
 
     def plan(self, rules: RuleList, wants_whole: bool) -> tuple[Plan, list[Rule]]:
         """Return the next table, and the seeds that it can score. `families` are set too."""

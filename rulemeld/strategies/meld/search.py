@@ -51,9 +51,20 @@ class Search:
         self.front: dict[int, Point] = {}
         self.is_stuck = False
         self._rng = generator(lines.scope.seed, "meld", *lines.block)
-        self._planner = Planner(lines, seeds, avoided)
+        self._planner = Planner(lines, seeds)
+        if avoided:
+            self.avoid(avoided)
         first = (lines.folding @ histograms)[np.newaxis]
         self._planner.rank(first, lines.merit(lines.seen).row_worth, {})
+
+    @property
+    def found(self) -> RuleList:
+        """Its own rules, with their classes."""
+        return self.lines.outward(self.rules)
+
+    def avoid(self, columns: Collection[str]) -> None:
+        """Keep away from these columns."""
+        self._planner.avoid(columns)
 
     def ask(self, wants_whole: bool) -> tuple[Layout, list[Regions]]:
         """Plan the next step. A table that holds the whole list may have little room for more."""
