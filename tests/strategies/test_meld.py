@@ -88,6 +88,13 @@ def test_another_size_can_be_taken_without_running_again(tmp_path):
     assert small.metrics["test"] == small.evaluate(test)
 
 
+def test_the_curve_starts_at_the_majority_whichever_class_has_the_rules():
+    columns = {name: np.tile(values, 50) > 0 for name, values in truth_table("abc").items()}
+    y = np.where(columns["a"] & (columns["b"] | columns["c"]), "rare", "usual").tolist()
+    run = rulemeld.simulate(table(**columns, y=y), sites=1, meld=QUICK)
+    assert (run.rules[-1], run.at_size(0).rules) == ("otherwise rare", ["otherwise usual"])
+
+
 def test_objectives_and_costs_move_the_decision():
     # A third of the flagged rows are positive, and hardly any others.
     data = table(flag=[1] * 300 + [0] * 700, y=["p"] * 100 + ["n"] * 895 + ["p"] * 5)

@@ -19,7 +19,10 @@ def join(searches: Sequence[Search], picks: Sequence[RuleList] = ()) -> RuleList
     found: list[Rule] = [rule for _, run in runs for rule in sorted(run)]
     while found and found[-1].label == lists[-1].otherwise:
         found.pop()
-    return RuleList((*searches[0].lines.scope.constraints.pinned, *found), lists[-1].otherwise)
+    scope = searches[0].lines.scope
+    at_stake = scope.members * (1 if scope.objective.costs is None else scope.objective.costs)
+    otherwise = lists[-1].otherwise if found else int(at_stake.argmax())
+    return RuleList((*scope.constraints.pinned, *found), otherwise)
 
 
 def curve(searches: Sequence[Search]) -> list[RuleList]:
