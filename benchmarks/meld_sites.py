@@ -18,6 +18,7 @@ from rulemeld.data.partitions import Partition, load_datasets, name_sources, par
 from rulemeld.settings.loading import load_settings
 from rulemeld.simulations.comparison import compare
 from rulemeld.simulations.engines import run_locally
+from rulemeld.strategies.meld.strategy import MELD
 
 SEEDS = range(5)
 TABLES = ("V-Dem", "MIMIC", "breast cancer", "tic-tac-toe")
@@ -39,14 +40,14 @@ def shuffled() -> Rows:
                 if np.array_equal(*(s.train.columns[s.label].values for s in (site, noisy)))
             ]
             alone = replace(pool_sites(clean, "clean"), test=datasets[0].test)
-            mixed = run_locally(Partition(after), settings, [])
+            mixed = run_locally(Partition(after), settings, MELD, [])
             honest = len({site.name for site in clean} & set(mixed.history.set_aside))
             yield {
                 "table": table,
                 "seed": seed,
                 "all sites": mixed.metrics.test.macro_f1,
                 "clean sites alone": run_locally(
-                    Partition((alone,)), settings, []
+                    Partition((alone,)), settings, MELD, []
                 ).metrics.test.macro_f1,
                 "shuffled named, of 6": len(mixed.history.set_aside) - honest,
                 "honest named, of 4": honest,

@@ -89,8 +89,9 @@ def test_another_size_can_be_taken_without_running_again(tmp_path):
 
 
 def test_the_curve_starts_at_the_majority_whichever_class_has_the_rules():
-    columns = {name: np.tile(values, 50) > 0 for name, values in truth_table("abc").items()}
-    y = np.where(columns["a"] & (columns["b"] | columns["c"]), "rare", "usual").tolist()
+    columns = {name: np.tile(values, 50) > 0 for name, values in truth_table("abcd").items()}
+    a, b, c, d = columns.values()
+    y = np.where(a & (b | c | d), "rare", "usual").tolist()
     run = rulemeld.simulate(table(**columns, y=y), sites=1, meld=QUICK)
     assert (run.rules[-1], run.at_size(0).rules) == ("otherwise rare", ["otherwise usual"])
 
