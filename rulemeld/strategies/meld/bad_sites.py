@@ -23,9 +23,9 @@ _UNLIKE_SPREAD = 2.0  # and how much more at the greatest distance
 _UNSEEN = 0.85  # rules do less well at a site that they were not fitted to
 _FITTED = 4  # strengths, the weakest, that rules reach on random labels which they have seen
 _BAD_SHARES = np.linspace(0.05, 0.85, 9)
-_NONE_BAD = 0.8  # how likely it is beforehand that all sites are honest
-_SUSPECTED = 0.25  # enough to go on without it for now: bad sites blur the rules
-_CONVICTED = 0.7
+# The probability of being bad that a site must pass, and that of no bad site beforehand.
+_SUSPECTED = 0.25, 0.01  # enough to go on without it for now: bad sites blur the rules
+_CONVICTED = 0.7, 0.8
 
 
 class SiteChecks:
@@ -39,7 +39,7 @@ class SiteChecks:
         self.enabled = enabled and len(federation.site_rows) >= _LEAST_SITES
         # A secure sum of one site would hide nothing.
         self._most = len(federation.site_rows) - 1 - federation.sums_securely
-        self._chances = dict.fromkeys(set_aside, 1.0)
+        self._fits: tuple[Mapping[str, LabelFit], tuple[str, ...]] | None = None
         self._check: CheckLabels | None = None
         self._checked: tuple[RuleList, tuple[str, ...]] | None = None
 
@@ -55,24 +55,27 @@ class SiteChecks:
     def learn(self, rules: RuleList, totals: Sequence[Counts], each: Sequence[Any]) -> None:
         """Take the answers to that."""
         for fits in each:
-            self._chances = chances_of_bad(fits, self.set_aside)
+            self._fits = fits, self.set_aside
         self._check = None
         for matches in totals:
             self._check = CheckLabels(rules=rules, arrays={"shares": smoothed_shares(matches)})
 
     def judge(self, *, for_good: bool) -> bool:
         """Decide anew which sites are set aside, and return whether that has changed."""
-        bar, before = _CONVICTED if for_good else _SUSPECTED, self.set_aside
-        worst = sorted(self._chances, key=self._chances.__getitem__, reverse=True)[: self._most]
-        if self.enabled:
-            self.set_aside = tuple(sorted(site for site in worst if self._chances[site] > bar))
+        before, (bar, none_bad) = self.set_aside, _CONVICTED if for_good else _SUSPECTED
+        if self.enabled and self._fits:
+            chances = chances_of_bad(*self._fits, none_bad)
+            worst = sorted(chances, key=chances.__getitem__, reverse=True)[: self._most]
+            self.set_aside = tuple(sorted(site for site in worst if chances[site] > bar))
         if self.set_aside != before:
             self._check = None  # its counts are of other sites
         self.enabled &= not for_good
         return self.set_aside != before
 
 
-def chances_of_bad(fits: Mapping[str, LabelFit], set_aside: Collection[str]) -> dict[str, float]:
+def chances_of_bad(
+    fits: Mapping[str, LabelFit], set_aside: Collection[str], none_bad: float
+) -> dict[str, float]:
     """Each site's posterior, over all strengths of the good sites and shares of the bad ones."""
     known = {site: fit for site, fit in fits.items() if any(fit.log_likelihoods)}
     if len(known) < _LEAST_SITES:
@@ -87,14 +90,12 @@ def chances_of_bad(fits: Mapping[str, LabelFit], set_aside: Collection[str]) -> 
     priors = -(offsets**2) / 2 + np.log(np.gradient(np.log(STRENGTHS)))
     priors -= np.logaddexp.reduce(priors, axis=-1, keepdims=True)
     if_good = np.logaddexp.reduce(priors + evidence, axis=-1)
-    fitted = np.logaddexp(
-        0, np.logaddexp.reduce(evidence[:, :_FITTED], axis=1) - np.log(_FITTED)
-    ) - np.log(2)
+    fitted = np.logaddexp.reduce(evidence[:, :_FITTED], axis=1) - np.log(_FITTED)
     if_bad = np.where(is_aside, 0, fitted)
     shares = np.append(1e-300, _BAD_SHARES)[:, np.newaxis, np.newaxis]
     bad = np.log(shares) + if_bad
     either = np.logaddexp(bad, np.log1p(-shares) + if_good)  # (shares, commons, sites)
-    beforehand = np.append(_NONE_BAD, np.full(len(_BAD_SHARES), (1 - _NONE_BAD) / len(_BAD_SHARES)))
+    beforehand = np.append(none_bad, np.full(len(_BAD_SHARES), (1 - none_bad) / len(_BAD_SHARES)))
     accounts = either.sum(axis=-1) + np.log(beforehand)[:, np.newaxis]
     weights = np.exp(accounts - np.logaddexp.reduce(accounts, axis=None))
     chances = (weights[..., np.newaxis] * np.exp(bad - either)).sum(axis=(0, 1))

@@ -68,7 +68,7 @@ class Course:
         last = max(round(_LAST_SHARE * (steps - 1)), 1)
         with one_thread():
             self._begin(proposed)
-            trial = self._explore(steps - 1 - last)
+            trial = self._explore(steps - 1 - last, judges_for_good=last == 1)
             if trial and (lines := self._searches[0].lines).others and not lines.block.leans:
                 self._try_backups((steps - 1) // 2)
             self._conclude(last, trial)
@@ -110,7 +110,7 @@ class Course:
             for only in rivals
         ]
 
-    def _explore(self, steps: int) -> list[RuleList]:
+    def _explore(self, steps: int, judges_for_good: bool) -> list[RuleList]:
         """Search without the validation rows, and return the lists to be scored on them.
 
         Weak rules and suspected sites are judged for good only at the end: each can hide the other.
@@ -118,7 +118,7 @@ class Course:
         for step in range(1, steps + 1):
             is_last = step == steps or self._stuck >= _PATIENCE
             self._step(self._searches, leniency=0 if is_last else _LENIENCY, draws_front=is_last)
-            if self._checks.judge(for_good=is_last):
+            if self._checks.judge(for_good=is_last and judges_for_good):
                 self._stuck = 0
             elif step >= _RIVALRY and self._leaders == self._searches[:1]:
                 self._searches = self._leaders
@@ -149,15 +149,17 @@ class Course:
                 first.avoid(backup.found.columns)
 
     def _conclude(self, steps: int, trial: Sequence[RuleList]) -> None:
-        """Search on all rows."""
-        self._draw = self._draw._replace(hides=False)
+        """Search on all rows. The sites are judged for good before the last step."""
+        self._draw, is_last = self._draw._replace(hides=False), steps == 1
         for step in range(1, steps + 1):
-            is_last = step == steps or (self._stuck > _PATIENCE and step > 1)
             searches = [*self._searches, *self._backups]
             self._step(searches, trial if step == 1 else (), draws_front=is_last, is_last=is_last)
             if is_last:
                 return
             self._searches = self._leaders
+            is_last = step + 1 == steps or self._stuck > _PATIENCE
+            if self._checks.judge(for_good=is_last):
+                self._stuck, is_last = 0, step + 1 == steps
 
     def _finish(self) -> tuple[RuleList, list[RuleList]]:
         """Refine the cut points, and keep only rules that fire, if the list beats chance."""
