@@ -229,6 +229,14 @@ def test_classes_beyond_one_table_are_split_into_blocks():
     assert short.metrics["test"]["accuracy"] > 0.3
 
 
+def test_pins_that_differ_only_in_their_class_both_stay_with_blocks(tmp_path):
+    pins = [f"if c0 = 1 and c1 = 1 then {label}" for label in (3, 4)]
+    (edits := tmp_path / "edits.txt").write_text("\n".join(f"pin {rule}" for rule in pins))
+    run = rulemeld.simulate(species(12, 0), sites=1, edits=edits, meld={"steps": 3})
+    assert run.rules[:2] == pins
+    assert len(run.rules) > 6
+
+
 def test_very_many_classes_get_backups_on_other_columns():
     run = rulemeld.simulate(species(42, 0.03), sites=1, meld=QUICK)
     columns = {}

@@ -98,8 +98,10 @@ class Scorer:
         return DraftRule(tuple(sorted(map(self.cells.literals.index, rule.clause))), rule.label)
 
     def rules(self, draft: Draft) -> RuleList:
-        """Translate back."""
-        return RuleList(tuple(dict.fromkeys(map(self._rule, draft.rules))), draft.otherwise)
+        """Translate back. Pinned rules for other blocks' classes may look alike, and all stay."""
+        pinned = self.lines.pinned
+        own = (rule for rule in map(self._rule, draft.rules) if rule not in pinned)
+        return RuleList((*pinned, *dict.fromkeys(own)), draft.otherwise)
 
     def worth(self, draft: Draft) -> float:
         """What the search maximises."""
