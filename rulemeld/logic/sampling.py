@@ -58,6 +58,10 @@ class Draw(NamedTuple):
         sample = kept.astype(int).tolist() if (kept < BUCKETS).any() else []
         return cls(tuple(repeated.tolist()), tuple(sample), hides=True)
 
+    def misses_kinds(self, counts: NDArray[np.int64]) -> bool:
+        """Whether the rows are of so few kinds that most buckets of the sample are empty."""
+        return bool(self.sample and counts[:, : max(self.sample)].any(axis=0).mean() < 0.5)
+
     def is_repeated(self, hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
         """The `(rows,)` mask of the rows that are never hidden."""
         is_listed = np.zeros(BUCKETS, np.bool_)

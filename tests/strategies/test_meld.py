@@ -63,6 +63,15 @@ def test_a_cut_point_in_the_tail_is_found_on_a_sample(monkeypatch):
     assert run._model.rules[0].evidence.support == round(0.8 * (x > 1230).sum())
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_table_of_few_distinct_rows_is_not_judged_by_a_few_of_them(monkeypatch, seed):
+    monkeypatch.setattr(sampling, "_SAMPLED_ROWS", 4000)
+    a, b, c, d = np.random.default_rng(0).integers(0, 2, (4, 24_000))
+    data = table(a=a, b=b, c=c, d=d, y=a & b | c & d)
+    run = rulemeld.simulate(data, sites=1, seed=seed, meld={"steps": 2})
+    assert (run.metrics["test"]["accuracy"], warned(run, "leak")) == (1, False)
+
+
 def test_many_classes_take_no_more_exchanges_and_lose_needless_bounds():
     x = np.random.default_rng(0).integers(0, 60, 1500)
     run = rulemeld.simulate(table(x=x, y=x // 10), sites=3)

@@ -85,6 +85,9 @@ class Course:
         draw = Draw.first(rows, classes, hides=settings.meld.steps > 2)
         first = CountBins(order=tuple(range(classes)), draw=draw, regions=(everything,))
         buckets, self._histograms = self._trusted.total(CountBuckets(), first)
+        if draw.misses_kinds(buckets):
+            whole = first.model_copy(update={"draw": Draw()})
+            (self._histograms,) = self._trusted.total(whole)
         if task.reads_tables:
             warn_of_leaks(self._histograms, bins)
         self._draw, members, blocks = Draw.plan(buckets), buckets.sum(axis=1), blocks_of(classes)
