@@ -63,6 +63,15 @@ def test_a_cut_point_in_the_tail_is_found_on_a_sample(monkeypatch):
     assert run._model.rules[0].evidence.support == round(0.8 * (x > 1230).sum())
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_table_of_few_distinct_rows_is_not_judged_by_a_few_of_them(monkeypatch, seed):
+    monkeypatch.setattr(sampling, "_SAMPLED_ROWS", 4000)
+    a, b, c, d = np.random.default_rng(0).integers(0, 2, (4, 24_000))
+    data = table(a=a, b=b, c=c, d=d, y=a & b | c & d)
+    run = rulemeld.simulate(data, sites=1, seed=seed, meld={"steps": 2})
+    assert (run.metrics["test"]["accuracy"], warned(run, "leak")) == (1, False)
+
+
 def test_many_classes_take_no_more_exchanges_and_lose_needless_bounds():
     x = np.random.default_rng(0).integers(0, 60, 1500)
     run = rulemeld.simulate(table(x=x, y=x // 10), sites=3)
@@ -235,6 +244,14 @@ def test_classes_beyond_one_table_are_split_into_blocks():
     short = rulemeld.simulate(species(12, 0), sites=2, meld=QUICK, max_literals=9)
     assert 7 <= short.metrics["literals"] <= 9
     assert short.metrics["test"]["accuracy"] > 0.3
+
+
+def test_pins_that_differ_only_in_their_class_both_stay_with_blocks(tmp_path):
+    pins = [f"if c0 = 1 and c1 = 1 then {label}" for label in (3, 4)]
+    (edits := tmp_path / "edits.txt").write_text("\n".join(f"pin {rule}" for rule in pins))
+    run = rulemeld.simulate(species(12, 0), sites=1, edits=edits, meld={"steps": 3})
+    assert run.rules[:2] == pins
+    assert len(run.rules) > 6
 
 
 def test_very_many_classes_get_backups_on_other_columns():
