@@ -14,13 +14,13 @@ from rulemeld.logic.metrics import Counts
 
 STRENGTHS = np.array([0.125, 0.25, 0.375, 0.5, 0.7, 1, 1.4, 2, 2.8, 4, 5.6])
 _FITTING_STEPS = 12
-_IMAGINARY_ROWS = 4  # of each rule, spread like all rows
+_IMAGINARY_ROWS = 2  # in a mean cell, so that a site's stray rows do not bear themselves out
 
 
 def smoothed_shares(matches: Counts) -> NDArray[np.float64]:
     """Turn `(rules, classes)` counts into shares of all rows, none of them zero."""
     mix = (matches.sum(axis=0) + 0.5) / (matches.sum() + 0.5 * matches.shape[1])
-    counts = matches + _IMAGINARY_ROWS * mix
+    counts = matches + _IMAGINARY_ROWS * len(mix) * mix
     return counts / counts.sum()
 
 

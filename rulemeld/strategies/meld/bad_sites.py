@@ -16,6 +16,7 @@ from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import Query, SumQuery
 from rulemeld.protocol.scoring import CountMatches
 from rulemeld.protocol.searching import CheckLabels, LabelFit
+from rulemeld.strategies.meld.chance import Chance
 
 _LEAST_SITES = 3
 _ALIKE_SPREAD = 0.25  # of the logarithm of the strength, among honest sites with rows alike
@@ -23,9 +24,12 @@ _UNLIKE_SPREAD = 2.0  # and how much more at the greatest distance
 _UNSEEN = 0.85  # rules do less well at a site that they were not fitted to
 _FITTED = 4  # strengths, the weakest, that rules reach on random labels which they have seen
 _BAD_SHARES = np.linspace(0.05, 0.85, 9)
-# The probability of being bad that a site must pass, and that of no bad site beforehand.
-_SUSPECTED = 0.25, 0.01  # enough to go on without it for now: bad sites blur the rules
-_CONVICTED = 0.7, 0.8
+_SUSPECTED = 0.25  # the probability of being bad at which the search goes on without a site for now
+_CONVICTED = 0.7
+_NONE_BAD = 0.8  # how likely it is beforehand that all sites are honest
+# Bad sites blur the rules that would show them, so weak rules call for bolder suspicion.
+_NONE_BAD_IF_BLURRED = 0.01
+_CLEARLY = 15  # in log-likelihood above chance
 
 
 class SiteChecks:
@@ -40,6 +44,7 @@ class SiteChecks:
         # A secure sum of one site would hide nothing.
         self._most = len(federation.site_rows) - 1 - federation.sums_securely
         self._fits: tuple[Mapping[str, LabelFit], tuple[str, ...]] | None = None
+        self._is_blurred = False
         self._check: CheckLabels | None = None
         self._checked: tuple[RuleList, tuple[str, ...]] | None = None
 
@@ -52,17 +57,22 @@ class SiteChecks:
         summed: list[SumQuery] = [CountMatches(ordered=rules.clauses)] if is_new else []
         return summed, [self._check] if self._check else []
 
-    def learn(self, rules: RuleList, totals: Sequence[Counts], each: Sequence[Any]) -> None:
+    def learn(
+        self, rules: RuleList, totals: Sequence[Counts], each: Sequence[Any], chance: Chance
+    ) -> None:
         """Take the answers to that."""
         for fits in each:
             self._fits = fits, self.set_aside
         self._check = None
         for matches in totals:
+            self._is_blurred = not chance.is_beaten(rules.rules, matches, by=_CLEARLY)
             self._check = CheckLabels(rules=rules, arrays={"shares": smoothed_shares(matches)})
 
     def judge(self, *, for_good: bool) -> bool:
         """Decide anew which sites are set aside, and return whether that has changed."""
-        before, (bar, none_bad) = self.set_aside, _CONVICTED if for_good else _SUSPECTED
+        before, bar = self.set_aside, _CONVICTED if for_good else _SUSPECTED
+        is_bold = not for_good and (self._is_blurred or before)
+        none_bad = _NONE_BAD_IF_BLURRED if is_bold else _NONE_BAD
         if self.enabled and self._fits:
             chances = chances_of_bad(*self._fits, none_bad)
             worst = sorted(chances, key=chances.__getitem__, reverse=True)[: self._most]

@@ -5,13 +5,13 @@ steps see all rows.
 """
 
 from collections.abc import Collection, Sequence
-from itertools import chain, compress
+from itertools import chain
 
 import numpy as np
 
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.rules import Rule, RuleList, covers
 from rulemeld.logic.sampling import BUCKETS, Draw
 from rulemeld.progress import advance
 from rulemeld.protocol.federation import Federation
@@ -212,7 +212,7 @@ class Course:
         )
         tables, histograms, *others = answers.totals
         self._validate(trial, others[: len(trial)])
-        self._checks.learn(rules, others[len(trial) :], answers.each)
+        self._checks.learn(rules, others[len(trial) :], answers.each, self._scope.chance)
         for search, layout, listed in zip(searches, layouts, regions, strict=True):
             lines = search.lines.count
             table, tables = np.split(tables, [layout.cells * lines])
@@ -250,11 +250,17 @@ class Course:
 
 
 def _firing(rules: RuleList, matches: Counts, pinned: int, spare: Collection[Rule]) -> RuleList:
-    """Drop the rules that decide no row. A backup waits for new rows, if its class has any."""
+    """Drop the rules that decide no row, or that a moved cut point has put inside a neighbour.
+
+    A backup waits for new rows, if its class has any.
+    """
     fires = matches.sum(axis=1) > 0
     given = set(rules.outcomes[fires].tolist())
-    kept = [
-        position < pinned or fires[position] or (rule in spare and rule.label in given)
-        for position, rule in enumerate(rules.rules)
-    ]
-    return rules._replace(rules=tuple(compress(rules.rules, kept)))
+    kept = list(rules.rules[:pinned])
+    for rule, has_rows in zip(rules.rules[pinned:], fires[pinned:], strict=False):
+        if has_rows or (rule in spare and rule.label in given):
+            if len(kept) > pinned and covers(rule, kept[-1]):
+                kept.pop()
+            if len(kept) == pinned or not covers(kept[-1], rule):
+                kept.append(rule)
+    return rules._replace(rules=tuple(kept))

@@ -50,6 +50,7 @@ class Search:
         self.worth = 0.0
         self.front: dict[int, Point] = {}
         self.is_stuck = False
+        self._merit = 0.0
         self._rng = generator(lines.scope.seed, "meld", *lines.block)
         self._planner = Planner(lines, seeds)
         if avoided:
@@ -85,6 +86,7 @@ class Search:
         scorer = Scorer(cells, lines, SIZE_PENALTY, leniency * (cells.frozen == lines.pinned))
         annealer = Annealer(scorer, self._rng)
         start = draft = scorer.draft(self.rules)
+        self._rescale_front(scorer.outcome(start).merit)
         annealer.note(start)
         if len(histograms):
             self._rank(histograms, scorer, scorer.outcome(start))
@@ -93,6 +95,7 @@ class Search:
         draft = annealer.anneal(draft, self._effort(scorer))
         self.is_stuck = set(draft.rules) == set(start.rules) and not self._planner.seeds
         self.rules, self.worth = scorer.rules(draft), scorer.worth(draft)
+        self._merit = scorer.outcome(draft).merit
         if draws_front:
             self._draw_front(annealer, draft)
         self._keep(annealer)
@@ -125,6 +128,11 @@ class Search:
         cheaper.anneal(draft, self._effort(cheaper.scorer) / 4)
         self._keep(cheaper)
         annealer.descend(draft)
+
+    def _rescale_front(self, merit: float) -> None:
+        """If other rows count now, the front's merits are taken to move as the list's has."""
+        for size, point in self.front.items():
+            self.front[size] = point._replace(merit=point.merit * merit / self._merit)
 
     def _keep(self, annealer: Annealer) -> None:
         for size, (merit, draft) in annealer.front.items():
