@@ -14,13 +14,19 @@ from rulemeld.logic.metrics import Counts
 
 STRENGTHS = np.array([0.125, 0.25, 0.375, 0.5, 0.7, 1, 1.4, 2, 2.8, 4, 5.6])
 _FITTING_STEPS = 12
-_IMAGINARY_ROWS = 2  # in a mean cell, so that a site's stray rows do not bear themselves out
+_IMAGINARY_ROWS = 4  # of each rule, spread like all rows
+_FEW_ROWS = 5
 
 
 def smoothed_shares(matches: Counts) -> NDArray[np.float64]:
-    """Turn `(rules, classes)` counts into shares of all rows, none of them zero."""
+    """Turn `(rules, classes)` counts into shares of all rows, none of them zero.
+
+    A rule's thin cells are pooled, or else a site's own stray rows would bear themselves out.
+    """
     mix = (matches.sum(axis=0) + 0.5) / (matches.sum() + 0.5 * matches.shape[1])
-    counts = matches + _IMAGINARY_ROWS * len(mix) * mix
+    is_thin = matches < _FEW_ROWS
+    pooled = (matches * is_thin).sum(axis=1) / np.maximum(is_thin @ mix, 1e-12)
+    counts = np.where(is_thin, np.outer(pooled, mix), matches) + _IMAGINARY_ROWS * mix
     return counts / counts.sum()
 
 
