@@ -16,6 +16,7 @@ STRENGTHS = np.array([0.125, 0.25, 0.375, 0.5, 0.7, 1, 1.4, 2, 2.8, 4, 5.6])
 _FITTING_STEPS = 12
 _IMAGINARY_ROWS = 4  # of each rule, spread like all rows
 _FEW_ROWS = 5
+_USUAL_FREEDOM = 12
 
 
 def smoothed_shares(matches: Counts) -> NDArray[np.float64]:
@@ -46,11 +47,12 @@ def log_likelihoods(matches: Counts, shares: NDArray[Any]) -> NDArray[np.float64
 def distance(matches: Counts, shares: NDArray[Any]) -> float:
     """How unlike the others' the site's mixes of rules and of classes are, from 0 to 1.
 
-    It is the root of chi-squared for each row, less the most that chance usually gives.
+    It is the root of chi-squared for each row, less what chance gives. That can be twice the
+    degrees of freedom, where the site is not among the others, and grows with many classes.
     """
-    rows, excess = matches.sum(), 0.0
+    rows, chi_squared, freedom = matches.sum(), 0.0, sum(matches.shape) - 2
     for axis in (0, 1):
         own, usual = matches.sum(axis=axis), rows * shares.sum(axis=axis)
-        excess += (2 * (own - usual) ** 2 / (own + usual + 1)).sum()
-        excess -= len(own) - 1 + 2 * np.sqrt(len(own) - 1)
+        chi_squared += (2 * (own - usual) ** 2 / (own + usual + 1)).sum()
+    excess = (chi_squared - 2 * freedom - 2 * freedom**0.5) / max(freedom / _USUAL_FREEDOM, 1)
     return float(np.sqrt(np.clip(excess / rows, 0, 1)))

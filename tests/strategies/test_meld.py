@@ -254,6 +254,11 @@ def test_pins_that_differ_only_in_their_class_both_stay_with_blocks(tmp_path):
     assert len(run.rules) > 6
 
 
+def test_a_shuffled_site_is_named_among_many_classes():
+    run = rulemeld.simulate(species(20, 0.03), sites=4, noisy_sites=0.25, seed=2, meld=QUICK)
+    assert run.history["set_aside"] == run.history["noisy_sites"] == ["site-1"]
+
+
 def test_very_many_classes_get_backups_on_other_columns():
     run = rulemeld.simulate(species(42, 0.03), sites=1, meld=QUICK)
     columns = {}

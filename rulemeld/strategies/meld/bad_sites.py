@@ -5,6 +5,7 @@ sites' do, or not at all. A small or one-sided site can show neither, and so is 
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from math import comb, log
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ _CONVICTED = 0.7
 _NONE_BAD = 0.8  # how likely it is beforehand that all sites are honest
 # Bad sites blur the rules that would show them, so weak rules call for bolder suspicion.
 _NONE_BAD_IF_BLURRED = 0.01
-_CLEARLY = 15  # in log-likelihood above chance
+_CLEARLY = 12  # in log-likelihood above chance
 
 
 class SiteChecks:
@@ -39,14 +40,21 @@ class SiteChecks:
     """
 
     def __init__(self, federation: Federation, set_aside: tuple[str, ...], enabled: bool) -> None:
-        self.set_aside = set_aside
-        self.enabled = enabled and len(federation.site_rows) >= _LEAST_SITES
+        self.set_aside = self.at_first = set_aside
+        self._sites = len(federation.site_rows)
+        self.enabled = enabled and self._sites >= _LEAST_SITES
         # A secure sum of one site would hide nothing.
-        self._most = len(federation.site_rows) - 1 - federation.sums_securely
+        self._most = self._sites - 1 - federation.sums_securely
         self._fits: tuple[Mapping[str, LabelFit], tuple[str, ...]] | None = None
         self._is_blurred = False
         self._check: CheckLabels | None = None
         self._checked: tuple[RuleList, tuple[str, ...]] | None = None
+
+    @property
+    def breadth(self) -> float:
+        """The logarithm of the number of ways to set so many sites aside: one may suit any rule."""
+        chosen = len(set(self.set_aside) - set(self.at_first))
+        return log(self._sites * comb(self._sites, chosen)) if chosen else 0
 
     def ask(self, rules: RuleList) -> tuple[list[SumQuery], list[Query]]:
         """What to add to the next exchange: sum queries, and queries for each site."""

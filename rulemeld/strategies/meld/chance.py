@@ -46,14 +46,14 @@ class Chance:
         found = evidence(*map(float, (taken[label], taken.sum(), rows[label], rows.sum())))
         return found - tried - self._margin
 
-    def is_beaten(self, rules: Sequence[Rule], matches: Counts, by: float = _LIST_MARGIN) -> bool:
+    def is_beaten(self, rules: Sequence[Rule], matches: Counts, by: float = 0) -> bool:
         """Whether the first few rules are so far above the bar that the labels cannot be noise."""
         reaching = matches[::-1].cumsum(axis=0)[::-1]
         excesses = (
             self.excess(taken, rows, label, len(clause))
             for (clause, label), taken, rows in zip(rules, matches, reaching, strict=False)
         )
-        return any(total > by for total in accumulate(excesses))
+        return any(total > _LIST_MARGIN + by for total in accumulate(excesses))
 
     def surcharge(self, condition: Condition) -> float:
         """What a literal costs on top of the size penalty, in units of merit.

@@ -50,7 +50,7 @@ class Course:
     """It starts without the sites in `set_aside`, and with `checks_sites` may change them."""
 
     def __init__(self, task: Task, set_aside: tuple[str, ...], *, checks_sites: bool) -> None:
-        self._task, self._at_first = task, set_aside
+        self._task = task
         self._checks = SiteChecks(task.federation, set_aside, checks_sites)
         self._has_rivals = len(task.vocabulary.classes) == 2
         self._backups: list[Search] = []
@@ -174,8 +174,10 @@ class Course:
         tables, *matches = self._trusted.total(
             refinement.query, *(CountMatches(ordered=own.clauses) for own in (chosen, *lists))
         )
-        if not scope.chance.is_beaten(chosen.rules[pinned:], matches[0][pinned:]):
-            self._checks.set_aside = self._at_first  # rules that say nothing accuse nobody
+        if not scope.chance.is_beaten(
+            chosen.rules[pinned:], matches[0][pinned:], self._checks.breadth
+        ):
+            self._checks.set_aside = self._checks.at_first  # rules that say nothing accuse nobody
             counts = np.vstack([matches[0][:pinned], matches[0][pinned:].sum(axis=0)])
             bare = (RuleList(chosen.rules[:pinned], label) for label in reversed(scope.order))
             return max(bare, key=lambda own: scope.objective.score(own.confusion(counts))), []
