@@ -18,7 +18,7 @@ from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule
 
 _MARGIN = 0.5
-_LIST_MARGIN = 3.0  # on top, for a list as a whole: noise then passes once in fifty runs
+_LIST_MARGIN = 3.0  # on top, for a list as a whole, so that noise seldom passes
 _CUT_POWER = 0.55  # neighbouring cut points select nearly the same rows, so each counts for less
 LEAST_HITS = 3  # two rows are an anecdote, however rare their class
 _PER_LOG_CUT = 0.06
