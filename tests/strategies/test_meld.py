@@ -255,7 +255,7 @@ def test_pins_that_differ_only_in_their_class_both_stay_with_blocks(tmp_path):
 
 
 def test_a_shuffled_site_is_named_among_many_classes():
-    run = rulemeld.simulate(species(20, 0.03), sites=4, noisy_sites=0.25, seed=2, meld=QUICK)
+    run = rulemeld.simulate(species(20, 0.03), sites=4, noisy_sites=0.25, meld=QUICK)
     assert run.history["set_aside"] == run.history["noisy_sites"] == ["site-1"]
 
 
