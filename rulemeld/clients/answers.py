@@ -190,11 +190,8 @@ def _cross_check(site: Site, query: CrossCheck) -> Agreement:
     rows = site.rows("train")
     checked = site.learner.cross_check(rows, site.config)
     confusion = metrics.cross_count(rows.labels, checked, (rows.classes, rows.classes))
-    return _agreement(confusion, site.config.settings.min_count)
-
-
-def _agreement(confusion: metrics.Counts, least: int) -> Agreement:
-    agreement = metrics.agreement(confusion) if confusion.sum() >= least else None
+    is_shown = confusion.sum() >= site.config.settings.min_count
+    agreement = metrics.agreement(confusion) if is_shown else None
     return Agreement(
         informedness=round(agreement[0], 3) if agreement else None,
         informedness_error=max(round(agreement[1], 3), 0.001) if agreement else None,
@@ -216,7 +213,6 @@ def _result(rules: RuleList, rows: Rows, least: int) -> SiteResult:
         rows=rows.size,
         accuracy=round(metrics.accuracy(confusion), 3) if is_shown else None,
         macro_f1=round(metrics.macro_f1(confusion), 3) if is_shown else None,
-        **_agreement(confusion, least).model_dump(),
         support=tuple(n if n >= least else None for n in support),
         precision=tuple(
             round(k / n, 2) if n >= least else None for k, n in zip(correct, support, strict=True)

@@ -122,7 +122,7 @@ class CrossCheck(Query):
     answer_type = Agreement
 
 
-class SiteResult(Agreement):
+class SiteResult(Payload):
     """How one rule list does at one site. What rests on too few rows is None.
 
     `support` and `precision` have one entry per rule, and a last one for `otherwise`.

@@ -38,7 +38,7 @@ def on_all_cores(work: Callable[[Item], Done], items: Iterable[Item], cells: int
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Keep matrix products on one thread: ours are small, and then sum in a fixed order."""
-    _cores()
+    _cores()  # read now, while it is not yet one
     # threadpoolctl's own `limit` describes every library each time, which takes far longer.
     before = [(library, library.num_threads) for library in _blas_libraries()]
     for library, _ in before:
