@@ -42,7 +42,7 @@ def torch_rows(source: Source, settings: Settings) -> list[torch_peers.SiteRows]
         return torch.tensor(inputs, dtype=torch.float32), torch.tensor(labels.values).long()
 
     partitioned = partition(load_datasets({"all": source}, settings), settings, 0.1)
-    return [tensors(site) for site in (*partitioned.sites, partitioned.validation)]
+    return [tensors(site) for site in (*partitioned.sites, partitioned.validation())]
 
 
 class _OutOfTime(BaseException):

@@ -19,6 +19,7 @@ from sklearn.utils.validation import (
 
 from rulemeld.api.run import Run, load
 from rulemeld.api.simulation import choose, simulate
+from rulemeld.data.codebook import apply_codebook
 from rulemeld.data.conform import conform, recode
 from rulemeld.data.partitions import DEFAULT_SITES
 from rulemeld.data.sources import load_table
@@ -35,7 +36,8 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
     """Learn a rule list through a simulated federation, or load a run's with `load`.
 
     The parameters are settings of docs/settings.md, and `settings` holds any others. `sites`
-    is 10 unless that leaves a site with fewer than 20 rows. Every row is trained on.
+    is 10 unless that leaves a site with fewer than 20 rows. Every row is trained on. With `check`,
+    predicting is refused for a table that cannot be of the kind that was trained on.
 
     A fitted classifier has `classes_`, `rules_` (a DataFrame with one row for each rule) and
     `run_` (the `Run`, which can be saved or exported).
@@ -49,12 +51,14 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         max_literals: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
         settings: Mapping[str, Any] | None = None,
+        check: bool = True,
     ) -> None:
         self.strategy = strategy
         self.sites = sites
         self.max_literals = max_literals
         self.random_state = random_state
         self.settings = settings
+        self.check = check
 
     @classmethod
     def load(cls, run: str | Path | Run) -> Self:
@@ -100,7 +104,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         """Return the position in `rules_` of the rule that decides each row."""
         check_is_fitted(self, "run_")
         model = self.run_._model
-        table = self.run_._opened.read(self._frame(X, reset=False), {})
+        table = self.run_._opened.read(self._frame(X, reset=False), {}, check=self.check)
         encoded = conform(table, (model.vocabulary.by_name[name] for name in model.columns))
         return Rows(encoded, np.zeros(len(table), np.intp)).first_match(model.rule_list.clauses)
 
@@ -136,7 +140,11 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
     def _adopt(self, run: Run) -> Self:
         """Keep the run, and its outcomes in the order of `classes_`."""
         model = run._model
-        in_run = recode(Column.of_text(self._class_names()), model.classes).values
+        label = model.vocabulary.label
+        names = Table("", {label: Column.of_text(self._class_names())})
+        in_run = recode(
+            apply_codebook(names, model.codebook, label).columns[label], model.classes
+        ).values
         _, in_classes = np.unique(in_run, return_index=True)
         self._outcomes = in_classes[model.rule_list.outcomes]
         self._probabilities = np.zeros((len(model.lines), len(self.classes_)))

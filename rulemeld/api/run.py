@@ -71,24 +71,30 @@ class Run:
         """Take another point of the score-against-size curve, without running again."""
         return Run(self._opened.at_size(max_literals))
 
-    def predict(self, data: Source, **reading: Any) -> "DataFrame":
+    def predict(
+        self, data: Source, *, mapping: Any = None, check: bool = True, **reading: Any
+    ) -> "DataFrame":
         """Return `prediction`, `probability` and `rule` for each row, in the rows' order.
 
-        Images also get their path, as `image`. Keyword arguments are settings of the
-        `[reading]` section.
+        Images also get their path, as `image`. `mapping` is a mapping's file, or a dict of that
+        form. Without `check`, data unlike the training rows is no error. Other keyword arguments
+        are settings of the `[reading]` section.
         """
         from pandas import DataFrame
 
-        table = self._opened.read(data, reading)
+        table = self._opened.read(data, reading, mapping, check=check)
         (labels, probabilities, reasons), images = self._opened.predict(table)
         predictions = as_labels(self.classes)[labels]
         columns = {"prediction": predictions, "probability": probabilities, "rule": reasons}
         columns |= {"image": images} if images else {}
         return DataFrame(columns, index=data.index if isinstance(data, DataFrame) else None)
 
-    def evaluate(self, data: Source, **reading: Any) -> dict[str, Any]:
+    def evaluate(
+        self, data: Source, *, mapping: Any = None, check: bool = True, **reading: Any
+    ) -> dict[str, Any]:
         """Return the figures of `metrics["test"]` for other labelled data."""
-        return self._opened.evaluate(self._opened.read(data, reading)).model_dump(mode="json")
+        table = self._opened.read(data, reading, mapping, check=check)
+        return self._opened.evaluate(table).model_dump(mode="json")
 
     def view(self, name: str, *, class_name: str | None = None) -> "DataFrame":
         """Return one of the papers' tables: `classes`, `sites`, `thresholds` or `predicates`."""

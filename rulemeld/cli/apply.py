@@ -23,6 +23,10 @@ SizeOption = Annotated[
 BackboneOption = Annotated[
     str | None, option("NAME", "An image run's model, if it is your own code or has moved.")
 ]
+MappingOption = Annotated[Path | None, option("FILE", "Renames, recodes and converts the columns.")]
+NoCheckOption = Annotated[
+    bool, option("", "Go on with data that is unlike the training rows.", "--no-check")
+]
 ViewOption = Annotated[
     str | None,
     option("NAME", "A table, not the rules: classes, sites, thresholds or predicates."),
@@ -74,6 +78,8 @@ def predict(
     data: DataArgument,
     max_literals: SizeOption = None,
     backbone: BackboneOption = None,
+    mapping: MappingOption = None,
+    no_check: NoCheckOption = False,
     *,
     reading: dict[str, Any],
 ) -> None:
@@ -81,7 +87,8 @@ def predict(
     from rulemeld.runs.exports import spreadsheet_safe
 
     opened = open_run(run, max_literals, backbone)
-    (labels, probabilities, reasons), images = opened.predict(opened.read(data, reading))
+    table = opened.read(data, reading, mapping, check=not no_check)
+    (labels, probabilities, reasons), images = opened.predict(table)
     classes = list(map(spreadsheet_safe, opened.model.classes))
     safe = {reason: spreadsheet_safe(reason) for reason in set(reasons)}
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -102,6 +109,8 @@ def evaluate(
     max_literals: SizeOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     backbone: BackboneOption = None,
+    mapping: MappingOption = None,
+    no_check: NoCheckOption = False,
     *,
     reading: dict[str, Any],
 ) -> None:
@@ -109,7 +118,7 @@ def evaluate(
     from rulemeld.runs.summary import list_metrics
 
     opened = open_run(run, max_literals, backbone)
-    metrics = opened.evaluate(opened.read(data, reading))
+    metrics = opened.evaluate(opened.read(data, reading, mapping, check=not no_check))
     print(json.dumps(metrics.model_dump()) if as_json else list_metrics(metrics, "labelled"))
 
 

@@ -14,7 +14,7 @@ import click
 import typer
 from typer.core import TyperGroup
 
-from rulemeld.cli import apply, ground, simulate, site, study, sweep
+from rulemeld.cli import apply, codebook, ground, simulate, site, study, sweep
 from rulemeld.errors import InputError, RunError
 from rulemeld.progress import shown_by
 from rulemeld.runtime.tuning import collect_garbage_rarely
@@ -41,6 +41,7 @@ app = typer.Typer(
 for panel, module in (
     ("Learn rules on this machine", simulate),
     ("Learn rules on this machine", sweep),
+    ("Learn rules on this machine", codebook),
     ("Use a finished run", apply),
     ("See what an image run responds to", ground),
 ):

@@ -59,6 +59,13 @@ def _command(
     assignments: Annotated[
         list[str] | None, _common("KEY=VALUE", "Any setting, such as min-count=10.", "--set")
     ] = None,
+    codebook: Annotated[
+        Path | None, _common("FILE", "The columns' kinds, units and labels.")
+    ] = None,
+    mapping: Annotated[
+        list[str] | None, _sites("SITE=FILE", "Maps a site's file to the codebook; repeatable.")
+    ] = None,
+    group: Annotated[str | None, _sites("COL", "Whose a row is: a person is never split.")] = None,
     sites: Annotated[int | None, _sites("N", "Sites to spread one table over (10).")] = None,
     site_column: Annotated[str | None, _sites("COL", "One site per value of this column.")] = None,
     test_fraction: Annotated[
@@ -112,6 +119,8 @@ def _command(
     flags = {key: value for key, value in context.params.items() if key in Settings.model_fields}
     flags |= {"data": data or None, "drop": drop or None, "report": False if no_report else None}
     costs = dict(split_assignment(text, "--cost", "CLASS=COST", last=True) for text in cost or ())
+    mappings = {site: file for site, _, file in (text.rpartition("=") for text in mapping or ())}
+    flags |= {"codebook": codebook, "mappings": mappings or None}
     settings = read_settings(config, assignments, **flags, costs=costs, reading=reading)
     if settings.resume and settings.out is None:
         raise InputError("--resume needs the --out of the unfinished run.")

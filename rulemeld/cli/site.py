@@ -25,13 +25,16 @@ def create(
     backbone: Annotated[
         str | None, option("MODULE:FUNCTION", "This site's copy of the study's own image model.")
     ] = None,
+    mapping: Annotated[
+        Path | None, option("FILE", "Renames, recodes and converts this site's columns.")
+    ] = None,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Make a site folder with its key and its policy."""
     from rulemeld.deployment.site import SiteFolder
 
-    site = SiteFolder.create(folder, invitation, data, name, reading, backbone)
+    site = SiteFolder.create(folder, invitation, data, name, reading, backbone, mapping)
     print(f"Send the lead {site.public_key}")
     print(f"This site's key has the fingerprint {site.fingerprint}")
     print(f"The study's certificate has the fingerprint {site.invitation.fingerprint}")
@@ -60,7 +63,7 @@ def run(folder: Folder) -> None:
 @commands.command("log")
 def show_log(folder: Folder) -> None:
     """Summarise what has left this site."""
-    from rulemeld.deployment.inspection import summarise
+    from rulemeld.deployment.log_summary import summarise
 
     print(summarise(_open(folder)))
 

@@ -31,6 +31,10 @@ def create(
     like: Annotated[
         Path | None, option("DATA", "A sample whose columns and classes sites must have.")
     ] = None,
+    codebook: Annotated[
+        Path | None, option("FILE", "The columns' kinds, units and labels.")
+    ] = None,
+    group: Annotated[str | None, option("COL", "Whose a row is: a person is never split.")] = None,
     classes: Annotated[
         list[str] | None, option("NAME", "How a class is spelled; repeatable.", "--class")
     ] = None,
@@ -46,7 +50,9 @@ def create(
     from rulemeld.deployment.study import Study
 
     flags = {"label": label, "strategy": strategy, "learner": learner, "backbone": backbone}
-    settings = read_settings(config, assignments, drop=drop or None, **flags)
+    settings = read_settings(
+        config, assignments, drop=drop or None, codebook=codebook, group=group, **flags
+    )
     _show_invitation(Study.create(folder, address, settings, like, classes or ()))
 
 

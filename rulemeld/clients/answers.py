@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rulemeld.clients import searching
-from rulemeld.data.datasets import fingerprint
+from rulemeld.clients import habits, searching
+from rulemeld.data.datasets import FEW_COPIES, fingerprint, schema_of
 from rulemeld.data.features import (
     PUBLIC_EDGES,
     SKETCH_LENGTH,
@@ -21,9 +21,7 @@ from rulemeld.learners.extraction import concept_signs
 from rulemeld.logic import metrics
 from rulemeld.logic.formulas import Clause, tidy
 from rulemeld.logic.rules import Rows, Rule, RuleList
-from rulemeld.logic.sampling import generator
-from rulemeld.logic.schema import describe
-from rulemeld.logic.table import Column
+from rulemeld.logic.sampling import generator, is_drawn
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.columns import (
     CategoryNames,
@@ -67,19 +65,21 @@ def answer(site: Site, query: Query) -> Payload:
 def _describe(site: Site, query: Describe) -> Description:
     data, images = site.data, holds_images(site.data.train)
     return Description(
-        table=describe(data.train, data.label),
+        table=schema_of(data),
         unlabelled=data.unlabelled,
         images=images,
         intensity_range=own_range([data.train, data.test], site.config.settings)
         if images
         else None,
         fingerprint=fingerprint(data),
+        group=data.group,
+        copies=data.copies > FEW_COPIES,
     )
 
 
 def _count_values(site: Site, query: CountValues) -> Counted:
     def count(position: int) -> metrics.Counts:
-        column = _column(site, query.columns[position])
+        column = site.column(query.columns[position])
         values = np.full(len(column.values), np.nan) if column.kind == "text" else column.values
         return count_values(values, query.arrays.get(str(position), PUBLIC_EDGES))
 
@@ -89,17 +89,13 @@ def _count_values(site: Site, query: CountValues) -> Counted:
 
 
 def _count_categories(site: Site, query: CountCategories) -> Counted:
-    sketches = [count_categories(_column(site, name)) for name in query.columns]
+    sketches = [count_categories(site.column(name)) for name in query.columns]
     return Counted.of(np.array(sketches, np.int64).reshape(-1, SKETCH_LENGTH))
 
 
 def _name_categories(site: Site, query: NameCategories) -> CategoryNames:
     wanted = query.buckets.items()
-    return CategoryNames(names={n: names_in_buckets(_column(site, n), b) for n, b in wanted})
-
-
-def _column(site: Site, name: str) -> Column:
-    return site.data.train.columns[site.data.train.require(name)]
+    return CategoryNames(names={n: names_in_buckets(site.column(n), b) for n, b in wanted})
 
 
 _MAX_LEAVES = 4096
@@ -141,11 +137,10 @@ def train(site: Site, query: Train) -> Update:
 def _split_for_judging(site: Site) -> tuple[Rows, Rows]:
     """Return the rows to train on, and those on which the result is judged."""
     rows, settings = site.rows("train"), site.config.settings
-    held = int(settings.lr_xfl.site_validation_fraction * rows.size)
-    if not held:
+    held = is_drawn(site.data.train.keys, settings.lr_xfl.site_validation_fraction, "gate")
+    if held.all() or not held.any():
         return rows, rows
-    order = generator(settings.seed, "gate", site.data.name).permutation(rows.size)
-    return rows.derive("judging", lambda: (rows.take(order[held:]), rows.take(order[:held])))
+    return rows.derive("judging", lambda: (rows.take(~held), rows.take(held)))
 
 
 def _grow_tree(site: Site, query: GrowTree) -> Tree:
@@ -230,5 +225,6 @@ _HANDLERS: Handlers = {
     **dict.fromkeys([CountMatches, CountJoins, CountModel], _score),
     CrossCheck: _cross_check,
     TryRules: _try_rules,
+    **habits.HANDLERS,
     **searching.HANDLERS,
 }

@@ -8,7 +8,8 @@ from flwr.app import Context, UserConfig
 
 from rulemeld.clients import limits
 from rulemeld.clients.limits import CELL_MEANINGS, Policy, check_invited
-from rulemeld.data.datasets import ClientDataset, hold_out, label_rows
+from rulemeld.data.codebook import refuse
+from rulemeld.data.datasets import ClientDataset, OnBreaches, hold_out, label_rows
 from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
@@ -18,8 +19,9 @@ from rulemeld.learners.base import BaseLearner
 from rulemeld.learners.own import choose_learner
 from rulemeld.logic.table import Table
 from rulemeld.protocol.queries import RunConfig
-from rulemeld.settings.loading import from_run_config, validate
-from rulemeld.settings.run import ReadingSettings, Settings
+from rulemeld.settings.loading import from_run_config, load_mapping, validate
+from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import ReadingSettings
 from rulemeld.strategies.base import partition_for_strategy
 from rulemeld.vision.own_models import OwnModel, is_own
 
@@ -41,24 +43,35 @@ def read_own_table(node_config: UserConfig, settings: Settings) -> Table:
     own = settings.model_copy(
         update={"reading": reading, "label": node_config.get("label") or None}
     )
-    return load_table(str(node_config["data"]), own)
+    mapping = node_config.get("mapping")
+    return load_table(
+        str(node_config["data"]), own, mapping=load_mapping(mapping) if mapping else None
+    )
 
 
 def open_own_data(
-    context: Context, config: RunConfig, learner: BaseLearner, policy: Policy
+    context: Context,
+    config: RunConfig,
+    learner: BaseLearner,
+    policy: Policy,
+    on_breaches: OnBreaches = refuse,
 ) -> ClientDataset:
     """A real site's data path comes from its own node config, never from the server."""
     check_invited(context.node_config, config.settings)
     limits.check_backbone(config.details.get("backbone"), config)
     settings, table = config.settings, read_own_table(context.node_config, config.settings)
     label = settings.label or [*table.columns][-1]
+    limits.check_columns(filter(None, [settings.label]), policy)
+    for what, name in (("label", settings.label), ("group", settings.group)):
+        if name and table.find(name) is None:
+            raise limits.Misfit(f"its data has no {what} column {name!r}")
     features = config.vocabulary.by_name if config.vocabulary and learner.reads_tables else {}
-    limits.check_columns([*filter(None, [settings.label]), *features], policy)
-    if settings.label and table.find(settings.label) is None:
-        raise limits.Misfit(f"its data has no label column {settings.label!r}")
-    table = limits.allowed_columns(table, policy)
-    labelled = label_rows(site_name(context), table, settings.model_copy(update={"label": label}))
-    data = hold_out(labelled, settings)
+    limits.check_columns(features, policy)
+    drop = (*settings.drop, *limits.forbidden_columns(table, policy))
+    own = settings.model_copy(update={"label": label, "drop": drop})
+    if label in drop[len(settings.drop) :]:
+        raise limits.Refusal("its policy does not allow its last column")
+    data = hold_out(label_rows(site_name(context), table, own, on_breaches), own)
     if config.vocabulary is None:
         return data
     return limits.without_unnamed_classes(data, config.vocabulary.classes, policy)
@@ -114,7 +127,9 @@ def _simulated_partition(context: Context, config: RunConfig, learner: BaseLearn
     key = context.run_id, config.settings.model_dump_json()
     if key not in _partitions:
         local = from_run_config(context.run_config)
-        settings = config.settings.model_copy(update={"test_data": local.test_data})
+        settings = config.settings.model_copy(
+            update={"test_data": local.test_data, "mappings": local.mappings}
+        )
         datasets = load_datasets(name_sources(local.data), settings)
         _partitions.clear()
         _partitions[key] = partition_for_strategy(datasets, settings, learner.reads_tables)

@@ -22,7 +22,7 @@ from rulemeld.learners.base import Site
 from rulemeld.logic.fixed_point import fedavg_term
 from rulemeld.progress import log
 from rulemeld.protocol import codec
-from rulemeld.protocol.columns import Description
+from rulemeld.protocol.columns import CompareColumns, Description
 from rulemeld.protocol.queries import Counted, Payload, Problem, Query, SumQuery
 from rulemeld.protocol.scoring import CrossCheck, TryRules
 from rulemeld.protocol.searching import CheckLabels
@@ -34,6 +34,7 @@ from rulemeld.vision.cache import cache_folder
 
 _audit_log_in = cache(AuditLog)
 _TRAINED = "rulemeld.trained"  # in the node's own state, which stays at the site
+_SITE_EVIDENCE = (TryRules, CrossCheck, CheckLabels, CompareColumns)
 _SECRET = "fingerprint.key"
 _WITHHELD = "The details stay there; its operator sees them with `rulemeld site log`."
 
@@ -116,7 +117,7 @@ class Gate:
         if self.policy is None:
             return self._respond(site, query)
         policy = self.policy
-        if isinstance(query, TryRules | CrossCheck | CheckLabels) and not policy.site_evidence:
+        if isinstance(query, _SITE_EVIDENCE) and not policy.site_evidence:
             raise Refusal("its policy gives no evidence of its own")
         if isinstance(query, GrowTree):
             query = query.model_copy(update={"min_leaf": policy.min_rows})

@@ -1,5 +1,6 @@
 """A finished run at work where the data is: predict new rows, and score labelled ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -7,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rulemeld.data.conform import class_positions, warn_of_new_categories
+from rulemeld.data.codebook import WAY_ON, apply_codebook, find_breaches, refuse
+from rulemeld.data.conform import class_positions, conform, warn_of_new_categories
 from rulemeld.data.datasets import label_rows
 from rulemeld.data.image_folders import holds_images, image_paths, own_range
+from rulemeld.data.plausibility import doubt
 from rulemeld.data.sources import Source, load_table
 from rulemeld.errors import InputError
 from rulemeld.learners import LearnerFactory, make_learner
@@ -17,16 +20,20 @@ from rulemeld.learners.base import BaseLearner, Predictions, Site
 from rulemeld.learners.own import stand_in
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.grammar import format_rules
-from rulemeld.logic.table import Table
+from rulemeld.logic.table import Table, name_key
+from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.runs import exports, folder, views
 from rulemeld.runs.measurement import Measurement
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.record import Metrics, RunRecord
 from rulemeld.runs.summary import list_rules, summarise
-from rulemeld.settings.loading import override
-from rulemeld.settings.run import ColumnSettings, Settings
+from rulemeld.settings.loading import load_mapping, override
+from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import ColumnSettings
 from rulemeld.vision.own_models import BackboneSource, OwnModel, give, is_own, not_given, own_model
+
+_NO_CHECK = "--no-check (in Python, check=False) goes on regardless."
 
 
 @dataclass(frozen=True)
@@ -125,14 +132,36 @@ class OpenedRun:
             raise InputError("--table names the table of an SQL query. Leave it out with --view.")
         return views.write(views.view_of(self.record, view, class_name), to)
 
-    def read(self, data: Source, reading: dict[str, Any]) -> Table:
-        """Read cells as they were read in training, except where `reading` says otherwise."""
-        model, codes = self.model, self.model.missing_codes
-        columns = {name: ColumnSettings(missing=own) for name, own in codes.items()}
-        settings = override(Settings(reading=model.reading, columns=columns), reading=reading)
-        table = load_table(data, settings, [model.vocabulary.label], model.vocabulary.features)
-        warn_of_new_categories(table, model.vocabulary.only(model.columns).features)
+    def read(
+        self, data: Source, reading: dict[str, Any], mapping: Any = None, *, check: bool = True
+    ) -> Table:
+        """Read cells as they were read in training, except where `reading` says otherwise.
+
+        With `check`, refuse a column of the rules that breaks the codebook, or that as a whole
+        cannot be what they were learned from.
+        """
+        model, used = self.model, self.model.vocabulary.only(self.model.columns).features
+        label, checked = model.vocabulary.label, {name_key(own.name) for own in used if check}
+        codebook = {name: ColumnSettings(missing=own) for name, own in model.missing_codes.items()}
+        for name, entry in model.codebook.items():
+            is_typed = entry.type == "category" or name_key(name) in checked
+            codebook[name] = entry if is_typed else ColumnSettings(missing=entry.missing)
+        settings = override(Settings(reading=model.reading, columns=codebook), reading=reading)
+        own_mapping = None if mapping is None else load_mapping(mapping)
+        table = load_table(data, settings, [label], model.vocabulary.features, own_mapping)
         self.check_range(table)
+        if holds_images(table):
+            return table
+        breaches = find_breaches(
+            table, {n: e for n, e in codebook.items() if name_key(n) in checked}
+        )
+        refuse(table.source, breaches, f"{WAY_ON} {_NO_CHECK}")
+        table = apply_codebook(
+            table, {n: e for n, e in codebook.items() if name_key(n) != name_key(label)}
+        )
+        if check:
+            _check_plausible(table, used)
+        warn_of_new_categories(table, used)
         return table
 
     def check_range(self, table: Table) -> None:
@@ -151,7 +180,9 @@ class OpenedRun:
         """Score the rules on labelled rows, and the net too if the table has all its columns."""
         self.ready_backbone()
         model, config, learner = self.model, self.config, self.learner
-        rows = label_rows("", table, Settings(label=model.vocabulary.label))
+        label = model.vocabulary.label
+        classes = {n: own for n, own in model.codebook.items() if name_key(n) == name_key(label)}
+        rows = label_rows("", table, Settings(label=label, columns=classes))
         class_positions(rows.train, rows.label, model.classes)
         weights = self.whole.weights if self.whole else {}
         has_model = learner.has_model(weights)
@@ -162,6 +193,9 @@ class OpenedRun:
             else:
                 needed = model.vocabulary.only(model.columns)
                 config = config.model_copy(update={"vocabulary": needed})
+            conform(
+                rows.train, config.agreed.features
+            )  # a site may lack a column, but not this table
         measurement = Measurement(
             model.rule_list,
             model.classes,
@@ -171,6 +205,20 @@ class OpenedRun:
         )
         totals = Site(rows, config, learner).total(*measurement.queries())
         return measurement.read(iter(totals), model.classes.index(model.majority))[1]
+
+
+def _check_plausible(table: Table, features: Sequence[Feature]) -> None:
+    doubts = [
+        f"The column {name!r} {problem}."
+        for feature in features
+        if (name := table.find(feature.name))
+        and (problem := doubt(table.columns[name], feature, "in training"))
+    ]
+    if doubts:
+        raise InputError(
+            f"The rules were not learned from data like that in {table.source}. "
+            f"{' '.join(doubts)} {WAY_ON} {_NO_CHECK}"
+        )
 
 
 def _check_shapes(found: Weights, expected: Weights) -> None:

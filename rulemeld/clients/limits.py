@@ -28,7 +28,8 @@ from rulemeld.protocol.scoring import CountJoins
 from rulemeld.protocol.searching import CountBins
 from rulemeld.protocol.training import Tree, Update
 from rulemeld.settings.loading import read_file, read_versioned, validate
-from rulemeld.settings.run import Section, Settings
+from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import Section
 
 POLICY_VERSION = 1
 POLICY_FILE = "policy.toml"
@@ -88,12 +89,12 @@ def check_backbone(name: object, config: RunConfig) -> None:
         raise Refusal("it opens no backbone but the study's")
 
 
-def allowed_columns(table: Table, policy: Policy) -> Table:
-    """Remove the columns that the policy does not list."""
+def forbidden_columns(table: Table, policy: Policy) -> list[str]:
+    """The columns that the policy does not list. They serve only to split the rows."""
     if policy.columns is None:
-        return table
+        return []
     allowed = set(map(name_key, [*policy.columns, *[IMAGE] * holds_images(table)]))
-    return table.without(name for name in table.columns if name_key(name) not in allowed)
+    return [name for name in table.columns if name_key(name) not in allowed]
 
 
 def without_unnamed_classes(
@@ -144,16 +145,21 @@ def check_query(query: Query, site: Site, policy: Policy) -> None:
 
 def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
     """Take out the names and clauses that rest on too few rows, and clauses that are too long."""
-    columns = site.data.train.columns
     if isinstance(answer, Description):
-        common = set(common_names(columns[site.data.label], policy))
+        common = set(common_names(site.column(site.data.label), policy))
         if not (classes := tuple(name for name in answer.table.classes if name in common)):
             raise Refusal(f"no class has the {policy.min_rows} rows that its policy asks for")
-        return answer.model_copy(update={"table": replace(answer.table, classes=classes)})
+        table, group = replace(answer.table, classes=classes), answer.group
+        allowed = map(name_key, policy.columns or [group or ""])
+        if group and name_key(group) not in allowed:  # the server knows the name that it gave
+            return answer.model_copy(
+                update={"table": table, "group": site.config.settings.group, "copies": True}
+            )
+        return answer.model_copy(update={"table": table})
     if isinstance(answer, CategoryNames):
         names = {}
         for name, found in answer.names.items():
-            common = set(common_names(columns[site.data.train.require(name)], policy))
+            common = set(common_names(site.column(name), policy))
             names[name] = tuple(filter(common.__contains__, found))
         return CategoryNames(names=names)
     if isinstance(answer, Update):
@@ -231,11 +237,15 @@ def check_invited(node_config: UserConfig, settings: Settings) -> None:
 
 
 def _binding(settings: Settings) -> dict[str, Any]:
-    columns = settings.columns.items()
+    unbound = {"cuts", "display_name", "unit", "keep"}
+    columns = {
+        n: c.model_dump(exclude=unbound, exclude_defaults=True) for n, c in settings.columns.items()
+    }
     return {
         "label": settings.label,
+        "group": settings.group,
         "learner": settings.learner,
         "backbone": settings.backbone,
         "reading": settings.reading.model_dump(include=CELL_MEANINGS),
-        "columns": {name: (c.type, c.missing) for name, c in columns if c.type or c.missing},
+        "columns": {name: entry for name, entry in columns.items() if entry},
     }

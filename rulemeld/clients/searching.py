@@ -22,6 +22,8 @@ from rulemeld.protocol.searching import (
     CountBuckets,
     CountCells,
     CountHeldOut,
+    CountRepeats,
+    CountSquares,
     LabelFit,
     SearchQuery,
 )
@@ -79,8 +81,26 @@ class _Sample:
 
 def _hashes(site: Site) -> NDArray[np.uint64]:
     rows, config = site.rows("train"), site.config
-    return rows.derive(
-        "hashes", lambda: sampling.hash_rows(rows, config.agreed, config.settings.seed)
+
+    def compute() -> NDArray[np.uint64]:
+        if site.data.group:
+            return sampling.rekeyed(site.data.train.keys, "folds")
+        return sampling.hash_rows(rows, config.agreed, config.settings.seed)
+
+    return rows.derive("hashes", compute)
+
+
+def _weights(
+    site: Site, draw: sampling.Draw, order: Sequence[int], block: Block
+) -> NDArray[np.intp]:
+    """What a row on each of a block's lines counts for. Classes that share one get their mean."""
+    if not draw.mix:
+        return np.ones(block.lines(len(order)), np.intp)
+    members = site.rows("train").count_matches(())[0]
+    lines = np.arange(block.lines(len(order)))[:, np.newaxis]
+    on_line = (block.line_of(np.argsort(order)) == lines) * members
+    return np.rint(on_line @ draw.weights(members) / np.maximum(on_line.sum(axis=1), 1)).astype(
+        np.intp
     )
 
 
@@ -97,25 +117,55 @@ def _sample(site: Site, draw: sampling.Draw) -> _Sample:
 
 def _count_bins(site: Site, query: CountBins) -> Counted:
     sample = _sample(site, query.draw)
-    row_sets = []
+    row_sets, weights = [], []
     for block, outside, clauses in query.regions:
         lines, is_open = sample.lines(query, block), ~sample.rows.matching_any(outside)
         for clause in clauses:
             region = sample.rows.matching(clause) & is_open
             row_sets += [region & line for line in lines]
-    return Counted(arrays={"counts": count_histograms(row_sets, sample.located, sample.bins.size)})
+        if query.draw.mix:
+            weights += _weights(site, query.draw, query.order, block).tolist() * len(clauses)
+    counts = count_histograms(row_sets, sample.located, sample.bins.size)
+    if weights:
+        return Counted.of(counts * np.array(weights, np.int32)[:, np.newaxis])
+    return Counted(arrays={"counts": counts})
 
 
 def _count_cells(site: Site, query: CountCells) -> Counted:
     sample = _sample(site, query.draw)
-    positions, rows = sample.positions(query), sample.rows.size
-    counts, start = np.zeros(query.shape(site.config), np.min_scalar_type(rows)), 0
+    positions, most = sample.positions(query), sample.rows.size
+    most *= 2 * sampling.WEIGHT_UNIT if query.draw.mix else 1
+    counts, start = np.zeros(query.shape(site.config), np.min_scalar_type(most)), 0
     for table in query.tables:
         lines, line = table.block.lines(len(query.order)), table.block.line_of(positions)
         places = (sample.cells(table.axes) * np.intp(lines) + line)[line >= 0]
-        np.add.at(counts[start:], places, counts.dtype.type(1))
+        weights = _weights(site, query.draw, query.order, table.block).astype(counts.dtype)
+        np.add.at(
+            counts[start:], places, weights[line[line >= 0]] if query.draw.mix else weights[0]
+        )
         start += table.cells * lines
     return Counted(arrays={"counts": counts})
+
+
+def _count_squares(site: Site, query: CountSquares) -> Counted:
+    classes = site.rows("train").classes
+    bins = bins_of(site.config.agreed)
+    histograms = (
+        _count_bins(site, CountBins.of_all(classes, query.draw)).arrays["counts"].astype(float)
+    )
+    members = bins.rows_in(histograms)
+    by_condition = bins.counts(histograms) ** 2 / np.maximum(members, 1)[:, np.newaxis]
+    squares = np.column_stack([by_condition, members**2 / max(members.sum(), 1)])
+    return Counted.of(np.column_stack([np.rint(sampling.WEIGHT_UNIT * squares), members > 0]))
+
+
+def _count_repeats(site: Site, query: CountRepeats) -> Counted:
+    rows, people = site.rows("train"), site.data.people(site.data.train)
+    sizes = np.bincount(people)
+    pairs, own = np.unique(people * rows.classes + rows.labels, return_counts=True)
+    person, label = np.divmod(pairs, rows.classes)
+    sums = [np.bincount(label, own * other, rows.classes) for other in (own, sizes[person])]
+    return Counted.of(np.column_stack([*sums, np.full(rows.classes, sizes @ sizes)]))
 
 
 def _count_buckets(site: Site, query: CountBuckets) -> Counted:
@@ -130,7 +180,7 @@ def _count_held_out(site: Site, query: CountHeldOut) -> Counted:
     if draw.repeated:
         shared = rows.derive(("shared", draw), lambda: rows.take(draw.is_repeated(_hashes(site))))
         counts += shared.count_matches(query.ordered)
-    return Counted.of(counts)
+    return Counted.of(counts * _weights(site, draw, range(rows.classes), Block(0, rows.classes)))
 
 
 def _check_labels(site: Site, query: CheckLabels) -> LabelFit:
@@ -138,8 +188,11 @@ def _check_labels(site: Site, query: CheckLabels) -> LabelFit:
     if rows.size < site.config.settings.min_count:
         return LabelFit(log_likelihoods=(), distance=0)
     matches, shares = rows.count_matches(query.rules.clauses), query.arrays["shares"]
+    people = site.data.people_per_row  # a person's further rows are no further evidence
     return LabelFit(
-        log_likelihoods=tuple(association.log_likelihoods(matches, shares).round(1).tolist()),
+        log_likelihoods=tuple(
+            (people * association.log_likelihoods(matches, shares)).round(1).tolist()
+        ),
         distance=round(association.distance(matches, shares), 2),
     )
 
@@ -148,6 +201,8 @@ HANDLERS: Handlers = {
     CountBins: _count_bins,
     CountCells: _count_cells,
     CountBuckets: _count_buckets,
+    CountSquares: _count_squares,
+    CountRepeats: _count_repeats,
     CountHeldOut: _count_held_out,
     CheckLabels: _check_labels,
 }

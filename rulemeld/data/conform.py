@@ -1,6 +1,7 @@
 """Spell a table as the vocabulary does, so that rules apply to it."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,18 @@ def conform(table: Table, features: Iterable[Feature]) -> Table:
             columns[feature.name] = recode(column, tuple(map(str, feature.values)))
         else:
             columns[feature.name] = _as_numbers(column, feature, table.source)
-    return Table(table.source, columns)
+    return Table(table.source, columns, keys=table.keys)
+
+
+def blanked(table: Table, features: Iterable[Feature], site: str | None) -> Table:
+    """Empty the columns that are blanked at this site, and those that it lacks."""
+    empty = Column.of_numbers(np.full(len(table), np.nan))
+    names = [
+        table.find(feature.name) or feature.name
+        for feature in features
+        if site in feature.blanked_at or (feature.has_missing and not table.find(feature.name))
+    ]
+    return replace(table, columns={**table.columns, **dict.fromkeys(names, empty)})
 
 
 def warn_of_new_categories(table: Table, features: Iterable[Feature]) -> None:
@@ -38,7 +50,7 @@ def warn_of_new_categories(table: Table, features: Iterable[Feature]) -> None:
                     table.source,
                     is_new.sum(),
                     name,
-                    _listed(names_in(column.take(is_new))),
+                    listed(names_in(column.take(is_new))),
                 )
 
 
@@ -58,7 +70,7 @@ def class_positions(table: Table, label: str, classes: Sequence[str]) -> NDArray
     if (unknown := positions == len(classes)).any():
         raise InputError(
             f"{table.source} has labels that the training rows do not have: "
-            f"{_listed(names_in(column.take(unknown)))}. The classes are {_listed(classes)}. "
+            f"{listed(names_in(column.take(unknown)))}. The classes are {listed(classes)}. "
             "Spell them alike."
         )
     return positions
@@ -82,9 +94,10 @@ def _as_numbers(column: Column, feature: Feature, source: str) -> Column:
     odd_first = sorted(found, key=lambda name: name[:1].isdigit())
     raise InputError(
         f"In {source}, the column {feature.name!r} should hold {wanted}s, "
-        f"but has {_listed(odd_first)}."
+        f"but has {listed(odd_first)}."
     )
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
     return ", ".join(map(repr, names[:5])) + (", ..." if len(names) > 5 else "")

@@ -1,28 +1,48 @@
 """One site's labelled rows, those that it holds out, and hashes that recognise them later."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.data.conform import recode
+from rulemeld.data.codebook import Breach, apply_codebook, find_breaches, refuse
+from rulemeld.data.conform import blanked, recode
 from rulemeld.data.image_folders import CLASS, IMAGE, holds_images, image_paths
+from rulemeld.data.people import find_people, is_person_name
 from rulemeld.errors import InputError
-from rulemeld.logic.sampling import generator
-from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import MAX_CLASSES, Column, Table, distinct_names, key_for
+from rulemeld.logic.sampling import is_drawn
+from rulemeld.logic.schema import Schema, describe, names_in
+from rulemeld.logic.table import (
+    MAX_CATEGORIES,
+    MAX_CLASSES,
+    Column,
+    Table,
+    distinct_names,
+    key_for,
+    name_key,
+)
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
+from rulemeld.runtime.tuning import on_all_cores
 from rulemeld.settings.run import Settings
 from rulemeld.vision.cache import content_key
+
+FEW_COPIES = 0.1  # the share of repeated rows that is not worth a word
+
+OnBreaches = Callable[[str, Sequence[Breach]], None]
 
 
 @dataclass(frozen=True, eq=False)
 class ClientDataset:
-    """One site's rows. `unlabelled` counts those that were left out for want of a label."""
+    """One site's rows. `unlabelled` counts those that were left out for want of a label.
+
+    `group` is the column that said whose a row is. `copies` is the share that repeat another.
+    Test rows that were given apart from the sites' data are not `own_test`.
+    """
 
     name: str
     label: str
@@ -30,18 +50,53 @@ class ClientDataset:
     test: Table
     unlabelled: int = 0
     is_noisy: bool = False
+    group: str | None = None
+    copies: float = 0
+    own_test: bool = True
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether enough rows are the same person's to matter."""
+        return self.group is not None or self.copies > FEW_COPIES
+
+    def people(self, table: Table) -> NDArray[np.intp]:
+        """Number the people behind the rows of `train` or `test`, `(rows,)`."""
+        if not self.has_repeats:
+            return np.arange(len(table))
+        return np.unique(table.keys, return_inverse=True)[1]
+
+    @property
+    def people_per_row(self) -> float:
+        """1 unless some of the training rows are the same person's."""
+        return float(self.people(self.train).max(initial=0) + 1) / max(len(self.train), 1)
+
+    def under(self, vocabulary: Vocabulary) -> "ClientDataset":
+        """Empty the columns that the vocabulary blanks at this site, and those that it lacks."""
+        train = blanked(self.train, vocabulary.features, self.name)
+        test = blanked(self.test, vocabulary.features, self.name if self.own_test else None)
+        return replace(self, train=train, test=test)
+
+    def without(self, columns: Iterable[str]) -> "ClientDataset":
+        """Leave out those of these columns that it has, other than the label."""
+        names = list(columns)
+        train, test = (
+            table.without({table.find(name) or "" for name in names} - {table.find(self.label)})
+            for table in (self.train, self.test)
+        )
+        return replace(self, train=train, test=test)
 
 
-def label_rows(name: str, table: Table, settings: Settings) -> ClientDataset:
-    """Find the label, drop the unwanted columns and the rows without a label."""
+def label_rows(
+    name: str, table: Table, settings: Settings, on_breaches: OnBreaches = refuse
+) -> ClientDataset:
+    """Find the label, hold the table to the codebook, and leave out the rows without a label."""
     if not len(table):
         raise InputError(f"{table.source} has no rows.")
     label = table.require(settings.label or [*table.columns][-1], "label column")
     if holds_images(table) and (label == IMAGE or not (settings.label or CLASS in table.columns)):
         raise InputError(f"{table.source} has no classes. Put each class's images in a subfolder.")
-    table = table.without(
-        found for found in map(table.find, settings.drop) if found != label and found
-    )
+    on_breaches(table.source, find_breaches(table, settings.columns, label, settings.dropped))
+    table = apply_codebook(table, settings.columns, label)
     column = table.columns[label]
     missing = column.missing
     if missing.all():
@@ -61,13 +116,54 @@ def label_rows(name: str, table: Table, settings: Settings) -> ClientDataset:
     return ClientDataset(name, label, table, table.take(np.arange(0)), int(missing.sum()))
 
 
+def arrange(site: ClientDataset, settings: Settings) -> ClientDataset:
+    """Give the rows their keys, and an order that is not the file's. Then drop unwanted columns.
+
+    Dropping comes last, so that runs with and without a column have the same test rows.
+    """
+    table = site.train
+    given = settings.group and table.require(settings.group, "group column")
+    if given == site.label:
+        raise InputError(f"{given!r} cannot be both the label and the group column.")
+    typed = {name_key(name) for name, own in settings.columns.items() if own.type}
+    order, keys, group, copies = find_people(table, site.label, settings.seed, given, typed)
+    # A column that merely stays the same for a person, such as a height, is still of use.
+    is_identifier = group and (given or is_person_name(group) or table.columns[group].names)
+    table = site.without([*settings.dropped, group if group and is_identifier else ""]).train
+    columns = table.columns.values()
+    ordered = on_all_cores(partial(_in_order, order), columns, len(table) * len(columns))
+    table = replace(table, columns=dict(zip(table.columns, ordered, strict=True)), keys=keys)
+    return replace(
+        site, train=table, test=table.take(np.arange(0)), group=group, copies=copies / len(table)
+    )
+
+
+def _in_order(order: NDArray[np.intp], column: Column) -> Column:
+    column = column.take(order)
+    if column.kind != "text" or len(column.names) > max(MAX_CATEGORIES, len(order) / 2):
+        return column
+    names = sorted(column.names)
+    positions = {name: position for position, name in enumerate(names)}
+    codes = np.array([*map(positions.__getitem__, column.names), -1], np.int32)
+    return Column("text", codes[column.values], tuple(names))
+
+
 def hold_out(site: ClientDataset, settings: Settings) -> ClientDataset:
-    """Move the test rows aside. The choice depends only on the seed and the site's name."""
-    rng = generator(settings.seed, "test", site.name)
-    chosen = stratified_sample(site, round(settings.test_fraction * len(site.train)), rng)
-    if not chosen.any():
+    """Arrange the rows, and move the test rows aside, unless that would leave none."""
+    site = arrange(site, settings)
+    chosen = is_drawn(site.train.keys, settings.test_fraction)
+    if chosen.all() or not chosen.any():
         return site
     return replace(site, train=site.train.take(~chosen), test=site.train.take(chosen))
+
+
+def schema_of(site: ClientDataset) -> Schema:
+    """The schema of the training rows. A class that only test rows have is a class too."""
+    schema = describe(site.train, site.label)
+    tested = names_in(site.test.columns[site.test.require(site.label)])
+    key = key_for([*schema.classes, *tested])
+    known = set(map(key, schema.classes))
+    return replace(schema, classes=(*schema.classes, *(n for n in tested if key(n) not in known)))
 
 
 def class_codes(site: ClientDataset) -> NDArray[np.int32]:
@@ -77,38 +173,16 @@ def class_codes(site: ClientDataset) -> NDArray[np.int32]:
     return recode(column, distinct_names(names, key_for(names))).values
 
 
-def stratified_sample(
-    site: ClientDataset, size: int, rng: np.random.Generator
-) -> NDArray[np.bool_]:
-    """A `(rows,)` mask of training rows in the classes' proportions, never a class's last row."""
-    classes = class_codes(site)
-    shuffled = rng.permutation(len(classes))
-    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
-    evenly_spaced = (np.arange(size) + rng.random()) * len(classes) / max(size, 1)
-    chosen = np.zeros(len(classes), np.bool_)
-    chosen[by_class[evenly_spaced.astype(np.intp)]] = True
-    emptied = np.bincount(classes, weights=~chosen) == 0
-    chosen[np.unique(classes, return_index=True)[1][emptied]] = False
-    return chosen
-
-
 def checksums(sites: Iterable[ClientDataset], vocabulary: Vocabulary) -> dict[str, str]:
-    """A CRC for each site, over the label and the columns that the run used.
-
-    For images a hash of their content follows, which the runs of release 0.1.0 lack.
-    """
-    return {
-        site.name: f"{_checksum(site, vocabulary):08x}"
-        + (fingerprint(site)[:8] if holds_images(site.train) else "")
-        for site in sites
-    }
+    """A CRC for each site, over its rows' keys, the label and the columns that the run used."""
+    return {site.name: f"{_checksum(site, vocabulary):08x}" for site in sites}
 
 
 def _checksum(site: ClientDataset, vocabulary: Vocabulary) -> int:
     total = 0
     for table in (site.train, site.test):
-        used = [name for name in map(table.find, vocabulary.by_name) if name]
-        for name in filter(None, [table.find(site.label), *used] if used else table.columns):
+        total = crc32(np.ascontiguousarray(table.keys).data, total)
+        for name in filter(None, map(table.find, [site.label, *vocabulary.by_name])):
             column = table.columns[name]
             total = crc32(_values(column), total)
             total = crc32("\0".join(column.names).encode(errors="replace"), total)

@@ -20,7 +20,7 @@ from rulemeld.logic.formulas import Condition
 from rulemeld.logic.schema import Heading, names_in
 from rulemeld.logic.table import MAX_CATEGORIES, Column, category_key, distinct_names, yes_no_key
 from rulemeld.logic.vocabulary import Feature, FeatureKind
-from rulemeld.settings.run import ColumnSettings
+from rulemeld.settings.tables import ColumnSettings
 
 _POSITIVE = [float(f"{digit}e{power}") for power in range(-15, 22) for digit in range(1, 10)]
 PUBLIC_EDGES = np.array([*(-edge for edge in reversed(_POSITIVE)), 0.0, *_POSITIVE])
@@ -28,16 +28,17 @@ PUBLIC_EDGES = np.array([*(-edge for edge in reversed(_POSITIVE)), 0.0, *_POSITI
 _EXTRAS = 3
 _MIN_ROWS_TO_DIVIDE = 4
 _TARGET_BINS = 512
+POINTS = 200
 
 BUCKETS = 4096
 SKETCH_LENGTH = 2 * BUCKETS + 1  # the last entry counts missing cells
 _FEW_CATEGORIES = 256  # with more, rare ones often share a bucket
 
 # A whole number with this few values may be a code, so rules may test it with `=`.
-_FEW_VALUES = 8
+FEW_VALUES = 8
 _TOTAL_CUTS = 12_000  # of all columns together
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|mrn)$|^row$)|[a-z]I[dD]$")
-_SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(index|no|nr|number|row)$")
+IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|key|mrn)$|^row$)|[a-z]I[dD]$")
+SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(index|no|nr|number|row)$")
 
 
 def counts_length(edges: int) -> int:
@@ -108,6 +109,19 @@ class ValueHistogram:
         """The distinct values, if all lie on edges."""
         return () if self.between_edges.any() else tuple(self.edges[self.at_edges > 0].tolist())
 
+    def points(self, least: int) -> NDArray[np.float64]:
+        """`POINTS` edges that each stand for as many rows. `least` rows lie at or past each end."""
+        ranks = np.linspace(0, self.rows - 1, POINTS).round()
+        ranks[1:-1] = (np.arange(1, POINTS - 1) + 0.5) * self.rows / POINTS
+        least = min(least, (self.rows + 1) // 2)
+        cells = (
+            self.counts[:-_EXTRAS]
+            .cumsum()
+            .searchsorted(ranks.clip(least - 1, self.rows - least), "right")
+        )
+        outward = (cells + (np.arange(POINTS) >= POINTS / 2) * (cells % 2 == 0)) - 1
+        return self.edges[(outward // 2).clip(0, len(self.edges) - 1)]
+
     def finer_edges(self, tolerance: float) -> NDArray[np.float64] | None:
         """Divide the crowded bins, unless none holds more than `tolerance` of the rows."""
         inner = self.between_edges[1:-1]
@@ -133,7 +147,8 @@ class ValueHistogram:
         spacing = bins.sum() / (count + 1)
         position = np.cumsum(bins)[1::2] / spacing
         below = np.cumsum(self.counts[:-_EXTRAS])[1::2]
-        usable = np.flatnonzero((below > 0) & (below < self.rows))
+        least = 2 if self.rows >= 20 else 1  # a cut beside a lone row would show where it lies
+        usable = np.flatnonzero((below >= least) & (below <= self.rows - least))
         slot = np.floor(position[usable] + 0.5)
         is_common_value = bins[1::2][usable] >= spacing / 2
         off_centre = np.abs(position[usable] - slot)
@@ -207,6 +222,16 @@ class Sketch:
         common = self.common_buckets
         return bool(2 * self.counts[common[common < BUCKETS]].sum() < self.counts[:BUCKETS].sum())
 
+    @property
+    def rows(self) -> int:
+        """How many rows have a category."""
+        return int(self.counts[:BUCKETS].sum())
+
+    def points(self, names: Sequence[str]) -> NDArray[np.float64]:
+        """`POINTS` positions in `names`, or past them, that each stand for as many rows."""
+        counts = self.counts[_buckets(names)].min(axis=1).cumsum()
+        return counts.searchsorted((np.arange(POINTS) + 0.5) * self.rows / POINTS).astype(float)
+
     def has_others(self, names: Sequence[str]) -> bool:
         """Whether some rows hold a category that is not among `names`."""
         return bool(np.delete(self.counts[:-1], _buckets(names).ravel()).any())
@@ -217,13 +242,21 @@ def search_cut_count(rows: int, columns: int) -> int:
     return max(16, min(max(rows // 16, 32), 250, _TOTAL_CUTS // max(columns, 1)))
 
 
-def is_numbered(name: str, histogram: ValueHistogram, pairs_within_sites: int) -> bool:
+def is_row_index(name: str, names: Sequence[str]) -> bool:
+    """Whether a column is named as the row numbers are that pandas and R save with a table."""
+    is_nameless = name == "c1" and "c2" not in names
+    return is_nameless or bool(re.fullmatch(r"Unnamed: 0(\.\d+)?|\.\.\.1", name))
+
+
+def is_numbered(
+    name: str, names: Sequence[str], histogram: ValueHistogram, pairs_within_sites: int
+) -> bool:
     """Whether whole numbers are named as an identifier, or never repeat though they lie close."""
     low, high = histogram.span
     rows, width = histogram.rows, high - low + 1
-    if not histogram.is_whole or rows < 10 or 0 < len(histogram.values) <= _FEW_VALUES:
+    if not histogram.is_whole or rows < 10 or 0 < len(histogram.values) <= FEW_VALUES:
         return False
-    if _IDENTIFIER_NAME.search(name) and width > 30:
+    if is_row_index(name, names) or (IDENTIFIER_NAME.search(name) and width > 30):
         return True
     # Sites may each count from 1. That excuses repeats between sites, if they are large enough
     # for chance to have made some within them.
@@ -232,7 +265,7 @@ def is_numbered(name: str, histogram: ValueHistogram, pairs_within_sites: int) -
     )
     is_close = rows / width >= 0.3 and rows * rows / width >= 16
     return not repeats and (
-        is_close or bool(_SERIAL_NAME.search(name) or _IDENTIFIER_NAME.search(name))
+        is_close or bool(SERIAL_NAME.search(name) or IDENTIFIER_NAME.search(name))
     )
 
 
@@ -244,8 +277,22 @@ def numeric_feature(
     is_probability: bool,
 ) -> Feature:
     """A column of numbers or dates, with about `cuts` cut points unless they are `given`."""
+    if given.ordered:
+        positions = tuple(map(float, range(len(given.categories))))
+        return Feature(
+            heading.name,
+            "number",
+            positions,
+            positions[:-1],
+            histogram.has_missing,
+            display_name=given.display_name,
+            labels=tuple(given.categories.values()),
+            codes=tuple(given.categories),
+        )
     values = histogram.values
-    is_code = heading.kind != "date" and histogram.is_whole and len(values) <= _FEW_VALUES
+    if heading.kind != "binary" and histogram.rows >= 20 and 1 in histogram.at_edges:
+        values = ()  # listing them would show one row's
+    is_code = heading.kind != "date" and histogram.is_whole and len(values) <= FEW_VALUES
     search_cuts = values[:-1] if 0 < len(values) <= cuts else histogram.cuts(cuts, with_tails=True)
     kind: FeatureKind = "probability" if is_probability and not is_code else "number"
     return Feature(
@@ -255,20 +302,23 @@ def numeric_feature(
         cuts=search_cuts if given.cuts is None else tuple(sorted(set(given.cuts))),
         has_missing=histogram.has_missing,
         display_name=given.display_name,
+        unit=given.unit,
     )
 
 
 def category_feature(
     heading: Heading, sketch: Sketch, spellings: Sequence[str], given: ColumnSettings
 ) -> Feature:
-    """A column of text, with one of the sites' `spellings` for each common category."""
+    """A column of text, with the codebook's categories, or else one spelling of each common one."""
+    key = yes_no_key if heading.kind == "yes/no" else category_key
     return Feature(
         heading.name,
         "category",
-        values=distinct_names(spellings, yes_no_key if heading.kind == "yes/no" else category_key),
+        values=tuple(given.categories) or distinct_names(spellings, key),
         has_missing=sketch.has_missing,
-        has_others=sketch.has_others(spellings),
+        has_others=not given.categories and sketch.has_others(spellings),
         display_name=given.display_name,
+        labels=tuple(given.categories.values()),
     )
 
 
@@ -279,8 +329,8 @@ def concepts_of(feature: Feature, cuts: Sequence[float]) -> list[Condition]:
         concepts = [Condition(name, ">", 0.5)]
     elif feature.is_binary:
         concepts = [Condition(name, "=", feature.values[1])]
-    elif len(feature.values) > 1 or feature.has_others:
+    elif (len(feature.values) > 1 or feature.has_others) and not feature.codes:
         concepts = [Condition(name, "=", value) for value in feature.values]
     else:
         concepts = [Condition(name, ">", cut) for cut in cuts]
-    return [*concepts, Condition(name, "is missing")] if feature.has_missing else concepts
+    return [*concepts, Condition(name, "is missing")] if feature.tests_missing else concepts

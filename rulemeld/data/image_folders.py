@@ -16,7 +16,8 @@ import numpy as np
 from rulemeld.data.reading import read_table
 from rulemeld.errors import InputError, RunError
 from rulemeld.logic.table import Column, Table, is_yes_no, name_key, yes_no_key
-from rulemeld.settings.run import ReadingSettings, Settings
+from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import ReadingSettings
 from rulemeld.storage import write_atomically
 from rulemeld.vision.cache import Cache, cache_folder, content_key
 from rulemeld.vision.checks import require_vision, survey

@@ -13,35 +13,45 @@ from numpy.typing import NDArray
 from rulemeld.data.conform import class_positions, recode
 from rulemeld.data.datasets import (
     ClientDataset,
+    arrange,
     class_codes,
     hold_out,
     label_rows,
-    stratified_sample,
+    schema_of,
 )
 from rulemeld.data.image_folders import holds_images, image_paths
 from rulemeld.data.noise import add_noise
 from rulemeld.data.sources import DEFAULT, Source, is_built_in, load_table
-from rulemeld.errors import InputError
-from rulemeld.logic.sampling import generator
-from rulemeld.logic.schema import common_order, describe, names_in, reconcile
-from rulemeld.logic.table import Column, Table, category_key, distinct_names
-from rulemeld.logic.vocabulary import Feature
+from rulemeld.errors import InputError, suggest
+from rulemeld.logic.sampling import generator, is_drawn
+from rulemeld.logic.schema import common_order, names_in, reconcile
+from rulemeld.logic.table import Column, Table, category_key, distinct_names, name_key
+from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
 from rulemeld.runtime.tuning import on_all_cores
 from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import FileMapping
 
 DEFAULT_SITES = 10
 MAX_SITES = 10_000
+_TEST = "test-data"
 
 RowNumbers = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Partition:
-    """The sites' rows, and the validation table that the paper gives the server, if any."""
+    """The sites' rows, and those of each that the paper gives the server to validate on."""
 
     sites: tuple[ClientDataset, ...]
-    validation: ClientDataset | None = None
+    given_up: tuple[ClientDataset, ...] = ()
+
+    def validation(self, vocabulary: Vocabulary | None = None) -> ClientDataset | None:
+        """The server's table, without the values that the vocabulary blanks."""
+        if not any(len(own.train) for own in self.given_up):
+            return None
+        parts = [own.under(vocabulary) if vocabulary else own for own in self.given_up]
+        return pool_sites(parts, "the validation table")
 
 
 def name_sources(sources: Sequence[Source]) -> dict[str, Source]:
@@ -65,7 +75,12 @@ def load_datasets(
     sources: Mapping[str, Source], settings: Settings, test_data: "Source | None" = None
 ) -> list[ClientDataset]:
     """Read and check the data, and set the test rows aside."""
-    tables = {name: load_table(source, settings) for name, source in sorted(sources.items())}
+    test_data = settings.test_data if test_data is None else test_data
+    mappings = _mappings(sources, test_data, settings)
+    tables = {
+        name: load_table(source, settings, mapping=mappings.get(name))
+        for name, source in sorted(sources.items())
+    }
     for name in settings.drop:
         if not any(table.find(name) for table in tables.values()):
             next(iter(tables.values())).require(name, "column to drop named")
@@ -76,38 +91,65 @@ def load_datasets(
         log.info("Predicting the last column, %r. Choose another with --label.", datasets[0].label)
     if settings.site_column is not None:
         datasets = _split_by_column(datasets, settings.site_column)
-    schema = reconcile({site.name: describe(site.train, site.label) for site in datasets})
-    test_data = settings.test_data if test_data is None else test_data
+    prepare = hold_out if test_data is None else arrange
+    datasets = [prepare(site, settings) for site in datasets]
+    schema = reconcile({site.name: schema_of(site) for site in datasets})
     if test_data is None:
-        # One table's split must not depend on what its file is called.
-        alone = len(datasets) == 1
-        return [
-            replace(hold_out(replace(site, name="") if alone else site, settings), name=site.name)
-            for site in datasets
-        ]
+        return datasets
     # A test file may be too short to show that `1.10` is a code, or that 45000 is a date.
     known = [
         Feature(name, "date" if kind == "date" else "category", has_missing=True)
         for name, kind in schema.columns
         if kind in ("date", "text")
     ]
-    table = load_table(test_data, settings, [*datasets[0].train.columns], known)
-    test = label_rows("test", table, settings.model_copy(update={"label": schema.label})).train
+    expected = [*datasets[0].train.columns]
+    table = load_table(test_data, settings, expected, known, mappings.get(_TEST))
+    group = settings.group and table.find(settings.group)
+    for_test = settings.model_copy(update={"label": schema.label, "group": group})
+    tested = arrange(label_rows(_TEST, table, for_test), for_test)
+    test = tested.train
     class_positions(test, schema.label, schema.classes)
     if on_images:
         image_paths(test)  # Test images need no concept labels.
     else:
         for name, _ in schema.columns:
-            test.require(name)
-    parts = iid(len(test), len(datasets), generator(settings.seed, "test data"))
-    return [replace(site, test=test.take(rows)) for site, rows in zip(datasets, parts, strict=True)]
+            if all(site.train.find(name) for site in datasets):
+                table.require(name)
+    if group and any(np.isin(test.keys, site.train.keys).any() for site in datasets):
+        log.warning("Some values of %r in %s are in the training rows too.", group, test.source)
+    parts = iid(tested.people(test), len(datasets), generator(settings.seed, "test data"))
+    return [
+        replace(site, test=test.take(rows), own_test=False)
+        for site, rows in zip(datasets, parts, strict=True)
+    ]
+
+
+def _mappings(
+    sources: Mapping[str, Source], test_data: "Source | None", settings: Settings
+) -> dict[str, FileMapping]:
+    """A mapping is given for a site's name or a file's. Without either it is for every file."""
+    tables = {**sources, **({} if test_data is None else {_TEST: test_data})}
+    names = {name: name for name in tables}
+    for name, source in tables.items():
+        if isinstance(source, str | Path):
+            path = Path(source)
+            names = dict.fromkeys([path.stem, path.name, str(path.absolute())], name) | names
+    found = dict.fromkeys(tables, settings.mappings[""]) if "" in settings.mappings else {}
+    for given, mapping in settings.mappings.items():
+        if site := names.get(given, names.get(str(Path(given).absolute()))):
+            found[site] = mapping
+        elif given:
+            raise InputError(
+                f"A mapping is for {given!r}, but no file is. {suggest(given, tables)}"
+            )
+    return found
 
 
 def partition(
     datasets: Sequence[ClientDataset], settings: Settings, validation_fraction: float
 ) -> Partition:
     """Take the server's validation rows, spread a single table over the sites, and add noise."""
-    sites, validation = _take_validation(datasets, settings, validation_fraction)
+    sites, given_up = _take_validation(datasets, settings, validation_fraction)
     if len(sites) == 1 and settings.site_column is None:
         sites = _spread(sites[0], settings)
     elif settings.sites not in (None, len(sites)) or settings.partition != "iid":
@@ -115,14 +157,22 @@ def partition(
             f"The data already forms {len(sites)} sites, one for each file or each value of "
             "--site-column. Leave out --sites and --partition."
         )
-    return Partition(tuple(add_noise(sites, settings)), validation)
+    return Partition(tuple(add_noise(sites, settings)), tuple(given_up))
 
 
 def pool_sites(sites: Sequence[ClientDataset], name: str) -> ClientDataset:
     """All sites' rows as one site's, with training and test rows still apart."""
     train = pool([site.train for site in sites], name)
     test = pool([site.test for site in sites], name)
-    return ClientDataset(name, sites[0].label, train, test, sum(site.unlabelled for site in sites))
+    return ClientDataset(
+        name,
+        sites[0].label,
+        train,
+        test,
+        sum(site.unlabelled for site in sites),
+        group=next((site.group for site in sites if site.group), None),
+        copies=max(site.copies for site in sites),
+    )
 
 
 def _split_by_column(datasets: Sequence[ClientDataset], site_column: str) -> list[ClientDataset]:
@@ -149,74 +199,88 @@ def _split_by_column(datasets: Sequence[ClientDataset], site_column: str) -> lis
 
 def _take_validation(
     datasets: Sequence[ClientDataset], settings: Settings, fraction: float
-) -> tuple[list[ClientDataset], ClientDataset | None]:
+) -> tuple[list[ClientDataset], list[ClientDataset]]:
     if not fraction:
-        return list(datasets), None
-    sites = []
-    taken: list[Table] = []
-    for index, site in enumerate(datasets):
-        size = min(round(fraction * (len(site.train) + len(site.test))), len(site.train) // 2)
-        chosen = stratified_sample(site, size, generator(settings.seed, "validation", index))
+        return list(datasets), []
+    sites, given_up = [], []
+    for site in datasets:
+        share = min(fraction / (1 - settings.test_fraction * site.own_test), 0.5)
+        chosen = is_drawn(site.train.keys, share, "validation")
+        chosen &= not chosen.all()
         sites.append(replace(site, train=site.train.take(~chosen)))
-        taken.append(site.train.take(chosen))
-    table = pool(taken, "the validation table")
-    server = ClientDataset("server", sites[0].label, table, table.take(np.arange(0)))
-    return sites, server if len(table) else None
+        given_up.append(
+            replace(site, train=site.train.take(chosen), test=site.train.take(np.arange(0)))
+        )
+    return sites, given_up
 
 
 def _spread(whole: ClientDataset, settings: Settings) -> list[ClientDataset]:
-    rows = len(whole.train)
-    count = settings.sites or min(DEFAULT_SITES, rows)
-    if count > rows:
-        raise InputError(f"{rows} training rows cannot be spread over {count} sites.")
+    """A person's rows go to one site."""
+    rows, people = len(whole.train), whole.people(whole.train)
+    most = int(people.max()) + 1
+    count = settings.sites or min(DEFAULT_SITES, most)
+    if count > most:
+        what = "training rows" if most == rows else "people's training rows"
+        raise InputError(f"{most} {what} cannot be spread over {count} sites.")
     rng = generator(settings.seed, "partition")
     alpha = settings.dirichlet_alpha
     if alpha is None:
-        train = iid(rows, count, rng)
+        train = iid(people, count, rng)
     else:
-        train = dirichlet(class_codes(whole), count, alpha, rng)
-    test = iid(len(whole.test), count, rng)
+        train = dirichlet(people, class_codes(whole), count, alpha, rng)
+    test = iid(whole.people(whole.test), count, rng)
     trains = on_all_cores(whole.train.take, train, rows * len(whole.train.columns))
     sites = [
-        ClientDataset(name, whole.label, own, whole.test.take(test_rows))
+        replace(whole, name=name, train=own, test=whole.test.take(test_rows), unlabelled=0)
         for name, own, test_rows in zip(site_names(count), trains, test, strict=True)
     ]
     return [replace(sites[0], unlabelled=whole.unlabelled), *sites[1:]]
 
 
-def iid(rows: int, sites: int, rng: np.random.Generator) -> list[RowNumbers]:
-    """Each site's row numbers, drawn at random into parts of nearly equal size."""
-    return [np.sort(part) for part in np.array_split(rng.permutation(rows), sites)]
+def iid(people: RowNumbers, sites: int, rng: np.random.Generator) -> list[RowNumbers]:
+    """Each site's row numbers: people, who are numbered by row, drawn into nearly equal parts."""
+    return group_rows(rng.permutation(people.max(initial=0) + 1)[people] % sites, sites)
 
 
 def dirichlet(
-    classes: NDArray[np.integer], sites: int, alpha: float, rng: np.random.Generator
+    people: RowNumbers,
+    classes: NDArray[np.integer],
+    sites: int,
+    alpha: float,
+    rng: np.random.Generator,
 ) -> list[RowNumbers]:
-    """Spread each class in Dirichlet proportions. Every site gets at least one row."""
+    """Spread each class in Dirichlet proportions. Every site gets at least one person."""
+    classes = classes[np.unique(people, return_index=True)[1]]
     owners = np.empty(len(classes), np.intp)
     for label in np.unique(classes):
         members = np.flatnonzero(classes == label)
         owners[members] = rng.choice(sites, len(members), p=rng.dirichlet([alpha] * sites))
     for empty in np.flatnonzero(np.bincount(owners, minlength=sites) == 0):
         owners[rng.choice(np.flatnonzero(owners == np.bincount(owners).argmax()))] = empty
-    return group_rows(owners, sites)
+    return group_rows(owners[people], sites)
 
 
 def group_rows(owners: NDArray[np.integer], groups: int) -> list[RowNumbers]:
     """Turn each row's group, `(rows,)`, into each group's row numbers."""
     sizes = np.bincount(owners, minlength=groups)
-    return np.split(np.argsort(owners, kind="stable"), np.cumsum(sizes)[:-1])
+    return np.split(np.argsort(owners.astype(np.uint16), kind="stable"), np.cumsum(sizes)[:-1])
 
 
 def pool(tables: Sequence[Table], source: str) -> Table:
-    """Stack tables that have the same columns, under the first one's names."""
+    """Stack tables, under the first name of each column. It is missing where a table lacks it."""
     if len(tables) == 1:
         return tables[0]
-    columns = {
-        name: _stack([table.columns[table.require(name)] for table in tables])
-        for name in tables[0].columns
-    }
-    return Table(source, columns)
+    names = list(tables[0].columns)
+    for table in tables[1:]:
+        known = set(map(name_key, names))
+        names += [name for name in table.columns if name_key(name) not in known]
+
+    def part(table: Table, name: str) -> Column:
+        found = table.find(name)
+        return table.columns[found] if found else Column.of_numbers(np.full(len(table), np.nan))
+
+    columns = {name: _stack([part(table, name) for table in tables]) for name in names}
+    return Table(source, columns, keys=np.concatenate([table.keys for table in tables]))
 
 
 def _stack(parts: Sequence[Column]) -> Column:

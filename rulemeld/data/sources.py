@@ -11,6 +11,7 @@ import numpy as np
 from rulemeld.data.image_folders import (
     DIGITS_PARITY,
     digits_parity,
+    holds_images,
     is_meant_as_image,
     read_image_folder,
     table_of_images,
@@ -21,6 +22,7 @@ from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.progress import log
 from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import FileMapping
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -35,12 +37,25 @@ def load_table(
     settings: Settings,
     expected: Sequence[str] = (),
     features: Sequence[Feature] = (),
+    mapping: FileMapping | None = None,
 ) -> Table:
     """Read one source, and pass on what the reader had to guess.
 
     `expected` column names and a model's `features` help it to guess.
     """
-    table = _read(source, settings, expected or [n for n in [settings.label] if n], features)
+    table = _find(source)
+    if isinstance(table, Table) and mapping and holds_images(table):
+        raise InputError(f"{table.source} holds images, and a mapping is for a table.")
+    if mapping or not isinstance(table, Table):
+        expected = expected or [name for name in [settings.label] if name]
+        table = read_table(
+            table,
+            settings.reading,
+            settings.columns,
+            expected=expected,
+            features=features,
+            mapping=mapping,
+        )
     for note in table.notes:
         log.warning("%s: %s", table.source, note)
     return table
@@ -51,11 +66,8 @@ def is_built_in(source: str | Path) -> bool:
     return str(source) in BUILT_IN and not Path(source).exists()
 
 
-def _read(
-    source: Source, settings: Settings, expected: Sequence[str], features: Sequence[Feature]
-) -> Table:
-    if isinstance(source, Table):
-        return source
+def _find(source: Source) -> Source:
+    """Built-in data and images become tables here. Whatever else exists is left to the reader."""
     if isinstance(source, str | Path):
         path = Path(source)
         if is_built_in(source):
@@ -69,9 +81,7 @@ def _read(
             return read_image_folder(path)
         if is_meant_as_image(path):
             return table_of_images([path])
-    return read_table(
-        source, settings.reading, settings.columns, expected=expected, features=features
-    )
+    return source
 
 
 def _bundled(name: str, label: str) -> Table:

@@ -1,32 +1,34 @@
-"""What an operator is told: whether the data fits the study and the policy, and what has left."""
+"""What an operator is told: whether the data fits the study, and what a run would send."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from flwr.app import Context, RecordDict
 
 from rulemeld.clients import limits
-from rulemeld.clients.audit_log import AuditLog, Entry
+from rulemeld.clients.audit_log import AuditLog
 from rulemeld.clients.datasets import open_learner, open_own_data
 from rulemeld.clients.limits import Policy
-from rulemeld.data.datasets import ClientDataset
+from rulemeld.data.codebook import Breach
+from rulemeld.data.datasets import FEW_COPIES, ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images, own_range
+from rulemeld.data.partitions import pool
+from rulemeld.data.plausibility import doubt, missing_codes
 from rulemeld.data.reading.dates import ORDER_NAMES
-from rulemeld.deployment.invitation import Invitation
-from rulemeld.deployment.site import SiteFolder
+from rulemeld.deployment.invitation import Invitation, SampleColumn
+from rulemeld.deployment.site import MAPPING_FILE, SiteFolder
 from rulemeld.errors import InputError, suggest
 from rulemeld.importing import is_reference
 from rulemeld.learners import make_learner
 from rulemeld.logic.schema import Schema, describe, names_in
-from rulemeld.logic.table import key_for, name_key
+from rulemeld.logic.table import Column, key_for, name_key
+from rulemeld.logic.vocabulary import Feature, FeatureKind
 from rulemeld.progress import log
 from rulemeld.protocol.codec import release
-from rulemeld.protocol.queries import Problem, RunConfig
-from rulemeld.runs.summary import format_table
+from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import ColumnSettings
 from rulemeld.vision.intensity import format_span
 from rulemeld.vision.own_models import OwnModel, is_own
 
@@ -41,16 +43,29 @@ _MOST_LISTED = 12
 
 @dataclass(frozen=True)
 class Inspection:
-    """What a run would send, and the faults that would stop it or keep the site out of it."""
+    """What a run would send, and what does not fit.
+
+    `faults` would stop a run, or keep the site out of it. A run survives `doubts`, but loses data.
+    """
 
     data: Path
     outgoing: list[str]
     faults: list[str]
+    doubts: list[str]
 
     def require_fit(self) -> None:
-        """Raise one InputError that lists the faults, if there are any."""
+        """Raise one InputError that lists all that does not fit, if anything does not."""
+        if problems := [*self.faults, *self.doubts]:
+            way_on = f"Correct the file, or put a mapping in the site's {MAPPING_FILE}."
+            listing = "\n- ".join([f"{self.data} does not fit the study.", *problems])
+            raise InputError(f"{listing}\n{way_on}")
+
+    def require_usable(self) -> None:
+        """The same, but only warn of doubts."""
         if self.faults:
-            raise InputError("\n- ".join([f"{self.data} does not fit the study.", *self.faults]))
+            self.require_fit()
+        for problem in self.doubts:
+            log.warning("%s", problem)
 
 
 def inspect(site: SiteFolder) -> Inspection:
@@ -61,28 +76,35 @@ def inspect(site: SiteFolder) -> Inspection:
     if is_reference(settings.learner) and not is_reference(site.learner or ""):
         raise InputError(_code_is_missing("learner", settings.learner, site))
     learner = open_learner(context, settings, make_learner)
+    breaches: list[Breach] = []
     try:
-        data = open_own_data(context, RunConfig(settings=settings), learner, policy)
+        config = RunConfig(settings=settings)
+        data = open_own_data(context, config, learner, policy, lambda _, own: breaches.extend(own))
     except limits.Refusal as refusal:
         raise InputError(f"{site.policy_file}: {refusal}, which is the study's label.") from None
     except limits.Misfit as misfit:
         raise InputError(f"{site.data}: {misfit}. Rename the column, or add it.") from None
     schema = describe(data.train, data.label)
     named = limits.common_names(data.train.columns[data.label], policy)
-    faults = [*_column_faults(schema, site.invitation, policy), *_class_faults(schema, site)]
+    faults, doubts = _column_problems(schema, data.group, site.invitation, policy)
+    faults += [*(breach.problem for breach in breaches), *_class_faults(schema, site)]
     faults += _backbone_faults(site)
+    doubts += _odd_values(data, site.invitation, {name_key(own.column) for own in breaches})
+    doubts += _repeats(data, settings)
     if not named:
         faults.append(f"No class has the {policy.min_rows} training rows that min-rows asks for.")
     for caution in _cautions(site, schema, named):
         log.warning("%s", caution)
     if policy.max_questions is not None and answered >= policy.max_questions:
         log.warning("The budget of %d questions is used up.", policy.max_questions)
-    return Inspection(site.data, list(_outgoing(data, schema, settings, policy)), faults)
+    return Inspection(site.data, list(_outgoing(data, schema, settings, policy)), faults, doubts)
 
 
-def _column_faults(schema: Schema, study: Invitation, policy: Policy) -> Iterator[str]:
-    settings = study.run_settings
-    left_out = set(map(name_key, [*settings.drop, schema.label]))
+def _column_problems(
+    schema: Schema, group: str | None, study: Invitation, policy: Policy
+) -> tuple[list[str], list[str]]:
+    settings, faults, doubts = study.run_settings, [], []
+    left_out = set(map(name_key, [*settings.dropped, schema.label, group or ""]))
     own = {name_key(name): (name, kind) for name, kind in schema.columns}
     wanted = {name_key(name): name for name in [*settings.columns, *study.columns]}
     strangers = [name for key, (name, _) in own.items() if key not in wanted]
@@ -90,15 +112,69 @@ def _column_faults(schema: Schema, study: Invitation, policy: Policy) -> Iterato
         if key in left_out:
             continue
         if policy.columns is not None and key not in map(name_key, policy.columns):
-            yield f"The study uses {name!r}, which the policy forbids. Ask the lead to drop it."
+            faults.append(
+                f"The study uses {name!r}, which the policy forbids. Ask the lead to drop it."
+            )
         elif key not in own:
-            hint = f" {suggest(name, strangers)}" if strangers and study.columns else ""
-            yield f"The column {name!r} is missing.{hint}"
+            hint = f" {suggest(name, strangers)}" if strangers else ""
+            doubts.append(
+                f"The column {name!r} is missing.{hint} All sites may have to do without it."
+            )
         elif name in study.columns and own[key][1] not in _FITTING_KINDS[study.columns[name]]:
-            yield f"{name!r} is {own[key][1]} here, but {study.columns[name]} in the study."
-    if study.columns:
-        for name in strangers:
-            yield f"The study has no column {name!r}. Rename it, or leave it out by the policy."
+            faults.append(
+                f"{name!r} is {own[key][1]} here, but {study.columns[name]} in the study."
+            )
+    for name in strangers if study.columns else ():
+        faults.append(
+            f"The study has no column {name!r}. Rename it, or leave it out by the policy."
+        )
+    return faults, doubts
+
+
+def _odd_values(data: ClientDataset, study: Invitation, reported: Collection[str]) -> Iterator[str]:
+    """Hold all rows against the lead's sample, as `predict` holds them against a model's."""
+    table = pool([data.train, data.test], "").without([data.label])
+    samples = {name_key(name): own for name, own in study.sample.items()}
+    entries = {name_key(name): own for name, own in study.run_settings.columns.items()}
+    for name, column in table.columns.items() if not holds_images(data.train) else ():
+        entry, sample = entries.get(key := name_key(name), ColumnSettings()), samples.get(key)
+        if key in reported or entry.keep or entry.categories or column.missing.all():
+            continue
+        if problem := _odd_column(name, column, sample):
+            # Zeros cannot be told from a column that was never measured, which no mapping mends.
+            if (
+                sample
+                and sample.range
+                and not _odd_column(name, column.take(column.values != 0), sample)
+            ):
+                log.warning("%r %s. A run may leave it out.", name, problem)
+            else:
+                yield f"{name!r} {problem}."
+
+
+def _odd_column(name: str, column: Column, sample: SampleColumn | None) -> str | None:
+    if sample is not None:
+        kind: FeatureKind = "category" if column.kind == "text" else "number"
+        feature = Feature(name, kind, sample.values, range=sample.range, quartiles=sample.quartiles)
+        return doubt(column, feature, "in the study's sample")
+    codes = missing_codes(column.values[~column.missing]) if column.kind == "number" else {}
+    for code in (code for code in codes if code not in (0, -1)):  # which are often meant
+        return f"is {code:g} in {codes[code]:,} row(s), as if for a missing value"
+    return None
+
+
+def _repeats(data: ClientDataset, settings: Settings) -> Iterator[str]:
+    rows = len(data.train) + len(data.test)
+    if data.copies > FEW_COPIES and not settings.group:
+        yield (
+            f"Whole rows are repeated: {data.copies * rows:,.0f} of {rows:,} are duplicates. "
+            "Export each person once."
+        )
+    elif data.group and not settings.group and data.people_per_row < 1 - FEW_COPIES:
+        yield (
+            f"The values of {data.group!r} repeat, as if a person had several rows. Export each "
+            f"once, or ask the lead to create the study with --group {data.group!r}."
+        )
 
 
 def _class_faults(schema: Schema, site: SiteFolder) -> Iterator[str]:
@@ -136,7 +212,7 @@ def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Itera
     settings = study.run_settings
     if study.rulemeld != release():
         yield f"The study uses rulemeld {study.rulemeld}, and this site {release()}."
-    if not study.columns and not study.classes:
+    if not study.columns and not study.classes and not settings.columns:
         yield "The invitation lists no columns or classes, so only the label column was checked."
     if named and (rare := [name for name in schema.classes if name not in named]):
         yield (
@@ -180,84 +256,9 @@ def _outgoing(
         yield f"rules learned here, each true of at least {policy.min_rows} rows"
     if policy.site_evidence:
         yield "how well the study's rules do here, rounded"
+        yield "which columns are plainly recorded otherwise here than at the other sites"
 
 
 def _listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(map(repr, names[:_MOST_LISTED])) + more or "none"
-
-
-@dataclass
-class _Run:
-    """What left during one run. Answers are counted by their query and how they were sent."""
-
-    first: str
-    last: str = ""
-    replies: int = 0
-    bytes_out: int = 0
-    bytes_in: int = 0
-    answers: Counter[tuple[str, str]] = field(default_factory=Counter)
-    numbers: Counter[tuple[str, str]] = field(default_factory=Counter)
-    names: dict[str, None] = field(default_factory=dict)
-    clauses: int = 0
-    unanswered: Counter[str] = field(default_factory=Counter)
-
-    def add(self, entry: Entry) -> None:
-        self.last = entry.time
-        self.replies += 1
-        self.bytes_out += entry.bytes_out
-        self.bytes_in += entry.bytes_in
-        for item in entry.items:
-            if item.answer == Problem.__name__:
-                private = f" Kept here: {entry.note}" if entry.note else ""
-                self.unanswered[f"{str(item.fields['reason']).rstrip('.')}.{private}"] += 1
-                continue
-            key = item.question, "in a secure sum" if entry.step else "in the open"
-            self.answers[key] += 1
-            self.numbers[key] += item.numbers + _count_numbers(item.fields)
-            self.names |= dict.fromkeys(_names_in(item.fields))
-            self.clauses += _count_clauses(item.fields)
-
-    def lines(self) -> Iterator[str]:
-        yield f"{self.replies} message(s) from {self.first} to {self.last}"
-        yield f"{self.bytes_out:,} bytes sent, {self.bytes_in:,} received"
-        if self.answers:
-            rows = [[*key, n, self.numbers[key]] for key, n in self.answers.items()]
-            yield from format_table(["question", "sent", "answers", "numbers"], rows).splitlines()
-            yield f"Names of classes and categories: {', '.join(map(repr, self.names)) or 'none'}"
-            yield f"Rules and tree leaves: {self.clauses}"
-        for reason, count in self.unanswered.items():
-            yield f"Not answered, {count} time(s): {reason}"
-
-
-def summarise(site: SiteFolder) -> str:
-    """Return a paragraph for each run, and how much of the budget is used."""
-    audit_log = AuditLog(site.folder)
-    runs: dict[str, _Run] = {}
-    for entry in audit_log.entries():
-        runs.setdefault(entry.run, _Run(entry.time)).add(entry)
-    if not runs:
-        return f"Nothing has left {site.name}."
-    parts = ["\n  ".join([f"Run {number}", *run.lines()]) for number, run in runs.items()]
-    budget = site.policy.max_questions
-    used = f"{audit_log.queries_answered()} questions answered"
-    used += " in all" if budget is None else f", of a budget of {budget}"
-    return "\n\n".join([*parts, f"{used}. Every reply is in {audit_log.path}."])
-
-
-def _names_in(fields: dict[str, Any]) -> Iterator[str]:
-    yield from fields.get("table", {}).get("classes", ())
-    for names in fields.get("names", {}).values():
-        yield from names
-
-
-def _count_numbers(value: object) -> int:
-    """Row counts and evidence travel in an answer's fields, not in its arrays."""
-    if isinstance(value, dict | list):
-        return sum(map(_count_numbers, value.values() if isinstance(value, dict) else value))
-    return type(value) in (int, float)
-
-
-def _count_clauses(fields: dict[str, Any]) -> int:
-    proposed = sum(len(proposal["formula"]) for proposal in fields.get("proposals", ()))
-    return proposed + len(fields.get("rules", [()])[0])

@@ -13,7 +13,8 @@ from rulemeld.deployment import files
 from rulemeld.deployment.credentials import certificate_fingerprint
 from rulemeld.errors import InputError
 from rulemeld.settings.loading import read_file, validate
-from rulemeld.settings.run import Section, Settings
+from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import Section
 
 _HEADING = "The lead gives this file to each site, for `rulemeld site create`. It holds no secret."
 _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
@@ -39,12 +40,21 @@ def _checked_address(address: str) -> str:
 Address = Annotated[str, AfterValidator(_checked_address)]
 
 
+class SampleColumn(Section):
+    """What a column was like in the lead's sample, as a model keeps it of its training rows."""
+
+    values: tuple[str, ...] = ()
+    range: tuple[float, float] | None = None
+    quartiles: tuple[float, float, float] | None = None
+
+
 class StudySpec(Section):
     """The address and the expected data, which `study.toml` and the invitation share."""
 
     address: Address
     classes: tuple[str, ...] = ()
     columns: dict[str, Literal["number", "date", "text"]] = Field(default_factory=dict)
+    sample: dict[str, SampleColumn] = Field(default_factory=dict)
 
 
 class Invitation(StudySpec):
@@ -66,7 +76,9 @@ class Invitation(StudySpec):
 
     def write(self, path: Path) -> None:
         """Store it with its format version."""
-        files.write_versioned(path, self.model_dump(), INVITATION_VERSION, _HEADING)
+        files.write_versioned(
+            path, self.model_dump(exclude_defaults=True), INVITATION_VERSION, _HEADING
+        )
 
     @property
     def run_settings(self) -> Settings:

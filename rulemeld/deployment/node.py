@@ -24,7 +24,7 @@ _SHORTEST_HEALTHY_LIFE = 10  # seconds; a node that dies at once is restarted no
 
 def serve(site: SiteFolder) -> NoReturn:
     """If the data fits, answer the study until interrupted, through restarts at either end."""
-    inspect(site).require_fit()
+    inspect(site).require_usable()
     with site.running():
         while True:
             _wait_for_welcome(site)

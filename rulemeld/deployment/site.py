@@ -12,11 +12,12 @@ from rulemeld.clients.limits import CELL_MEANINGS, POLICY_FILE, POLICY_VERSION, 
 from rulemeld.deployment import credentials, files
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.errors import InputError
-from rulemeld.settings.loading import read_file, validate
-from rulemeld.settings.run import ReadingSettings, Section
+from rulemeld.settings.loading import load_mapping, read_file, validate
+from rulemeld.settings.tables import ReadingSettings, Section
 from rulemeld.storage import TOML_KEY, write_atomically
 
 SITE_VERSION = 1
+MAPPING_FILE = "mapping.toml"
 
 
 class SiteFile(Section):
@@ -47,6 +48,7 @@ class SiteFolder:
         self.private_key = self.folder / "private.key"
         self.public_key = self.folder / f"{self.name}.pub"
         self.policy_file = self.folder / POLICY_FILE
+        self.mapping_file = self.folder / MAPPING_FILE
         self.invitation_file = self.folder / "invitation.toml"
         self.home = self.folder / "flower"
         self.node_log = self.folder / "node.log"
@@ -61,6 +63,7 @@ class SiteFolder:
         name: str | None = None,
         reading: Mapping[str, Any] | None = None,
         backbone: str | None = None,
+        mapping: Path | None = None,
     ) -> "SiteFolder":
         """Make the folder, with a new key. `reading` overrides the invitation's file layout."""
         invited = Invitation.read(invitation)
@@ -75,6 +78,8 @@ class SiteFolder:
             exclude=CELL_MEANINGS, exclude_defaults=True
         )
         own = validate(ReadingSettings, {**suggested, **(reading or {})})
+        if mapping is not None:
+            load_mapping(mapping)
         private_key, public_key = credentials.generate_key(name)
         with files.new_folder(folder) as draft:
             stored = SiteFile(name=name, data=str(data.absolute()), backbone=backbone, reading=own)
@@ -85,6 +90,8 @@ class SiteFolder:
                 _SITE_HEADING,
             )
             invited.write(draft / "invitation.toml")
+            if mapping is not None:
+                write_atomically(draft / MAPPING_FILE, mapping.read_bytes())
             write_atomically(draft / POLICY_FILE, _POLICY)
             write_atomically(draft / "private.key", private_key, secret=True)
             write_atomically(draft / f"{name}.pub", public_key.line)
@@ -109,6 +116,7 @@ class SiteFolder:
             "folder": str(self.folder),
             "invitation": str(self.invitation_file),
             "reading": self.reading.model_dump_json(by_alias=True, exclude_unset=True),
+            "mapping": str(self.mapping_file) if self.mapping_file.exists() else "",
             "label": self.invitation.run_settings.label or "",
             "backbone": self.backbone or "",
             "learner": self.learner or "",

@@ -6,7 +6,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from rulemeld.data.datasets import label_rows
+from rulemeld.data.datasets import arrange, label_rows
+from rulemeld.data.image_folders import holds_images
+from rulemeld.data.plausibility import sample_facts
 from rulemeld.data.sources import load_table
 from rulemeld.deployment import credentials, files
 from rulemeld.deployment.invitation import Address, Invitation, StudySpec, split_address
@@ -58,21 +60,24 @@ class Study:
         like: Path | None = None,
         classes: Sequence[str] = (),
     ) -> "Study":
-        """Make the folder. Of the sample `like`, it keeps only columns, kinds and classes."""
+        """Make the folder. Of the sample `like`, it keeps nothing of any single row."""
         host, port = split_address(validate(StudySpec, {"address": address}).address)
         check_settings(settings)
-        spec = {
+        spec: dict[str, Any] = {
             "address": address,
             "listen": _listen_address(host, port),
             "classes": list(classes),
             "columns": {},
         }
         if like is not None:
-            sample = label_rows("", load_table(like, settings), settings)
+            sample = arrange(label_rows("", load_table(like, settings), settings), settings)
             settings = settings.model_copy(update={"label": sample.label})
             columns = sample.train.without([sample.label]).columns
             spec["classes"] = list(classes or names_in(sample.train.columns[sample.label]))
             spec["columns"] = {name: column.kind for name, column in columns.items()}
+            facts = {name: sample_facts(own, settings.min_count) for name, own in columns.items()}
+            if not holds_images(sample.train) and any(facts.values()):
+                spec["sample"] = {name: own for name, own in facts.items() if own}
         certificates = credentials.issue_certificates(host)
         with files.new_folder(folder) as draft:
             files.write_versioned(draft / "study.toml", spec, STUDY_VERSION, _SPEC_HEADING)
@@ -184,6 +189,7 @@ def check_settings(settings: Settings) -> None:
 
 _SPEC_HEADING = """\
 Sites connect to `address`, for which the certificate was made; this machine listens on `listen`.
-`rulemeld site check` holds a site's data against `classes` and `columns` (number, date or text).
+`rulemeld site check` holds a site's data against `classes`, `columns` (number, date or text) and
+what they were like in the `sample`.
 After a change, `rulemeld study invite` writes the invitation again."""
 _SETTINGS_HEADING = "The settings of this study's runs. Every key of a settings file works here."

@@ -1,40 +1,25 @@
 """The server's side of agreeing on a vocabulary for tables, from summed counts."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
 from rulemeld.data import features
-from rulemeld.data.features import (
-    PUBLIC_EDGES,
-    SKETCH_LENGTH,
-    Sketch,
-    ValueHistogram,
-    counts_length,
-)
+from rulemeld.data.conform import listed
+from rulemeld.data.plausibility import coarse_facts
 from rulemeld.errors import InputError, suggest
+from rulemeld.learners import screening
+from rulemeld.learners.summary import Summary, summarise
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.schema import Heading, Schema, reconcile
-from rulemeld.logic.table import key_for, name_key
+from rulemeld.logic.schema import Schema, reconcile
+from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
-from rulemeld.protocol.columns import (
-    CountCategories,
-    CountValues,
-    Description,
-    NameCategories,
-)
+from rulemeld.protocol.columns import Description
 from rulemeld.protocol.federation import Federation
-from rulemeld.settings.run import ColumnSettings, Settings
+from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import ColumnSettings
 from rulemeld.vision.intensity import common_range
-
-Edges = Mapping[str, NDArray[np.float64]]
-
-_FLAG_EDGES = np.array([0.0, 1.0])
-_MAX_DIVISIONS = 4
 
 
 def common_schema(
@@ -50,17 +35,53 @@ def common_schema(
             f"{holders[True]} holds images but {holders[False]} a table. Give all the same kind."
         )
     tables = {site: answer.table for site, answer in descriptions.items()}
+    _warn_of_people(descriptions, settings)
     if True in holders:
         return reconcile(tables), True
     label = next(iter(tables.values())).label
-    _warn_of_strangers(label, {site: table.classes for site, table in tables.items()})
+    is_declared = any(
+        name_key(n) == name_key(label) and c.categories for n, c in settings.columns.items()
+    )
+    if not is_declared and settings.partition == "iid":
+        screening.check_classes(label, {site: table.classes for site, table in tables.items()})
     schema = reconcile(tables)
+    groups = {name_key(own.group) for own in descriptions.values() if own.group}
+    _check_named_columns(schema, settings, groups)
+    # Where one site took a column for the identifier of its people, it is none at any.
+    held = Counter(name_key(name) for table in tables.values() for name, _ in table.columns)
+    gone = {key for key in groups if held[key] < len(tables)}
+    return replace(
+        schema, columns=tuple(h for h in schema.columns if name_key(h.name) not in gone)
+    ), False
+
+
+def _warn_of_people(descriptions: Mapping[str, Description], settings: Settings) -> None:
+    found = sorted({own.group for own in descriptions.values() if own.group})
+    for name in () if settings.group else found:
+        log.warning(
+            "Rows that share a value of %r look like one person's, and were kept on one side of "
+            "every split. Say so with --group. If they are not, set the column's type.",
+            name,
+        )
+    if not found and any(own.copies for own in descriptions.values()):
+        log.warning(
+            "Whole rows repeat more often than chance explains. Equal rows were taken for one "
+            "person's, and kept on one side of every split."
+        )
+
+
+def _check_named_columns(schema: Schema, settings: Settings, groups: Collection[str]) -> None:
+    """A codebook may describe more than the sites have, but a stray name is taken for a slip."""
     names = [schema.label, *(name for name, _ in schema.columns)]
-    known = set(map(name_key, [*names, *settings.drop, settings.site_column or ""]))
-    for name in settings.columns:
-        if name_key(name) not in known:
+    known = {*map(name_key, [*names, *settings.dropped, settings.site_column or ""]), *groups}
+    described = set(map(name_key, settings.columns))
+    others = [name for name in names if name_key(name) not in described]
+    absent = [name for name in settings.columns if name_key(name) not in known]
+    for name in absent:
+        if 2 * len(others) > len(names) or suggest(name, others).startswith("Did"):
             raise InputError(f"The settings name a column {name!r}. {suggest(name, names)}")
-    return schema, False
+    if absent:
+        log.warning("No site has the codebook's column(s) %s.", listed(absent))
 
 
 def with_common_range(settings: Settings, descriptions: Mapping[str, Description]) -> Settings:
@@ -75,16 +96,24 @@ def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
     """Choose each column's cut points or categories, and so the concepts, from summed counts."""
     settings = federation.config.settings
     given = _column_settings(schema, settings)
-    histograms, sketches, spellings = _summarise(federation, schema.columns)
+    summary = summarise(federation, schema)
+    histograms, sketches = summary.histograms, summary.sketches
     pairs = sum(rows * (rows - 1) // 2 for rows in federation.site_rows.values())
-    identifiers = [name for name, sketch in sketches.items() if sketch.is_identifier]
-    numbers = [name for name, kind in schema.columns if kind == "number" and name in histograms]
-    identifiers += [name for name in numbers if features.is_numbered(name, histograms[name], pairs)]
-    for name in identifiers:
-        if name in sketches or given[name].type is None:
+    names = [schema.label, *(name for name, _ in schema.columns)]
+    for name, kind in schema.columns:
+        if name in sketches:
+            is_identifier = sketches[name].is_identifier and not given[name].categories
+        else:
+            is_identifier = (
+                kind == "number"
+                and name in histograms
+                and given[name].type is None
+                and features.is_numbered(name, names, histograms[name], pairs)
+            )
+        if is_identifier:
             log.warning("Left out the column %r: it looks like an identifier or free text.", name)
-            histograms.pop(name, None)
-            sketches.pop(name, None)
+            summary.forget(name)
+    blanked = _screen(federation, schema, summary, given)
 
     spans = [histogram.span for histogram in histograms.values()]
     all_probabilities = not sketches and all(low >= 0 and high <= 1 for low, high in spans)
@@ -101,20 +130,55 @@ def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
             feature = features.numeric_feature(heading, histogram, own, search_cuts, passes)
             if feature.kind == "date":
                 feature = replace(feature, date_order=schema.date_order)
+            elif not feature.values:
+                facts = coarse_facts(histogram.points(settings.min_count), histogram.rows)
+                feature = replace(feature, **facts)
             cuts = feature.cuts
             if own.cuts is None and len(cuts) > settings.net.cuts:
                 cuts = histogram.cuts(settings.net.cuts, with_tails=False)
         elif sketch := sketches.get(heading.name):
-            feature = features.category_feature(heading, sketch, spellings[heading.name], own)
+            feature = features.category_feature(
+                heading, sketch, summary.spellings(heading.name), own
+            )
             cuts = ()
         else:
             continue
+        if sites := blanked.get(heading.name):
+            feature = replace(feature, has_missing=True, blanked_at=sites)
         if found := features.concepts_of(feature, cuts):
             kept.append(feature)
             concepts += found
     if not kept:
         raise InputError(f"Apart from the label {schema.label!r}, no column varies between rows.")
     return Vocabulary(schema.label, schema.classes, tuple(kept), tuple(concepts))
+
+
+def _screen(
+    federation: Federation, schema: Schema, summary: Summary, given: Mapping[str, ColumnSettings]
+) -> dict[str, tuple[str, ...]]:
+    """Take sites' habits out of the summary, and return the sites at which columns are blanked."""
+    findings = screening.absent_columns(federation.descriptions, schema)
+    open_to_doubt = {
+        name for name in (*summary.histograms, *summary.sketches) if not given[name].keep
+    }
+    query = summary.comparison(
+        open_to_doubt, federation.descriptions, federation.config.settings.min_count
+    )
+    if query.columns and len(federation.site_rows) > 1:
+        for site, answer in federation.exchange(each=[query]).each[0].items():
+            for name, habit in answer.habits.items():
+                findings.setdefault(name, {}).setdefault(site, habit)
+    left_out, blanked = screening.screen(
+        {name: findings[name] for name in sorted(findings.keys() & open_to_doubt)},
+        federation.site_rows,
+        least_sites=1 + federation.sums_securely,
+    )
+    for name in (*left_out, *blanked):
+        summary.forget(name)
+    for sites in dict.fromkeys(blanked.values()):
+        columns = tuple(h for h in schema.columns if blanked.get(h.name) == sites)
+        summary.add(summarise(federation, replace(schema, columns=columns), sites))
+    return blanked
 
 
 def _untyped(given: ColumnSettings) -> ColumnSettings:
@@ -139,73 +203,3 @@ def _column_settings(schema: Schema, settings: Settings) -> dict[str, ColumnSett
         ):
             raise InputError(f"The display name {given.display_name!r} fits two columns.")
     return found
-
-
-def _summarise(
-    federation: Federation, columns: Sequence[Heading]
-) -> tuple[dict[str, ValueHistogram], dict[str, Sketch], dict[str, list[str]]]:
-    """Sum histograms and sketches; then, together, divide crowded cells and ask for names."""
-    texts = tuple(name for name, kind in columns if kind in ("text", "yes/no"))
-    edges: Edges = {
-        name: _FLAG_EDGES if kind == "binary" else PUBLIC_EDGES
-        for name, kind in columns
-        if kind in ("binary", "number", "date")
-    }
-    categories = CountCategories(columns=texts, length=SKETCH_LENGTH)
-    values, sketched = federation.total(_count_values(edges), categories)
-    histograms = _histograms(edges, values)
-    sketches = dict(zip(texts, map(Sketch, sketched), strict=True))
-    buckets = {
-        n: tuple(s.common_buckets.tolist()) for n, s in sketches.items() if not s.is_identifier
-    }
-    spellings: dict[str, list[str]] = {name: [] for name in buckets}
-    for division in range(_MAX_DIVISIONS):
-        tolerance = 0.1 if division else 0.004
-        edges = {
-            n: finer
-            for n, h in histograms.items()
-            if (finer := h.finer_edges(tolerance)) is not None
-        }
-        naming = [NameCategories(buckets=buckets)] if buckets and not division else []
-        if not edges and not naming:
-            break
-        answers = federation.exchange([_count_values(edges)] if edges else [], naming)
-        for total in answers.totals:
-            histograms |= _histograms(edges, total)
-        for by_site in answers.each:
-            for name in buckets:
-                found = {site: answer.names[name] for site, answer in by_site.items()}
-                spellings[name] = [spelling for own in found.values() for spelling in own]
-                _warn_of_strangers(name, found)
-    return histograms, sketches, spellings
-
-
-def _warn_of_strangers(column: str, names: Mapping[str, Sequence[str]]) -> None:
-    """Name a site that shares no category with the others, as `M`/`F` beside `Male`/`Female`."""
-    key = key_for(name for own in names.values() for name in own)
-    keys = {site: set(map(key, own)) for site, own in names.items() if own}
-    holders = Counter(found for own in keys.values() for found in own)
-    for site, own in keys.items():
-        if len(keys) > 1 and len(own) > 1 and all(holders[found] == 1 for found in own):
-            log.warning(
-                "No other site has any of the values that %s has in %r, such as %r. If they mean "
-                "the same as the others', spell them alike.",
-                site,
-                column,
-                names[site][0],
-            )
-            return
-
-
-def _count_values(edges: Edges) -> CountValues:
-    arrays = {str(i): own for i, own in enumerate(edges.values()) if own is not PUBLIC_EDGES}
-    lengths = tuple(counts_length(len(own)) for own in edges.values())
-    return CountValues(columns=tuple(edges), lengths=lengths, arrays=arrays)
-
-
-def _histograms(edges: Edges, total: NDArray[np.int64]) -> dict[str, ValueHistogram]:
-    parts = np.split(total, np.cumsum([counts_length(len(own)) for own in edges.values()]))
-    found = {
-        n: ValueHistogram(own, part) for (n, own), part in zip(edges.items(), parts, strict=False)
-    }
-    return {name: histogram for name, histogram in found.items() if histogram.rows}

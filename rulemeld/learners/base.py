@@ -20,7 +20,7 @@ from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rows, RuleList
 from rulemeld.logic.schema import Schema
-from rulemeld.logic.table import Table
+from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import Part, Payload, Query, RunConfig, SumQuery
@@ -157,10 +157,19 @@ class Site:
         self.learner_handlers = learner.handlers()
         self._rows: dict[Part, Rows] = {}
 
+    def column(self, name: str) -> Column:
+        """A column of the training rows as it was read. One that the site lacks is empty."""
+        table = self.data.train
+        found = table.find(name)
+        return table.columns[found] if found else Column.of_numbers(np.full(len(table), np.nan))
+
     def rows(self, part: Part) -> Rows:
         """The site's training or test rows, encoded for the agreed vocabulary."""
         if part not in self._rows:
-            table = self.data.train if part == "train" else self.data.test
+            data = (
+                self.data if holds_images(self.data.train) else self.data.under(self.config.agreed)
+            )
+            table = data.train if part == "train" else data.test
             classes = self.config.agreed.classes
             labels = class_positions(table, self.data.label, classes)
             self._rows[part] = Rows(self.learner.encode(table, self.config), labels, len(classes))

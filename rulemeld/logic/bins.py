@@ -101,7 +101,7 @@ def _literals(
     ]
     yield from (_Literal(bound, first, stop) for first, bound in inner)
     yield from (_Literal(bound.negated(), start, first) for first, bound in inner)
-    if feature.has_missing:
+    if feature.tests_missing:
         yield _Literal(Condition(feature.name, "is missing"), stop, stop + 1)
         yield _Literal(Condition(feature.name, "is present"), start, stop)
 

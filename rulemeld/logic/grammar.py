@@ -4,24 +4,27 @@ rule      = "if" formula "then" class
 formula   = product {"or" product}
 product   = factor {"and" factor}
 factor    = "(" formula ")" | "true" | condition
-condition = column ("is" ("missing" | "present") | operator value)
+condition = column ("is" ["not"] ("missing" | "present" | value) | operator value [unit])
 """
 
 import json
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause, Condition, Dnf, Op, tidy
 from rulemeld.logic.rules import Rule, RuleList
-from rulemeld.logic.table import EPOCH, format_date, format_number, name_key, text_key
+from rulemeld.logic.table import EPOCH, name_key, text_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
 KEYWORDS = frozenset({"if", "then", "otherwise", "and", "or", "is", "true"})
+IN_WORDS = {"=": "is", "!=": "is not"}
 _PLAIN = re.compile(r"\w[\w.:/+-]*")
+_WORD = re.compile(r'[^\s"<>=!()≤≥≠#]+')
+_AFTER_IS = ("missing", "present", "not")
 _TOKEN = re.compile(
     r"""\s*(?:(?P<quoted>"(?:[^"\\]|\\.)*")|(?P<symbol><=|>=|!=|==|[<>=()≤≥≠])"""
     r"""|(?P<comment>\#.*)|(?P<word>[^\s"<>=!()≤≥≠]+)|(?P<stray>\S))""",
@@ -37,20 +40,34 @@ def quote(text: str) -> str:
     """Put a name or category in double quotes, unless it is one plain word."""
     if _PLAIN.fullmatch(text) and text.lower() not in KEYWORDS:
         return text
+    return _in_quotes(text)
+
+
+def _phrase(text: str, reserved: Sequence[str] = ()) -> str:
+    """A codebook's words go without quotes wherever they read back as they are."""
+    words = text.lower().split(" ")
+    is_plain = text.isprintable() and all(map(_WORD.fullmatch, words))
+    is_clear = KEYWORDS.isdisjoint(words) and words[0] not in reserved
+    return text if is_plain and is_clear else _in_quotes(text)
+
+
+def _in_quotes(text: str) -> str:
     quoted = json.dumps(text, ensure_ascii=False)
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in quoted)
 
 
 def format_condition(condition: Condition, vocabulary: Vocabulary) -> str:
-    """`age > 55`, under the column's display name if it has one."""
+    """`age > 55`, or in a codebook's words: `age > 55 years`, `chest pain is asymptomatic`."""
     feature = vocabulary.by_name[condition.column]
-    subject = f"{quote(feature.display_name or feature.name)} {condition.op}"
-    if condition.value is None:
-        return subject
-    if isinstance(condition.value, str):
-        return f"{subject} {quote(condition.value)}"
-    spell = format_date if feature.kind == "date" else format_number
-    return f"{subject} {spell(condition.value)}"
+    subject = _phrase(feature.display_name) if feature.display_name else quote(feature.name)
+    op, value = feature.spell(condition)
+    if value is None:
+        return f"{subject} {op}"
+    if feature.labels:
+        return f"{subject} {IN_WORDS.get(op, op)} {_phrase(value, _AFTER_IS)}"
+    if feature.kind == "category":
+        return f"{subject} {op} {quote(value)}"
+    return f"{subject} {op} {value}" + (f" {_phrase(feature.unit)}" if feature.unit else "")
 
 
 def format_clause(clause: Clause, vocabulary: Vocabulary) -> str:
@@ -133,17 +150,21 @@ def _look_up(name: str, known: Iterable[str], key: Callable[[str], str], what: s
 
 
 def _read_value(text: str, feature: Feature) -> float | str:
-    if feature.kind == "category":
-        return _look_up(text, map(str, feature.values), text_key, f"{feature.name!r} category")
+    if feature.kind == "category" or feature.codes:
+        values: tuple[Any, ...] = feature.values
+        known = dict(zip(feature.codes or values, values, strict=True))
+        known |= dict(zip(feature.labels, values, strict=False))
+        return known[_look_up(text, known, text_key, f"{feature.name!r} category")]
     try:
         if feature.kind == "date":
             elapsed = datetime.fromisoformat(text) - EPOCH
             return elapsed // timedelta(milliseconds=1) / 86_400_000  # as fine as dates are printed
-        if math.isfinite(number := float(text)):
+        if math.isfinite(number := float(text.removesuffix(feature.unit or ""))):
             return number
     except (ValueError, TypeError):
         pass
     wanted = "a date such as 2024-01-31" if feature.kind == "date" else "a number"
+    wanted += f" in {feature.unit}" if feature.unit else ""
     raise InputError(f"{feature.name!r} must be compared with {wanted}, not {text!r}")
 
 
@@ -219,18 +240,35 @@ class _Parser:
     def _condition(self) -> Condition:
         feature = find_feature(self.name("a column"), self._vocabulary)
         if self.accept("is"):
-            state = self.name("`missing` or `present`").lower()
-            if state not in ("missing", "present"):
-                raise InputError(f"expected `missing` or `present` after `is`, found {state!r}")
-            return Condition(feature.name, cast(Op, f"is {state}"))
+            is_denied = self._accept_word("not")
+            states = (state for state in _AFTER_IS[:2] if self._accept_word(state))
+            if state := next(states, None):
+                condition = Condition(feature.name, cast(Op, f"is {state}"))
+            else:
+                condition = Condition(feature.name, "=", self._value(feature))
+            return condition.negated() if is_denied else condition
         op = next((op for written, op in _OPERATORS.items() if self.accept(written)), None)
         if op is None:
             raise self._expected("one of =, !=, <, <=, >, >= or `is`")
-        value = _read_value(self.name("a value"), feature)
+        value = self._value(feature)
+        if feature.codes and op in (">=", "<"):  # as a search puts it, so that bans find it
+            op, value = ">" if op == ">=" else "<=", float(value) - 1
         condition = Condition(feature.name, cast(Op, op), value)
         if not feature.fits(condition):
             raise InputError(f"{feature.name!r} holds categories, so use = or != with it")
         return condition
+
+    def _value(self, feature: Feature) -> float | str:
+        text = self.name("a value")
+        if feature.unit and self._remaining and self._remaining[-1].kind == "quoted":
+            text += f" {self.name('a unit')}"
+        return _read_value(text, feature)
+
+    def _accept_word(self, word: str) -> bool:
+        found = [(kind, text.lower()) for kind, text in self._remaining[-1:]] == [("word", word)]
+        if found:
+            self._remaining.pop()
+        return found
 
     def name(self, what: str) -> str:
         """Take quoted text, or the plain words up to the next keyword or operator."""

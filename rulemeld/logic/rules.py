@@ -173,9 +173,9 @@ class RuleList(NamedTuple):
         """Each row's class position: `(rows,)`."""
         return self.outcomes[rows.first_match(self.clauses)]
 
-    def confusion(self, matches: NDArray[np.integer]) -> NDArray[np.int64]:
+    def confusion(self, matches: NDArray[Any]) -> NDArray[Any]:
         """Turn `(rules + 1, classes)` counts of matches into `(true, predicted)` counts."""
-        by_prediction = np.zeros((matches.shape[1],) * 2, np.int64)
+        by_prediction = np.zeros((matches.shape[1],) * 2, np.result_type(matches, np.int64))
         np.add.at(by_prediction, self.outcomes, matches)
         return by_prediction.T
 

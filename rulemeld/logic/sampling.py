@@ -21,8 +21,11 @@ def generator(seed: int, *purpose: str | int) -> np.random.Generator:
     return np.random.default_rng(int.from_bytes(digest[:16], "little"))
 
 
+Keys = NDArray[np.uint64]
+
 FOLDS = 5  # the first holds the validation rows
 BUCKETS = 4096
+WEIGHT_UNIT = 16  # weighted rows are counted in sixteenths
 
 _REPEATED_FRACTION = 0.02
 _SAMPLED_ROWS = 50_000
@@ -34,12 +37,14 @@ class Draw(NamedTuple):
 
     `sample`, if given, keeps of each class the rows in that many buckets. With `hides`, the
     validation rows are left out. Hiding a much repeated row would hide a whole kind of case, so
-    those in the buckets in `repeated` stay.
+    those in the buckets in `repeated` stay. With `mix`, each site weights its classes towards that
+    one.
     """
 
     repeated: tuple[int, ...] = ()
     sample: tuple[int, ...] = ()
     hides: bool = False
+    mix: tuple[float, ...] = ()
 
     @classmethod
     def first(cls, rows: int, classes: int, *, hides: bool) -> "Draw":
@@ -57,6 +62,19 @@ class Draw(NamedTuple):
         kept = np.where(is_even, np.ceil(BUCKETS * most / np.maximum(rows, most)), BUCKETS)
         sample = kept.astype(int).tolist() if (kept < BUCKETS).any() else []
         return cls(tuple(repeated.tolist()), tuple(sample), hides=True)
+
+    def weights(self, members: NDArray[np.integer]) -> NDArray[np.float64]:
+        """What a row of each class counts for at a site with so many `members`: `(classes,)`.
+
+        Between two classes these are Mantel and Haenszel's weights. They give the site the pooled
+        mix, and it counts for less the less its classes overlap. With more, they are averaged over
+        the class's rivals. No row counts for nothing.
+        """
+        mix = np.array(self.mix)
+        excess = members / np.maximum(mix, 1e-12)
+        against = 2 * excess / np.maximum(excess[:, np.newaxis] + excess, 1e-12)
+        rivals = mix * ~np.eye(len(mix), dtype=bool) + 1e-12
+        return np.maximum(WEIGHT_UNIT * (rivals * against).sum(axis=1) / rivals.sum(axis=1), 1)
 
     def misses_kinds(self, counts: NDArray[np.int64]) -> bool:
         """Whether the rows are of so few kinds that most buckets of the sample are empty."""
@@ -99,17 +117,28 @@ def hash_rows(rows: Rows, vocabulary: Vocabulary, seed: int) -> NDArray[np.uint6
     total = np.zeros(rows.size, np.uint64)
     for name, values in cells.items():
         bits = (np.fmin(values, np.inf) + 0.0).view(np.uint64)  # one NaN, and one zero
-        bits ^= _salt(seed, name_key(name))
-        total += _scramble(bits)
-    return _scramble(total)
+        bits ^= salt(seed, "folds", name_key(name))
+        total += scramble(bits)
+    return scramble(total)
 
 
-@lru_cache(maxsize=MAX_COLUMNS)
-def _salt(seed: int, name: str) -> np.uint64:
-    return np.uint64(generator(seed, "folds", name).integers(2**62))
+def is_drawn(keys: Keys, fraction: float, *purpose: str) -> NDArray[np.bool_]:
+    """The `(rows,)` mask of about this fraction of the keys. Each purpose has a draw of its own."""
+    return (rekeyed(keys, *purpose) if purpose else keys) / 2**64 < fraction
 
 
-def _scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def rekeyed(keys: Keys, *purpose: str) -> Keys:
+    """Keys that are equal where these are, and otherwise have nothing to do with them."""
+    return scramble(keys ^ salt(0, *purpose))
+
+
+@lru_cache(maxsize=2 * MAX_COLUMNS)
+def salt(seed: int, *purpose: str) -> np.uint64:
+    """A number by which hashes for different seeds and purposes differ."""
+    return np.uint64(generator(seed, *purpose).integers(2**62))
+
+
+def scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The finaliser of SplitMix64, in place."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         values ^= values >> shift

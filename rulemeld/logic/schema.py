@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rulemeld.errors import InputError, suggest
+from rulemeld.errors import InputError
 from rulemeld.logic.table import (
     MAX_CLASSES,
     Column,
@@ -72,13 +72,21 @@ def names_in(column: Column) -> tuple[str, ...]:
 
 
 def reconcile(schemas: Mapping[str, Schema]) -> Schema:
-    """Return the schema that all sites share, or name the site and column that do not fit."""
+    """Return the columns that any site has, or name the site and column that do not fit."""
     first_site, first = next(iter(schemas.items()))
-    kinds = {site: _align(site, schema, first_site, first) for site, schema in schemas.items()}
-    columns = tuple(
-        Heading(name, _common_kind(name, {site: found[name] for site, found in kinds.items()}))
-        for name, _ in first.columns
-    )
+    kinds: dict[str, dict[str, ColumnKind]] = {}
+    for site, schema in schemas.items():
+        if name_key(schema.label) != name_key(first.label):
+            raise InputError(
+                f"The label is {first.label!r} at {first_site} but {schema.label!r} at {site}. "
+                "Name it with --label."
+            )
+        spelled_here = {name for name, _ in schema.columns}
+        known = {name_key(name): name for name in kinds.keys() - spelled_here}
+        for name, kind in schema.columns:
+            common = name if name in kinds else known.pop(name_key(name), name)
+            kinds.setdefault(common, {})[site] = kind
+    columns = tuple(Heading(name, _common_kind(name, found)) for name, found in kinds.items())
     rows = sum(schema.rows for schema in schemas.values())
     order = common_order(schema.date_order for schema in schemas.values())
     return Schema(rows, first.label, _common_classes(first.label, schemas), columns, order)
@@ -101,34 +109,6 @@ def _kind(column: Column) -> ColumnKind:
     return column.kind
 
 
-def _align(site: str, schema: Schema, first_site: str, first: Schema) -> dict[str, ColumnKind]:
-    """Return the site's kinds under the first site's column names."""
-    if name_key(schema.label) != name_key(first.label):
-        raise InputError(
-            f"The label is {first.label!r} at {first_site} but {schema.label!r} at {site}. "
-            "Name it with --label."
-        )
-    unclaimed = dict(schema.columns)
-    aligned = {name: unclaimed.pop(name) for name, _ in first.columns if name in unclaimed}
-    by_key = {name_key(name): name for name in unclaimed}
-    for name, _ in first.columns:
-        if name not in aligned:
-            if name_key(name) not in by_key:
-                hint = f" {suggest(name, unclaimed)}" if unclaimed else ""
-                raise InputError(_lacks(site, name, first_site) + hint)
-            aligned[name] = unclaimed.pop(by_key.pop(name_key(name)))
-    for name in unclaimed:
-        raise InputError(_lacks(first_site, name, site))
-    return aligned
-
-
-def _lacks(site: str, column: str, holder: str) -> str:
-    return (
-        f"{site} has no column {column!r}, which {holder} has. "
-        f"Add or rename it there, or leave it out everywhere with --drop {column!r}."
-    )
-
-
 def _common_kind(column: str, kinds: Mapping[str, ColumnKind]) -> ColumnKind:
     holders = {kind: site for site, kind in kinds.items() if kind != "empty"}
     for common, members in _FAMILIES:
@@ -136,8 +116,8 @@ def _common_kind(column: str, kinds: Mapping[str, ColumnKind]) -> ColumnKind:
             return common
     found = " but ".join(f"{_PLURALS[kind]} at {site}" for kind, site in holders.items())
     raise InputError(
-        f"The column {column!r} holds {found}. Correct it, give its type in the settings' "
-        f"[columns] section, or leave it out with --drop {column!r}."
+        f"The column {column!r} holds {found}. Recode it in a mapping, or leave it out with "
+        f"--drop {column!r}."
     )
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -22,8 +22,8 @@ MAX_CELLS = 500_000_000
 MAX_CLASSES = 1_000
 MAX_CATEGORIES = 1_000
 
-YES = frozenset({"yes", "y", "true", "t", "1", "ja", "oui", "si", "sí", "wahr", "vrai"})
-NO = frozenset({"no", "n", "false", "f", "0", "nein", "non", "falsch", "faux"})
+YES = frozenset({"yes", "y", "true", "t", "1", "checked", "ja", "oui", "si", "sí", "wahr", "vrai"})
+NO = frozenset({"no", "n", "false", "f", "0", "unchecked", "nein", "non", "falsch", "faux"})
 
 EPOCH = datetime(1970, 1, 1)
 _YEAR_1, _END_OF_YEAR_9999 = -62_135_596_800, 253_402_300_799  # in seconds from EPOCH
@@ -97,11 +97,15 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns of equal length. `source` names them in messages; `notes` say what was guessed."""
+    """Columns of equal length. `source` names them in messages; `notes` say what was guessed.
+
+    Labelled rows have `keys`, `(rows,)`. Those with the same key may be one person's.
+    """
 
     source: str
     columns: Mapping[str, Column]
     notes: tuple[str, ...] = ()
+    keys: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
 
     def __len__(self) -> int:
         return next((len(column.values) for column in self.columns.values()), 0)
@@ -131,7 +135,8 @@ class Table:
 
     def take(self, rows: NDArray[Any]) -> Self:
         """Keep the rows of a mask or of a list of positions."""
-        return replace(self, columns={n: column.take(rows) for n, column in self.columns.items()})
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return replace(self, columns=columns, keys=self.keys[rows] if self.keys.size else self.keys)
 
     def without(self, names: Iterable[str]) -> Self:
         """Leave out these columns, spelled exactly as here."""

@@ -3,10 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
-from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Complements, Condition
-from rulemeld.logic.table import DateOrder
+import numpy as np
+
+from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Complements, Condition, Op
+from rulemeld.logic.table import Column, DateOrder, format_date, format_number
 
 FeatureKind = Literal["number", "date", "category", "probability"]
 
@@ -19,6 +21,10 @@ class Feature:
     says that some were too rare to list. `cuts` are the cut points that a search may try. A
     probability enters the net as it is. `date_order` is that of the training files, for a new
     file that does not show its own.
+
+    From the codebook come the `unit` and the `labels` of the values. Ordered categories are
+    numbers: the positions of their `codes`. `range` and `quartiles` say coarsely what the training
+    values were like. At the sites in `blanked_at`, the column counts as missing.
     """
 
     name: str
@@ -29,6 +35,21 @@ class Feature:
     has_others: bool = False
     display_name: str | None = None
     date_order: DateOrder | None = None
+    unit: str | None = None
+    labels: tuple[str, ...] = ()
+    codes: tuple[str, ...] = ()
+    range: tuple[float, float] | None = None
+    quartiles: tuple[float, float, float] | None = None
+    blanked_at: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if {len(self.labels), len(self.codes)} - {0, len(self.values)}:
+            raise ValueError("the labels or codes do not match the values")
+
+    @property
+    def tests_missing(self) -> bool:
+        """Whether a search may use `is missing`. Where sites are blanked, it would mark them."""
+        return self.has_missing and not self.blanked_at
 
     @property
     def is_binary(self) -> bool:
@@ -42,7 +63,24 @@ class Feature:
         if self.kind == "category":
             is_bound = condition.op in LOWER_BOUNDS + UPPER_BOUNDS
             return not is_bound and condition.value in self.values
+        if self.codes and condition.op in ("=", "!="):
+            return condition.value in self.values
         return isinstance(condition.value, float | int)
+
+    def spell(self, condition: Condition) -> tuple[Op, str | None]:
+        """A condition's operator and value as people read them, without the unit."""
+        _, op, value = condition
+        values: tuple[Any, ...] = self.values
+        if self.labels and op in ("=", "!="):
+            return op, self.labels[values.index(value)]
+        if value is None or isinstance(value, str):
+            return op, value
+        if not self.labels:
+            return op, (format_date if self.kind == "date" else format_number)(value)
+        held = np.flatnonzero(condition.holds(Column.of_numbers(values)))
+        if op in LOWER_BOUNDS:
+            return (">=", self.labels[held[0]]) if len(held) else (">", self.labels[-1])
+        return ("<=", self.labels[held[-1]]) if len(held) else ("<", self.labels[0])
 
 
 @dataclass(frozen=True)
@@ -91,6 +129,10 @@ class Vocabulary:
         """Whether a condition can be evaluated, which goes beyond the listed concepts."""
         feature = self.by_name.get(condition.column)
         return feature is not None and feature.fits(condition)
+
+    def blanked_sites(self, columns: Collection[str]) -> tuple[str, ...]:
+        """The sites at which any of these columns is blanked, so that rules on them say nothing."""
+        return tuple(sorted({site for name in columns for site in self.by_name[name].blanked_at}))
 
     def only(self, columns: Collection[str]) -> "Vocabulary":
         """Keep the features and concepts of these columns."""

@@ -1,17 +1,23 @@
 """The queries by which sites agree on a vocabulary."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import MAX_CATEGORIES
 from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
 
+Habit = Literal["missing", "recorded", "constant", "scale", "coding", "missing code"]
+Sort = Literal["number", "date", "flag", "text"]
+
 
 class Description(Payload):
     """A site's schema, how many of its rows have no label, and whether they are images.
 
     `intensity_range` is what the tags of its deep images give, unless the settings give one.
-    `fingerprint` changes whenever its data does, so that a resumed run can tell.
+    `fingerprint` changes whenever its data does, so that a resumed run can tell. `group` is the
+    column by which it keeps a person's rows together, and `copies` says that whole rows repeat.
     """
 
     table: Schema
@@ -19,6 +25,8 @@ class Description(Payload):
     images: bool = False
     intensity_range: tuple[float, float] | None = None
     fingerprint: str = Field(default="", max_length=64)
+    group: str | None = None
+    copies: bool = False
 
 
 class Describe(Query):
@@ -74,3 +82,38 @@ class NameCategories(Query):
             raise ValueError("it names the categories of other columns")
         if any(len(names) > 10 * MAX_CATEGORIES for names in answer.names.values()):
             raise ValueError("it names too many categories")
+
+
+class CountMissing(SumQuery):
+    """For each class, its rows and then each column's missing cells: `(classes, 1 + columns)`."""
+
+    classes: tuple[str, ...]
+    columns: tuple[str, ...]
+
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return len(self.classes), 1 + len(self.columns)
+
+
+class Habits(Payload):
+    """The columns in which a site plainly differs from the others, and how."""
+
+    habits: dict[str, Habit]
+
+
+class CompareColumns(Query):
+    """Is any of these columns recorded in another way at your site than at the others?
+
+    `arrays` holds the sum of `CountMissing` as `missing`, and each column's pooled `points`. Those
+    of text are positions in its `categories`.
+    """
+
+    answer_type = Habits
+
+    classes: tuple[str, ...]
+    columns: tuple[str, ...]
+    sorts: tuple[Sort, ...]
+    categories: dict[str, tuple[str, ...]]
+
+    def check(self, answer: Habits, config: RunConfig) -> None:
+        if not answer.habits.keys() <= set(self.columns):
+            raise ValueError("it speaks of other columns")

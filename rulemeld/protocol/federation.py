@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.metrics import Counts
+from rulemeld.protocol.columns import Description
 from rulemeld.protocol.queries import Problem, Query, RunConfig, SumQuery
 from rulemeld.protocol.training import Train, Update
 
@@ -45,11 +46,19 @@ class Federation(Scorer, Protocol):
     def site_rows(self) -> dict[str, int]:
         """The number of training rows at each site."""
 
+    @property
+    def descriptions(self) -> Mapping[str, Description]:
+        """What each site has said of its table."""
+
     def under(self, config: RunConfig) -> "Federation":
         """Return the same sites under another run config."""
 
     def without(self, sites: Collection[str]) -> "Federation":
         """Return the same sites, of which these add nothing to any sum."""
+
+    def spared(self, sites: Collection[str]) -> tuple[str, ...]:
+        """These sites, if enough others are left for a sum, and else none."""
+        return tuple(sites) if len(self.site_rows) - len(sites) > self.sums_securely else ()
 
     def shielded(self, site_weights: Mapping[str, int]) -> dict[str, int]:
         """Raise all by one if a site whose policy forbids it would be alone in a weighted sum."""

@@ -77,6 +77,12 @@ class CountBins(SearchQuery):
 
     regions: tuple[Regions, ...]
 
+    @classmethod
+    def of_all(cls, classes: int, draw: Draw) -> Self:
+        """One histogram for each class."""
+        everything = Regions(Block(0, classes), (), ((),))
+        return cls(order=tuple(range(classes)), draw=draw, regions=(everything,))
+
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         lines = sum(len(own.clauses) * own.block.lines(len(self.order)) for own in self.regions)
         return lines, bins_of(config.agreed).size
@@ -102,6 +108,28 @@ class CountBuckets(SumQuery):
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(config.agreed.classes), BUCKETS
+
+
+class CountSquares(SumQuery):
+    """What adds up to the variance between sites, in `WEIGHT_UNIT`s: `(classes, conditions + 2)`.
+
+    For each class: the square of the rows that meet each condition, over the class's rows; the
+    square of those, over the site's; and 1 if it has any.
+    """
+
+    draw: Draw = Draw()
+
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return len(config.agreed.classes), len(bins_of(config.agreed).conditions) + 2
+
+
+class CountRepeats(SumQuery):
+    """Sums of c x c, c x n and n x n, `(classes, 3)`, over people with c of n rows in the class."""
+
+    signed = True
+
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return len(config.agreed.classes), 3
 
 
 class CountHeldOut(SumQuery):

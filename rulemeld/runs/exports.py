@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.formulas import Clause, Condition
-from rulemeld.logic.grammar import format_clause, quote
+from rulemeld.logic.grammar import IN_WORDS, format_clause, quote
 from rulemeld.logic.rules import RuleList
-from rulemeld.logic.table import format_date, format_number
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.sql import to_sql
@@ -131,16 +130,19 @@ def to_latex(model: RuleModel) -> str:
 
 def _condition(condition: Condition, vocabulary: Vocabulary) -> str:
     feature = vocabulary.by_name[condition.column]
-    name, value = escape_latex(feature.display_name or feature.name), condition.value
-    operator = _OPERATORS.get(condition.op, condition.op)
+    name, (op, value) = escape_latex(feature.display_name or feature.name), feature.spell(condition)
+    operator = _OPERATORS.get(op, op)
     if value is None:
         return f"{name} {operator}"
-    if isinstance(value, str) or feature.kind == "date":
-        text = value if isinstance(value, str) else format_date(value)
-        return f"{name}~${operator}$~{escape_latex(text)}"
-    digits, _, power = format_number(value).partition("e")
+    if feature.labels and op in IN_WORDS:
+        return f"{name} {IN_WORDS[op]} {escape_latex(value)}"
+    if feature.labels or feature.kind in ("category", "date"):
+        return f"{name}~${operator}$~{escape_latex(value)}"
+    digits, _, power = value.partition("e")
     number = rf"{digits} \times 10^{{{int(power)}}}" if power else digits
-    return f"{name}~${operator} {number}$"
+    return f"{name}~${operator} {number}$" + (
+        f"~{escape_latex(feature.unit)}" if feature.unit else ""
+    )
 
 
 def escape_latex(text: str) -> str:
@@ -155,8 +157,8 @@ if TYPE_CHECKING:
 def to_sympy(rule_list: RuleList, vocabulary: Vocabulary) -> dict[str, "Boolean"]:
     """Return for each class an expression that is true on exactly the rows predicted as it.
 
-    A number or date is a symbol named after its column. `job = clerk` and `age is missing` are
-    Boolean symbols of those names.
+    A number or date is a symbol named after its column, and so is the position of an ordered
+    category. `job = clerk` and `age is missing` are Boolean symbols of those names.
     """
     from sympy import And, Not, Or  # slow to import, and few runs need it
 

@@ -11,10 +11,10 @@ from rulemeld.logic.rules import MAX_RULES, Rule, RuleList
 from rulemeld.logic.table import MAX_CLASSES
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.scoring import Proportion
-from rulemeld.settings.run import ReadingSettings
+from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 from rulemeld.storage import Stored
 
-MODEL_VERSION = 1
+MODEL_VERSION = 2
 
 
 class SiteEvidence(Stored):
@@ -56,7 +56,7 @@ class RuleModel(Stored):
 
     With `class_formulas`, each class's rules joined by OR are its LR-XFL formula, which Eq. 6
     scores. Without, Eq. 6 scores the list's decisions. `details` belongs to the learner.
-    `reading` and `missing_codes` keep those settings that change what a cell means.
+    `reading`, `missing_codes` and `codebook` keep the settings that change what a cell means.
     """
 
     format_version: int = MODEL_VERSION
@@ -69,6 +69,7 @@ class RuleModel(Stored):
     details: dict[str, JsonValue]
     reading: ReadingSettings
     missing_codes: dict[str, tuple[str, ...]]
+    codebook: dict[str, ColumnSettings] = Field(default_factory=dict)
     vocabulary: Vocabulary
 
     @model_validator(mode="after")

@@ -14,7 +14,7 @@ from rulemeld.settings.run import Settings
 from rulemeld.storage import Stored
 
 METRICS_VERSION = 1
-HISTORY_VERSION = 1
+HISTORY_VERSION = 2
 CURVE_VERSION = 1
 
 
@@ -150,7 +150,8 @@ class History(Stored):
     `checksums` are those of simulated sites' rows, and empty for real sites. `edits` are the
     expert's standing edits, written out in full. `comparison` is filled by `compare`.
     `noisy_sites` are those that a simulation gave noise. `local_rules` are those of the
-    `deciding_round`, by site and class; release 0.1.0 stored None.
+    `deciding_round`, by site and class; release 0.1.0 stored None. That release chose test rows
+    by their position, which no later one can do again: `split` says which way it was.
     """
 
     format_version: int = HISTORY_VERSION
@@ -164,6 +165,7 @@ class History(Stored):
     comparison: tuple[Entry, ...] = ()
     noisy_sites: tuple[str, ...] = ()
     local_rules: dict[str, dict[str, LocalRule]] | None = None
+    split: Literal["position", "content"] = "position"
 
     @property
     def version(self) -> int:

@@ -8,6 +8,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from fractions import Fraction
+from itertools import compress
+
+import numpy as np
 
 from rulemeld.data.reading.missing import MISSING
 from rulemeld.data.reading.numbers import parse_number
@@ -18,6 +21,7 @@ from rulemeld.logic.table import (
     EPOCH,
     NO,
     YES,
+    Column,
     category_key,
     format_number,
     is_yes_no,
@@ -75,6 +79,10 @@ def _test(condition: Condition, feature: Feature) -> str:
     subject = f"{_name(feature.name)} {_OPERATORS.get(condition.op, condition.op)}"
     if condition.value is None:
         return subject
+    if feature.codes:
+        held = compress(feature.codes, condition.holds(Column.of_numbers(np.array(feature.values))))
+        codes = ", ".join(map(_text, held))
+        return f"{_name(feature.name)} IN ({codes})" if codes else "1 = 0"
     if isinstance(condition.value, str):
         return f"{subject} {_text(condition.value)}"
     if feature.kind == "date":
@@ -89,7 +97,12 @@ def _value(feature: Feature, used: list[Condition], codes: Sequence[str], usual:
     stored = f"t.{_name(feature.name)}"
     text = f"TRIM(CAST({stored} AS TEXT))"
     cases = [f"WHEN {_is_among(text, codes)} THEN NULL"] if codes else []
-    if feature.kind == "category":
+    if feature.codes:
+        each = [Condition(feature.name, "!=", code) for code in feature.codes]
+        cases += _category_cases(
+            Feature(feature.name, "category", feature.codes), each, text, usual
+        )
+    elif feature.kind == "category":
         cases += _category_cases(feature, used, text, usual)
     elif feature.kind == "date":
         text = f"RTRIM({text}, 'Z')"

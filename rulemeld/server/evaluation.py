@@ -29,7 +29,8 @@ from rulemeld.runs.record import (
     deciding_round,
 )
 from rulemeld.server.federation import GridFederation
-from rulemeld.settings.run import ReadingSettings, Settings
+from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import ReadingSettings
 from rulemeld.strategies.base import Learned
 
 _CELL_MEANINGS = {"missing", "decimal", "date_order"}
@@ -53,9 +54,11 @@ def evaluate(
         details=config.details,
         reading=ReadingSettings(**settings.reading.model_dump(include=_CELL_MEANINGS)),
         missing_codes={name: c.missing for name, c in settings.columns.items() if c.missing},
+        codebook={name: own for name, own in settings.columns.items() if not own.drop},
         vocabulary=config.agreed,
     )
-    _warn_of_local_rules(model, federation.site_rows, learned.set_aside)
+    unheard = (*learned.set_aside, *config.agreed.blanked_sites(model.columns))
+    _warn_of_local_rules(model, federation.site_rows, unheard)
     test = chosen.test
     if learned.rules_are_model:
         test = test.model_copy(update={"model_accuracy": test.accuracy})
@@ -87,9 +90,16 @@ def _measure(
     vocabulary, curve = federation.config.agreed, learned.curve or {}
     lists = tuple(dict.fromkeys([learned.rules, *curve]))
 
+    if absent := federation.spared(vocabulary.blanked_sites(learned.rules.columns)):
+        log.warning(
+            "The rules need a column whose values at %s are of no use, so no figure counts the "
+            "rows there.",
+            ", ".join(absent),
+        )
+
     def measurement(rules: RuleList, part: Part) -> Measurement:
         weights = learned.weights if has_model and part == "test" else None
-        without = learned.set_aside if part == "train" else ()
+        without = (*absent, *learned.set_aside) if part == "train" else absent
         return Measurement(
             rules, vocabulary.classes, part, learned.class_formulas, weights, without
         )
@@ -107,7 +117,10 @@ def _measure(
     )
     totals = iter(answers.totals)
     majority = int(next(totals).argmax())
-    on_train, on_test, on_singles = answers.each
+    on_train, on_test, on_singles = (
+        {site: own for site, own in by_site.items() if site not in absent}
+        for by_site in answers.each
+    )
     trusted: dict[str, SiteResults] = {
         s: r for s, r in on_singles.items() if s not in learned.set_aside
     }

@@ -54,6 +54,10 @@ class GridFederation(Federation):
         return {site: own.table.rows for site, own in self._manager.descriptions.items()}
 
     @property
+    def descriptions(self) -> Mapping[str, Description]:
+        return self._manager.descriptions
+
+    @property
     def unlabelled(self) -> int:
         """The rows that the sites left out for want of a label."""
         return sum(own.unlabelled for own in self._manager.descriptions.values())

@@ -127,11 +127,17 @@ def _connect(federation: GridFederation, draft: Draft) -> GridFederation:
     parent, settings, model = draft.parent, draft.settings, draft.parent.model
     federation.describe()
     site_rows = federation.site_rows
+    is_split_alike = parent.history.split == "content"
+    if not is_split_alike and settings.test_fraction and settings.test_data is None:
+        log.warning(
+            "This run chose its test rows by their position in the files, and they cannot be found "
+            "again. The review's figures include rows that the rules were learned from."
+        )
     for site, rows in parent.history.site_rows.items():
         now = site_rows.get(site)
         if now is None:
             log.warning("%s took part in the run, but not in this review.", site)
-        elif now != rows:
+        elif now != rows and is_split_alike:
             log.warning(
                 "The data at %s has changed since the run, from %d training rows to %d. "
                 "Some of its test rows may now be rows that the rules were learned from.",

@@ -203,6 +203,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         record = replace(record, settings=settings.for_keeping()).with_history(
             warnings=tuple(self._warnings),
             noisy_sites=self._noisy_sites,
+            split="content",
             edits=format_constraints(task.constraints, task.vocabulary),
             checksums=checksums(self._partition.sites if self._partition else (), task.vocabulary),
         )
@@ -246,9 +247,8 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             if strategy.aggregator:
                 strategy.aggregator.check(federation)
             settings, config = federation.with_fixed_cohort(agree)
-            tasks = Tasks(
-                settings, strategy, learner, edits, partition.validation if partition else None
-            )
+            table = partition.validation(config.agreed) if partition else None
+            tasks = Tasks(settings, strategy, learner, edits, table)
             task = tasks.under(federation.under(config))
             if task.refit and strategy.judges_sites and (settings.rounds or is_own_loop):
                 task = after_trial(task, strategy, learner.initial_weights(config))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from rulemeld.settings.run import Section
+from rulemeld.settings.tables import Section
 
 Fill = Literal["blur", "noise", "mean", "white", "black"]
 Search = Literal["fast", "paper"]

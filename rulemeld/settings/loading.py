@@ -13,27 +13,47 @@ from pydantic import BaseModel, ValidationError
 
 from rulemeld.errors import InputError, suggest
 from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import FileMapping
 from rulemeld.storage import without_version
 
 SETTINGS_VERSION = 1
+MAPPING_VERSION = 1
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 # In these sections the keys are the user's own column or class names.
-_NAMED_BY_USER = ("columns", "costs", "flips")
+_NAMED_BY_USER = ("columns", "costs", "flips", "mappings")
 
 
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
     """Read the file `config`, if any, and lay the overrides that are not None over it."""
     given = {key: value for key, value in overrides.items() if value is not None}
     stored = {} if config is None else read_versioned(config, SETTINGS_VERSION)
-    return validate(Settings, layered(stored, given))
+    return _with_files(layered(stored, given))
 
 
 def override(settings: Settings, **overrides: Any) -> Settings:
     """Return a checked copy with some settings changed."""
     own = settings.model_dump(by_alias=True, exclude_unset=True)
-    return validate(Settings, layered(own, overrides))
+    return _with_files(layered(own, overrides))
+
+
+def _with_files(values: dict[str, Any]) -> Settings:
+    """Take in the files of a codebook and of mappings, so that a stored run needs neither."""
+    if (path := values.pop("codebook", None)) is not None:
+        if Path(path).suffix.lower() not in (".toml", ".json"):
+            raise InputError(f"A codebook is a TOML file. `rulemeld codebook {path}` makes one.")
+        values = layered(read_versioned(path, SETTINGS_VERSION), values)
+    if isinstance(mappings := values.get("mappings"), Mapping):
+        values["mappings"] = {str(name): load_mapping(own) for name, own in mappings.items()}
+    return validate(Settings, values)
+
+
+def load_mapping(given: Any) -> FileMapping:
+    """Read a site's mapping from its file, or from a dict of the same form."""
+    if isinstance(given, str | Path):
+        return read_file(FileMapping, Path(given), MAPPING_VERSION)
+    return validate(FileMapping, given)
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 Top-level keys have the names of the command line's flags.
 """
 
-import codecs
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,77 +10,10 @@ from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rulemeld.errors import InputError
-
-
-class Section(BaseModel):
-    """Frozen settings that refuse unknown keys. Files spell `max_literals` as `max-literals`."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        alias_generator=lambda name: name.replace("_", "-"),
-        populate_by_name=True,
-        coerce_numbers_to_str=True,
-        defer_build=True,
-    )
-
-
-_SEPARATOR_NAMES = {
-    "comma": ",",
-    "semicolon": ";",
-    "tab": "\t",
-    "\\t": "\t",
-    "space": " ",
-    "pipe": "|",
-}
-
-
-class ReadingSettings(Section):
-    """The `[reading]` section. Whatever is left unset is guessed from the file."""
-
-    separator: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    header: bool | None = None
-    skip_lines: int | None = Field(None, ge=0)
-    decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    missing: tuple[str, ...] | None = None
-    malformed: Literal["warn", "error"] = "warn"
-
-    @field_validator("separator")
-    @classmethod
-    def _one_character(cls, value: str | None) -> str | None:
-        if value is None:
-            return None
-        character = _SEPARATOR_NAMES.get(value.lower(), value)
-        if len(character) != 1 or character in '"\r\n':
-            raise ValueError("must be one character, or comma, semicolon, tab, space or pipe")
-        return character
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, value: str | None) -> str | None:
-        if value is None:
-            return None
-        try:
-            "a".encode(value)  # unlike a look-up, this refuses codecs such as hex
-        except LookupError:
-            raise ValueError("must be an encoding such as utf-8, utf-16 or cp1252") from None
-        return codecs.lookup(value).name
-
-
-class ColumnSettings(Section):
-    """One `[columns.NAME]` section."""
-
-    type: Literal["number", "category", "flag", "probability", "date"] | None = None
-    cuts: tuple[float, ...] | None = None
-    missing: tuple[str, ...] = ()
-    display_name: str | None = None
+from rulemeld.settings.tables import ColumnSettings, FileMapping, ReadingSettings, Section
 
 
 class NetSettings(Section):
@@ -117,6 +49,7 @@ class MeldSettings(Section):
 
     steps: int = Field(default=12, ge=2, le=500)
     down_weight: bool = True
+    balance_sites: bool = True
     max_rule_length: int = Field(default=6, ge=1, le=20)
 
 
@@ -236,7 +169,7 @@ class NetworkSettings(Section):
 
 # Places on the machine that starts the run. They mean nothing to a site and are never sent.
 LOCAL_KEYS = frozenset(
-    {"data", "test_data", "edits", "out", "overwrite", "resume", "engine", "report"}
+    {"data", "mappings", "test_data", "edits", "out", "overwrite", "resume", "engine", "report"}
 )
 
 
@@ -246,6 +179,7 @@ class Settings(Section):
     data: tuple[str, ...] = ()
     label: str | None = None
     drop: tuple[str, ...] = ()
+    group: str | None = None
     test_data: str | None = None
     test_fraction: float = Field(default=0.2, ge=0, le=0.9)
     validation_fraction: float | None = Field(default=None, ge=0, le=0.5)
@@ -280,6 +214,7 @@ class Settings(Section):
 
     reading: ReadingSettings = Field(default_factory=ReadingSettings)
     columns: dict[str, ColumnSettings] = Field(default_factory=dict)
+    mappings: dict[str, FileMapping] = Field(default_factory=dict)
     net: NetSettings = Field(default_factory=NetSettings)
     lr_xfl: LrXflSettings = Field(default_factory=LrXflSettings)
     meld: MeldSettings = Field(default_factory=MeldSettings)
@@ -312,10 +247,14 @@ class Settings(Section):
         """The concentration of a skewed partition, or None for `iid`."""
         return None if self.partition == "iid" else float(self.partition.partition(":")[2])
 
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        """The columns that `drop` or the codebook leaves out."""
+        return (*self.drop, *(name for name, own in self.columns.items() if own.drop))
+
     def for_sites(self) -> "Settings":
         """Return the settings that travel to the sites."""
-        defaults = {key: Settings.model_fields[key].default for key in LOCAL_KEYS}
-        return self.model_copy(update=defaults)
+        return self.model_copy(update={key: default_of(key) for key in LOCAL_KEYS})
 
     def for_keeping(self) -> "Settings":
         """Return the settings that a run stores: without the switches of one command."""
@@ -335,6 +274,11 @@ class Settings(Section):
             "edits": self.edits and str(Path(self.edits).absolute()),
         }
         return self.model_copy(update=paths)
+
+
+def default_of(key: str) -> Any:
+    """What a setting is if it is not given."""
+    return Settings.model_fields[key].get_default(call_default_factory=True)
 
 
 def _absolute_source(source: str) -> str:

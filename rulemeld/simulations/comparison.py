@@ -57,7 +57,7 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
     chosen = records[settings.strategy]
     dropped, test = chosen.settings.drop, chosen.metrics.test  # with the banned columns
     with muted():
-        sites = partition([_without(site, dropped) for site in datasets], settings, 0).sites
+        sites = partition([site.without(dropped) for site in datasets], settings, 0).sites
     own = each[settings.strategy].model_copy(update={"drop": dropped})
     alone = list(_sites_alone(sites, own, chosen.model.classes))
     means = np.array([(entry.accuracy, entry.macro_f1) for entry in alone]).mean(axis=0).tolist()
@@ -98,13 +98,6 @@ def _settings_for(name: str, settings: Settings) -> Settings:
     if settings.rounds is not None and settings.rounds < strategy.least_rounds:
         update["rounds"] = None
     return settings.model_copy(update=update)
-
-
-def _without(site: ClientDataset, columns: Sequence[str]) -> ClientDataset:
-    def narrowed(table: Table) -> Table:
-        return table.without(n for n in map(table.find, columns) if n and n != site.label)
-
-    return replace(site, train=narrowed(site.train), test=narrowed(site.test))
 
 
 def _entry(name: str, record: RunRecord) -> Entry:

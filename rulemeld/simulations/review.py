@@ -43,8 +43,9 @@ def review_simulated(
         raise InputError(problem) from None
     found = checksums(partitioned.sites, parent.model.vocabulary)
     history = parent.history
-    differing = [s for s in found if not found[s].startswith(history.checksums.get(s) or "?")]
-    if differing or found.keys() != history.checksums.keys():
+    differing = [site for site in found if found[site] != history.checksums.get(site)]
+    # The checksums of a run that was split by position cover that split, and so cannot be tested.
+    if history.split == "content" and (differing or found.keys() != history.checksums.keys()):
         if not is_given:
             raise InputError(_changed(parent, differing))
         warning = (

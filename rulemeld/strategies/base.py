@@ -18,7 +18,7 @@ from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.federation import Federation, Scorer
 from rulemeld.protocol.queries import Query
 from rulemeld.protocol.training import Round
-from rulemeld.settings.run import Settings
+from rulemeld.settings.run import Settings, default_of
 from rulemeld.strategies import STRATEGIES, find_strategy
 from rulemeld.strategies.hooks import Aggregator, Weighting
 
@@ -26,7 +26,7 @@ PAPER_VALIDATION_FRACTION = 0.1
 _GIVEN = "<own code>"  # the aggregator of a round whose average the user replaced
 _SIMULATION_KEYS = (
     *("data", "test_data", "validation_fraction", "site_column", "partition", "noisy_sites"),
-    "engine",
+    *("engine", "mappings"),
 )
 
 
@@ -204,7 +204,7 @@ class Strategy:
     def check_for_real_sites(self, settings: Settings) -> None:
         """Refuse what only a simulation can do."""
         for key in _SIMULATION_KEYS:
-            if getattr(settings, key) not in (Settings.model_fields[key].default, 0):
+            if getattr(settings, key) not in (default_of(key), 0):
                 raise InputError(
                     f"The setting {key.replace('_', '-')!r} belongs to a simulation: real sites "
                     "name their own data, and the server has none. Remove it."

@@ -1,7 +1,7 @@
 """Short ways to read a table in a test."""
 
 from rulemeld.data.reading import read_table
-from rulemeld.settings.run import ColumnSettings, ReadingSettings
+from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 
 
 def read(source, columns=None, expected=(), features=(), **reading):

@@ -4,7 +4,7 @@ import pytest
 
 import rulemeld
 from rulemeld.data.reading import read_table
-from rulemeld.settings.run import ReadingSettings
+from rulemeld.settings.tables import ReadingSettings
 from tests.builders import table
 
 

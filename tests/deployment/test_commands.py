@@ -6,6 +6,7 @@ import pytest
 
 from rulemeld.cli.main import main
 from tests.deployment.sites import write_table
+from tests.next_site.clinics import clinic
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ def test_check_says_what_would_be_sent(rulemeld):
     create_site(rulemeld, data="own.csv")
     code, output = rulemeld("site check ash")
     assert code == 0
-    assert "training rows (80) and test rows (20)" in output
+    assert "training rows (83) and test rows (17)" in output
     assert "'north'" in output and "attic" not in output
     assert rulemeld("site log ash") == (0, "Nothing has left ash.\n")
 
@@ -116,3 +117,36 @@ def test_bad_input_is_named_and_leaves_nothing_behind(rulemeld, line, complaint)
     code, output = rulemeld(line)
     assert (code, complaint in output) == (2, True), output
     assert sorted(Path().rglob("*")) == before
+
+
+@pytest.mark.parametrize("option", ["--like sample.csv", "--codebook codebook.toml"])
+def test_check_names_every_misfit_and_a_mapping_mends_them(rulemeld, option):
+    clinic(0).to_csv("sample.csv", index=False)
+    assert rulemeld("codebook sample.csv --out codebook.toml")[0] == 0
+    assert rulemeld(f"study create other --address a:1 {option}")[0] == 0
+    own = clinic(1)
+    own = own.assign(
+        years=own.years * 12, anaemic=own.anaemic + 1, urea=own.urea.mask(own.index < 30, -9)
+    )
+    own.loc[own.index.repeat(3)].to_csv("own.csv", index=False)
+    assert rulemeld("site create ash --invitation other/invitation.toml --data own.csv")[0] == 0
+    code, output = rulemeld("site check ash")
+    faults = output.partition("does not fit the study.")[2]
+    assert code == 2
+    assert all(words in faults for words in ("'years'", "'anaemic' has '2'", "-9", "600 of 900"))
+    own.to_csv("own.csv", index=False)
+    Path("map.toml").write_text(
+        "[columns]\nyears.divide = 12\nanaemic.recode = {1 = 0, 2 = 1}\nurea.missing = [-9]"
+    )
+    line = "site create elm --invitation other/invitation.toml --data own.csv --mapping map.toml"
+    assert rulemeld(line)[0] == rulemeld("site check elm")[0] == 0
+
+
+def test_the_four_hospitals_fit_a_study_that_is_like_one_of_them(rulemeld, real_data):
+    assert (
+        rulemeld(f"study create heart --address a:1 --like {real_data}/heart/cleveland.csv")[0] == 0
+    )
+    for file in real_data.glob("heart/*.csv"):
+        rulemeld(f"site create {file.stem} --invitation heart/invitation.toml --data {file}")
+        code, output = rulemeld(f"site check {file.stem}")
+        assert code == 0, output

@@ -25,7 +25,7 @@ def run_shell(block):
 
 
 @pytest.mark.parametrize(
-    "page", ["settings", "review", "export", "report", "meld", "sweeps", "python"]
+    "page", ["settings", "codebook", "review", "export", "report", "meld", "sweeps", "python"]
 )
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,6 @@
 """A newer file is refused for its version, whatever else it holds."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,16 @@ from rulemeld.errors import InputError, RunError
 from tests.command_line import command
 from tests.deployment.sites import Link, learn
 
-JSON = b'{"novelty": 1, "format_version": 2}\n'
-TOML = b"novelty = 1\nformat-version = 2\n"
-REFUSAL = "has format version 2, and this rulemeld reads up to 1. Upgrade rulemeld.\n"
+JSON = b'{"novelty": 1, "format_version": 9}\n'
+TOML = b"novelty = 1\nformat-version = 9\n"
+REFUSAL = r"has format version 9, and this rulemeld reads up to \d\. Upgrade rulemeld\."
 NEWER = {
     ".json": JSON,
     ".jsonl": JSON,
     ".toml": TOML,
     ".txt": TOML,
     ".exchange": bytes(32) + JSON,
-    ".safetensors": save({"novelty": np.zeros(1)}, {"format_version": "2"}),
+    ".safetensors": save({"novelty": np.zeros(1)}, {"format_version": "9"}),
 }
 
 
@@ -60,7 +61,7 @@ def contents():
 def test_a_command_refuses_it_and_changes_nothing(file, line):
     Path(file).write_bytes(NEWER[Path(file).suffix])
     before = contents()
-    assert command(*line.split(), code=2).err.endswith(f"{file} {REFUSAL}")
+    assert re.search(f"{file} {REFUSAL}$", command(*line.split(), code=2).err)
     assert contents() == before
 
 
@@ -70,7 +71,7 @@ def test_a_running_site_stops_answering(file):
     Path("ash", file).write_bytes(NEWER[Path(file).suffix])
     with pytest.raises((InputError, RunError), match="its setup does not fit the run"):
         learn(link)
-    assert REFUSAL.strip() in Path("ash/sent.jsonl").read_text().splitlines()[-1]
+    assert re.search(REFUSAL, Path("ash/sent.jsonl").read_text().splitlines()[-1])
 
 
 @pytest.mark.parametrize("version", ["0", "1.5", '"1"', "true"])
@@ -95,4 +96,4 @@ def test_a_spoiled_line_of_the_ledger_does_not_hand_its_questions_back():
 
 def test_a_sweep_refuses_a_newer_cell():
     min(Path("sweep/cells").iterdir()).write_bytes(JSON)
-    assert command("sweep", "sweep.toml", "--out", "sweep", code=2).err.endswith(REFUSAL)
+    assert re.search(REFUSAL, command("sweep", "sweep.toml", "--out", "sweep", code=2).err)

@@ -5,7 +5,7 @@ import pytest
 import rulemeld
 from rulemeld.data.reading import read_table
 from rulemeld.logic.vocabulary import Feature
-from rulemeld.settings.run import ReadingSettings
+from rulemeld.settings.tables import ReadingSettings
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rulemeld.data.reading.cells import RawTable
+import numpy as np
+
+from rulemeld.data.reading.cells import Cells, RawTable
 from rulemeld.data.reading.columns import type_columns
 from rulemeld.data.reading.delimited import read_delimited
 from rulemeld.data.reading.files import File
+from rulemeld.data.reading.mapping import convert_units, map_cells
 from rulemeld.errors import InputError
 from rulemeld.logic.table import Table, name_key
 from rulemeld.logic.vocabulary import Feature
-from rulemeld.settings.run import ColumnSettings, ReadingSettings
+from rulemeld.settings.tables import ColumnSettings, FileMapping, ReadingSettings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,12 +24,13 @@ __all__ = ["read_table"]
 
 
 def read_table(
-    source: "str | Path | pd.DataFrame",
+    source: "str | Path | pd.DataFrame | Table",
     reading: ReadingSettings,
     columns: Mapping[str, ColumnSettings],
     *,
     expected: Sequence[str] = (),
     features: Sequence[Feature] = (),
+    mapping: FileMapping | None = None,
 ) -> Table:
     """Read a table. Its notes say what was guessed, left out or could not be read.
 
@@ -37,7 +41,13 @@ def read_table(
     expected = [*expected, *(feature.name for feature in features)]
     categories = {name_key(name) for name, given in columns.items() if given.type == "category"}
     categories |= {name_key(feature.name) for feature in features if feature.kind == "category"}
-    if isinstance(source, str | Path):
+    for name, own in mapping.columns.items() if mapping else ():
+        expected.append(own.source or name)
+        if own.recode or name_key(name) in categories:
+            categories.add(name_key(own.source or name))
+    if isinstance(source, Table):
+        raw = _untyped(source)
+    elif isinstance(source, str | Path):
         try:
             raw = _read_file(File.at(source), reading, expected, categories)
         except (OSError, EOFError, zlib.error) as error:
@@ -49,7 +59,20 @@ def read_table(
         raw = read_frame(source)
     if not raw.columns or not len(raw.lines):
         raise InputError(f"{raw.source} has no rows of data.")
-    return type_columns(raw, reading, columns, features)
+    if mapping is None:
+        return type_columns(raw, reading, columns, features)
+    map_cells(raw, mapping, needs_all=not features)
+    return convert_units(type_columns(raw, reading, columns, features), mapping)
+
+
+def _untyped(table: Table) -> RawTable:
+    columns = {
+        name: Cells(list(own.names), own.values)
+        if own.kind == "text"
+        else Cells.of_numbers(own.values, holds_dates=own.kind == "date")
+        for name, own in table.columns.items()
+    }
+    return RawTable(table.source, columns, np.arange(1, len(table) + 1), unit="row")
 
 
 def _read_file(

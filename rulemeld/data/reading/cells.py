@@ -89,7 +89,7 @@ class Cells:
     def take(self, rows: Mask) -> "Cells":
         """Keep only these rows, and the spellings that they use."""
         numbers = None if self.numbers is None else self.numbers[rows]
-        return Cells(self.spellings, self.codes[rows], numbers, self.holds_dates)._compact()
+        return Cells(self.spellings, self.codes[rows], numbers, self.holds_dates).compact()
 
     def blank(self, rows: Mask) -> "Cells":
         """Empty the cells of these rows, which keep their places."""
@@ -97,9 +97,10 @@ class Cells:
             return self
         numbers = None if self.numbers is None else np.where(rows, np.nan, self.numbers)
         codes = np.where(rows, np.int32(-1), self.codes)
-        return Cells(self.spellings, codes, numbers, self.holds_dates)._compact()
+        return Cells(self.spellings, codes, numbers, self.holds_dates).compact()
 
-    def _compact(self) -> "Cells":
+    def compact(self) -> "Cells":
+        """Forget the spellings that no row has."""
         used = self.counts() > 0
         if used.all():
             return self

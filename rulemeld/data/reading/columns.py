@@ -13,7 +13,7 @@ from rulemeld.data.reading.numbers import decimal_mark, is_number
 from rulemeld.errors import InputError
 from rulemeld.logic.table import Column, Table, name_key
 from rulemeld.logic.vocabulary import Feature
-from rulemeld.settings.run import ColumnSettings, ReadingSettings
+from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 
 Found = TypeVar("Found")
 

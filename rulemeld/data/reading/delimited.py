@@ -14,7 +14,7 @@ from rulemeld.data.reading.header import SAMPLE_ROWS, Record, find_layout
 from rulemeld.data.reading.numbers import is_number
 from rulemeld.data.reading.rows import collect, keep_data
 from rulemeld.errors import InputError
-from rulemeld.settings.run import ReadingSettings
+from rulemeld.settings.tables import ReadingSettings
 
 # Below this size, importing Arrow takes longer than it saves.
 LARGE_BYTES = 4_000_000

@@ -13,7 +13,7 @@ from rulemeld.data.reading.dates import is_date
 from rulemeld.data.reading.missing import is_missing_number
 from rulemeld.data.reading.numbers import is_number, parse_number
 from rulemeld.logic.table import name_key
-from rulemeld.settings.run import ReadingSettings
+from rulemeld.settings.tables import ReadingSettings
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60

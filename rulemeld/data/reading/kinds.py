@@ -18,7 +18,7 @@ from rulemeld.logic.table import (
     yes_no_key,
 )
 from rulemeld.logic.vocabulary import Feature
-from rulemeld.settings.run import ColumnSettings, ReadingSettings
+from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 
 _FEW_DISTINCT = 10
 _PROBE = 200

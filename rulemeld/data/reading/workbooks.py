@@ -11,7 +11,7 @@ from rulemeld.data.reading.header import SAMPLE_ROWS, Record, find_layout
 from rulemeld.data.reading.rows import collect, keep_data
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.table import name_key, text_key
-from rulemeld.settings.run import ReadingSettings
+from rulemeld.settings.tables import ReadingSettings
 
 
 def read_workbook(file: File, reading: ReadingSettings, expected: Sequence[str]) -> RawTable:

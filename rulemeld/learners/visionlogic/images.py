@@ -1,6 +1,5 @@
 """One site's images as activations, and the groups of them that queries are about."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
@@ -9,14 +8,13 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from rulemeld.data.conform import recode
-from rulemeld.data.image_folders import image_files, image_paths
+from rulemeld.data.image_folders import image_files
 from rulemeld.learners.backbone import agreed_backbone
 from rulemeld.learners.base import MAX_SITE_WEIGHT
 from rulemeld.learners.visionlogic.head import Head, has_company
-from rulemeld.logic.sampling import generator
+from rulemeld.logic.sampling import generator, rekeyed
 from rulemeld.logic.table import Column, Table
 from rulemeld.protocol.queries import RunConfig
-from rulemeld.vision.cache import content_key
 from rulemeld.vision.checks import Details
 from rulemeld.vision.features import image_features
 from rulemeld.vision.predicates import Floats, Indices, channel_name
@@ -62,8 +60,8 @@ class ChannelTable(Table):
 class Images:
     """`features` are (images, channels); `labels` and `lots` are (images,).
 
-    A lot is a random number drawn from the image's content, so that the image falls in the same
-    split and batch whichever site holds it.
+    A lot is a random number drawn from the image's key, so that the image falls in the same
+    split and batch whichever site holds it, and with its person's other images.
     """
 
     features: Floats
@@ -77,9 +75,7 @@ class Images:
         labels = recode(table.columns[label], classes).values
         is_named = labels < len(classes)  # a site's policy may have kept a rare class's name back
         table, labels = table.take(is_named), labels[is_named]
-        keys = (f"{config.settings.seed} {content_key(path)}" for path in image_paths(table))
-        lots = b"".join(hashlib.sha256(key.encode()).digest()[:8] for key in keys)
-        return cls(activations(table, config), labels.astype(np.intp), np.frombuffer(lots, "<u8"))
+        return cls(activations(table, config), labels.astype(np.intp), rekeyed(table.keys, "lots"))
 
     def take(self, rows: NDArray[Any]) -> "Images":
         """Select images by position or by mask."""

@@ -12,7 +12,6 @@ import numpy as np
 
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.grammar import format_clause, format_rules
-from rulemeld.logic.table import format_date, format_number
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.training import Round
 from rulemeld.runs.model import Evidence, SiteEvidence, StoredRule
@@ -53,11 +52,11 @@ class Phrase(NamedTuple):
 
 def phrase(condition: Condition, vocabulary: Vocabulary) -> Phrase:
     """Word a condition in the data's own names and units."""
-    feature, value = vocabulary.by_name[condition.column], condition.value
-    is_date = feature.kind == "date"
-    relation = (_RELATIONS | (_OF_DATES if is_date else _OF_NUMBERS))[condition.op]
-    if value is not None and not isinstance(value, str):
-        value = format_date(value) if is_date else format_number(value)
+    feature = vocabulary.by_name[condition.column]
+    op, value = feature.spell(condition)
+    relation = (_RELATIONS | (_OF_DATES if feature.kind == "date" else _OF_NUMBERS))[op]
+    if value is not None and feature.unit:
+        value += f" {feature.unit}"
     return Phrase(feature.display_name or feature.name, relation, value)
 
 

@@ -18,7 +18,8 @@ from pydantic import Field
 from rulemeld.errors import InputError, suggest
 from rulemeld.learners.own import choose_learner
 from rulemeld.settings.loading import layered, nested, read_versioned, validate
-from rulemeld.settings.run import Section, Settings
+from rulemeld.settings.run import Settings
+from rulemeld.settings.tables import Section
 from rulemeld.simulations.sweeps.results import COLUMNS, FIGURES
 from rulemeld.strategies import STRATEGIES
 from rulemeld.strategies.own import choose_strategy

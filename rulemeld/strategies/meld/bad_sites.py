@@ -39,9 +39,15 @@ class SiteChecks:
     A check takes two exchanges: one sums the rules' counts, and the next gives them to the sites.
     """
 
-    def __init__(self, federation: Federation, set_aside: tuple[str, ...], enabled: bool) -> None:
+    def __init__(
+        self,
+        federation: Federation,
+        set_aside: tuple[str, ...],
+        enabled: bool,
+        absent: Collection[str],
+    ) -> None:
         self.set_aside = self.at_first = set_aside
-        self._sites = len(federation.site_rows)
+        self._sites, self._absent = len(federation.site_rows) - len(absent), absent
         self.enabled = enabled and self._sites >= _LEAST_SITES
         # A secure sum of one site would hide nothing.
         self._most = self._sites - 1 - federation.sums_securely
@@ -70,7 +76,10 @@ class SiteChecks:
     ) -> None:
         """Take the answers to that."""
         for fits in each:
-            self._fits = fits, self.set_aside
+            self._fits = (
+                {s: own for s, own in fits.items() if s not in self._absent},
+                self.set_aside,
+            )
         self._check = None
         for matches in totals:
             self._is_blurred = not chance.is_beaten(rules.rules, matches, by=_CLEARLY)

@@ -44,6 +44,7 @@ class Scope:
     max_length: int
     max_literals: float
     seed: int
+    is_smoothed: bool = False
 
 
 class Lines:

@@ -6,14 +6,16 @@ steps see all rows.
 
 from collections.abc import Collection, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule, RuleList, covers
-from rulemeld.logic.sampling import BUCKETS, Draw
-from rulemeld.progress import advance
+from rulemeld.logic.sampling import BUCKETS, WEIGHT_UNIT, Draw
+from rulemeld.progress import advance, log
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.scoring import CountMatches
@@ -23,12 +25,15 @@ from rulemeld.protocol.searching import (
     CountBuckets,
     CountCells,
     CountHeldOut,
-    Regions,
+    CountRepeats,
+    CountSquares,
+    Layout,
 )
 from rulemeld.runtime.tuning import one_thread
 from rulemeld.strategies.base import Task
 from rulemeld.strategies.meld import curve
 from rulemeld.strategies.meld.bad_sites import SiteChecks
+from rulemeld.strategies.meld.balance import design_effect, is_confounded
 from rulemeld.strategies.meld.blocks import Lines, Scope, blocks_of
 from rulemeld.strategies.meld.chance import Chance
 from rulemeld.strategies.meld.leaks import warn_of_leaks
@@ -47,11 +52,21 @@ _TIE = 0.2  # in merit
 
 
 class Course:
-    """It starts without the sites in `set_aside`, and with `checks_sites` may change them."""
+    """It starts without the sites in `set_aside`, and with `checks_sites` may change them.
 
-    def __init__(self, task: Task, set_aside: tuple[str, ...], *, checks_sites: bool) -> None:
-        self._task = task
-        self._checks = SiteChecks(task.federation, set_aside, checks_sites)
+    Sites that are `absent` neither count nor are judged.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        set_aside: tuple[str, ...],
+        *,
+        checks_sites: bool,
+        absent: tuple[str, ...] = (),
+    ) -> None:
+        self._task, self._absent = task, absent
+        self._checks = SiteChecks(task.federation, set_aside, checks_sites, absent)
         self._has_rivals = len(task.vocabulary.classes) == 2
         self._backups: list[Search] = []
         self._validated: dict[int, float] = {}
@@ -81,16 +96,8 @@ class Course:
         """Fit the search to the table's shape, never to how it is spread over sites."""
         task, settings, bins = self._task, self._task.settings, bins_of(self._task.vocabulary)
         rows, classes = sum(task.federation.site_rows.values()), len(task.vocabulary.classes)
-        everything = Regions(Block(0, classes), (), ((),))
-        draw = Draw.first(rows, classes, hides=settings.meld.steps > 2)
-        first = CountBins(order=tuple(range(classes)), draw=draw, regions=(everything,))
-        buckets, self._histograms = self._trusted.total(CountBuckets(), first)
-        if draw.misses_kinds(buckets):
-            whole = first.model_copy(update={"draw": Draw()})
-            (self._histograms,) = self._trusted.total(whole)
-        if task.reads_tables:
-            warn_of_leaks(self._histograms, bins)
-        self._draw, members, blocks = Draw.plan(buckets), buckets.sum(axis=1), blocks_of(classes)
+        members, seen = self._look(rows, classes)
+        blocks = blocks_of(classes)
         self._scope = scope = Scope(
             task.vocabulary,
             Objective.of(settings, task.vocabulary),
@@ -98,11 +105,12 @@ class Course:
             Chance(bins, rows, classes),
             order=tuple(np.argsort(members, kind="stable").tolist()),
             members=members,
-            scale=BUCKETS / np.array(self._draw.sample or [BUCKETS] * classes),
+            scale=1 / seen,
             blocks=len(blocks),
             max_length=settings.meld.max_rule_length,
             max_literals=settings.max_literals or np.inf,
             seed=settings.seed,
+            is_smoothed=bool(self._draw.mix),
         )
         seeds = list(dict.fromkeys([*task.constraints.offered, *reversed(proposed)]))
         # With two classes one gets all rules. Each has a search, until it is clear which.
@@ -112,6 +120,45 @@ class Course:
             for block in blocks
             for only in rivals
         ]
+
+    def _look(self, rows: int, classes: int) -> tuple[Counts, NDArray[np.float64]]:
+        """Plan the draw. Return each class's rows, and what one of them will count for."""
+        task, meld, bins = self._task, self._task.settings.meld, bins_of(self._task.vocabulary)
+        draw = Draw.first(rows, classes, hides=meld.steps > 2)
+        descriptions = task.federation.descriptions.values()
+        is_grouped = any(own.group or own.copies for own in descriptions)
+        may_balance = meld.balance_sites and len(descriptions) > 1
+        buckets, histograms, *others = self._trusted.total(
+            CountBuckets(),
+            CountBins.of_all(classes, draw),
+            *[CountRepeats()] * is_grouped,
+            *[CountSquares(draw=draw)] * may_balance,
+        )
+        members, self._draw = buckets.sum(axis=1), Draw.plan(buckets)
+        repeats = design_effect(members, others[0]) if is_grouped else 1
+        is_balanced = may_balance and is_confounded(histograms, others[-1], bins, repeats)
+        if draw.misses_kinds(buckets):
+            (histograms,) = self._trusted.total(CountBins.of_all(classes, draw := Draw()))
+        if task.reads_tables:
+            warn_of_leaks(histograms, bins)
+        if is_grouped:  # a person with many rows is no kind of case
+            self._draw = self._draw._replace(repeated=())
+        counted = bins.rows_in(histograms)
+        if is_balanced:
+            log.info(
+                "The sites differ in their classes and their rows, so each is weighted to one mix."
+            )
+            mix = tuple((members / members.sum()).round(4).tolist())
+            self._draw = self._draw._replace(mix=mix)
+            (histograms,) = self._trusted.total(CountBins.of_all(classes, draw._replace(mix=mix)))
+        self._unit = repeats * (WEIGHT_UNIT if is_balanced else 1)
+        self._histograms = self._in_rows(histograms)
+        weights = np.where(counted, bins.rows_in(self._histograms) / np.maximum(counted, 1), 1)
+        return members, weights * np.array(self._draw.sample or [BUCKETS] * classes) / BUCKETS
+
+    def _in_rows(self, counts: Counts) -> NDArray[Any]:
+        """Turn sums into the number of independent rows that they are worth."""
+        return counts if self._unit == 1 else counts / self._unit
 
     def _explore(self, steps: int, judges_for_good: bool) -> list[RuleList]:
         """Search without the validation rows, and return the lists to be scored on them.
@@ -170,10 +217,13 @@ class Course:
         chosen, lists = curve.join([*self._leaders, *self._backups]), curve.curve(self._leaders)
         if chosen.literals > scope.max_literals:
             (chosen,) = curve.at_sizes(self._leaders, [scope.max_literals])
-        refinement = Refinement(self._task, chosen)
-        tables, *matches = self._trusted.total(
-            refinement.query, *(CountMatches(ordered=own.clauses) for own in (chosen, *lists))
+        weighting = Draw(mix=self._draw.mix)
+        refinement = Refinement(self._task, chosen, weighting)
+        counts_of_lists = (
+            _count_matches(own, weighting, len(scope.order)) for own in (chosen, *lists)
         )
+        tables, *flat = map(self._in_rows, self._trusted.total(refinement.query, *counts_of_lists))
+        matches = [own.reshape(-1, len(scope.order)) for own in flat]
         if not scope.chance.is_beaten(
             chosen.rules[pinned:], matches[0][pinned:], self._checks.breadth
         ):
@@ -212,7 +262,8 @@ class Course:
             ],
             each,
         )
-        tables, histograms, *others = answers.totals
+        tables, histograms = map(self._in_rows, answers.totals[:2])
+        others = answers.totals[2:]
         self._validate(trial, others[: len(trial)])
         self._checks.learn(rules, others[len(trial) :], answers.each, self._scope.chance)
         for search, layout, listed in zip(searches, layouts, regions, strict=True):
@@ -226,7 +277,7 @@ class Course:
 
     @property
     def _trusted(self) -> Federation:
-        return self._task.federation.without(self.set_aside)
+        return self._task.federation.without((*self.set_aside, *self._absent))
 
     @property
     def _leaders(self) -> list[Search]:
@@ -249,6 +300,13 @@ class Course:
         """That of the list nearest in size that was found without the validation rows."""
         nearest = min(self._validated, key=lambda size: abs(size - literals), default=None)
         return None if nearest is None else self._validated[nearest]
+
+
+def _count_matches(rules: RuleList, draw: Draw, classes: int) -> SumQuery:
+    if not draw.mix:
+        return CountMatches(ordered=rules.clauses)
+    table = Layout(Block(0, classes), (rules.clauses,))
+    return CountCells(order=tuple(range(classes)), draw=draw, tables=(table,))
 
 
 def _firing(rules: RuleList, matches: Counts, pinned: int, spare: Collection[Rule]) -> RuleList:

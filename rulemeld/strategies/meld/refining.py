@@ -8,6 +8,7 @@ import numpy as np
 from rulemeld.logic.formulas import Condition, tidy
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.sampling import Draw
 from rulemeld.logic.table import name_key
 from rulemeld.protocol.searching import Block, CountCells, Layout
 from rulemeld.strategies.base import Task
@@ -29,13 +30,15 @@ class _Move(NamedTuple):
 class Refinement:
     """One table for each cut point scores all its moves. Cut points from the settings stay."""
 
-    def __init__(self, task: Task, rules: RuleList) -> None:
+    def __init__(self, task: Task, rules: RuleList, draw: Draw) -> None:
         self._task, self._rules = task, rules
         classes = len(task.vocabulary.classes)
         self._moves = list(self._find_moves())
         tables = [self._layout(move, Block(0, classes)) for move in self._moves]
         fitting = np.cumsum([table.cells * classes for table in tables]) <= _MOST_COUNTS
-        self.query = CountCells(order=tuple(range(classes)), tables=tuple(tables[: fitting.sum()]))
+        self.query = CountCells(
+            order=tuple(range(classes)), draw=draw, tables=tuple(tables[: fitting.sum()])
+        )
 
     def refined(self, counts: Counts, objective: Objective) -> RuleList:
         """Make each move that gains enough. They are too small to get in each other's way."""

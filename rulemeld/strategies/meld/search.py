@@ -18,6 +18,7 @@ from rulemeld.strategies.meld.blocks import Lines
 from rulemeld.strategies.meld.drafts import Draft, Outcome, Scorer
 from rulemeld.strategies.meld.objective import SIZE_PENALTY
 from rulemeld.strategies.meld.planning import Planner
+from rulemeld.strategies.meld.smoothing import smoothed
 
 _EFFORT = 5  # rules settled in a step, for each literal and each line but one
 _FEW_ROWS = 1500
@@ -82,6 +83,8 @@ class Search:
         if lines.others:  # among many classes, some are one odd cell away from matching a rule
             table = np.column_stack([table[:, :-1], self._plan.blurred(table[:, -1], _ODD_CELLS)])
         cells = self._plan.read(table)
+        if lines.scope.is_smoothed and not lines.others:
+            cells = smoothed(cells)
         # A weak rule that got frozen could no longer be dropped.
         scorer = Scorer(cells, lines, SIZE_PENALTY, leniency * (cells.frozen == lines.pinned))
         annealer = Annealer(scorer, self._rng)

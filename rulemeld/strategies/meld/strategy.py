@@ -38,6 +38,10 @@ def finish(task: Task, state: State) -> Learned:
         checks_sites = task.settings.meld.down_weight and search < _MOST_SEARCHES
         course = Course(task, set_aside, checks_sites=checks_sites)
         rules, curve = course.run(state.proposed(task.constraints))
+        # Rules on a column that is blanked at some sites must not be bent to fit those.
+        if absent := task.federation.spared(task.vocabulary.blanked_sites(rules.columns)):
+            course = Course(task, set_aside, checks_sites=checks_sites, absent=absent)
+            rules, curve = course.run(state.proposed(task.constraints))
         learned = Learned(rules, state.weights, state.records, curve=curve)
         searched, set_aside = task, course.set_aside
     if len(rules.rules) == len(task.constraints.pinned):

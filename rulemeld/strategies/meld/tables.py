@@ -45,7 +45,7 @@ def column_axis(feature: Feature, cuts: frozenset[Condition]) -> ColumnAxis:
     )
     codes: Any = feature.values if len(feature.values) <= _FEW_VALUES else ()
     plain = [Condition(name, "=", value) for value in codes]
-    plain += [Condition(name, "is missing")] * feature.has_missing
+    plain += [Condition(name, "is missing")] * feature.tests_missing
     negated = [c.negated() for c in (*plain, *cuts) if c.op != "=" or not feature.is_binary]
     offered = sorted({*plain, *cuts, *negated})
     truths = {literal: literal.holds(column) for literal in offered}

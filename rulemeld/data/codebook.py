@@ -1,0 +1,111 @@
+"""Hold a table to the codebook, and spell its categories as the codebook does."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rulemeld.data.conform import listed, recode
+from rulemeld.errors import InputError, PrivateInputError
+from rulemeld.logic.schema import names_in
+from rulemeld.logic.table import Column, Table, format_number, key_for
+from rulemeld.settings.tables import ColumnSettings
+
+Codebook = Mapping[str, ColumnSettings]
+
+WAY_ON = "Correct the file, or convert, recode or mark its values in a mapping."
+
+
+class Breach(NamedTuple):
+    """A column, by its name in the codebook, and a sentence on its cells that break it."""
+
+    column: str
+    problem: str
+
+
+def find_breaches(
+    table: Table, codebook: Codebook, label: str | None = None, skipped: Collection[str] = ()
+) -> list[Breach]:
+    """Check each column that the codebook describes. A class may also be given by its label."""
+    passed_over = set(map(table.find, skipped))
+    return [
+        Breach(name, f"{found!r} {problem}.")
+        for name, entry in codebook.items()
+        if (found := table.find(name)) and found not in passed_over
+        for problem in _problems(table.columns[found], entry, found == label)
+    ]
+
+
+def refuse(source: str, breaches: Sequence[Breach], way_on: str = WAY_ON) -> None:
+    """Raise one error for all breaches, if there are any. A server learns only the columns."""
+    if breaches:
+        problems = " ".join(breach.problem for breach in breaches)
+        columns = listed([breach.column for breach in breaches])
+        raise PrivateInputError(
+            f"{source} breaks the codebook. {problems} {way_on}",
+            f"its data breaks the codebook in {columns}",
+        )
+
+
+def apply_codebook(table: Table, codebook: Codebook, label: str | None = None) -> Table:
+    """Turn the label's codes into the classes' names, and ordered categories into positions."""
+    columns = dict(table.columns)
+    for name, entry in codebook.items():
+        if entry.categories and (found := table.find(name)):
+            codes = _distinct_codes(name, entry, found == label)
+            if found == label:
+                columns[found] = _classes(columns[found], entry)
+            elif entry.ordered:
+                positions = recode(columns[found], codes).values
+                is_known = (positions >= 0) & (positions < len(codes))
+                columns[found] = Column.of_numbers(np.where(is_known, positions, np.nan))
+            else:
+                columns[found] = columns[found].as_text()
+    return replace(table, columns=columns)
+
+
+def _problems(column: Column, entry: ColumnSettings, is_label: bool) -> Iterator[str]:
+    if entry.categories:
+        column = _classes(column, entry) if is_label else column
+        known = tuple(dict.fromkeys(entry.categories.values()) if is_label else entry.categories)
+        if (is_odd := recode(column, known).values == len(known)).any():
+            yield (
+                f"has {listed(names_in(column.take(is_odd)))} in {is_odd.sum():,} row(s), and the "
+                f"codebook only {listed(tuple(entry.categories))}"
+            )
+    elif column.kind != "number":
+        if (
+            entry.unit or entry.min is not None or entry.max is not None
+        ) and not column.missing.all():
+            yield f"has {listed(names_in(column))}, and the codebook numbers"
+    else:
+        for limit, side, is_beyond in (
+            (entry.min, "below", np.less),
+            (entry.max, "above", np.greater),
+        ):
+            if limit is not None and len(odd := column.values[is_beyond(column.values, limit)]):
+                extent = " to ".join(dict.fromkeys(map(format_number, (odd.min(), odd.max()))))
+                bound = f"{format_number(limit)} {entry.unit or ''}".rstrip()
+                yield f"is {side} {bound} in {len(odd):,} row(s), with {extent}"
+
+
+def _classes(column: Column, entry: ColumnSettings) -> Column:
+    """Several codes may share a label, and so a class."""
+    text, labels = column.as_text(), list(entry.categories.values())
+    key = key_for([*entry.categories, *labels])
+    known = {key(own): own for own in labels} | {key(c): own for c, own in entry.categories.items()}
+    renamed = Column.of_text(known.get(key(name), name) for name in text.names)
+    return Column("text", np.append(renamed.values, np.int32(-1))[text.values], renamed.names)
+
+
+def _distinct_codes(name: str, entry: ColumnSettings, may_share_labels: bool) -> tuple[str, ...]:
+    codes = tuple(entry.categories)
+    if len(set(map(key_for(codes), codes))) < len(codes):
+        raise InputError(f"In the codebook, two categories of {name!r} are spellings of one.")
+    if len(set(entry.categories.values())) < len(codes) and not may_share_labels:
+        raise InputError(
+            f"In the codebook, two categories of {name!r} have the same label. To merge them, "
+            "recode them in a mapping."
+        )
+    return codes

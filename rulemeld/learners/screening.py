@@ -1,0 +1,125 @@
+"""Keep out of the vocabulary whatever would tell the sites apart, and not the classes."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from rulemeld.data.conform import listed
+from rulemeld.errors import InputError, suggest
+from rulemeld.logic.schema import Schema
+from rulemeld.logic.table import as_number, key_for, name_key
+from rulemeld.progress import log
+from rulemeld.protocol.columns import Description, Habit
+
+# A habit at sites with fewer of the rows costs only their values, and not everybody's.
+_SMALL_SHARE = 0.08
+_MOST_NAMED = 5
+_MISFITS: dict[Habit | None, str] = {
+    "scale": "is on another scale",
+    "coding": "is coded in another way",
+    "missing code": "has a number such as -9, 0 or 999 for a missing value",
+}
+_HABITS: dict[Habit | None, str] = {
+    None: "is absent",
+    "missing": "is missing far more often",
+    "recorded": "is recorded far more often",
+    "constant": "has one value in every row",
+}
+
+Findings = dict[str, dict[str, Habit | None]]
+"""By column and site, what is wrong with it there. None means that the site lacks the column."""
+
+
+def absent_columns(descriptions: Mapping[str, Description], schema: Schema) -> Findings:
+    """Where each column is lacking. A site that lacks most of them has some other table."""
+    held = {s: {name_key(n): n for n, _ in own.table.columns} for s, own in descriptions.items()}
+    holders = Counter(key for own in held.values() for key in own)
+    usual = [name for name, _ in schema.columns if 2 * holders[name_key(name)] > len(held)]
+    for site, own in held.items():
+        expected = usual or [name for name, _ in schema.columns]
+        lacking = [name for name in expected if name_key(name) not in own]
+        if 2 * len(lacking) > len(usual):
+            raise InputError(
+                f"{site} has no column {listed(lacking)}, which other sites have. "
+                f"{suggest(lacking[0], own.values())} A mapping can rename its columns."
+            )
+    found: Findings = {
+        name: {site: None for site, own in held.items() if name_key(name) not in own}
+        for name, _ in schema.columns
+    }
+    return {name: sites for name, sites in found.items() if sites}
+
+
+def screen(
+    findings: Findings, site_rows: Mapping[str, int], least_sites: int
+) -> tuple[set[str], dict[str, tuple[str, ...]]]:
+    """Return the columns to leave out, and for others the sites at which to blank them."""
+    left_out, blanked, rows = set(), {}, sum(site_rows.values())
+    for name, found in findings.items():
+        affected = sum(site_rows[site] for site in found)
+        with_habit = sum(site_rows[site] for site, own in found.items() if own in _HABITS)
+        are_few_left = 2 * affected > rows or len(site_rows) - len(found) < least_sites
+        keep = f"columns.{name}.keep=true"
+        if with_habit > _SMALL_SHARE * rows or are_few_left:
+            left_out.add(name)
+            log.warning(
+                "Left out the column %r, by which rules would tell the sites apart: it %s. "
+                "Mend it with a mapping, or keep it as it is with %s.",
+                *(name, _described(found), keep),
+            )
+        else:
+            blanked[name] = tuple(found)
+            log.warning(
+                "The column %r %s, so no rule uses its values from there. Mend it with a mapping, "
+                "or keep them as they are with %s.",
+                *(name, _described(found), keep),
+            )
+    return left_out, blanked
+
+
+def _described(found: Mapping[str, Habit | None]) -> str:
+    phrases = _MISFITS | _HABITS
+    sites = {kind: [site for site, own in found.items() if own == kind] for kind in phrases}
+    return ", and ".join(f"{phrases[k]} at {_named(own)}" for k, own in sites.items() if own)
+
+
+def _named(sites: Sequence[str]) -> str:
+    more = f" and {len(sites) - _MOST_NAMED} more" if len(sites) > _MOST_NAMED else ""
+    return ", ".join(sites[:_MOST_NAMED]) + more
+
+
+def check_classes(label: str, classes: Mapping[str, Sequence[str]]) -> None:
+    """Stop at a site whose classes seem to be the others' under other names.
+
+    Sites may also just hold different classes. That is taken to be so where no two have one in
+    common, and where the codebook lists the classes.
+    """
+    key = key_for(name for own in classes.values() for name in own)
+    keys = {site: frozenset(map(key, own)) for site, own in classes.items()}
+    holders = Counter(found for own in keys.values() for found in own)
+    alike = Counter(keys.values())
+    for site, own in sorted(keys.items(), key=lambda item: alike[item[1]]):
+        usual = next((other for other, _ in alike.most_common() if other != own), None)
+        if usual is None or alike[usual] < alike[own]:
+            continue
+        is_stranger = all(holders[found] == alike[own] for found in own)
+        is_confirmed = len(keys) == 2 or any(holders[found] > 1 for found in usual)
+        if _is_shifted(own, usual) or (
+            is_stranger
+            and (_are_numbers(own) != _are_numbers(usual) or (len(own) > 1 and is_confirmed))
+        ):
+            other = next(name for name, found in keys.items() if found == usual)
+            raise InputError(
+                f"The label {label!r} is {listed(classes[site])} at {site}, but "
+                f"{listed(classes[other])} at {other}. If they mean the same, recode them in a "
+                f"mapping. If not, list all classes as the categories of [columns.{label}]."
+            )
+
+
+def _are_numbers(names: Collection[str]) -> bool:
+    return all(as_number(name) is not None for name in names)
+
+
+def _is_shifted(first: Collection[str], second: Collection[str]) -> bool:
+    """Whether one site counts the classes from 0, and the other from 1."""
+    counted = [{str(start + n) for n in range(len(first))} for start in (0, 1)]
+    return len(first) > 1 and [set(first), set(second)] in (counted, counted[::-1])
