@@ -30,6 +30,7 @@ from rulemeld.protocol.searching import (
 from rulemeld.runtime.tuning import on_all_cores, one_thread
 
 _KEPT_MASKS = 256
+_WHOLE_SITE = 100  # rows, from which on a site's mix of classes counts as much as any other's
 
 
 class _Sample:
@@ -155,7 +156,8 @@ def _count_squares(site: Site, query: CountSquares) -> Counted:
     )
     members = bins.rows_in(histograms)
     by_condition = bins.counts(histograms) ** 2 / np.maximum(members, 1)[:, np.newaxis]
-    squares = np.column_stack([by_condition, members**2 / max(members.sum(), 1)])
+    mix = members / max(members.sum(), 1)
+    squares = np.column_stack([by_condition, members * mix, mix * min(members.sum(), _WHOLE_SITE)])
     return Counted.of(np.column_stack([np.rint(sampling.WEIGHT_UNIT * squares), members > 0]))
 
 

@@ -141,37 +141,45 @@ def _deal_copies(
 ) -> tuple[Keys, int]:
     """Equal rows keep one key, as one person's, unless chance explains them. Count those."""
     ordered = np.sort(content)
-    if not (copies := np.count_nonzero(ordered[1:] == ordered[:-1])):
+    if not (copies := int(np.count_nonzero(ordered[1:] == ordered[:-1]))):
         return content, 0
     rows, kinds = len(content), len(content) - copies
-    sample = order[:: -(-rows // _SAMPLE)]
-    chance = _chance_of_twins({name: own.take(sample) for name, own in cells.items()}, seed)
     _, kind, sizes = np.unique(content, return_inverse=True, return_counts=True)
-    # Columns that say the same, such as a code and its name, make twins seem rarer than they are.
-    are_few_kinds = kinds * chance > 0.3 or min(rows, 30 * kinds) * chance > 1.2
-    is_crowd = (sizes > max(rows / 20, 10 * rows / kinds)) | are_few_kinds
+    sample = order[:: -(-rows // _SAMPLE)]
+    chance, are_clustered = _twins({name: own.take(sample) for name, own in cells.items()}, seed)
+    are_natural = (
+        kinds * chance > 0.3
+        # Columns that say the same, such as a code and its name, make twins seem rarer.
+        or min(rows, 30 * kinds) * chance > 1.2
+        or (are_clustered and (sizes == 1).mean() > 2 / 3)
+        or kinds <= 2 * len(np.unique(outcome))
+    )
+    is_crowd = (sizes > max(rows / 20, 10 * rows / kinds)) | are_natural
     # Only rows of one class are interchangeable. So a corrected label moves no other row.
     alike = content + outcome
     by_kind = alike.argsort(kind="stable")
     turn = np.empty(rows, np.uint64)
     turn[by_kind] = np.arange(rows) - alike[by_kind].searchsorted(alike[by_kind])
-    return content + turn * is_crowd[kind] * _GOLDEN, max(
-        int((sizes - 1)[~is_crowd].sum() - rows**2 * chance), 0
-    )
+    copies = int((sizes - 1)[~is_crowd].sum())
+    return content + turn * is_crowd[kind] * _GOLDEN, copies * (copies > rows**2 * chance)
 
 
-def _chance_of_twins(columns: Mapping[str, Column], seed: int) -> float:
-    """How often two people's rows would be equal: cell by cell, or one half and then the other.
+def _twins(columns: Mapping[str, Column], seed: int) -> tuple[float, bool]:
+    """How often two people's rows would be equal, and whether many are nearly so.
 
-    The halves allow for columns that go together. They are judged on rows that are not twins.
+    Both are judged on two halves of the columns, among rows that are not twins. Rows that scatter
+    round a few types are often nearly equal, and so now and then wholly.
     """
     hashes = [_hash_cells(columns[n], salt(seed, "cells", n)) for n in sorted(columns)]
     if len(hashes) < 2:
-        return 1.0
+        return 1.0, False
     halves = [np.sum(hashes[start::2], axis=0) for start in (0, 1)]
     twins = _share_of_equal_pairs(halves[0] + halves[1])
-    by_halves = np.prod([_share_of_equal_pairs(half) - twins for half in halves])
-    return float(max(np.prod(list(map(_share_of_equal_pairs, hashes))), by_halves))
+    near = np.array([_share_of_equal_pairs(half) - twins for half in halves])
+    by_cell = np.array([_share_of_equal_pairs(own) for own in hashes])
+    apart = np.array([by_cell[start::2].prod() for start in (0, 1)])
+    chance = max(float(apart.prod()), float(near.prod()))
+    return chance, bool((near > 5 * apart + twins / 10).all())
 
 
 def _share_of_equal_pairs(hashes: Keys) -> float:

@@ -136,17 +136,19 @@ def _odd_values(data: ClientDataset, study: Invitation, reported: Collection[str
     table = pool([data.train, data.test], "").without([data.label])
     samples = {name_key(name): own for name, own in study.sample.items()}
     entries = {name_key(name): own for name, own in study.run_settings.columns.items()}
+    is_described = samples or any(own.categories or own.max is not None for own in entries.values())
     for name, column in table.columns.items() if not holds_images(data.train) else ():
         entry, sample = entries.get(key := name_key(name), ColumnSettings()), samples.get(key)
         if key in reported or entry.keep or entry.categories or column.missing.all():
             continue
         if problem := _odd_column(name, column, sample):
-            # Zeros cannot be told from a column that was never measured, which no mapping mends.
-            if (
+            # Zeros may stand for what was never measured, and then no mapping mends them.
+            is_zero = (
                 sample
                 and sample.range
                 and not _odd_column(name, column.take(column.values != 0), sample)
-            ):
+            )
+            if is_zero or not is_described:
                 log.warning("%r %s. A run may leave it out.", name, problem)
             else:
                 yield f"{name!r} {problem}."

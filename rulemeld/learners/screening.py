@@ -42,6 +42,10 @@ def absent_columns(descriptions: Mapping[str, Description], schema: Schema) -> F
                 f"{site} has no column {listed(lacking)}, which other sites have. "
                 f"{suggest(lacking[0], own.values())} A mapping can rename its columns."
             )
+        rare = [name for key, name in own.items() if 2 * holders[key] <= len(held)]
+        for name in (name for name, _ in schema.columns if name_key(name) not in own):
+            if rare and (hint := suggest(name, rare)).startswith("Did"):
+                log.warning("%s has no column %r. %s A mapping can rename it.", site, name, hint)
     found: Findings = {
         name: {site: None for site, own in held.items() if name_key(name) not in own}
         for name, _ in schema.columns
@@ -55,6 +59,8 @@ def screen(
     """Return the columns to leave out, and for others the sites at which to blank them."""
     left_out, blanked, rows = set(), {}, sum(site_rows.values())
     for name, found in findings.items():
+        if {None, "missing"} & set(found.values()):  # which is why the others seem to have more
+            found = {site: own for site, own in found.items() if own != "recorded"}
         affected = sum(site_rows[site] for site in found)
         with_habit = sum(site_rows[site] for site, own in found.items() if own in _HABITS)
         are_few_left = 2 * affected > rows or len(site_rows) - len(found) < least_sites
@@ -102,7 +108,8 @@ def check_classes(label: str, classes: Mapping[str, Sequence[str]]) -> None:
         if usual is None or alike[usual] < alike[own]:
             continue
         is_stranger = all(holders[found] == alike[own] for found in own)
-        is_confirmed = len(keys) == 2 or any(holders[found] > 1 for found in usual)
+        is_pair = len(keys) == 2 and len(own) == len(usual) <= 3
+        is_confirmed = is_pair or any(holders[found] > 1 for found in usual)
         if _is_shifted(own, usual) or (
             is_stranger
             and (_are_numbers(own) != _are_numbers(usual) or (len(own) > 1 and is_confirmed))

@@ -59,7 +59,8 @@ def _in_quotes(text: str) -> str:
 def format_condition(condition: Condition, vocabulary: Vocabulary) -> str:
     """`age > 55`, or in a codebook's words: `age > 55 years`, `chest pain is asymptomatic`."""
     feature = vocabulary.by_name[condition.column]
-    subject = _phrase(feature.display_name) if feature.display_name else quote(feature.name)
+    is_prose = feature.display_name and vocabulary.has_words
+    subject = (_phrase if is_prose else quote)(feature.display_name or feature.name)
     op, value = feature.spell(condition)
     if value is None:
         return f"{subject} {op}"

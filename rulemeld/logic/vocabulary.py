@@ -97,6 +97,11 @@ class Vocabulary:
         """The features by their columns' names, not their display names."""
         return {feature.name: feature for feature in self.features}
 
+    @cached_property
+    def has_words(self) -> bool:
+        """Whether a codebook has given labels or units, so that rules are printed as prose."""
+        return any(feature.labels or feature.unit for feature in self.features)
+
     def negate(self, condition: Condition) -> Condition:
         """Negate a condition, preferring `sex = 0` to `sex != 1` where there are two values."""
         feature = self.by_name[condition.column]

@@ -111,16 +111,16 @@ class CountBuckets(SumQuery):
 
 
 class CountSquares(SumQuery):
-    """What adds up to the variance between sites, in `WEIGHT_UNIT`s: `(classes, conditions + 2)`.
+    """What adds up to the variance between sites, in `WEIGHT_UNIT`s: `(classes, conditions + 3)`.
 
     For each class: the square of the rows that meet each condition, over the class's rows; the
-    square of those, over the site's; and 1 if it has any.
+    square of those, over the site's; its part of the sites' mean mix; and 1 if it has any rows.
     """
 
     draw: Draw = Draw()
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return len(config.agreed.classes), len(bins_of(config.agreed).conditions) + 2
+        return len(config.agreed.classes), len(bins_of(config.agreed).conditions) + 3
 
 
 class CountRepeats(SumQuery):

@@ -24,7 +24,8 @@ Learner.initial_weights(self, concepts, classes, rng)
 Learner.relevant_concepts(self, weights)
 Learner.train(self, weights, inputs, labels, rng)
 Learner.training_loss(self, weights, inputs, labels)
-RuleClassifier(*, strategy=None, sites=None, max_literals=None, random_state=0, settings=None)
+RuleClassifier(*, strategy=None, sites=None, max_literals=None, random_state=0, settings=None, \
+check=True)
 RuleClassifier.apply(self, X)
 RuleClassifier.fit(self, X, y, *, groups=None)
 RuleClassifier.load(run)
@@ -32,12 +33,12 @@ RuleClassifier.predict(self, X)
 RuleClassifier.predict_proba(self, X)
 Run.at_size(self, max_literals)
 Run.classes
-Run.evaluate(self, data, **reading)
+Run.evaluate(self, data, *, mapping=None, check=True, **reading)
 Run.export(self, to, *, table=None, view=None, class_name=None)
 Run.history
 Run.learning_curves(self, by='rounds')
 Run.metrics
-Run.predict(self, data, **reading)
+Run.predict(self, data, *, mapping=None, check=True, **reading)
 Run.review(self, edits, *, data=None, test_data=None, grid=None)
 Run.rules
 Run.save(self, out, *, overwrite=False, report=True)

@@ -21,7 +21,7 @@ def data(tmp_path, monkeypatch):
         "header.csv": "a,b,y\n",
         "one.csv": "a,y\n1,x\n2,x\n3,x\n",
         "north.csv": "a,b,y\n1,2,p\n3,4,q\n",
-        "south.csv": "a,y\n1,p\n3,q\n",
+        "south.csv": "c,y\n1,p\n3,q\n",
         "words.csv": "a,b,y\nlow,2,p\nhigh,4,q\n",
         "typo.toml": "[net]\ntemprature = 1\n",
         "broken.toml": "rounds = = 3\n",
@@ -44,7 +44,7 @@ def test_simulate_show_predict_and_evaluate(tmp_path):
         > 0.95
     )
     metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
-    assert (metrics["strategy"], metrics["sites"], metrics["test"]["rows"]) == ("meld", 2, 80)
+    assert (metrics["strategy"], metrics["sites"], metrics["test"]["rows"]) == ("meld", 2, 85)
     assert metrics["test"]["model_accuracy"] is None
 
 
@@ -89,7 +89,7 @@ def test_rows_without_a_label_are_left_out_and_counted(tmp_path):
         ("simulate empty.csv", "empty.csv"),
         ("simulate header.csv", "header.csv has no rows"),
         ("simulate one.csv", "only one class"),
-        ("simulate north.csv south.csv", "south has no column 'b'"),
+        ("simulate north.csv south.csv", "north has no column 'c'"),
         ("simulate north.csv words.csv", "'a' holds numbers at north but text at words"),
         ("simulate north.csv north.csv", "given twice"),
         ("simulate data.csv --label weight", "not measurements"),

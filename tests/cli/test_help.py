@@ -13,7 +13,8 @@ from tests.command_line import command
 
 READING = """--separator --encoding --sheet --header --no-header --skip-lines --decimal
     --date-order --missing --malformed --help-more"""
-LEARNING = f"""DATA --label --drop --max-literals --out --overwrite --config --set --sites
+LEARNING = f"""DATA --label --drop --max-literals --out --overwrite --config --set --codebook
+    --mapping --group --sites
     --site-column --test-fraction --test-data --strategy --learner --backbone --edits --seed
     --objective --cost --rounds --fraction-train --weighting --aggregator --partition
     --noisy-sites --noise --noise-level --engine --resume --no-report {READING}"""
@@ -22,9 +23,11 @@ SURFACE = {
     "simulate": LEARNING,
     "compare": LEARNING,
     "sweep": "FILE --out --ray-address --workers --serial --only --set --overwrite",
+    "codebook": f"DATA --label --out {READING}",
     "show": "RUN --max-literals --view --class",
-    "predict": f"RUN DATA --max-literals --backbone {READING}",
-    "evaluate": f"RUN DATA --max-literals --json --backbone {READING}",
+    "predict": f"RUN DATA --max-literals --backbone --mapping --no-check {READING}",
+    "evaluate": f"""RUN DATA --max-literals --json --backbone --mapping --no-check
+        {READING}""",
     "export": "RUN --to --table --max-literals --view --class",
     "review": """RUN --edits --out --max-literals --data --test-data --study --backbone --overwrite
         --no-report""",
@@ -33,7 +36,8 @@ SURFACE = {
     "explain": "RUN IMAGE --search --fill --segmenter --seed --out --backbone",
     "probe": "RUN IMAGES --limit --seed --out --backbone",
     "study": "",
-    "study create": """STUDY --address --label --drop --like --class --strategy --learner
+    "study create": """STUDY --address --label --drop --like --codebook --group --class
+        --strategy --learner
         --backbone --config --set""",
     "study invite": "STUDY",
     "study admit": "STUDY KEY.pub...",
@@ -43,7 +47,7 @@ SURFACE = {
     "study run": """STUDY --out --strategy --rounds --seed --max-literals --edits --set --resume
         --overwrite""",
     "site": "",
-    "site create": f"SITE --invitation --data --name --backbone {READING}",
+    "site create": f"SITE --invitation --data --name --backbone --mapping {READING}",
     "site check": "SITE",
     "site run": "SITE",
     "site log": "SITE",

@@ -1,6 +1,7 @@
 """Files that differ between sites, or from the training file, are reconciled or named."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -81,7 +82,7 @@ def test_what_is_unambiguous_changes_nothing(train, tmp_path, difference, suffix
     [
         (
             lambda rows: rows.drop(columns="dose"),
-            "second has no column 'dose'",
+            "it is absent at second",
             "second.csv has no column 'dose'",
         ),
         (
@@ -98,9 +99,11 @@ def test_what_is_unambiguous_changes_nothing(train, tmp_path, difference, suffix
 )
 def test_what_is_not_is_named(train, tmp_path, change, at_sites, at_prediction):
     train(patients(2))
-    assert at_sites in train(change(patients(2)), code=2).err
+    shutil.copytree(tmp_path / "run", tmp_path / "before")
+    assert at_sites in train(change(patients(2)), code=2 * ("text" in at_sites)).err
     assert (
-        at_prediction in command("predict", tmp_path / "run", tmp_path / "second.csv", code=2).err
+        at_prediction
+        in command("predict", tmp_path / "before", tmp_path / "second.csv", code=2).err
     )
 
 

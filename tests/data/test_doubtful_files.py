@@ -65,7 +65,9 @@ def test_a_site_with_spellings_of_its_own_is_named():
         return table(sex=list(names) * 20, y=["p", "q"] * 20)
 
     run = tree({"a": site("Male", "Female"), "b": site("male", "female"), "c": site("M", "F")})
-    assert any("that c has in 'sex'" in warning for warning in run.history["warnings"])
+    assert any(
+        "'sex' is coded in another way at c" in warning for warning in run.history["warnings"]
+    )
 
 
 def test_consecutive_days_are_no_identifier(saved):

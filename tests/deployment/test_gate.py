@@ -161,7 +161,7 @@ def test_a_site_may_keep_its_own_evidence_back(sites):
     set_policy(sites, "site-evidence = false", ["birch"])
     record = learn(Link(sites), network={"secure_sums": True})
     assert list(record.model.rules[0].evidence.sites) == ["ash", "cedar", "elm"]
-    assert record.metrics.test.rows == 96
+    assert record.metrics.test.rows == 92
 
 
 def test_a_policy_that_cannot_be_read_lets_nothing_out(sites):

@@ -55,7 +55,7 @@ def test_a_run_is_shown_exported_and_saved_with_its_report(run):
     opened.save("again")
     assert Path("again/report.html").is_file()
     again = rulemeld.load("again")
-    assert (str(again), again.history) == (str(opened), opened.history)
+    assert (str(again), again.history) == (str(opened), opened.history | {"format_version": 2})
 
 
 def test_figures_history_and_curve():
@@ -74,12 +74,11 @@ def test_a_net_is_evaluated_from_its_weights():
 
 
 @pytest.mark.parametrize("edits", ["edits.txt", "meld-v2/standing-edits.txt"])
-def test_a_run_is_reviewed_on_the_rows_that_it_was_tested_on(edits):
-    run = rulemeld.load("meld")
-    reviewed = run.review(edits)
+def test_a_run_is_reviewed_with_a_word_on_its_lost_test_rows(edits):
+    reviewed = rulemeld.load("meld").review(edits)
     assert reviewed.rules == [PINNED, *RULES]
-    then = rulemeld.load("meld-v2").metrics["test"]
-    assert reviewed.metrics["test"]["confusion"] == then["confusion"]
+    assert "include rows that the rules were learned from" in " ".join(reviewed.history["warnings"])
+    assert reviewed.review(["ban rule 1"]).metrics["test"]["accuracy"] == 1
 
 
 @pytest.mark.parametrize("config", ["settings.toml", "meld/settings.json", "lr-xfl/settings.json"])
@@ -129,7 +128,7 @@ def test_a_study_knows_its_site_and_invites_another():
 
 
 def test_a_site_checks_its_data_and_knows_what_has_left():
-    assert "training rows (192) and test rows (48)" in command("site", "check", "ash").out
+    assert "fits the study" in command("site", "check", "ash").out
     log = " ".join(command("site", "log", "ash").out.split())
     assert "Describe in the open 1 2 CountValues in the open 1 4014" in log
     assert "3 questions answered, of a budget of 500" in log

@@ -54,10 +54,13 @@ def test_a_review_saves_the_next_version_and_leaves_the_last(run, tmp_path):
     assert review["before"]["sites"] == first.metrics["site_tests"]
     assert review["before"]["overall"]["accuracy"] == first.metrics["test"]["accuracy"]
     healthy = sum(first.metrics["test"]["confusion"][0])
-    assert second.metrics["test"]["accuracy"] == pytest.approx(healthy / 96)
+    assert second.metrics["test"]["accuracy"] == pytest.approx(
+        healthy / first.metrics["test"]["rows"]
+    )
     for site in NAMES:
         old, new = (review[when]["sites"][site]["accuracy"] for when in ("before", "after"))
-        assert f"{site} 24 {old:.3f} {new:.3f} {new - old:+.3f}" in " ".join(out.split())
+        rows = first.metrics["site_tests"][site]["rows"]
+        assert f"{site} {rows} {old:.3f} {new:.3f} {new - old:+.3f}" in " ".join(out.split())
 
     command("review", tmp_path / "run-v2", "--edits", edits_file(tmp_path, "ban rule 1"))
     third = rulemeld.load(tmp_path / "run-v3")

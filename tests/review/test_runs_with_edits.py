@@ -1,4 +1,3 @@
-import pandas as pd
 import pytest
 
 import rulemeld
@@ -47,8 +46,7 @@ def test_an_added_rule_is_kept_only_if_it_helps(simulate, strategy):
 def test_banning_a_column_trains_the_net_of_a_table_without_it(simulate, tmp_path):
     columns = {"ward": {"display_name": "Ward name"}}
     banned = simulate("ban column ward name", strategy="lr-xfl", columns=columns)
-    without = pd.read_csv(tmp_path / "ill.csv").drop(columns="ward")
-    expected = rulemeld.simulate(without, strategy="lr-xfl", **QUICK)
+    expected = rulemeld.simulate(tmp_path / "ill.csv", drop="ward", strategy="lr-xfl", **QUICK)
     assert (banned._record.weights["weight"] == expected._record.weights["weight"]).all()
     assert banned.rules == expected.rules
     assert banned.history["edits"] == ["ban column ward"]

@@ -47,7 +47,7 @@ def test_it_stops_at_the_target(validation_fraction):
 
 def test_the_sites_can_score_in_place_of_a_server_table():
     run = lr_xfl(noisy_task(900), validation_fraction=0, rounds=4)
-    assert sum(run.history["site_rows"].values()) == 720
+    assert sum(run.history["site_rows"].values()) == 900 - run.metrics["test"]["rows"]
     assert run.metrics["test"]["accuracy"] > 0.75
 
 

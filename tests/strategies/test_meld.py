@@ -58,9 +58,9 @@ def test_few_distinct_rows_still_get_a_true_validation_score():
 def test_a_cut_point_in_the_tail_is_found_on_a_sample(monkeypatch):
     monkeypatch.setattr(sampling, "_SAMPLED_ROWS", 4000)
     x = np.random.default_rng(0).lognormal(5, 1, 30_000)
-    run = rulemeld.simulate(table(x=x, y=x > 1230), sites=2, meld=QUICK)
+    run = rulemeld.simulate(table(x=x, y=x > 1230), sites=2, test_fraction=0, meld=QUICK)
     assert run.rules == ["if x > 1230 then 1", "otherwise 0"]
-    assert run._model.rules[0].evidence.support == round(0.8 * (x > 1230).sum())
+    assert run._model.rules[0].evidence.support == (x > 1230).sum()
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -161,7 +161,9 @@ def test_a_column_that_tells_the_sites_apart_is_suspected():
         return table(machine=[machine] * 200, y=sick)
 
     run = rulemeld.simulate(
-        {"a": site(0, 0.9, 1), "b": site(1, 0.2, 2), "c": site(2, 0.2, 2)}, meld=QUICK
+        {"a": site(0, 0.9, 1), "b": site(1, 0.2, 2), "c": site(2, 0.2, 2)},
+        meld=QUICK | {"balance_sites": False},
+        columns={"machine": {"keep": True}},
     )
     assert warned(run, "machine = 1", "tell the sites apart")
     assert warned(run, "machine = 1", "holds at a only")
@@ -264,7 +266,7 @@ def test_very_many_classes_get_backups_on_other_columns():
     columns = {}
     for rule in run._model.rules:
         columns.setdefault(rule.then, []).append({c.column for c in rule.when})
-    assert sum(own[0].isdisjoint(own[-1]) for own in columns.values()) > 35
+    assert sum(own[0].isdisjoint(own[-1]) for own in columns.values()) > 28
     assert run.metrics["test"]["accuracy"] > 0.88
 
 

@@ -22,7 +22,7 @@ def is_confounded(histograms: Counts, squares: Counts, bins: Bins, repeats: floa
     """
     members = bins.rows_in(histograms)
     rows, is_seen = members.sum(), members > 0
-    by_condition, by_class, sites = squares[:, :-2] / WEIGHT_UNIT, squares[:, -2], squares[:, -1]
+    by_condition, by_class, sites = squares[:, :-3] / WEIGHT_UNIT, squares[:, -3], squares[:, -1]
     of_mix = rows * (by_class[is_seen] / WEIGHT_UNIT / members[is_seen]).sum() - rows
     if not _is_clear(of_mix / repeats, (sites.max() - 1) * (is_seen.sum() - 1), rows / repeats):
         return False
@@ -31,6 +31,12 @@ def is_confounded(histograms: Counts, squares: Counts, bins: Bins, repeats: floa
     between = by_condition - members[:, np.newaxis] * shares**2
     chi_squared = (between / np.where(is_telling, shares * (1 - shares), np.inf)).sum(axis=0)
     return bool(_is_clear(chi_squared / repeats, (sites - 1) @ is_telling, rows / repeats).any())
+
+
+def usual_mix(squares: Counts) -> tuple[float, ...]:
+    """The mix to expect at the next site: the mean of the sites', and not that of their rows."""
+    parts = squares[:, -2] + 0.5
+    return tuple((parts / parts.sum()).tolist())
 
 
 def _is_clear(chi_squared: np.ndarray, freedom: np.ndarray, rows: float) -> np.ndarray:

@@ -10,8 +10,9 @@ from rulemeld.logic.rules import Constraints, Rule, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.searching import Block
 from rulemeld.strategies.meld.chance import LEAST_HITS, Chance
-from rulemeld.strategies.meld.objective import Merit, Objective
+from rulemeld.strategies.meld.objective import SIZE_PENALTY, Merit, Objective
 
+_FOR_OTHER_SITES = 1.8
 _ONE_BLOCK = 10  # classes
 _CLASSES_SHARED = 30  # the classes in all, times those in a block
 _MOST_LEANING = 40  # with more classes, loose late rules would catch all that early ones miss
@@ -44,7 +45,12 @@ class Scope:
     max_length: int
     max_literals: float
     seed: int
-    is_smoothed: bool = False
+    sites_differ: bool = False
+
+    @property
+    def size_penalty(self) -> float:
+        """Where sites differ, part of what a literal gains at these will be lost at the next."""
+        return SIZE_PENALTY * (_FOR_OTHER_SITES if self.sites_differ else 1)
 
 
 class Lines:

@@ -33,7 +33,7 @@ from rulemeld.runtime.tuning import one_thread
 from rulemeld.strategies.base import Task
 from rulemeld.strategies.meld import curve
 from rulemeld.strategies.meld.bad_sites import SiteChecks
-from rulemeld.strategies.meld.balance import design_effect, is_confounded
+from rulemeld.strategies.meld.balance import design_effect, is_confounded, usual_mix
 from rulemeld.strategies.meld.blocks import Lines, Scope, blocks_of
 from rulemeld.strategies.meld.chance import Chance
 from rulemeld.strategies.meld.leaks import warn_of_leaks
@@ -110,7 +110,7 @@ class Course:
             max_length=settings.meld.max_rule_length,
             max_literals=settings.max_literals or np.inf,
             seed=settings.seed,
-            is_smoothed=bool(self._draw.mix),
+            sites_differ=bool(self._draw.mix),
         )
         seeds = list(dict.fromkeys([*task.constraints.offered, *reversed(proposed)]))
         # With two classes one gets all rules. Each has a search, until it is clear which.
@@ -121,7 +121,7 @@ class Course:
             for only in rivals
         ]
 
-    def _look(self, rows: int, classes: int) -> tuple[Counts, NDArray[np.float64]]:
+    def _look(self, rows: int, classes: int) -> tuple[NDArray[Any], NDArray[np.float64]]:
         """Plan the draw. Return each class's rows, and what one of them will count for."""
         task, meld, bins = self._task, self._task.settings.meld, bins_of(self._task.vocabulary)
         draw = Draw.first(rows, classes, hides=meld.steps > 2)
@@ -148,12 +148,15 @@ class Course:
             log.info(
                 "The sites differ in their classes and their rows, so each is weighted to one mix."
             )
-            mix = tuple((members / members.sum()).round(4).tolist())
+            mix = usual_mix(others[-1])
             self._draw = self._draw._replace(mix=mix)
             (histograms,) = self._trusted.total(CountBins.of_all(classes, draw._replace(mix=mix)))
         self._unit = repeats * (WEIGHT_UNIT if is_balanced else 1)
         self._histograms = self._in_rows(histograms)
         weights = np.where(counted, bins.rows_in(self._histograms) / np.maximum(counted, 1), 1)
+        if is_balanced:
+            aimed = members.sum() * np.array(mix) * (members > 0)
+            members, weights = aimed, weights * (members + 1e-9) / (aimed + 1e-9)
         return members, weights * np.array(self._draw.sample or [BUCKETS] * classes) / BUCKETS
 
     def _in_rows(self, counts: Counts) -> NDArray[Any]:

@@ -83,10 +83,12 @@ class Search:
         if lines.others:  # among many classes, some are one odd cell away from matching a rule
             table = np.column_stack([table[:, :-1], self._plan.blurred(table[:, -1], _ODD_CELLS)])
         cells = self._plan.read(table)
-        if lines.scope.is_smoothed and not lines.others:
+        if lines.scope.sites_differ and not lines.others:
             cells = smoothed(cells)
         # A weak rule that got frozen could no longer be dropped.
-        scorer = Scorer(cells, lines, SIZE_PENALTY, leniency * (cells.frozen == lines.pinned))
+        scorer = Scorer(
+            cells, lines, lines.scope.size_penalty, leniency * (cells.frozen == lines.pinned)
+        )
         annealer = Annealer(scorer, self._rng)
         start = draft = scorer.draft(self.rules)
         self._rescale_front(scorer.outcome(start).merit)
