@@ -44,10 +44,12 @@ def create(
 @commands.command()
 def check(folder: Folder) -> None:
     """Hold the data against the study, and say what a run would send. Nothing is sent."""
+    from rulemeld.clients.masking import describe_terms
     from rulemeld.deployment.inspection import inspect
 
-    inspection = inspect(_open(folder))
+    inspection = inspect(site := _open(folder))
     print("A run would send:", *inspection.outgoing, sep="\n- ")
+    print("In secure sums:", *describe_terms(site.node_config), sep="\n- ")
     inspection.require_fit()
     print(f"{inspection.data} fits the study.")
 

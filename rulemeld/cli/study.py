@@ -70,15 +70,17 @@ def admit(
     key_files: Annotated[list[Path], typer.Argument(metavar="KEY.pub...", help="From the sites.")],
 ) -> None:
     """Let sites in by their public keys."""
-    for site in _open(folder).admit(key_files):
+    for site in (study := _open(folder)).admit(key_files):
         print(f"Admitted {site.name}, whose key has the fingerprint {site.fingerprint}")
+    _show_roster(study)
 
 
 @commands.command()
 def remove(folder: Folder, name: Annotated[str, typer.Argument(help="The site's name.")]) -> None:
     """Shut a site out again."""
-    _open(folder).remove(name)
+    (study := _open(folder)).remove(name)
     print(f"Removed {name}")
+    _show_roster(study)
 
 
 @commands.command()
@@ -101,6 +103,7 @@ def status(folder: Folder) -> None:
     for site in study.sites():
         state = "connected" if site.name in online else "not connected"
         print(f"{site.name}: {state}, key {site.fingerprint}")
+    print(f"The roster has the fingerprint {study.roster.fingerprint}")
 
 
 @commands.command()
@@ -134,6 +137,11 @@ def _open(folder: Path) -> "Study":
     from rulemeld.deployment.study import Study
 
     return Study(folder)
+
+
+def _show_roster(study: "Study") -> None:
+    print(f"The roster now has the fingerprint {study.roster.fingerprint}")
+    print(f"Sites that hold an earlier one need {study.roster_file}")
 
 
 def _show_invitation(study: "Study") -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 
-import numpy as np
 from flwr.app import Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
@@ -21,8 +20,7 @@ from rulemeld.data.datasets import ClientDataset
 from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.base import BaseLearner, Site
 from rulemeld.protocol import codec
-from rulemeld.protocol.queries import Query, RunConfig, SumQuery
-from rulemeld.runtime import secure_sums
+from rulemeld.protocol.queries import Query, RunConfig
 from rulemeld.vision.own_models import OwnModel, names_restored
 
 OpenData = Callable[[Context, RunConfig, BaseLearner], ClientDataset]
@@ -50,7 +48,7 @@ def refuse(message: Message, context: Context, reason: str) -> Message:
     """Reply, through the gate, that the site will not look at a message."""
     gate = Gate(message, context)
     problem = gate.problem(limits.Refusal(reason))
-    return gate.release(codec.encode_reply(site_name(context), "", [problem]), step=None)
+    return gate.release(codec.encode_reply(site_name(context), "", [problem]))
 
 
 class _Client:
@@ -64,40 +62,25 @@ class _Client:
         self._sites: dict[tuple[int, Policy | None], Site] = {}
 
     def reply(self, message: Message, context: Context) -> Message:
-        gate, step = Gate(message, context), secure_sums.stage_of(message)
+        gate = Gate(message, context)
         try:
             gate.open()
-            respond = self._answer if step is None else self._contribute
             with names_restored():
-                content = respond(message, context, gate)
+                content = self._answer(message, context, gate)
         except Exception as error:  # Flower would send the server whatever text it has
             problem = gate.problem(error)
             content = codec.encode_reply(
                 self._name(context, gate), "", [problem], gate.requires_secure_sums
             )
-        return gate.release(content, step)
+        return gate.release(content)
 
     def _answer(self, message: Message, context: Context, gate: Gate) -> RecordDict:
         sealed = codec.read_config(message.content)
         site = self._site(sealed, context, gate.policy)
         answers = gate.answer(site, _queries(message, site))
-        return codec.encode_reply(site.data.name, sealed.digest, answers, gate.requires_secure_sums)
-
-    def _contribute(self, message: Message, context: Context, gate: Gate) -> RecordDict:
-        def vector() -> tuple[secure_sums.Vector, bool]:
-            site = self._site(codec.read_config(message.content), context, gate.policy)
-            queries = _queries(message, site)
-            counts = [answer.arrays["counts"] for answer in gate.answer_masked(site, queries)]
-            is_wide = any(isinstance(query, SumQuery) and query.signed for query in queries)
-            return np.concatenate(counts, axis=None, dtype=np.int64), is_wide
-
-        is_first = secure_sums.is_first_step(message)
-        content = secure_sums.contribute(message, context, vector).content
-        if is_first:
-            content.update(
-                codec.encode_reply(self._name(context, gate), "", [], gate.requires_secure_sums)
-            )
-        return content
+        return codec.encode_reply(
+            site.data.name, sealed.digest, answers, gate.requires_secure_sums, gate.new_key
+        )
 
     def _name(self, context: Context, gate: Gate) -> str:
         if site := self._sites.get((context.node_id, gate.policy)):
@@ -132,7 +115,7 @@ def _count_simulated_nodes(message: Message, context: Context) -> Message:
     """Flower tells simulated nodes how many they are, but not the ServerApp."""
     nodes = 0 if is_real(context) else int(context.node_config.get("num-partitions", 0))
     content = RecordDict({"headcount": MetricRecord({"nodes": nodes})})
-    return Gate(message, context).release(content, step=None)
+    return Gate(message, context).release(content)
 
 
 app = make_client_app()

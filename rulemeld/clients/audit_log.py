@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from rulemeld.errors import InputError
-from rulemeld.protocol.queries import Payload, Problem
+from rulemeld.protocol.queries import Counted, Payload, Problem
 from rulemeld.storage import check_version, write_atomically
 
 AUDIT_LOG_VERSION = 1
@@ -32,12 +32,16 @@ class Item(BaseModel, defer_build=True):
 
 
 class Entry(BaseModel, defer_build=True):
-    """One reply. `step` is that of a secure sum. `note` is for the operator, and was not sent."""
+    """One reply. In a secure sum it has a `step`, and `cohort` names the sum's sites.
+
+    `note` is for the operator, and was not sent.
+    """
 
     format_version: int = AUDIT_LOG_VERSION
     time: str
     run: str
     step: str | None
+    cohort: tuple[str, ...] = ()
     bytes_in: int
     bytes_out: int
     items: list[Item]
@@ -47,6 +51,10 @@ class Entry(BaseModel, defer_build=True):
     def answered(self) -> int:
         """How many queries this reply takes from the budget."""
         return sum(item.answer != Problem.__name__ for item in self.items)
+
+    def masks(self, item: Item) -> bool:
+        """Whether one of its answers left under a mask. Answers by site travel beside those."""
+        return self.step is not None and item.answer == Counted.__name__
 
 
 class AuditLog:

@@ -17,17 +17,18 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from rulemeld.clients import answers, limits
 from rulemeld.clients.audit_log import AuditLog
 from rulemeld.clients.limits import Policy, Refusal, load_policy
+from rulemeld.clients.masking import Masker, StaleKey
 from rulemeld.errors import InputError, PrivateInputError, RunError
 from rulemeld.learners.base import Site
 from rulemeld.logic.fixed_point import fedavg_term
 from rulemeld.progress import log
 from rulemeld.protocol import codec
-from rulemeld.protocol.columns import CompareColumns, Description
+from rulemeld.protocol.columns import CompareColumns, Describe, Description
 from rulemeld.protocol.queries import Counted, Payload, Problem, Query, SumQuery
 from rulemeld.protocol.scoring import CrossCheck, TryRules
 from rulemeld.protocol.searching import CheckLabels
+from rulemeld.protocol.secure_sums import Cohort, MaskKey, UnsafeSum
 from rulemeld.protocol.training import GrowTree, SumWeights, Update
-from rulemeld.runtime import secure_sums
 from rulemeld.runtime.flower import wire_size
 from rulemeld.storage import write_atomically
 from rulemeld.vision.cache import cache_folder
@@ -50,13 +51,14 @@ class Gate:
         self._audit_log = _audit_log_in(Path(str(folder))) if folder else None
         self._given: list[tuple[str, Payload]] = []
         self._note: str | None = None
+        self._cohort: tuple[str, ...] = ()
         self.policy: Policy | None = None
+        self.new_key: MaskKey | None = None
 
     def open(self) -> None:
         """Read the policy, so that a change holds at once. A spent budget lets nothing in."""
         self.policy = _read_policy(self._context) if self._is_real else None
-        if not secure_sums.is_last_step(self._message):  # that one finishes what was paid for
-            self._check_budget(1)
+        self._check_budget(1)
 
     @property
     def requires_secure_sums(self) -> bool:
@@ -64,20 +66,16 @@ class Gate:
         return self.policy is not None and self.policy.require_secure_sums
 
     def answer(self, site: Site, queries: Sequence[Query]) -> list[Payload]:
-        """Answer in the open. What the policy refuses gets a Problem in its place."""
+        """Answer one request. What the policy refuses in the open gets a Problem in its place."""
         self._check_budget(len(queries))
+        request = self._message.content
+        if (cohort := codec.read_cohort(request)) is not None:
+            return self._answer_masked(site, queries, cohort)
+        # A run starts with `Describe`. Later, an empty request asks for a key alone.
+        wants_key = not queries or any(isinstance(query, Describe) for query in queries)
+        if wants_key and codec.read_field(request, "secure", bool):
+            self.new_key = Masker(self._context, site.data.name).new_key()
         self._given = [(type(q).__name__, self._in_the_open(site, q)) for q in queries]
-        return [answer for _, answer in self._given]
-
-    def answer_masked(self, site: Site, queries: Sequence[Query]) -> list[Payload]:
-        """Give the counts for a secure sum, which takes all of its queries or none."""
-        self._check_budget(len(queries))
-        for query in queries:
-            if not isinstance(query, SumQuery):
-                raise codec.MalformedError("only sum queries can be summed")
-            if self.requires_secure_sums and self._singles_out(site.data.name, query):
-                raise Refusal("its policy allows no sum to which it alone contributes")
-        self._given = [(type(q).__name__, self._within_limits(site, q)) for q in queries]
         return [answer for _, answer in self._given]
 
     def problem(self, error: Exception) -> Problem:
@@ -86,18 +84,39 @@ class Gate:
         self._given = [("message", problem)]
         return problem
 
-    def release(self, content: RecordDict, step: str | None) -> Message:
+    def release(self, content: RecordDict) -> Message:
         """Record the reply, and only then let it go."""
         if self._audit_log is not None:
             self._audit_log.record(
                 self._given,
                 run=str(self._context.run_id),
-                step=step,
+                step="masked" if self._cohort else None,
+                cohort=self._cohort,
                 bytes_in=wire_size(self._message.content),
                 bytes_out=wire_size(content),
                 note=self._note,
             )
         return Message(content, reply_to=self._message)
+
+    def _answer_masked(self, site: Site, queries: Sequence[Query], cohort: Cohort) -> list[Payload]:
+        """A secure sum takes all of its sum queries or none. The others are answered beside it."""
+        masker = Masker(self._context, site.data.name)
+        summed = {i: query for i, query in enumerate(queries) if isinstance(query, SumQuery)}
+        masker.check(cohort, list(summed.values()))
+        for query in summed.values():
+            if self.requires_secure_sums and _contributors(query, cohort) == {site.data.name}:
+                raise Refusal("its policy allows no sum to which it alone contributes")
+        given = [
+            self._within_limits(site, query) if i in summed else self._in_the_open(site, query)
+            for i, query in enumerate(queries)
+        ]
+        counts = [(query, given[i].arrays["counts"]) for i, query in summed.items()]
+        masked = masker.mask(counts, cohort, codec.fingerprint(self._message.content))
+        self._given = [(type(q).__name__, own) for q, own in zip(queries, given, strict=True)]
+        self._cohort = cohort.sites
+        for i, words in zip(summed, masked, strict=True):
+            given[i] = Counted(arrays={"counts": words})
+        return given
 
     def _in_the_open(self, site: Site, query: Query) -> Payload:
         try:
@@ -160,22 +179,15 @@ class Gate:
         if self._audit_log.queries_answered() + queries > self.policy.max_questions:
             raise Refusal(f"its budget of {self.policy.max_questions} questions is used up")
 
-    def _singles_out(self, name: str, query: SumQuery) -> bool:
-        if isinstance(query, SumWeights):
-            credited = {site for site, own in query.aggregation_weights.items() if own}
-            return credited - set(query.without) == {name}
-        others = secure_sums.sites_in_sum(self._context) - 1
-        return name not in query.without and len(set(query.without)) >= others
-
     def _explain(self, error: Exception) -> Problem:
         """An error's own text may quote a cell, so a real site sends only text made for sending."""
         if isinstance(error, Refusal):
             return Problem(cause="policy", reason=str(error)[:2000])
-        if isinstance(error, secure_sums.KeysLost):
-            return Problem(cause="interrupted", reason="it restarted during a secure sum")
+        if isinstance(error, StaleKey):
+            return Problem(cause="interrupted", reason="it keeps losing its mask key")
         if isinstance(error, codec.VersionError):
             return Problem(cause="version", reason=f"it cannot read the server: {error}"[:2000])
-        if isinstance(error, codec.MalformedError | secure_sums.UnsafeSum):
+        if isinstance(error, codec.MalformedError | UnsafeSum):
             return Problem(cause="failure", reason=str(error)[:2000])
         is_input = isinstance(error, InputError)
         text = str(error) if is_input else f"its client failed: {type(error).__name__}: {error}"
@@ -193,6 +205,14 @@ class Gate:
 def is_real(context: Context) -> bool:
     """A real node is one whose own config names its data."""
     return "data" in context.node_config
+
+
+def _contributors(query: SumQuery, cohort: Cohort) -> set[str]:
+    """The sites that add anything but zeros."""
+    sites = set(cohort.sites) - set(query.without)
+    if isinstance(query, SumWeights):
+        return {site for site in sites if query.aggregation_weights.get(site)}
+    return sites
 
 
 def _secret(context: Context, name: str) -> bytes:

@@ -3,24 +3,21 @@
 A study is its own certificate authority. Sites' keys are in OpenSSH's formats.
 """
 
-import hashlib
 import ipaddress
-import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from rulemeld.errors import InputError
+from rulemeld.protocol.roster import PublicKey
 
 _CERTIFICATE_LIFETIME = timedelta(days=5 * 365)  # it cannot be renewed, so it outlasts a study
-_SITE_NAME = re.compile(r"\w[\w.-]{0,63}")  # it also names the key's file
 _LONGEST_KEY_FILE = 16_384  # the file comes from outside
 
 
@@ -106,35 +103,6 @@ def _only_signs_certificates() -> x509.KeyUsage:
     )
 
 
-@dataclass(frozen=True)
-class PublicKey:
-    """A site's name and key. The name travels as the comment of the key's line."""
-
-    name: str
-    key: ec.EllipticCurvePublicKey
-
-    @property
-    def line(self) -> str:
-        """The text of its `.pub` file."""
-        text = self.key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
-        return f"{text} {self.name}\n"
-
-    @property
-    def pem(self) -> bytes:
-        """The form in which Flower registers a key."""
-        return self.key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
-
-    @property
-    def fingerprint(self) -> str:
-        """A digest short enough to compare over the telephone."""
-        return hashlib.sha256(self.pem).digest()[:16].hex(" ", 2)
-
-
-def is_site_name(name: str) -> bool:
-    """Say whether a name is safe both as a file's name and as a key's comment."""
-    return _SITE_NAME.fullmatch(name) is not None
-
-
 def generate_key(name: str) -> tuple[str, PublicKey]:
     """Return the text of a new private key, and its public half."""
     key = ec.generate_private_key(ec.SECP384R1())
@@ -142,17 +110,6 @@ def generate_key(name: str) -> tuple[str, PublicKey]:
         Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
     )
     return text.decode(), PublicKey(name, key.public_key())
-
-
-def read_private_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    """Read the key that `generate_key` made, or raise InputError."""
-    try:
-        key = serialization.load_ssh_private_key(path.read_bytes(), password=None)
-    except (OSError, ValueError, TypeError, UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise InputError(f"{path}: not a site's private key. Restore it, or create the site anew.")
-    return key
 
 
 def read_public_key(path: Path) -> PublicKey:
@@ -166,12 +123,6 @@ def read_public_key(path: Path) -> PublicKey:
     if "PRIVATE KEY" in text:
         raise InputError(f"{path}: this is a private key, which must stay at its site. {advice}")
     try:
-        key = serialization.load_ssh_public_key(text.encode())
-    except (ValueError, UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise InputError(f"{path}: not an ECDSA public key in OpenSSH's format. {advice}")
-    name = "".join(text.split(maxsplit=2)[2:])
-    if not is_site_name(name):
-        raise InputError(f"{path}: the key's line must end with the site's name. {advice}")
-    return PublicKey(name, key)
+        return PublicKey.parse(text)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}. {advice}") from None

@@ -15,11 +15,11 @@ from typing import NoReturn
 
 import httpx
 
-from rulemeld.deployment.credentials import PublicKey
 from rulemeld.deployment.invitation import split_address
 from rulemeld.deployment.study import Study
 from rulemeld.errors import InputError
 from rulemeld.progress import log
+from rulemeld.protocol.roster import PublicKey
 from rulemeld.runtime import processes, superlink
 from rulemeld.runtime.superlink import Control
 from rulemeld.storage import write_atomically

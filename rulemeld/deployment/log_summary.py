@@ -36,7 +36,7 @@ class _Run:
                 private = f" Kept here: {entry.note}" if entry.note else ""
                 self.unanswered[f"{str(item.fields['reason']).rstrip('.')}.{private}"] += 1
                 continue
-            key = item.question, "in a secure sum" if entry.step else "in the open"
+            key = item.question, "in a secure sum" if entry.masks(item) else "in the open"
             self.answers[key] += 1
             self.numbers[key] += item.numbers + _count_numbers(item.fields)
             self.names |= dict.fromkeys(_names_in(item.fields))

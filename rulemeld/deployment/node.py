@@ -9,11 +9,11 @@ from typing import NoReturn
 import httpx
 import tomli_w
 
-from rulemeld.deployment import credentials
 from rulemeld.deployment.inspection import inspect
 from rulemeld.deployment.site import SiteFolder
 from rulemeld.errors import InputError
 from rulemeld.progress import log
+from rulemeld.protocol.roster import PublicKey, read_private_key
 from rulemeld.runtime import processes
 from rulemeld.runtime.supernode import Fleet
 from rulemeld.storage import write_atomically
@@ -71,7 +71,7 @@ def _wait_for_welcome(site: SiteFolder) -> None:
 
 def _sign_off(site: SiteFolder) -> None:
     """Sign off under the node's last id, or if the server does not know that, under a new one."""
-    key = credentials.read_private_key(site.private_key)
+    key = read_private_key(site.private_key)
     id_file = site.home / "node-id"
     with closing(Fleet(site.invitation.address, site.invitation.authority, key)) as fleet:
         try:
@@ -82,7 +82,7 @@ def _sign_off(site: SiteFolder) -> None:
                 return  # it was off already
         except (OSError, ValueError):
             pass  # it has had no id yet
-        node_id = fleet.sign_on(credentials.PublicKey(site.name, key.public_key()).pem)
+        node_id = fleet.sign_on(PublicKey(site.name, key.public_key()).pem)
         write_atomically(id_file, str(node_id))
         fleet.sign_off(node_id)
 

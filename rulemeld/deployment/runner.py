@@ -6,9 +6,10 @@ run's bundle and import whatever it names. Here a bundle is only looked at, neve
 
 import logging
 import sys
+from functools import lru_cache
 from pathlib import Path
 
-from flwr.app import Context, Message
+from flwr.app import Context, Message, RecordDict
 
 from rulemeld.clients.app import app, refuse
 from rulemeld.runtime.superlink import is_thin
@@ -21,7 +22,18 @@ def _reply(message: Message, context: Context, bundle: bytes) -> Message:
         return refuse(message, context, reason)
     if message.metadata.message_type not in ("train", "query"):
         return refuse(message, context, "rulemeld has no messages of that type")
-    return app(message, context)
+    state = _state_of(context.run_id)
+    own = Context(context.run_id, context.node_id, context.node_config, state, context.run_config)
+    return app(message, own)
+
+
+@lru_cache(maxsize=1)
+def _state_of(_run_id: int) -> RecordDict:
+    """Kept in this process, so that a mask key cannot outlive the record of the sums it served.
+
+    Flower stores a context only after the reply has left, and so can hand back an earlier one.
+    """
+    return RecordDict()
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from rulemeld.clients.limits import CELL_MEANINGS, POLICY_FILE, POLICY_VERSION, 
 from rulemeld.deployment import credentials, files
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.errors import InputError
+from rulemeld.protocol.roster import is_site_name
 from rulemeld.settings.loading import load_mapping, read_file, validate
 from rulemeld.settings.tables import ReadingSettings, Section
 from rulemeld.storage import TOML_KEY, write_atomically
@@ -70,7 +71,7 @@ class SiteFolder:
         if not data.exists():
             raise InputError(f"{data} does not exist. Name this site's table or folder of images.")
         name = re.sub(r"[^\w.-]+", "-", folder.resolve().name) if name is None else name
-        if not credentials.is_site_name(name):
+        if not is_site_name(name):
             raise InputError(
                 f"{name!r} cannot name a site. Give --name up to 64 letters, digits, '.', '-', '_'."
             )
@@ -114,6 +115,7 @@ class SiteFolder:
             "name": self.name,
             "data": str(self.data),
             "folder": str(self.folder),
+            "key": str(self.private_key),
             "invitation": str(self.invitation_file),
             "reading": self.reading.model_dump_json(by_alias=True, exclude_unset=True),
             "mapping": str(self.mapping_file) if self.mapping_file.exists() else "",

@@ -14,6 +14,7 @@ from rulemeld.deployment import credentials, files
 from rulemeld.deployment.invitation import Address, Invitation, StudySpec, split_address
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.schema import names_in
+from rulemeld.protocol.roster import ROSTER, ROSTER_KEY, PublicKey, Roster
 from rulemeld.runtime.superlink import write_thin_app
 from rulemeld.settings.loading import SETTINGS_VERSION, read_file, validate
 from rulemeld.settings.run import Settings
@@ -42,6 +43,7 @@ class Study:
         self.spec_file = self.folder / "study.toml"
         self.settings_file = self.folder / "settings.toml"
         self.invitation_file = self.folder / "invitation.toml"
+        self.roster_file = self.folder / ROSTER
         self.authority = self.folder / "tls" / "ca.crt"
         self.certificate = self.folder / "tls" / "server.pem"
         self.app = self.folder / "app"
@@ -109,23 +111,30 @@ class Study:
             settings=_as_toml(self.settings.for_sites()),
         )
 
+    @property
+    def roster(self) -> Roster:
+        """The admitted keys, to which the sites hold every secure sum."""
+        return Roster(self.sites())
+
     def refresh(self) -> None:
-        """Write the invitation and the app again, from the settings and the list of sites."""
+        """Write the invitation, the roster and the app again, from the settings and the sites."""
         self.invitation.write(self.invitation_file)
+        write_atomically(self.roster_file, self.roster.text)
         run_config: dict[str, str | int] = {
             "config": str(self.settings_file),
             "sites": len(self.sites()),
+            ROSTER_KEY: self.roster.text,
             "out": str(self.folder / "run"),
         }
         write_thin_app(self.app, "rulemeld-study", run_config | dict.fromkeys(_UNSET_KEYS, ""))
 
-    def sites(self) -> list[credentials.PublicKey]:
+    def sites(self) -> list[PublicKey]:
         """Return the admitted keys, in the order of their names."""
         return [
             credentials.read_public_key(path) for path in sorted(self.folder.glob("sites/*.pub"))
         ]
 
-    def admit(self, key_files: Sequence[Path]) -> list[credentials.PublicKey]:
+    def admit(self, key_files: Sequence[Path]) -> list[PublicKey]:
         """Admit all of the keys, or none."""
         known = self.sites()
         new = [credentials.read_public_key(path) for path in key_files]

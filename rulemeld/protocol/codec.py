@@ -25,6 +25,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from rulemeld.protocol.queries import PROTOCOL_VERSION, Payload, RunConfig
+from rulemeld.protocol.secure_sums import Cohort, MaskKey
 from rulemeld.protocol.training import RoundAnswer
 from rulemeld.runtime.flower import unchecked, unchecked_array
 
@@ -66,9 +67,16 @@ class SealedConfig:
         return parse(RunConfig, self.text, from_blob(self.blob))
 
 
-def encode_request(config: SealedConfig, queries: Sequence[Payload], secure: bool) -> RecordDict:
-    """`secure` says that the run sums securely, so that weights must not come back in the open."""
+def encode_request(
+    config: SealedConfig, queries: Sequence[Payload], secure: bool, cohort: Cohort | None = None
+) -> RecordDict:
+    """`secure` says that the run sums securely, so that weights must not come back in the open.
+
+    With a `cohort`, the answers to the sum queries are to be masked.
+    """
     fields: Fields = {"digest": config.digest, "config": config.text, "secure": secure}
+    if cohort is not None:
+        fields = {**fields, "cohort": cohort.model_dump_json().encode()}
     return _encode(queries, fields, {"config": config.blob})
 
 
@@ -81,10 +89,16 @@ def encode_round(config: SealedConfig, query: Payload, secure: bool) -> RecordDi
 
 
 def encode_reply(
-    site: str, digest: str, answers: Sequence[Payload], requires_secure_sums: bool = False
+    site: str,
+    digest: str,
+    answers: Sequence[Payload],
+    requires_secure_sums: bool = False,
+    key: MaskKey | None = None,
 ) -> RecordDict:
     """A site's answers to the queries of one request, under the run config with this digest."""
     fields: Fields = {"digest": digest, "site": site, "requires-secure-sums": requires_secure_sums}
+    if key is not None:
+        fields = {**fields, "key": key.model_dump_json().encode()}
     if len(answers) != 1 or not isinstance(answer := answers[0], RoundAnswer):
         return _encode(answers, fields, {})
     said = answer.model_dump(exclude={"rows", "rules"}, exclude_none=True)
@@ -122,6 +136,16 @@ def read_payloads(content: RecordDict, types: Mapping[str, type[Payload]]) -> li
         text = _body_from_records(content) if body == _IN_RECORDS else body
         payloads.append(parse(types[kind], text, arrays.get(str(index), {})))
     return payloads
+
+
+def read_cohort(request: RecordDict) -> Cohort | None:
+    """Return the sites with which a request's sums are to be masked, if they are."""
+    return _read_optional(request, "cohort", Cohort)
+
+
+def read_key(reply: RecordDict) -> MaskKey | None:
+    """Return the new mask key that a reply brings, if it does."""
+    return _read_optional(reply, "key", MaskKey)
 
 
 def read_field(content: RecordDict, name: str, expected: type) -> Any:
@@ -270,6 +294,10 @@ def _npy_layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise ValueError("a checkpoint could not hold this type")
     return shape, is_fortran, dtype
+
+
+def _read_optional(content: RecordDict, name: str, kind: type[Payload]) -> Any:
+    return parse(kind, read_field(content, name, bytes), {}) if name in content[HEADER] else None
 
 
 def _read_blob(content: RecordDict, name: str) -> bytes:

@@ -90,7 +90,7 @@ class SumQuery(Query):
     """A query answered by integers that add up over sites, in a shape that it fixes.
 
     Sites named in `without` answer with zeros. Only a `signed` query may go below zero, or
-    above 2**30 at one site; in a secure sum it takes twice the room.
+    total more than 31 bits; in a secure sum it takes twice the room.
     """
 
     answer_type = Counted
@@ -115,7 +115,7 @@ class SumQuery(Query):
 class Problem(Payload):
     """Stands in for an answer that a site could not or would not give.
 
-    "interrupted" means that the site restarted meanwhile, so asking again may help.
+    "interrupted" means that the site's mask key no longer serves, so a new one may help.
     """
 
     cause: Literal["input", "policy", "version", "failure", "interrupted", "absent", "late"]

@@ -11,6 +11,7 @@ from rulemeld.errors import InputError, RunError
 from rulemeld.learners.base import BaseLearner
 from rulemeld.learners.own import choose_learner
 from rulemeld.progress import collect_warnings, printed_log
+from rulemeld.protocol.roster import ROSTER_KEY
 from rulemeld.runs.folder import check_free, default_folder
 from rulemeld.runs.summary import summarise
 from rulemeld.runtime.flower import retry_downloads_sooner, started_as_simulation
@@ -33,7 +34,8 @@ def main(grid: Grid, context: Context) -> None:
         if context.run_config.get("review"):
             serve_review(grid, context.run_config)
         else:
-            _learn(grid, from_run_config(context.run_config))
+            for_sites_only = {ROSTER_KEY: ""}
+            _learn(grid, from_run_config(context.run_config | for_sites_only))
 
 
 def _learn(grid: Grid, settings: Settings) -> None:

@@ -10,12 +10,16 @@ from rulemeld.progress import log
 from rulemeld.protocol.columns import Description
 from rulemeld.protocol.federation import Answers
 from rulemeld.protocol.queries import Problem, RunConfig
-from rulemeld.runtime.secure_sums import MIN_SITES
+from rulemeld.protocol.secure_sums import MIN_SITES
 from rulemeld.server.transport import Transport
 from rulemeld.settings.run import NetworkSettings
 
 _MOST_NAMED = 5
 _NO_REPLY = ("absent", "late")
+_WHY_ALL = (
+    " Secure sums need every site, since totals with and without one would differ by its counts. "
+    "To go on all the same, set network.quorum. In a study, it must be in every site's invitation."
+)
 
 
 class SiteLeft(Exception):
@@ -56,8 +60,12 @@ class ClientManager:
 
     @property
     def quorum(self) -> int:
-        """How many of the sites that are asked must answer: by default, half."""
-        return max(self._quorum or (self._asked + 1) // 2, MIN_SITES if self.sums_securely else 1)
+        """How many of the sites that are asked must answer: half, or all under secure sums."""
+        if self.sums_securely:
+            # A step that went on below the sites' own quorum would leave a checkpoint of no use.
+            theirs = min((key.quorum for key in self._transport.keys.values()), default=0)
+            return max(self._quorum or self._asked, MIN_SITES, theirs)
+        return self._quorum or (self._asked + 1) // 2
 
     @property
     def _asked(self) -> int:
@@ -101,6 +109,7 @@ class ClientManager:
                 raise RunError(
                     f"Only {count} of {self._expected} sites connected within "
                     f"{self._transport.patience:g} s, and the quorum is {self.quorum}."
+                    + self._advice(count)
                 )
             if count < self._expected:
                 log.warning("Only %d of %d sites are connected.", count, self._expected)
@@ -140,7 +149,8 @@ class ClientManager:
                 if answers.sites
                 else "No site gave a usable answer."
             )
-            raise RunError(summary + "".join(reasons[:_MOST_NAMED]))
+            advice = self._advice(len(answers.sites))
+            raise RunError(summary + "".join(reasons[:_MOST_NAMED]) + advice)
 
     def note(self, answers: Answers) -> None:
         """Record who answered. Raise SiteLeft if the fixed cohort has lost a site."""
@@ -159,6 +169,11 @@ class ClientManager:
             before, self._cohort = self._cohort, self._present
             if before is not None and before != self._present:
                 raise SiteLeft
+
+    def _advice(self, sites: int) -> str:
+        """Say so if it is only secure sums that keep so many sites from going on."""
+        would_do = sites >= max(self._quorum or 0, MIN_SITES)
+        return _WHY_ALL if self.sums_securely and would_do else ""
 
     def _rest_the_late(self, answers: Answers) -> None:
         """A client that always hangs must not cost every exchange the whole timeout."""

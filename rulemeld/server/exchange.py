@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from math import prod
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,16 @@ from numpy.typing import NDArray
 from rulemeld.errors import InputError, RunError
 from rulemeld.logic.metrics import Counts
 from rulemeld.progress import log
-from rulemeld.protocol import codec
+from rulemeld.protocol import codec, secure_sums
 from rulemeld.protocol.federation import Answers
 from rulemeld.protocol.queries import Counted, Payload, Problem, Query, RunConfig, SumQuery
 from rulemeld.protocol.training import Update
-from rulemeld.runtime import secure_sums
 from rulemeld.runtime.flower import payload_size
 from rulemeld.server.transport import MAX_ATTEMPTS, Outcome, Transport
 
 Problems = dict[int, Problem]
+# The nodes that answered, their totals, their answers by site, and why the others did not.
+_Gathered = tuple[list[int], list[Counts], list[dict[str, Payload]], Problems]
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,6 @@ class Request:
     def required(self) -> int:
         """How many of `queries`, from the first, a site must answer."""
         return len(self.summed) if self.may_decline else len(self.queries)
-
-
-class _BrokenOff(Exception):
-    def __init__(self, problems: Problems) -> None:
-        self.problems = problems
 
 
 class Exchange:
@@ -78,7 +73,11 @@ class Exchange:
         return self.read(self._send(messages))
 
     def read(self, outcomes: Iterable[tuple[int, Outcome]]) -> Answers:
-        """Check replies that are in the open. Counts are added as they come, and not kept."""
+        """Check replies that are in the open."""
+        return self._answers(*self._gather(outcomes))
+
+    def _gather(self, outcomes: Iterable[tuple[int, Outcome]]) -> _Gathered:
+        """Counts are added as they come, and not kept."""
         totals = [RunningTotal(query.shape(self._config)) for query in self._request.summed]
         problems: Problems = {}
         own_answers: dict[int, list[Payload]] = {}
@@ -95,63 +94,55 @@ class Exchange:
             {site: given[i] for site, given in by_site.items() if not isinstance(given[i], Problem)}
             for i in range(len(self._request.each))
         ]
-        return self._answers(list(own_answers), [t.result() for t in totals], each, problems)
+        return list(own_answers), [total.result() for total in totals], each, problems
 
     def _sum_securely(self, nodes: list[int], fewest: int) -> Answers:
+        """Masks cancel only if every site answers. Otherwise all are asked again, with new ones."""
+        keys = self._transport.keys
         problems: Problems = {}
         interruptions: Counter[int] = Counter()
         while len(nodes) >= fewest:
-            try:
-                totals = self._add(nodes)
-            except _BrokenOff as broken:
-                interruptions.update(broken.problems.keys())
-                for node, problem in broken.problems.items():
-                    if problem.cause != "interrupted" or interruptions[node] >= MAX_ATTEMPTS:
-                        problems[node] = problem
-                nodes = [node for node in nodes if node not in problems]
+            if keyless := [node for node in nodes if node not in keys]:
+                failed = self._fetch_keys(keyless)
             else:
-                return self._answers(nodes, totals, self._ask_each(nodes), problems)
+                cohort = self._transport.next_cohort(nodes)
+                _, totals, each, failed = self._gather(
+                    self._ask(nodes, self._request.queries, cohort)
+                )
+                if not failed:
+                    return self._answers(nodes, self._unmasked(totals), each, problems)
+            for node, problem in failed.items():
+                keys.pop(node, None)
+                interruptions[node] += 1
+                if problem.cause != "interrupted" or interruptions[node] >= MAX_ATTEMPTS:
+                    problems[node] = problem
+            nodes = [node for node in nodes if node not in problems]
         return self._answers(nodes, [], [], problems)
 
-    def _add(self, nodes: list[int]) -> list[Counts]:
-        queries = self._request.summed
-        content = codec.encode_request(self._sealed, queries, secure=True)
-        shapes = [query.shape(self._config) for query in queries]
+    def _fetch_keys(self, nodes: list[int]) -> Problems:
+        """Keys come with `Describe`, so this is only for a site that missed it or has restarted."""
+        found = {node: self._objection(node, outcome) for node, outcome in self._ask(nodes, [])}
+        keyless = (node for node in nodes if node not in self._transport.keys)
+        return {node: found[node] or _failure("it sent no mask key") for node in keyless}
+
+    def _unmasked(self, masked: list[Counts]) -> list[Counts]:
+        totals = list(map(secure_sums.unmask, self._request.summed, masked))
         try:
-            flat = secure_sums.add_securely(nodes, content, self._take_step)
-            parts = np.split(flat, np.cumsum([prod(shape) for shape in shapes])[:-1])
-            totals = [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
-            for query, total in zip(queries, totals, strict=True):
+            for query, total in zip(self._request.summed, totals, strict=True):
                 query.check(Counted(arrays={"counts": total}), self._config)
-        except (ValueError, KeyError, IndexError, TypeError) as error:
+        except ValueError as error:
             raise RunError(f"A secure sum went wrong, at an unknown site: {error}.") from None
         return totals
 
-    def _take_step(self, messages: list[Message]) -> list[Message]:
-        """Only the first step can be repeated for one node: the others build on its keys."""
-        by_node = {message.metadata.dst_node_id: message for message in messages}
-        outcomes = dict(self._send(by_node, may_repeat=secure_sums.is_first_step(messages[0])))
-        found = {node: self._objection(node, outcome) for node, outcome in outcomes.items()}
-        if problems := {node: problem for node, problem in found.items() if problem}:
-            raise _BrokenOff(problems)
-        return [outcome for outcome in outcomes.values() if isinstance(outcome, Message)]
-
-    def _ask_each(self, nodes: list[int]) -> list[dict[str, Payload]]:
-        if not self._request.each:
-            return []
-        request = replace(self._request, summed=())
-        content = codec.encode_request(self._sealed, request.each, secure=True)
-        outcomes = self._send({node: Message(content, node, "query") for node in nodes})
-        part = Exchange(self._transport, request, self._config, self._sealed, secure=True)
-        answers = part.read(outcomes)
-        self._bytes_sent += answers.bytes_sent
-        return answers.each
-
-    def _send(
-        self, messages: Mapping[int, Message], may_repeat: bool = True
+    def _ask(
+        self, nodes: list[int], queries: list[Query], cohort: secure_sums.Cohort | None = None
     ) -> Iterator[tuple[int, Outcome]]:
+        content = codec.encode_request(self._sealed, queries, secure=True, cohort=cohort)
+        return self._send({node: Message(content, node, "query") for node in nodes})
+
+    def _send(self, messages: Mapping[int, Message]) -> Iterator[tuple[int, Outcome]]:
         self._round_trips += 1
-        return self._transport.send(messages, may_repeat)
+        return self._transport.send(messages)
 
     def _objection(self, node: int, outcome: Outcome) -> Problem | None:
         """Return the problem that stands for a node's whole reply, if there is one."""
@@ -161,7 +152,7 @@ class Exchange:
             return _failure(f"its client failed: {outcome.error.reason}")
         self._bytes_sent += payload_size(outcome.content)
         if codec.HEADER not in outcome.content:
-            return None if secure_sums.stage_of(outcome) else _failure("it is not rulemeld's")
+            return _failure("it is not rulemeld's")
         try:
             self._note_sender(node, outcome.content)
             if codec.read_field(outcome.content, "kinds", list) != [Problem.__name__]:
@@ -178,6 +169,8 @@ class Exchange:
             log.warning("%s runs rulemeld %.40s, the server %s.", name, release, codec.release())
         if codec.read_field(content, "requires-secure-sums", bool):
             self._requiring.add(name)
+        if (key := codec.read_key(content)) is not None:
+            self._transport.keys[node] = key
 
     def _open(self, node: int, outcome: Outcome) -> list[Payload] | Problem:
         problem = self._objection(node, outcome)
@@ -212,7 +205,12 @@ class Exchange:
             raise ValueError("it answered other queries")
         if self._secure and isinstance(answer, Update):  # its weights stayed behind
             answer = answer.model_copy(update={"arrays": query.arrays})
-        query.check(answer, self._config)
+        if self._secure and self._request.summed and isinstance(query, SumQuery):
+            words, wanted = answer.arrays.get("counts"), query.shape(self._config)
+            if words is None or (words.dtype, words.shape) != (secure_sums.word_of(query), wanted):
+                raise ValueError("its masked counts have the wrong shape or type")
+        else:
+            query.check(answer, self._config)
 
     def _by_name(self, nodes: list[int]) -> dict[str, int]:
         names = [self._transport.names[node] for node in nodes]

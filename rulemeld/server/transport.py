@@ -10,6 +10,7 @@ from flwr.serverapp import Grid
 
 from rulemeld.progress import log
 from rulemeld.protocol.queries import Problem
+from rulemeld.protocol.secure_sums import Cohort, MaskKey
 from rulemeld.runtime.flower import FOR_THE_SUPERLINK, Pauses, is_lost_on_the_way
 from rulemeld.settings.run import NetworkSettings
 
@@ -20,14 +21,19 @@ Outcome = Message | Problem
 
 
 class Transport:
-    """`names` holds every node seen so far, under its site's name once that is known."""
+    """`names` holds every node seen so far, under its site's name once that is known.
+
+    `keys` holds each node's latest mask key. They are never stored: a resumed run gets new ones.
+    """
 
     def __init__(self, grid: Grid, network: NetworkSettings) -> None:
         self.grid = grid
         self.timeout = network.timeout
         self.patience = min(network.wait, network.timeout)
         self.names: dict[int, str] = {}
+        self.keys: dict[int, MaskKey] = {}
         self._admitted: dict[int, str] = {}
+        self._sums = 0
 
     def roll_call(self) -> dict[int, str]:
         """Return the connected nodes, each with when it connected if the Grid says."""
@@ -46,6 +52,12 @@ class Transport:
         self.names[node] = name
         return name
 
+    def next_cohort(self, nodes: Collection[int]) -> Cohort:
+        """Return these nodes' keys, under a number that no sum has had."""
+        self._sums += 1
+        # It is for the sites to check the keys.
+        return Cohort.model_construct(number=self._sums, keys=tuple(self.keys[n] for n in nodes))
+
     def await_nodes(self, expected: int) -> list[int]:
         """Wait, within patience, until so many nodes are connected. Return those that are."""
         start, said = time.monotonic(), None
@@ -58,16 +70,14 @@ class Transport:
             time.sleep(0.2)
         return sorted(nodes)
 
-    def send(
-        self, messages: Mapping[int, Message], may_repeat: bool = True
-    ) -> Iterator[tuple[int, Outcome]]:
+    def send(self, messages: Mapping[int, Message]) -> Iterator[tuple[int, Outcome]]:
         """Give each node's reply, or why there is none.
 
-        With `may_repeat`, a node that is away is waited for, and asked again when it is back.
+        A node that is away is waited for, and asked again when it is back.
         """
         if not any(connected := self.roll_call().values()) and len(connected) >= len(messages):
             return self._send_once(messages)
-        return iter(_Trip(self, messages, MAX_ATTEMPTS if may_repeat else 1).run().items())
+        return iter(_Trip(self, messages).run().items())
 
     def late(self) -> Problem:
         """The problem that stands for a reply which did not come in time."""
@@ -87,7 +97,6 @@ class Transport:
 class _Trip:
     transport: Transport
     messages: Mapping[int, Message]
-    max_attempts: int
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     attempts: Counter[int] = field(default_factory=Counter)
     away_since: dict[int, float] = field(default_factory=dict)
@@ -116,11 +125,8 @@ class _Trip:
 
     def _is_ready(self, node: int, connected: Collection[int]) -> bool:
         name, now = self.transport.names[node], time.monotonic()
-        if self.attempts[node] >= self.max_attempts or (
-            self.max_attempts == 1 and node not in connected
-        ):
-            cause = "interrupted" if self.max_attempts == 1 else "absent"
-            self.outcomes[node] = Problem(cause=cause, reason="it keeps losing its connection")
+        if self.attempts[node] >= MAX_ATTEMPTS:
+            self.outcomes[node] = Problem(cause="absent", reason="it keeps losing its connection")
         elif node in connected:
             if self.away_since.pop(node, None) or self.attempts[node]:
                 log.info("%s is back, and is asked again.", name)

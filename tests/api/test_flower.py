@@ -39,7 +39,7 @@ class Tapped(LocalGrid):
 
     def pull_messages(self, message_ids):
         replies = super().pull_messages(message_ids)
-        self.arrays_sent += sum(len(a) for r in replies for a in r.content.array_records.values())
+        self.arrays_sent += sum("arrays" in reply.content.array_records for reply in replies)
         return replies
 
 

@@ -17,7 +17,7 @@ from rulemeld.settings.loading import layered, load_settings
 from rulemeld.strategies import find_strategy
 
 NAMES = ("ash", "birch", "cedar", "elm")
-IN_THE_OPEN = {"secure_sums": False}  # unless a test asks: it takes a quarter of the round trips
+IN_THE_OPEN = {"secure_sums": False}  # unless a test asks
 MARKER = "Zq7marker"
 
 
@@ -54,8 +54,8 @@ class Link(LocalGrid):
     restarts once it has taken its next message.
     """
 
-    def __init__(self, configs, events=None):
-        super().__init__(make_client_app(), list(configs.values()))
+    def __init__(self, configs, events=None, run_config=None):
+        super().__init__(make_client_app(), list(configs.values()), run_config)
         self.nodes = dict(zip(configs, self.get_node_ids(), strict=True))
         self.events = dict(events or {})
         self.away, self.silent, self.doomed = set(), set(), set()

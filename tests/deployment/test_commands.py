@@ -42,12 +42,27 @@ def test_the_invitation_holds_the_layout_but_no_cell_and_no_key(rulemeld):
 def test_both_ends_show_the_same_fingerprints_and_keys_are_the_owners_alone(rulemeld):
     created = create_site(rulemeld)
     for line in ("study admit study ash/ash.pub", "study invite study"):
-        assert rulemeld(line)[1].split("fingerprint ")[1] in created
+        assert rulemeld(line)[1].split("fingerprint ")[1].splitlines()[0] in created
     for secret in ("ash/private.key", "study/tls/server.pem"):
         assert stat.S_IMODE(Path(secret).stat().st_mode) == 0o600
     assert "ash: not connected" in rulemeld("study status study")[1]
     assert rulemeld("study remove study ash")[0] == 0
     assert "ash" not in rulemeld("study status study")[1]
+
+
+def test_both_ends_show_the_same_roster(rulemeld):
+    create_site(rulemeld)
+    create_site(rulemeld, "elm")
+    assert "the roster will be that of the first run" in rulemeld("site check ash")[1]
+    admitted = rulemeld("study admit study elm/elm.pub ash/ash.pub")[1]
+    fingerprint = admitted.split("roster now has the fingerprint ")[1].splitlines()[0]
+    assert fingerprint in rulemeld("study status study")[1]
+    Path("ash/roster.txt").write_text(Path("study/roster.txt").read_text(), newline="\r\n")
+    assert f"is ash, elm, with the fingerprint {fingerprint}" in rulemeld("site check ash")[1]
+    assert fingerprint not in rulemeld("study remove study elm")[1]
+    Path("ash/roster.txt").write_text("ash")
+    code, output = rulemeld("site check ash")
+    assert (code, "Ask the lead for the study's roster.txt" in output) == (2, True)
 
 
 def test_check_says_what_would_be_sent(rulemeld):

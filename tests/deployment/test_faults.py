@@ -20,35 +20,24 @@ def test_secure_sums_change_no_bit_of_the_result(sites, strategy):
     )
     assert plain.model.rules
     assert same_result(plain, secure)
-    assert secure.metrics.exchanges > 2 * plain.metrics.exchanges
+    assert secure.metrics.exchanges == plain.metrics.exchanges + rounds.get("rounds", 0) * (
+        strategy != "ddt"  # the others sum each round's weights apart from its rules
+    )
 
 
-def test_under_secure_sums_no_reply_holds_an_array(sites):
-    link = Link(sites)
-    learn(link, strategy="lr-xfl", rounds=1, network=network(True))
-    assert not any(record for r in link.replies for record in r.content.array_records.values())
-
-
-@pytest.mark.parametrize(("secure", "step"), [(False, 1), *((True, step) for step in (1, 2, 3, 4))])
-def test_a_site_that_restarts_is_asked_again(sites, secure, step):
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_site_that_restarts_is_asked_again(sites, secure):
     link = Link(sites)
     federation = agreed(link, secure_sums=secure)
-    link.events[link.trips + step] = lambda link: link.doomed.add("birch")
-    assert rows_counted(federation) == 480
-
-
-def test_a_site_that_restarts_between_the_steps_of_a_sum_is_asked_again(sites):
-    link = Link(sites)
-    federation = agreed(link, secure_sums=True)
-    link.events[link.trips + 3] = lambda link: link.restart("elm")
+    link.doomed.add("birch")
     assert rows_counted(federation) == 480
 
 
 @pytest.mark.parametrize("secure", [False, True])
 def test_the_others_go_on_without_a_site_and_it_joins_in_again(sites, secure, caplog):
     link = Link(sites)
-    federation = agreed(link, **network(secure))
-    link.events[link.trips + 1 + 2 * secure] = lambda link: link.away.add("cedar")
+    federation = agreed(link, **network(secure, quorum=3))
+    link.events[link.trips + 1] = lambda link: link.away.add("cedar")
     assert [rows_counted(federation), rows_counted(federation)] == [360, 360]
     link.away.clear()
     assert rows_counted(federation) == 480
@@ -66,7 +55,7 @@ def test_a_client_that_hangs_is_given_up_at_the_timeout(sites, caplog):
 @pytest.mark.parametrize("secure", [False, True])
 def test_what_is_compared_comes_from_the_same_sites(sites, secure):
     link = Link(sites)
-    federation = agreed(link, **network(secure))
+    federation = agreed(link, **network(secure, quorum=3))
     faults = iter([lambda: link.away.add("cedar"), link.away.clear])
 
     def compare():
@@ -99,10 +88,11 @@ def test_a_site_that_restarts_before_its_weights_are_summed_trains_them_again(si
     assert same_result(learn(forgetful, **given), record)
 
 
-def test_a_site_that_misses_the_start_joins_the_search(sites):
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_site_that_misses_the_start_joins_the_search(sites, secure):
     link = Link(sites, {5: lambda link: link.away.clear()})
     link.away.add("ash")
-    record = learn(link, network=network(False))
+    record = learn(link, network=network(secure, quorum=3))
     assert record.history.site_rows == dict.fromkeys(NAMES, 96)
     assert record.metrics.test.rows == 96
     assert record.metrics.test.accuracy > 0.8

@@ -213,7 +213,7 @@ def test_the_ledger_holds_every_reply_and_its_numbers(sites, tmp_path):
     for name in NAMES:
         entries = [json.loads(x) for x in (tmp_path / name / "sent.jsonl").read_text().splitlines()]
         assert len(entries) == link.trips
-        kept += np.load(tmp_path / name / entries[-2]["items"][0]["arrays"])["counts"].astype(int)
+        kept += np.load(tmp_path / name / entries[-1]["items"][0]["arrays"])["counts"].astype(int)
     assert kept.tolist() == total.tolist()
 
 
@@ -228,7 +228,7 @@ def test_no_question_gets_past_the_policy_inside_a_sum_of_weights(sites):
 def test_a_site_that_leaves_does_not_expose_the_only_other_contributor(sites, caplog):
     set_policy(sites, "require-secure-sums = true")
     link = Link(sites)
-    federation = agreed(link, secure_sums=True, wait=0)
+    federation = agreed(link, secure_sums=True, wait=0, quorum=3)
     start = make_learner(federation.config.settings).initial_weights(federation.config)
     link.away.add("elm")
     kept = federation.average(Train(arrays=start, round=1), {}, {"ash": 3, "elm": 1})
@@ -260,13 +260,13 @@ def test_a_run_must_read_the_data_as_the_invitation_says(sites, tmp_path, change
         describe(**change)
 
 
-def test_a_spent_budget_costs_the_other_sites_nothing(sites):
-    federation = agreed(Link(sites), secure_sums=True)
+def test_a_spent_budget_costs_the_other_sites_one_attempt(sites):
+    federation = agreed(Link(sites), secure_sums=True, quorum=3)
     set_policy(sites, "max-questions = 0", ["elm"])
     used = AuditLog(Path(sites["ash"]["folder"])).queries_answered
     before = used()
     assert rows_counted(federation) == 360
-    assert used() == before + 1
+    assert used() == before + 2
 
 
 def test_the_last_question_of_a_budget_can_be_a_secure_sum(sites):

@@ -1,5 +1,6 @@
 import pytest
 
+from rulemeld.clients.audit_log import AuditLog
 from rulemeld.errors import RunError
 from rulemeld.learners.backbone import HashBackbone
 from rulemeld.protocol.columns import NameCategories
@@ -19,7 +20,7 @@ def image_sites(tmp_path, paint):  # noqa: F811
     return configs
 
 
-def test_image_sites_give_the_same_rules_under_secure_sums(image_sites, untrained):  # noqa: F811
+def test_image_sites_give_the_same_rules_under_secure_sums(image_sites, untrained, tmp_path):  # noqa: F811
     settings = {
         "label": None,
         "learner": "visionlogic",
@@ -29,9 +30,10 @@ def test_image_sites_give_the_same_rules_under_secure_sums(image_sites, untraine
     }
     link = Link(image_sites)
     secure = learn(link, network={"secure_sums": True}, **settings)
+    entries = list(AuditLog(tmp_path / "ash").entries())
     assert same_result(secure, learn(Link(image_sites), **settings))
     assert secure.metrics.test.accuracy > 0.8
-    assert not any(record for r in link.replies for record in r.content.array_records.values())
+    assert {entry.masks(item) for entry in entries for item in entry.items if item.arrays} == {True}
     assert ".png" not in "".join(str(reply.content) for reply in link.replies)
 
 

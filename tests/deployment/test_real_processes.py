@@ -42,6 +42,9 @@ def test_secure_sums_outlast_a_killed_supernode_and_equal_the_local_engine(deplo
     counts = [line for line in summary.output.splitlines() if line.strip().startswith("Count")]
     assert counts
     assert all("in a secure sum" in line for line in counts)
+    assert "in the open" in next(x for x in summary.output.splitlines() if "TryRules" in x)
+    for site in deployed.sites.values():
+        assert (site.folder / "roster.txt").read_text() == deployed.study.roster.text
 
     ash = deployed.sites["ash"]
     at_the_server = [*deployed.study.folder.rglob("*"), *(deployed.root / "secure").iterdir()]

@@ -27,9 +27,9 @@ def killed_run(sites, out, trip, **settings):
     ("settings", "trip"),
     [
         ({}, 7),
-        ({"network": {"secure_sums": True}}, 20),
+        ({"network": {"secure_sums": True}}, 7),
         ({"strategy": "lr-xfl", "rounds": 3}, 9),
-        ({"strategy": "fedavg-logic", "rounds": 2, "network": {"secure_sums": True}}, 18),
+        ({"strategy": "fedavg-logic", "rounds": 2, "network": {"secure_sums": True}}, 6),
         ({"strategy": "ddt"}, 5),
     ],
 )
@@ -39,9 +39,8 @@ def test_a_resumed_run_equals_an_unbroken_one(sites, tmp_path, settings, trip):
     resumed = learn(link, out=out, resume=True, **settings)
     assert same_result(resumed, unbroken)
     assert (resumed.metrics, resumed.history) == (unbroken.metrics, unbroken.history)
-    # Only the first exchange, and the steps of a sum that was under way, are asked twice.
-    repeated = link.trips - (unbroken.metrics.exchanges - (trip - 1))
-    assert 1 <= repeated <= (4 if "network" in settings else 1)
+    # Only the first exchange is asked twice.
+    assert link.trips - (unbroken.metrics.exchanges - (trip - 1)) == 1
     assert not (out / "checkpoint").exists()
 
 

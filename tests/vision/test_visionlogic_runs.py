@@ -87,7 +87,7 @@ def test_secure_sums_change_nothing(simulate):
     short = {"epochs": 1, "head_steps": 2}
     plain, masked = (simulate(vision=short, network={"secure_sums": on}) for on in (False, True))
     assert masked.metrics["learner"] == plain.metrics["learner"]
-    assert masked.metrics["exchanges"] > 2 * plain.metrics["exchanges"]
+    assert masked.metrics["exchanges"] > plain.metrics["exchanges"]  # weights have their own sums
 
 
 def test_the_paper_preset_follows_the_papers_schedule(simulate):
