@@ -86,7 +86,7 @@ def faults(study: Deployment) -> None:
         "hang": hang,
     }
     for name, strike in cases.items():
-        options = *SHORT, "--set", "network.quorum=4", "--set", "network.timeout=60"
+        options = *SHORT, "--set", "network.timeout=60"
         run = study.start_run(name, *options)
         finished = study.await_exchange(name, 4, run)
         stored, struck = [path.read_bytes() for path in finished], time.monotonic()

@@ -1,6 +1,9 @@
 """The masks themselves, and then what real site folders let a server do with them."""
 
+import copy
 import shutil
+import zipfile
+from io import BytesIO
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from flwr.app import Message
 
 from rulemeld.clients.audit_log import AuditLog
+from rulemeld.deployment import runner
 from rulemeld.deployment.site import SiteFolder
 from rulemeld.deployment.study import Study
 from rulemeld.errors import RunError
@@ -205,6 +209,25 @@ def test_no_mask_covers_two_answers_across_restarts_too(folders):
     assert "mask key" in ask_ash(link, federation, keys, number=102)
     assert rows_counted(federation) == 480
     assert "mask key" in ask_ash(link, federation, keys, number=103)
+
+
+def test_a_context_that_flower_hands_back_again_does_not_revive_a_mask(folders):
+    with zipfile.ZipFile(bundle := BytesIO(), "w") as archive:
+        archive.write(folders.study.app / "pyproject.toml", "pyproject.toml")
+    link = folders.link()
+    ash, simulated = link.nodes["ash"], link._app
+
+    def behind_the_runner(message, context):
+        if context.node_id != ash:
+            return simulated(message, context)
+        return runner._reply(message, context, bundle.getvalue())
+
+    link._app = behind_the_runner
+    federation = agreed(link, **SECURE)
+    keys, stored = keys_in(link).values(), copy.deepcopy(link._contexts[ash].state)
+    assert np.shape(ask_ash(link, federation, keys)) == (1, 2)
+    link._contexts[ash].state = stored
+    assert "mask key" in ask_ash(link, federation, keys)
 
 
 def test_a_late_site_is_not_summed_without(folders):
