@@ -150,7 +150,7 @@ def describe_terms(node_config: Mapping[str, Any]) -> Iterator[str]:
     else:
         yield "every site on the roster must take part"
     if _may_set_aside(invited):
-        yield "a site with doubtful labels can be set aside, which can show the server its counts"
+        yield "a site with doubtful labels or columns can be set aside, which shows its counts"
 
 
 def _invited(node_config: Mapping[str, Any]) -> Settings:

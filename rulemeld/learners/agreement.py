@@ -168,10 +168,12 @@ def _screen(
         for site, answer in federation.exchange(each=[query]).each[0].items():
             for name, habit in answer.habits.items():
                 findings.setdefault(name, {}).setdefault(site, habit)
+    # Blanking sums without some sites, which sites that were invited under this setting refuse.
+    needs_all = federation.sums_securely and not federation.config.settings.meld.down_weight
     left_out, blanked = screening.screen(
         {name: findings[name] for name in sorted(findings.keys() & open_to_doubt)},
         federation.site_rows,
-        least_sites=1 + federation.sums_securely,
+        least_sites=len(federation.site_rows) if needs_all else 1 + federation.sums_securely,
     )
     for name in (*left_out, *blanked):
         summary.forget(name)

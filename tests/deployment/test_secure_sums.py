@@ -6,6 +6,7 @@ import zipfile
 from io import BytesIO
 
 import numpy as np
+import pandas as pd
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from flwr.app import Message
@@ -257,7 +258,8 @@ def test_a_quorum_that_the_invitation_lacks_stops_the_run_until_all_are_back(fol
     (link := folders.link()).away.add("elm")
     with pytest.raises(RunError, match=refusal):
         learn(link, resume=True, **fewer)
-    assert learn(folders.link(), resume=True, **fewer).metrics.test.rows == 96
+    record = learn(folders.link(), resume=True, **fewer)
+    assert record.metrics.test.rows + sum(record.history.site_rows.values()) == 480
 
 
 @pytest.mark.parametrize(
@@ -285,6 +287,17 @@ def test_a_site_is_set_aside_only_if_the_invitation_provides_for_it(tmp_path):
         rows_without_elm(tmp_path / "strict", meld={"down_weight": False})
 
 
+@pytest.mark.parametrize(("down_weight", "is_kept"), [(True, True), (False, False)])
+def test_a_column_is_blanked_at_one_site_only_if_that_may_be_set_aside(
+    tmp_path, down_weight, is_kept
+):
+    folders = Folders(tmp_path, meld={"down_weight": down_weight})
+    small = write_table(folders.sites["elm"].data, 0, rows=28)
+    pd.read_csv(small).drop(columns="income").to_csv(small, index=False)
+    record = learn(folders.link(), network=SECURE, meld={"down_weight": down_weight, "steps": 2})
+    assert ("income" in record.model.vocabulary.by_name) == is_kept
+
+
 def test_a_node_without_a_folder_joins_a_roster_if_it_is_given_its_key(folders):
     configs = {name: site.node_config for name, site in folders.sites.items()}
     own, run_config = configs["elm"], {"roster": folders.study.roster.text}
@@ -303,7 +316,8 @@ def test_a_site_whose_masked_counts_do_not_fit_is_named(sites):
             replies = super().pull_messages(message_ids)
             if self.trips > 1 and replies:
                 digest = codec.read_field(replies[0].content, "digest", str)
-                replies[0].content = codec.encode_reply("ash", digest, [Counted.of([1])] * 2)
+                asked = len(codec.read_field(replies[0].content, "kinds", list))
+                replies[0].content = codec.encode_reply("ash", digest, [Counted.of([1])] * asked)
             return replies
 
     with pytest.raises(RunError, match="ash: its masked counts have the wrong shape or type"):
