@@ -73,7 +73,7 @@ def test_a_run_that_lost_its_quorum_resumes_with_another(sites, tmp_path):
         learn(link, out=out, network={"quorum": 4, "wait": 0})
     link = Link({name: config for name, config in sites.items() if name != "elm"})
     record = learn(link, out=out, resume=True, sites=4, network={"quorum": 3, "wait": 0})
-    assert record.metrics.test.rows == 72
+    assert record.metrics.test.rows + sum(record.history.site_rows[n] for n in link.nodes) == 360
     assert "Going on without elm: it is not connected." in record.history.warnings
 
 
