@@ -14,6 +14,15 @@ from rulemeld.errors import InputError, RunError
 log = logging.getLogger("rulemeld")
 
 
+class Private(str):
+    """A warning that names a file or quotes a cell, and so stays out of the report."""
+
+
+def warn_privately(message: str, *arguments: object) -> None:
+    """Log a warning that is collected as `Private`."""
+    log.warning(message, *arguments, extra={"private": True})
+
+
 def advance(task: str, done: int, total: int) -> None:
     """Report that `done` of a task's `total` steps are finished."""
     log.info("%s: %d of %d", task, done, total, extra={"progress": (task, done, total)})
@@ -30,7 +39,7 @@ def collect_warnings(earlier: list[str] | None = None) -> Iterator[list[str]]:
             return True
         is_new = record.getMessage() not in collected
         if is_new:
-            collected.append(record.getMessage())
+            collected.append((Private if hasattr(record, "private") else str)(record.getMessage()))
         return is_new
 
     log.addFilter(keep)

@@ -17,7 +17,9 @@ from rulemeld.runs.folder import save_run
 from rulemeld.runs.learning_curves import COLUMNS, curve_lines
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.reviewing import Draft, review
+from rulemeld.server.validation import validate, validation_settings
 from rulemeld.simulations.review import review_simulated
+from rulemeld.simulations.validation import validate_simulated
 from rulemeld.vision.own_models import BackboneSource, own_model
 
 if TYPE_CHECKING:
@@ -90,17 +92,63 @@ class Run:
         return DataFrame(columns, index=data.index if isinstance(data, DataFrame) else None)
 
     def evaluate(
-        self, data: Source, *, mapping: Any = None, check: bool = True, **reading: Any
+        self,
+        data: Source,
+        *,
+        mapping: Any = None,
+        check: bool = True,
+        group: str | None = None,
+        subgroup: str | Sequence[str] = (),
+        **reading: Any,
     ) -> dict[str, Any]:
         """Return the figures of `metrics["test"]` for other labelled data."""
         table = self._opened.read(data, reading, mapping, check=check)
-        return self._opened.evaluate(table).model_dump(mode="json")
+        return self._opened.evaluate(table, group, _listed(subgroup)).model_dump(mode="json")
+
+    def validate(
+        self,
+        data: "Source | list[Source] | Mapping[str, Source] | None" = None,
+        *,
+        grid: "Grid | None" = None,
+        sites: int | None = None,
+        site_column: str | None = None,
+        mappings: Mapping[str, Any] | None = None,
+        check: bool = True,
+        group: str | None = None,
+        subgroup: str | Sequence[str] = (),
+        **reading: Any,
+    ) -> "Run":
+        """Score the rules on all rows of sites that took no part, and return the run with that.
+
+        Give a table for each site, or in a ServerApp its `grid` and the number of `sites` on it.
+        The result is `metrics["validations"][-1]`, and `save` puts it in the report.
+        """
+        opened, record, subgroup = self._opened, self._record, _listed(subgroup)
+        if data is not None and grid is None and sites is None:
+            options: dict[str, Any] = {
+                "site_column": site_column,
+                "mappings": mappings,
+                "group": group,
+            }
+            found = validate_simulated(
+                opened, _named(data, "new"), reading, subgroup=subgroup, check=check, **options
+            )
+        elif (
+            data is None and grid is not None and sites and not (site_column or mappings or reading)
+        ):
+            settings = validation_settings(record, group=group, subgroup=subgroup)
+            found = validate(
+                grid, record, settings, opened.learner_for(settings), sites, check=check
+            )
+        else:
+            raise InputError("Give either the new sites' data, or their `grid` and `sites`.")
+        return Run(replace(opened, whole=record.with_validation(found)))
 
     def view(self, name: str, *, class_name: str | None = None) -> "DataFrame":
-        """Return one of the papers' tables: `classes`, `sites`, `thresholds` or `predicates`."""
+        """Return one of the tables of docs/export.md, such as `performance` or `classes`."""
         from pandas import DataFrame
 
-        found = views.view_of(self._record, name, class_name)
+        found = views.view_of(self._record, name, class_name).flat()
         found.warn()
         return DataFrame(found.lines, columns=list(found.columns))
 
@@ -143,9 +191,9 @@ class Run:
         elif data is None and not record.history.checksums:
             raise InputError("This run was made at real sites, so a review needs their `grid`.")
         else:
-            if data is not None and not isinstance(data, Mapping):
-                data = name_sources(data if isinstance(data, list | tuple) else [data])
-            reviewed = review_simulated(opened, file, data, test_data)
+            reviewed = review_simulated(
+                opened, file, None if data is None else _named(data, "site"), test_data
+            )
         return Run(replace(opened, model=reviewed.model, whole=reviewed))
 
     def save(self, out: str | Path, *, overwrite: bool = False, report: bool = True) -> None:
@@ -156,6 +204,16 @@ class Run:
     @property
     def _record(self) -> RunRecord:
         return self._opened.record
+
+
+def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _named(data: Any, stem: str) -> Mapping[str, Source]:
+    if isinstance(data, Mapping):
+        return {str(name): source for name, source in data.items()}
+    return name_sources(data if isinstance(data, list | tuple) else [data], stem)
 
 
 def run_of(record: RunRecord, learner: LearnerFactory) -> Run:

@@ -1,4 +1,4 @@
-"""`rulemeld show`, `predict`, `evaluate`, `export` and `review`: use a finished run."""
+"""`rulemeld show`, `predict`, `evaluate`, `validate`, `export` and `review`: use a run."""
 
 import csv
 import json
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rulemeld.cli.options import option, with_reading_options
+from rulemeld.cli.options import SubgroupOption, option, read_mappings, with_reading_options
+from rulemeld.errors import InputError
 from rulemeld.progress import log
 
 if TYPE_CHECKING:
@@ -29,16 +30,18 @@ NoCheckOption = Annotated[
 ]
 ViewOption = Annotated[
     str | None,
-    option("NAME", "A table, not the rules: classes, sites, thresholds or predicates."),
+    option("NAME", "A table, not the rules: performance, diagnostics, participants, classes ..."),
 ]
+GroupOption = Annotated[str | None, option("COL", "Whose a row is, for the intervals.")]
 ClassOption = Annotated[str | None, option("NAME", "Only this class of the view.", "--class")]
 
 
 def register(app: typer.Typer) -> None:
-    """Add the five commands."""
+    """Add the commands."""
     app.command()(show)
     app.command()(with_reading_options(predict))
     app.command()(with_reading_options(evaluate))
+    app.command()(with_reading_options(validate))
     app.command()(export)
     app.command()(review)
 
@@ -83,7 +86,7 @@ def predict(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Write prediction,probability,rule as CSV, for each row or image."""
+    """Write prediction,probability,rule as CSV. Probabilities come from the training rows."""
     from rulemeld.runs.exports import spreadsheet_safe
 
     opened = open_run(run, max_literals, backbone)
@@ -111,15 +114,60 @@ def evaluate(
     backbone: BackboneOption = None,
     mapping: MappingOption = None,
     no_check: NoCheckOption = False,
+    group: GroupOption = None,
+    subgroup: SubgroupOption = None,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Score a run's rules on labelled data."""
-    from rulemeld.runs.summary import list_metrics
+    from rulemeld.runs.views.evidence import list_figures
 
     opened = open_run(run, max_literals, backbone)
-    metrics = opened.evaluate(opened.read(data, reading, mapping, check=not no_check))
-    print(json.dumps(metrics.model_dump()) if as_json else list_metrics(metrics, "labelled"))
+    table = opened.read(data, reading, mapping, check=not no_check)
+    metrics = opened.evaluate(table, group, subgroup or ())
+    print(json.dumps(metrics.model_dump()) if as_json else list_figures(metrics, "labelled"))
+
+
+def validate(
+    run: RunArgument,
+    data: Annotated[
+        list[str] | None,
+        typer.Argument(help="A file for each simulated site. Without any, real sites."),
+    ] = None,
+    study: Annotated[
+        Path | None, option("STUDY", "The study to ask (the one that RUN lies in).")
+    ] = None,
+    site: Annotated[
+        list[str] | None, option("NAME", "A real site to ask; repeatable (all new ones).")
+    ] = None,
+    site_column: Annotated[str | None, option("COL", "One site per value of this column.")] = None,
+    mapping: Annotated[
+        list[str] | None, option("SITE=FILE", "Maps a file to the codebook; repeatable.")
+    ] = None,
+    max_literals: SizeOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    backbone: BackboneOption = None,
+    no_check: NoCheckOption = False,
+    group: GroupOption = None,
+    subgroup: SubgroupOption = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Score a run's rules at sites that took no part, and add that to its report."""
+    from rulemeld.cli import learning
+
+    if (data and (study or site)) or (not data and (site_column or mapping or backbone or reading)):
+        raise InputError(
+            "Give either files, with the flags for reading them, or --study and --site."
+        )
+    opened = open_run(run, max_literals, backbone)
+    options: dict[str, Any] = {"group": group, "subgroup": subgroup or (), "check": not no_check}
+    if data:
+        options |= {"site_column": site_column, "mappings": read_mappings(mapping)}
+        record = learning.validate_on_files(run, opened, data, reading, options)
+    else:
+        record = learning.validate_at_sites(run, opened, study, site or (), options)
+    learning.announce_validation(run, record, as_json=as_json)
 
 
 def export(

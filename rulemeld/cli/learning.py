@@ -1,21 +1,26 @@
 """What the commands that ask sites call and print. It needs Flower, so they import it late."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rulemeld.clients.inference import OpenedRun
 from rulemeld.data.edits_file import read_edits
 from rulemeld.data.partitions import name_sources
 from rulemeld.errors import InputError
 from rulemeld.progress import log
-from rulemeld.runs.folder import default_folder, save_run
+from rulemeld.runs.folder import add_validation, default_folder, refresh_page, save_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runs.report.page import PAGE, write_page
 from rulemeld.runs.summary import format_table, list_rules, summarise, summarise_review
+from rulemeld.runs.views import evidence
 from rulemeld.server.reviewing import check_destination, next_folder
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.comparison import compare, run_folder
 from rulemeld.simulations.engines import simulate
 from rulemeld.simulations.review import review_simulated
+from rulemeld.simulations.validation import validate_simulated
 
 _MOST_RULES_SHOWN = 40  # about a screen; the run folder has them all
 
@@ -40,12 +45,58 @@ def run_comparison(settings: Settings) -> None:
     headings = ["", "accuracy", "macro-F1", "conditions", "model", "Eq. 6", "fidelity", "exchanges"]
     records = compare(name_sources(settings.data), settings)
     entries = records[settings.strategy].history.comparison
-    print(format_table(headings, [list(dict(entry).values()) for entry in entries]), flush=True)
+    print("# On the test rows of all sites")
+    print(format_table(headings, [list(dict(entry).values()) for entry in entries]))
+    print(f"\n{evidence.comparison(records[settings.strategy]).text()}", end="", flush=True)
     if settings.out is not None and settings.report:
         for name, record in records.items():
             write_page(record, run_folder(settings, name))
         page = run_folder(settings, settings.strategy) / PAGE
         log.info("Open %s in a browser for the full report.", page)
+
+
+def validate_on_files(
+    run: Path, opened: OpenedRun, data: list[str], reading: dict[str, Any], options: dict[str, Any]
+) -> RunRecord:
+    """Validate at simulated sites, and return the stored run with that added."""
+    return add_validation(
+        run, validate_simulated(opened, name_sources(data), reading, **options), report=False
+    )
+
+
+def validate_at_sites(
+    run: Path, opened: OpenedRun, study: Path | None, sites: Sequence[str], options: dict[str, Any]
+) -> RunRecord:
+    """The same at real sites."""
+    from rulemeld.deployment import submission
+
+    if study is None and opened.record.history.checksums:
+        raise InputError("Name a file for each new site, or the --study of real ones.")
+    keys = {
+        "group": options["group"] or "",
+        "subgroup": "\n".join(options["subgroup"]),
+        "check": options["check"],
+    }
+    if opened.record.curve.points:
+        keys["max-literals"] = opened.record.metrics.literals
+    return submission.validate_at_study(
+        study or submission.study_of(run), run, opened.record, sites, keys
+    )
+
+
+def announce_validation(run: Path, record: RunRecord, *, as_json: bool) -> None:
+    """Print the run's latest validation, and write its page again if it has one."""
+    found = record.metrics.validations[-1]
+    if as_json:
+        print(json.dumps(found.metrics.model_dump()), flush=True)
+    else:
+        print(
+            "# External validation at "
+            f"{', '.join(found.sites)}\n{evidence.list_figures(found.metrics, 'new')}",
+            flush=True,
+        )
+    log.info("Added the validation to %s", run)
+    refresh_page(run)
 
 
 def run_review(

@@ -22,6 +22,17 @@ def option(metavar: str, description: str, *names: str, panel: str | None = None
     )
 
 
+_FIGURES = "Figures"
+SubgroupOption = Annotated[
+    list[str] | None,
+    option("COL", "Figures for each of its values too; repeatable.", panel=_FIGURES),
+]
+LeaveSiteOutOption = Annotated[
+    bool | None,
+    option("", "Also learn without each site, and test there.", "--leave-site-out", panel=_FIGURES),
+]
+
+
 def one_of(names: Iterable[str]) -> str:
     """Describe a flag by its choices, as "a, b or c."."""
     *others, last = names
@@ -78,6 +89,11 @@ def read_settings(config: Path | None, assignments: list[str] | None, **flags: A
     for assignment in assignments or ():
         settings = override(settings, **read_assignment(assignment))
     return settings
+
+
+def read_mappings(given: list[str] | None) -> dict[str, str] | None:
+    """Read each `--mapping SITE=FILE`. One without a site is for all."""
+    return {site: file for site, _, file in (text.rpartition("=") for text in given or ())} or None
 
 
 def read_assignment(assignment: str) -> dict[str, Any]:

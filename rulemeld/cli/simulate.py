@@ -7,8 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from rulemeld.cli.options import (
+    LeaveSiteOutOption,
+    SubgroupOption,
     one_of,
     option,
+    read_mappings,
     read_settings,
     split_assignment,
     with_reading_options,
@@ -72,6 +75,8 @@ def _command(
         float | None, _sites("F", "The fraction of rows kept for testing (0.2).")
     ] = None,
     test_data: Annotated[str | None, _sites("DATA", "Test on this instead.")] = None,
+    subgroup: SubgroupOption = None,
+    leave_site_out: LeaveSiteOutOption = None,
     strategy: Annotated[str | None, _method("NAME", _or_own(one_of(STRATEGIES)))] = None,
     learner: Annotated[str | None, _method("NAME", _or_own(one_of(LEARNERS)))] = None,
     backbone: Annotated[
@@ -119,8 +124,11 @@ def _command(
     flags = {key: value for key, value in context.params.items() if key in Settings.model_fields}
     flags |= {"data": data or None, "drop": drop or None, "report": False if no_report else None}
     costs = dict(split_assignment(text, "--cost", "CLASS=COST", last=True) for text in cost or ())
-    mappings = {site: file for site, _, file in (text.rpartition("=") for text in mapping or ())}
-    flags |= {"codebook": codebook, "mappings": mappings or None}
+    flags |= {
+        "codebook": codebook,
+        "mappings": read_mappings(mapping),
+        "subgroup": subgroup or None,
+    }
     settings = read_settings(config, assignments, **flags, costs=costs, reading=reading)
     if settings.resume and settings.out is None:
         raise InputError("--resume needs the --out of the unfinished run.")

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rulemeld.cli.options import one_of, option, read_settings
+from rulemeld.cli.options import LeaveSiteOutOption, SubgroupOption, one_of, option, read_settings
+from rulemeld.errors import InputError
 from rulemeld.learners import LEARNERS
 
 if TYPE_CHECKING:
@@ -57,9 +58,21 @@ def create(
 
 
 @commands.command()
-def invite(folder: Folder) -> None:
-    """Write the invitation again, after a change to the study's files."""
+def invite(
+    folder: Folder,
+    label: Annotated[
+        str | None, option("COL", "Add an outcome, and keep the earlier ones.")
+    ] = None,
+    classes: Annotated[
+        list[str] | None, option("NAME", "How a class of it is spelled; repeatable.", "--class")
+    ] = None,
+) -> None:
+    """Write the invitation again, after a change to the study's files or for another outcome."""
     study = _open(folder)
+    if classes and label is None:
+        raise InputError("--class spells the classes of a new --label.")
+    if label is not None:
+        study.add_outcome(label, classes or ())
     study.refresh()
     _show_invitation(study)
 
@@ -115,6 +128,9 @@ def run(
     seed: Annotated[int | None, option("N", "The source of all randomness (0).")] = None,
     max_literals: Annotated[int | None, option("N", "Most conditions in all rules.")] = None,
     edits: Annotated[Path | None, option("FILE", "An expert's edits to respect.")] = None,
+    label: Annotated[str | None, option("COL", "One of the study's outcomes (the latest).")] = None,
+    subgroup: SubgroupOption = None,
+    leave_site_out: LeaveSiteOutOption = None,
     assignments: Assignments = None,
     resume: Annotated[bool, option("", "Continue the unfinished run.", "--resume")] = False,
     overwrite: Annotated[bool, option("", "Replace the run.", "--overwrite")] = False,
@@ -126,9 +142,15 @@ def run(
     study = _open(folder)
     out = out or folder / (study.settings.out or "run")
     flags = {"strategy": strategy, "rounds": rounds, "seed": seed, "max_literals": max_literals}
-    switches = {"resume": resume, "overwrite": overwrite}
+    switches = {"resume": resume, "overwrite": overwrite, "leave_site_out": leave_site_out}
     settings = read_settings(
-        study.settings_file, assignments, out=out, edits=edits, **flags, **switches
+        study.settings_file_for(label),
+        assignments,
+        subgroup=subgroup or None,
+        out=out,
+        edits=edits,
+        **flags,
+        **switches,
     )
     announce(run_study(study, settings), Path(str(settings.out)), report=settings.report)
 

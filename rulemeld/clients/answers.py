@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rulemeld.clients import habits, searching
+from rulemeld.clients import figures, habits, searching
 from rulemeld.data.datasets import FEW_COPIES, fingerprint, schema_of
 from rulemeld.data.features import (
     PUBLIC_EDGES,
@@ -37,6 +37,7 @@ from rulemeld.protocol.scoring import (
     CountJoins,
     CountMatches,
     CountModel,
+    CountPairs,
     CrossCheck,
     ScoringQuery,
     SiteResult,
@@ -222,9 +223,10 @@ _HANDLERS: Handlers = {
     NameCategories: _name_categories,
     Train: train,
     GrowTree: _grow_tree,
-    **dict.fromkeys([CountMatches, CountJoins, CountModel], _score),
+    **dict.fromkeys([CountMatches, CountPairs, CountJoins, CountModel], _score),
     CrossCheck: _cross_check,
     TryRules: _try_rules,
+    **figures.HANDLERS,
     **habits.HANDLERS,
     **searching.HANDLERS,
 }

@@ -61,7 +61,7 @@ def open_own_data(
     limits.check_backbone(config.details.get("backbone"), config)
     settings, table = config.settings, read_own_table(context.node_config, config.settings)
     label = settings.label or [*table.columns][-1]
-    limits.check_columns(filter(None, [settings.label]), policy)
+    limits.check_columns(filter(None, [settings.label, *settings.subgroup]), policy)
     for what, name in (("label", settings.label), ("group", settings.group)):
         if name and table.find(name) is None:
             raise limits.Misfit(f"its data has no {what} column {name!r}")

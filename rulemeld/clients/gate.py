@@ -24,6 +24,7 @@ from rulemeld.logic.fixed_point import fedavg_term
 from rulemeld.progress import log
 from rulemeld.protocol import codec
 from rulemeld.protocol.columns import CompareColumns, Describe, Description
+from rulemeld.protocol.figures import ScoreRules
 from rulemeld.protocol.queries import Counted, Payload, Problem, Query, SumQuery
 from rulemeld.protocol.scoring import CrossCheck, TryRules
 from rulemeld.protocol.searching import CheckLabels
@@ -35,7 +36,7 @@ from rulemeld.vision.cache import cache_folder
 
 _audit_log_in = cache(AuditLog)
 _TRAINED = "rulemeld.trained"  # in the node's own state, which stays at the site
-_SITE_EVIDENCE = (TryRules, CrossCheck, CheckLabels, CompareColumns)
+_SITE_EVIDENCE = (TryRules, CrossCheck, CheckLabels, CompareColumns, ScoreRules)
 _SECRET = "fingerprint.key"
 _WITHHELD = "The details stay there; its operator sees them with `rulemeld site log`."
 

@@ -22,7 +22,7 @@ from rulemeld.data.plausibility import (
 )
 from rulemeld.learners.base import Handlers, Site
 from rulemeld.protocol.columns import CompareColumns, CountMissing, Habit, Habits, Sort
-from rulemeld.protocol.queries import Counted
+from rulemeld.protocol.queries import Counted, Part
 
 _BAR = 12  # in log-likelihood, which chance passes about once in a million comparisons
 _MISSING_GAP = 1 / 3
@@ -144,18 +144,24 @@ class Comparison:
         return bool(there <= ratio * here and surprise(here, possible, people) > _BAR)
 
 
-def _missing(site: Site, classes: tuple[str, ...], columns: tuple[str, ...]) -> NDArray[np.intp]:
-    labels = recode(site.data.train.columns[site.data.label], classes).values
-    parts = [labels, *(labels[site.column(name).missing] for name in columns)]
+def count_missing(
+    site: Site, classes: tuple[str, ...], columns: tuple[str, ...], part: Part = "train"
+) -> NDArray[np.intp]:
+    """The answer to `CountMissing`."""
+    if part == "all":  # without copying every column to stack the two
+        tested = count_missing(site, classes, columns, "test") * site.data.own_test
+        return count_missing(site, classes, columns) + tested
+    labels = recode(site.column(site.data.label, part), classes).values
+    parts = [labels, *(labels[site.column(name, part).missing] for name in columns)]
     return np.column_stack([np.bincount(own, minlength=len(classes) + 1)[:-1] for own in parts])
 
 
 def _count_missing(site: Site, query: CountMissing) -> Counted:
-    return Counted.of(_missing(site, query.classes, query.columns))
+    return Counted.of(count_missing(site, query.classes, query.columns, query.part))
 
 
 def _compare_columns(site: Site, query: CompareColumns) -> Habits:
-    own, pooled = _missing(site, query.classes, query.columns).T, query.arrays["missing"].T
+    own, pooled = count_missing(site, query.classes, query.columns).T, query.arrays["missing"].T
     if own[0].sum() < max(_LEAST_ROWS, site.config.settings.min_count):
         return Habits(habits={})
     standing, habits = Standing(own[0], pooled[0], site.data.people_per_row), {}

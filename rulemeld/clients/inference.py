@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from rulemeld.data.codebook import WAY_ON, apply_codebook, find_breaches, refuse
+from rulemeld.data.codebook import WAY_ON, apply_codebook, entry_for, find_breaches, refuse
 from rulemeld.data.conform import class_positions, conform, warn_of_new_categories
-from rulemeld.data.datasets import label_rows
+from rulemeld.data.datasets import ClientDataset, arrange, label_rows
 from rulemeld.data.image_folders import holds_images, image_paths, own_range
 from rulemeld.data.plausibility import doubt
 from rulemeld.data.sources import Source, load_table
+from rulemeld.data.subgroups import feature_of, subgroups_of
 from rulemeld.errors import InputError
 from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.base import BaseLearner, Predictions, Site
@@ -22,11 +23,12 @@ from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.grammar import format_rules
 from rulemeld.logic.table import Table, name_key
 from rulemeld.logic.vocabulary import Feature
+from rulemeld.protocol.figures import Metrics
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.runs import exports, folder, views
-from rulemeld.runs.measurement import Measurement
+from rulemeld.runs.measurement import Measurement, SubgroupMeasurement
 from rulemeld.runs.model import RuleModel
-from rulemeld.runs.record import Metrics, RunRecord
+from rulemeld.runs.record import RunRecord
 from rulemeld.runs.summary import list_rules, summarise
 from rulemeld.settings.loading import load_mapping, override
 from rulemeld.settings.run import Settings
@@ -176,14 +178,32 @@ class OpenedRun:
         predictions = self.learner.predict(self.model.rule_list, probabilities, table, self.config)
         return predictions, image_paths(table) if holds_images(table) else []
 
-    def evaluate(self, table: Table) -> Metrics:
+    def labelled(self, name: str, table: Table) -> ClientDataset:
+        """The rows of a table from `read` that have a label, which must be one of the classes."""
+        label = self.model.vocabulary.label
+        rows = label_rows(
+            name,
+            table,
+            Settings(label=label, columns={label: entry_for(label, self.model.codebook)}),
+        )
+        class_positions(rows.train, rows.label, self.model.classes)
+        return rows
+
+    def arranged(self, rows: ClientDataset, group: str | None) -> ClientDataset:
+        """Find whose the rows are: by `group`, by the run's, or else as a run would."""
+        own = self.config.settings
+        group = group or (own.group and rows.train.find(own.group))
+        typed = {name: entry for name, entry in self.model.codebook.items() if entry.type}
+        used = {name: ColumnSettings(type="number") for name in self.model.vocabulary.by_name}
+        return arrange(rows, Settings(group=group, columns=used | typed))
+
+    def evaluate(
+        self, table: Table, group: str | None = None, subgroup: Sequence[str] = ()
+    ) -> Metrics:
         """Score the rules on labelled rows, and the net too if the table has all its columns."""
         self.ready_backbone()
         model, config, learner = self.model, self.config, self.learner
-        label = model.vocabulary.label
-        classes = {n: own for n, own in model.codebook.items() if name_key(n) == name_key(label)}
-        rows = label_rows("", table, Settings(label=label, columns=classes))
-        class_positions(rows.train, rows.label, model.classes)
+        rows = self.arranged(self.labelled("", table), group)
         weights = self.whole.weights if self.whole else {}
         has_model = learner.has_model(weights)
         if learner.reads_tables:
@@ -196,15 +216,20 @@ class OpenedRun:
             conform(
                 rows.train, config.agreed.features
             )  # a site may lack a column, but not this table
+        site, repeats = Site(rows, config, learner), rows.has_repeats
+        net = weights if has_model else None
         measurement = Measurement(
-            model.rule_list,
-            model.classes,
-            "train",
-            model.class_formulas,
-            weights if has_model else None,
+            model.rule_list, model.classes, "train", model.class_formulas, net, has_repeats=repeats
         )
-        totals = Site(rows, config, learner).total(*measurement.queries())
-        return measurement.read(iter(totals), model.classes.index(model.majority))[1]
+        measured = measurement.read(iter(site.total(*measurement.queries())))
+        whole = measured.with_estimates(model.class_probabilities(), model.event, 1)
+        subgroups: dict[str, Metrics] = {}
+        for name in (rows.train.require(own, "subgroup column") for own in subgroup):
+            entry = entry_for(name, model.codebook)
+            found = subgroups_of(feature_of(name, rows.train.columns[name], entry), entry)
+            each = SubgroupMeasurement(found, model, "train", repeats)
+            subgroups |= each.read(iter(site.total(*each.queries())), whole, 1)
+        return whole.model_copy(update={"subgroups": subgroups})
 
 
 def _check_plausible(table: Table, features: Sequence[Feature]) -> None:

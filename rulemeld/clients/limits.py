@@ -227,13 +227,19 @@ def check_invited(node_config: UserConfig, settings: Settings) -> None:
     if "invitation" not in node_config:
         return
     invitation = read_versioned(str(node_config["invitation"]), INVITATION_VERSION)
-    invited = validate(Settings, invitation.get("settings", {}))
-    agreed = _binding(invited)
+    outcomes = [invitation.get("settings", {}), *invitation.get("earlier", ())]
+    invited = [validate(Settings, own) for own in outcomes]
+    terms = next((own for own in invited if own.label == settings.label), invited[0])
+    agreed = _binding(terms)
     changed = [key for key, value in _binding(settings).items() if value != agreed[key]]
-    if not set(map(name_key, invited.drop)) <= set(map(name_key, settings.drop)):
+    if not _unread(terms) <= _unread(settings):
         changed.append("drop")
     if changed:
         raise Refusal(f"the run's {changed[0]!r} is not that of its invitation: send it a new one")
+
+
+def _unread(settings: Settings) -> set[str]:
+    return set(map(name_key, settings.dropped)) - set(map(name_key, settings.subgroup))
 
 
 def _binding(settings: Settings) -> dict[str, Any]:

@@ -114,13 +114,17 @@ class Masker:
         return _Terms(roster, _quorum(roster, self._invited))
 
     def _roster(self) -> Roster:
-        """The first roster that a run brings is kept, and only the operator can replace it."""
+        """The first roster that a run brings is kept. Only the operator can take a site off it."""
         file = _roster_file(self._context.node_config)
         kept = Roster.read(file) if file else None
         try:
             offered = Roster.parse(str(self._context.run_config.get(ROSTER_KEY, "")))
         except ValueError as error:
             raise Refusal(f"it cannot read the run's roster: {error}") from None
+        # More sites only add masks to a site's own, as long as every one of them must take part.
+        is_whole = not (self._invited.network.quorum or self._invited.fraction_train < 1)
+        if kept and is_whole and set(kept.text.splitlines()) < set(offered.text.splitlines()):
+            return offered
         if kept and offered.keys and kept.text != offered.text:
             raise Refusal(
                 f"the run's roster has the fingerprint {offered.fingerprint}, and its own "

@@ -9,7 +9,7 @@ import numpy as np
 from rulemeld.data.conform import listed, recode
 from rulemeld.errors import InputError, PrivateInputError
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import Column, Table, format_number, key_for
+from rulemeld.logic.table import Column, Table, format_number, key_for, name_key
 from rulemeld.settings.tables import ColumnSettings
 
 Codebook = Mapping[str, ColumnSettings]
@@ -22,6 +22,12 @@ class Breach(NamedTuple):
 
     column: str
     problem: str
+
+
+def entry_for(name: str, codebook: Codebook) -> ColumnSettings:
+    """A column's entry, under whichever spelling of its name."""
+    alike = (own for other, own in codebook.items() if name_key(other) == name_key(name))
+    return codebook.get(name) or next(alike, ColumnSettings())
 
 
 def find_breaches(

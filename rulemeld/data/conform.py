@@ -33,7 +33,7 @@ def blanked(table: Table, features: Iterable[Feature], site: str | None) -> Tabl
     names = [
         table.find(feature.name) or feature.name
         for feature in features
-        if site in feature.blanked_at or (feature.has_missing and not table.find(feature.name))
+        if site in feature.blanked_at or not table.find(feature.name)
     ]
     return replace(table, columns={**table.columns, **dict.fromkeys(names, empty)})
 

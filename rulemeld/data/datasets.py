@@ -15,7 +15,7 @@ from rulemeld.data.image_folders import CLASS, IMAGE, holds_images, image_paths
 from rulemeld.data.people import find_people, is_person_name
 from rulemeld.errors import InputError
 from rulemeld.logic.sampling import is_drawn
-from rulemeld.logic.schema import Schema, describe, names_in
+from rulemeld.logic.schema import Schema, common_order, describe, names_in
 from rulemeld.logic.table import (
     MAX_CATEGORIES,
     MAX_CLASSES,
@@ -26,7 +26,7 @@ from rulemeld.logic.table import (
     name_key,
 )
 from rulemeld.logic.vocabulary import Vocabulary
-from rulemeld.progress import log
+from rulemeld.progress import warn_privately
 from rulemeld.runtime.tuning import on_all_cores
 from rulemeld.settings.run import Settings
 from rulemeld.vision.cache import content_key
@@ -59,6 +59,12 @@ class ClientDataset:
         """Whether enough rows are the same person's to matter."""
         return self.group is not None or self.copies > FEW_COPIES
 
+    def part(self, name: str) -> Table:
+        """The `train` or `test` rows, or `all` that are the site's own."""
+        if name == "all" and self.own_test and len(self.test):
+            return pool([self.train, self.test], self.train.source)
+        return self.test if name == "test" else self.train
+
     def people(self, table: Table) -> NDArray[np.intp]:
         """Number the people behind the rows of `train` or `test`, `(rows,)`."""
         if not self.has_repeats:
@@ -71,10 +77,8 @@ class ClientDataset:
         return float(self.people(self.train).max(initial=0) + 1) / max(len(self.train), 1)
 
     def under(self, vocabulary: Vocabulary) -> "ClientDataset":
-        """Empty the columns that the vocabulary blanks at this site, and those that it lacks."""
-        train = blanked(self.train, vocabulary.features, self.name)
-        test = blanked(self.test, vocabulary.features, self.name if self.own_test else None)
-        return replace(self, train=train, test=test)
+        """Empty the training rows' columns that the vocabulary blanks at this site."""
+        return replace(self, train=blanked(self.train, vocabulary.features, self.name))
 
     def without(self, columns: Iterable[str]) -> "ClientDataset":
         """Leave out those of these columns that it has, other than the label."""
@@ -111,7 +115,7 @@ def label_rows(
             f"classes (at most {MAX_CLASSES:,}), not measurements: choose another with --label."
         )
     if missing.any():
-        log.warning("%s: left out %d row(s) with no label.", table.source, missing.sum())
+        warn_privately("%s: left out %d row(s) with no label.", table.source, missing.sum())
         table = table.take(~missing)
     return ClientDataset(name, label, table, table.take(np.arange(0)), int(missing.sum()))
 
@@ -129,7 +133,9 @@ def arrange(site: ClientDataset, settings: Settings) -> ClientDataset:
     order, keys, group, copies = find_people(table, site.label, settings.seed, given, typed)
     # A column that merely stays the same for a person, such as a height, is still of use.
     is_identifier = group and (given or is_person_name(group) or table.columns[group].names)
-    table = site.without([*settings.dropped, group if group and is_identifier else ""]).train
+    for_figures = set(map(name_key, settings.subgroup))
+    dropped = [name for name in settings.dropped if name_key(name) not in for_figures]
+    table = site.without([*dropped, group if group and is_identifier else ""]).train
     columns = table.columns.values()
     ordered = on_all_cores(partial(_in_order, order), columns, len(table) * len(columns))
     table = replace(table, columns=dict(zip(table.columns, ordered, strict=True)), keys=keys)
@@ -206,3 +212,34 @@ def _values(column: Column) -> memoryview:
     if column.kind != "text" and np.count_nonzero(missing := column.missing):
         values = np.where(missing, np.inf, values)  # NaN has many bit patterns
     return np.ascontiguousarray(values).data
+
+
+def pool(tables: Sequence[Table], source: str) -> Table:
+    """Stack tables, under the first name of each column. It is missing where a table lacks it."""
+    if len(tables) == 1:
+        return tables[0]
+    names = list(tables[0].columns)
+    for table in tables[1:]:
+        known = set(map(name_key, names))
+        names += [name for name in table.columns if name_key(name) not in known]
+
+    def part(table: Table, name: str) -> Column:
+        found = table.find(name)
+        return table.columns[found] if found else Column.of_numbers(np.full(len(table), np.nan))
+
+    columns = {name: _stack([part(table, name) for table in tables]) for name in names}
+    return Table(source, columns, keys=np.concatenate([table.keys for table in tables]))
+
+
+def _stack(parts: Sequence[Column]) -> Column:
+    kinds = {part.kind for part in parts if not part.missing.all()}
+    if len(kinds) == 1 and "text" not in kinds:
+        values = [np.where(part.missing, np.nan, part.values) for part in parts]
+        order = common_order(part.date_order for part in parts)
+        return Column(kinds.pop(), np.concatenate(values), date_order=order)
+    positions: dict[str, int] = {}
+    codes = []
+    for text in map(Column.as_text, parts):
+        renumbered = [positions.setdefault(name, len(positions)) for name in text.names]
+        codes.append(np.array([*renumbered, -1], np.int32)[text.values])
+    return Column("text", np.concatenate(codes), tuple(positions))

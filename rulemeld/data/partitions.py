@@ -17,6 +17,7 @@ from rulemeld.data.datasets import (
     class_codes,
     hold_out,
     label_rows,
+    pool,
     schema_of,
 )
 from rulemeld.data.image_folders import holds_images, image_paths
@@ -24,8 +25,8 @@ from rulemeld.data.noise import add_noise
 from rulemeld.data.sources import DEFAULT, Source, is_built_in, load_table
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.sampling import generator, is_drawn
-from rulemeld.logic.schema import common_order, names_in, reconcile
-from rulemeld.logic.table import Column, Table, category_key, distinct_names, name_key
+from rulemeld.logic.schema import names_in, reconcile
+from rulemeld.logic.table import category_key, distinct_names
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
 from rulemeld.runtime.tuning import on_all_cores
@@ -46,6 +47,10 @@ class Partition:
     sites: tuple[ClientDataset, ...]
     given_up: tuple[ClientDataset, ...] = ()
 
+    def without(self, site: str) -> "Partition":
+        """The same, without the rows that this site gave the server."""
+        return replace(self, given_up=tuple(own for own in self.given_up if own.name != site))
+
     def validation(self, vocabulary: Vocabulary | None = None) -> ClientDataset | None:
         """The server's table, without the values that the vocabulary blanks."""
         if not any(len(own.train) for own in self.given_up):
@@ -54,11 +59,11 @@ class Partition:
         return pool_sites(parts, "the validation table")
 
 
-def name_sources(sources: Sequence[Source]) -> dict[str, Source]:
+def name_sources(sources: Sequence[Source], stem: str = "site") -> dict[str, Source]:
     """Name each source after its file, or after its folder too where files share a name."""
     sources = sources or [DEFAULT]
     if not all(isinstance(source, str | Path) for source in sources):
-        return dict(zip(site_names(len(sources)), sources, strict=True))
+        return dict(zip(site_names(len(sources), stem), sources, strict=True))
     paths = [Path(str(source)).absolute() for source in sources]
     for names in ([p.stem for p in paths], [f"{p.parent.name}/{p.name}" for p in paths], paths):
         if len(set(names)) == len(paths):
@@ -66,9 +71,9 @@ def name_sources(sources: Sequence[Source]) -> dict[str, Source]:
     raise InputError(f"{max(paths, key=paths.count)} is given twice.")
 
 
-def site_names(count: int) -> list[str]:
+def site_names(count: int, stem: str = "site") -> list[str]:
     """`site-01` to `site-10`, padded so that they sort in order."""
-    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
+    return [f"{stem}-{number:0{len(str(count))}}" for number in range(1, count + 1)]
 
 
 def load_datasets(
@@ -76,7 +81,7 @@ def load_datasets(
 ) -> list[ClientDataset]:
     """Read and check the data, and set the test rows aside."""
     test_data = settings.test_data if test_data is None else test_data
-    mappings = _mappings(sources, test_data, settings)
+    mappings = mappings_for(sources, test_data, settings)
     tables = {
         name: load_table(source, settings, mapping=mappings.get(name))
         for name, source in sorted(sources.items())
@@ -90,7 +95,7 @@ def load_datasets(
     if settings.label is None and not built_in and not on_images:
         log.info("Predicting the last column, %r. Choose another with --label.", datasets[0].label)
     if settings.site_column is not None:
-        datasets = _split_by_column(datasets, settings.site_column)
+        datasets = split_by_column(datasets, settings.site_column)
     prepare = hold_out if test_data is None else arrange
     datasets = [prepare(site, settings) for site in datasets]
     schema = reconcile({site.name: schema_of(site) for site in datasets})
@@ -116,7 +121,7 @@ def load_datasets(
             if all(site.train.find(name) for site in datasets):
                 table.require(name)
     if group and any(np.isin(test.keys, site.train.keys).any() for site in datasets):
-        log.warning("Some values of %r in %s are in the training rows too.", group, test.source)
+        log.warning("Some values of %r in the test data are in the training rows too.", group)
     parts = iid(tested.people(test), len(datasets), generator(settings.seed, "test data"))
     return [
         replace(site, test=test.take(rows), own_test=False)
@@ -124,7 +129,7 @@ def load_datasets(
     ]
 
 
-def _mappings(
+def mappings_for(
     sources: Mapping[str, Source], test_data: "Source | None", settings: Settings
 ) -> dict[str, FileMapping]:
     """A mapping is given for a site's name or a file's. Without either it is for every file."""
@@ -175,7 +180,8 @@ def pool_sites(sites: Sequence[ClientDataset], name: str) -> ClientDataset:
     )
 
 
-def _split_by_column(datasets: Sequence[ClientDataset], site_column: str) -> list[ClientDataset]:
+def split_by_column(datasets: Sequence[ClientDataset], site_column: str) -> list[ClientDataset]:
+    """Make one table a site for each value of a column."""
     if len(datasets) > 1:
         raise InputError("--site-column splits one table, but several were given.")
     whole = datasets[0]
@@ -264,34 +270,3 @@ def group_rows(owners: NDArray[np.integer], groups: int) -> list[RowNumbers]:
     """Turn each row's group, `(rows,)`, into each group's row numbers."""
     sizes = np.bincount(owners, minlength=groups)
     return np.split(np.argsort(owners.astype(np.uint16), kind="stable"), np.cumsum(sizes)[:-1])
-
-
-def pool(tables: Sequence[Table], source: str) -> Table:
-    """Stack tables, under the first name of each column. It is missing where a table lacks it."""
-    if len(tables) == 1:
-        return tables[0]
-    names = list(tables[0].columns)
-    for table in tables[1:]:
-        known = set(map(name_key, names))
-        names += [name for name in table.columns if name_key(name) not in known]
-
-    def part(table: Table, name: str) -> Column:
-        found = table.find(name)
-        return table.columns[found] if found else Column.of_numbers(np.full(len(table), np.nan))
-
-    columns = {name: _stack([part(table, name) for table in tables]) for name in names}
-    return Table(source, columns, keys=np.concatenate([table.keys for table in tables]))
-
-
-def _stack(parts: Sequence[Column]) -> Column:
-    kinds = {part.kind for part in parts if not part.missing.all()}
-    if len(kinds) == 1 and "text" not in kinds:
-        values = [np.where(part.missing, np.nan, part.values) for part in parts]
-        order = common_order(part.date_order for part in parts)
-        return Column(kinds.pop(), np.concatenate(values), date_order=order)
-    positions: dict[str, int] = {}
-    codes = []
-    for text in map(Column.as_text, parts):
-        renumbered = [positions.setdefault(name, len(positions)) for name in text.names]
-        codes.append(np.array([*renumbered, -1], np.int32)[text.values])
-    return Column("text", np.concatenate(codes), tuple(positions))

@@ -20,7 +20,7 @@ from rulemeld.data.reading import read_table
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature
-from rulemeld.progress import log
+from rulemeld.progress import warn_privately
 from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import FileMapping
 
@@ -57,7 +57,7 @@ def load_table(
             mapping=mapping,
         )
     for note in table.notes:
-        log.warning("%s: %s", table.source, note)
+        warn_privately("%s: %s", table.source, note)
     return table
 
 

@@ -13,7 +13,6 @@ from rulemeld.clients.limits import Policy
 from rulemeld.data.codebook import Breach
 from rulemeld.data.datasets import FEW_COPIES, ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images, own_range
-from rulemeld.data.partitions import pool
 from rulemeld.data.plausibility import doubt, missing_codes
 from rulemeld.data.reading.dates import ORDER_NAMES
 from rulemeld.deployment.invitation import Invitation, SampleColumn
@@ -104,10 +103,12 @@ def _column_problems(
     schema: Schema, group: str | None, study: Invitation, policy: Policy
 ) -> tuple[list[str], list[str]]:
     settings, faults, doubts = study.run_settings, [], []
-    left_out = set(map(name_key, [*settings.dropped, schema.label, group or ""]))
+    left_out = set(
+        map(name_key, [*settings.dropped, schema.label, group or "", *study.other_labels])
+    )
     own = {name_key(name): (name, kind) for name, kind in schema.columns}
     wanted = {name_key(name): name for name in [*settings.columns, *study.columns]}
-    strangers = [name for key, (name, _) in own.items() if key not in wanted]
+    strangers = [name for key, (name, _) in own.items() if key not in {*wanted, *left_out}]
     for key, name in wanted.items():
         if key in left_out:
             continue
@@ -133,7 +134,7 @@ def _column_problems(
 
 def _odd_values(data: ClientDataset, study: Invitation, reported: Collection[str]) -> Iterator[str]:
     """Hold all rows against the lead's sample, as `predict` holds them against a model's."""
-    table = pool([data.train, data.test], "").without([data.label])
+    table = data.part("all").without([data.label])
     samples = {name_key(name): own for name, own in study.sample.items()}
     entries = {name_key(name): own for name, own in study.run_settings.columns.items()}
     is_described = samples or any(own.categories or own.max is not None for own in entries.values())
@@ -212,6 +213,10 @@ def _backbone_faults(site: SiteFolder) -> Iterator[str]:
 def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Iterator[str]:
     study, policy = site.invitation, site.policy
     settings = study.run_settings
+    if study.other_labels:
+        yield (
+            f"The study may also run, review and validate rules for {_listed(study.other_labels)}."
+        )
     if study.rulemeld != release():
         yield f"The study uses rulemeld {study.rulemeld}, and this site {release()}."
     if not study.columns and not study.classes and not settings.columns:
@@ -257,7 +262,10 @@ def _outgoing(
     if settings.strategy != "meld" or settings.rounds:
         yield f"rules learned here, each true of at least {policy.min_rows} rows"
     if policy.site_evidence:
-        yield "how well the study's rules do here, rounded"
+        yield (
+            "how well the study's rules do here, and its rows by class and missing cells, from "
+            f"{policy.min_rows} rows on"
+        )
         yield "which columns are plainly recorded otherwise here than at the other sites"
 
 

@@ -58,18 +58,23 @@ class StudySpec(Section):
 
 
 class Invitation(StudySpec):
-    """`invitation.toml`. `rulemeld` is the lead's release, and `authority` the certificate."""
+    """`invitation.toml`. `rulemeld` is the lead's release, and `authority` the certificate.
+
+    `earlier` are the settings of the study's other outcomes, to which sites hold runs likewise.
+    """
 
     rulemeld: str
     authority: str
     settings: dict[str, Any]
+    earlier: tuple[dict[str, Any], ...] = ()
 
     @staticmethod
     def read(path: Path) -> "Invitation":
         """Read one, and refuse it if this release does not know its settings."""
         invitation = read_file(Invitation, path, INVITATION_VERSION)
         try:
-            validate(Settings, invitation.settings)
+            for own in (invitation.settings, *invitation.earlier):
+                validate(Settings, own)
         except InputError as error:
             raise InputError(f"{path}, from rulemeld {invitation.rulemeld}: {error}") from None
         return invitation
@@ -84,6 +89,11 @@ class Invitation(StudySpec):
     def run_settings(self) -> Settings:
         """The settings to which a site holds every run."""
         return validate(Settings, self.settings)
+
+    @property
+    def other_labels(self) -> list[str]:
+        """Those of the other outcomes."""
+        return [str(own["label"]) for own in self.earlier if "label" in own]
 
     @property
     def fingerprint(self) -> str:

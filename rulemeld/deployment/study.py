@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from rulemeld.data.datasets import arrange, label_rows
 from rulemeld.data.image_folders import holds_images
@@ -25,7 +26,7 @@ STUDY_VERSION = 1
 # What else `flwr run --run-config` may set.
 _UNSET_KEYS = (
     *("strategy", "rounds", "seed", "max-literals", "edits", "review"),
-    *("resume", "overwrite", "report"),
+    *("resume", "overwrite", "report", "validate", "at", "check", "subgroup", "group"),
 )
 
 
@@ -109,6 +110,10 @@ class Study:
             rulemeld=version("rulemeld"),
             authority=self.authority.read_text(),
             settings=_as_toml(self.settings.for_sites()),
+            earlier=[
+                _as_toml(read_file(Settings, file, SETTINGS_VERSION).for_sites())
+                for file in self._other_outcomes()
+            ],
         )
 
     @property
@@ -118,6 +123,7 @@ class Study:
 
     def refresh(self) -> None:
         """Write the invitation, the roster and the app again, from the settings and the sites."""
+        self._keep_last_outcome()
         self.invitation.write(self.invitation_file)
         write_atomically(self.roster_file, self.roster.text)
         run_config: dict[str, str | int] = {
@@ -127,6 +133,59 @@ class Study:
             "out": str(self.folder / "run"),
         }
         write_thin_app(self.app, "rulemeld-study", run_config | dict.fromkeys(_UNSET_KEYS, ""))
+
+    def settings_file_for(self, label: str | None) -> Path:
+        """That of one of the study's outcomes: by default the latest."""
+        files = {self.settings.label: self.settings_file}
+        files |= {
+            read_file(Settings, file, SETTINGS_VERSION).label: file
+            for file in self._other_outcomes()
+        }
+        if label is not None and label not in files:
+            raise InputError(
+                f"The study has no outcome {label!r}. `rulemeld study invite --label` adds one."
+            )
+        return self.settings_file if label is None else files[label]
+
+    def add_outcome(self, label: str, classes: Sequence[str]) -> None:
+        """Make another column the label. The last one is dropped, as it is no predictor either."""
+        settings = self.settings
+        if settings.label is None:
+            raise InputError(f"Name the study's present label in {self.settings_file} first.")
+        self.refresh()
+        drop = [name for name in dict.fromkeys([*settings.drop, settings.label]) if name != label]
+        changed = settings.model_copy(update={"label": label, "drop": tuple(drop), "costs": {}})
+        self.spec = self.spec.model_copy(update={"classes": tuple(classes)})
+        files.write_versioned(
+            self.spec_file,
+            self.spec.model_dump(exclude_defaults=True),
+            STUDY_VERSION,
+            _SPEC_HEADING,
+        )
+        files.write_versioned(
+            self.settings_file, _as_toml(changed), SETTINGS_VERSION, _SETTINGS_HEADING
+        )
+
+    def _other_outcomes(self) -> list[Path]:
+        label = self.settings.label
+        stored = sorted(self.folder.glob("outcomes/*.toml"))
+        return [
+            file for file in stored if read_file(Settings, file, SETTINGS_VERSION).label != label
+        ]
+
+    def _keep_last_outcome(self) -> None:
+        """When the label has changed, keep the terms under which the earlier runs were made."""
+        if not self.invitation_file.exists():
+            return
+        last = Invitation.read(self.invitation_file).run_settings
+        if last.label != self.settings.label:
+            (self.folder / "outcomes").mkdir(exist_ok=True)
+            file = (
+                self.folder
+                / "outcomes"
+                / f"{quote(last.label or '', safe='') or 'last-column'}.toml"
+            )
+            files.write_versioned(file, _as_toml(last), SETTINGS_VERSION, _OUTCOME_HEADING)
 
     def sites(self) -> list[PublicKey]:
         """Return the admitted keys, in the order of their names."""
@@ -202,3 +261,6 @@ Sites connect to `address`, for which the certificate was made; this machine lis
 what they were like in the `sample`.
 After a change, `rulemeld study invite` writes the invitation again."""
 _SETTINGS_HEADING = "The settings of this study's runs. Every key of a settings file works here."
+_OUTCOME_HEADING = (
+    "An earlier outcome. To withdraw it, delete this file and invite the sites again."
+)

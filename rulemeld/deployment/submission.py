@@ -1,16 +1,17 @@
-"""Send a run or a review to a study's SuperLink, and end as it ended."""
+"""Send a run, a review or a validation to a study's SuperLink, and end as it ended."""
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rulemeld.data.edits_file import read_edits
 from rulemeld.deployment import files, link
 from rulemeld.deployment.study import Study, check_settings
-from rulemeld.errors import InputError, RunError
+from rulemeld.errors import InputError, RunError, suggest
 from rulemeld.progress import Relay, log, muted
+from rulemeld.protocol.roster import ROSTER_KEY, Roster
 from rulemeld.runs.folder import check_free, load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runtime.superlink import Control, Scalars, run_app
@@ -62,8 +63,37 @@ def review_at_study(
     }
     study = Study(folder)
     with _turn(study):
-        _submit(study, run_config)
+        _submit(study, {**run_config, **_only(study, parent.history.site_rows)})
     return load_run(out)
+
+
+def validate_at_study(
+    folder: Path, run: Path, record: RunRecord, sites: Sequence[str], options: Scalars
+) -> RunRecord:
+    """Score a run at these admitted sites, or at all that took no part, and return it with that."""
+    study = Study(folder)
+    new = [site.name for site in study.sites() if site.name not in record.history.site_rows]
+    for name in sites:
+        if name not in new:
+            raise InputError(
+                f"{name!r} took part in the run, or is not admitted. {suggest(name, new)}"
+            )
+    if not new:
+        raise InputError(
+            f"Every site of {folder} took part in the run. `rulemeld study admit` adds another."
+        )
+    job: Scalars = {"validate": str(run.absolute()), "at": ",".join(sites or new), "report": False}
+    with _turn(study):
+        _submit(study, {**job, **options, **_only(study, sites or new)})
+    return load_run(run)
+
+
+def _only(study: Study, names: Collection[str]) -> Scalars:
+    """The keys by which a job is for some of the admitted sites alone."""
+    roster = Roster(site for site in study.sites() if site.name in names)
+    if not roster.keys:
+        raise InputError(f"{study.folder} has none of the sites that took part in the run.")
+    return {"sites": len(roster.keys), ROSTER_KEY: roster.text}
 
 
 def study_of(run: Path) -> Path:

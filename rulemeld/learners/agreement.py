@@ -23,11 +23,11 @@ from rulemeld.vision.intensity import common_range
 
 
 def common_schema(
-    descriptions: Mapping[str, Description], settings: Settings
+    descriptions: Mapping[str, Description], settings: Settings, classes: tuple[str, ...] = ()
 ) -> tuple[Schema, bool]:
     """Check that the sites' columns and classes fit each other and the settings.
 
-    Return their schema, and whether they hold images.
+    Return their schema, and whether they hold images. `classes` are those of a run over more sites.
     """
     holders = {answer.images: site for site, answer in descriptions.items()}
     if len(holders) > 1:
@@ -37,22 +37,25 @@ def common_schema(
     tables = {site: answer.table for site, answer in descriptions.items()}
     _warn_of_people(descriptions, settings)
     if True in holders:
-        return reconcile(tables), True
+        return _without(reconcile(tables, classes), set(map(name_key, settings.dropped))), True
     label = next(iter(tables.values())).label
     is_declared = any(
         name_key(n) == name_key(label) and c.categories for n, c in settings.columns.items()
     )
-    if not is_declared and settings.partition == "iid":
+    if not (is_declared or classes) and settings.partition == "iid":
         screening.check_classes(label, {site: table.classes for site, table in tables.items()})
-    schema = reconcile(tables)
+    schema = reconcile(tables, classes)
     groups = {name_key(own.group) for own in descriptions.values() if own.group}
     _check_named_columns(schema, settings, groups)
     # Where one site took a column for the identifier of its people, it is none at any.
     held = Counter(name_key(name) for table in tables.values() for name, _ in table.columns)
     gone = {key for key in groups if held[key] < len(tables)}
-    return replace(
-        schema, columns=tuple(h for h in schema.columns if name_key(h.name) not in gone)
-    ), False
+    return _without(schema, gone | set(map(name_key, settings.dropped))), False
+
+
+def _without(schema: Schema, keys: Collection[str]) -> Schema:
+    """Sites still describe a dropped column if subgroups are made of it."""
+    return replace(schema, columns=tuple(h for h in schema.columns if name_key(h.name) not in keys))
 
 
 def _warn_of_people(descriptions: Mapping[str, Description], settings: Settings) -> None:
@@ -92,7 +95,7 @@ def with_common_range(settings: Settings, descriptions: Mapping[str, Description
     return settings
 
 
-def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
+def agree_on_table(federation: Federation, schema: Schema, *, screens: bool = True) -> Vocabulary:
     """Choose each column's cut points or categories, and so the concepts, from summed counts."""
     settings = federation.config.settings
     given = _column_settings(schema, settings)
@@ -113,7 +116,7 @@ def agree_on_table(federation: Federation, schema: Schema) -> Vocabulary:
         if is_identifier:
             log.warning("Left out the column %r: it looks like an identifier or free text.", name)
             summary.forget(name)
-    blanked = _screen(federation, schema, summary, given)
+    blanked = _screen(federation, schema, summary, given) if screens else {}
 
     spans = [histogram.span for histogram in histograms.values()]
     all_probabilities = not sketches and all(low >= 0 and high <= 1 for low, high in spans)

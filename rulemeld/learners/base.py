@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
-from rulemeld.data.conform import class_positions, conform
+from rulemeld.data.conform import blanked, class_positions, conform
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import holds_images
 from rulemeld.errors import InputError
@@ -24,7 +24,7 @@ from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import Part, Payload, Query, RunConfig, SumQuery
-from rulemeld.protocol.scoring import ScoringQuery
+from rulemeld.protocol.scoring import CountMatches, ScoringQuery
 from rulemeld.protocol.training import Proposal
 from rulemeld.settings.run import Settings
 
@@ -155,30 +155,47 @@ class Site:
         self.config = config
         self.learner = learner
         self.learner_handlers = learner.handlers()
+        self._tables: dict[Part, Table] = {}
         self._rows: dict[Part, Rows] = {}
 
-    def column(self, name: str) -> Column:
-        """A column of the training rows as it was read. One that the site lacks is empty."""
-        table = self.data.train
-        found = table.find(name)
+    def table(self, part: Part) -> Table:
+        """One part of the site's rows as they were read."""
+        if part not in self._tables:
+            self._tables[part] = self.data.part(part)
+        return self._tables[part]
+
+    def column(self, name: str, part: Part = "train") -> Column:
+        """One of its columns. One that the site lacks is empty."""
+        found = (table := self.table(part)).find(name)
         return table.columns[found] if found else Column.of_numbers(np.full(len(table), np.nan))
 
     def rows(self, part: Part) -> Rows:
-        """The site's training or test rows, encoded for the agreed vocabulary."""
+        """One part of the site's rows, encoded for the agreed vocabulary."""
         if part not in self._rows:
-            data = (
-                self.data if holds_images(self.data.train) else self.data.under(self.config.agreed)
-            )
-            table = data.train if part == "train" else data.test
-            classes = self.config.agreed.classes
+            table, classes = self.table(part), self.config.agreed.classes
             labels = class_positions(table, self.data.label, classes)
+            if not holds_images(table):
+                table = blanked(table, self.config.agreed.features, self._owner(part))
             self._rows[part] = Rows(self.learner.encode(table, self.config), labels, len(classes))
+            if self.data.has_repeats:
+                self._rows[part].people = self.data.people(table)
         return self._rows[part]
+
+    def _owner(self, part: Part) -> str | None:
+        return self.data.name if self.data.own_test or part != "test" else None
+
+    def _counted(self, query: ScoringQuery) -> Rows:
+        rows = self.rows(query.part)
+        if not isinstance(query, CountMatches) or query.within is None:
+            return rows
+        feature, clause = query.within
+        table = blanked(self.table(query.part), [feature], self._owner(query.part))
+        return rows.take(Rows(conform(table, [feature])).first_match([clause]) == 0)
 
     def total(self, *queries: SumQuery) -> list[Counts]:
         """Score on these rows alone, as the server does with its validation table."""
         classify, totals = partial(self.learner.classify, config=self.config), []
         for query in queries:
             assert isinstance(query, ScoringQuery)
-            totals.append(query.count(self.rows(query.part), classify))
+            totals.append(query.count(self._counted(query), classify))
         return totals

@@ -88,11 +88,3 @@ def one_against_rest(confusion: Counts) -> Counts:
     """Return each class's hits and false alarms, `(classes, 2)`."""
     hits = np.diag(confusion)
     return np.stack([hits, confusion.sum(axis=0) - hits], axis=1)
-
-
-def wilson_interval(correct: int, rows: int) -> tuple[float, float]:
-    """The 95% Wilson score interval. Importing SciPy's would make a command a third slower."""
-    z = 1.96
-    centre = (correct + z * z / 2) / (rows + z * z)
-    spread = z * (correct * (rows - correct) / max(rows, 1) + z * z / 4) ** 0.5 / (rows + z * z)
-    return max(0.0, centre - spread), min(1.0, centre + spread)

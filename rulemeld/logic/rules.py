@@ -43,7 +43,10 @@ def split(covered: int, members: int) -> tuple[int, int]:
 
 
 class Rows:
-    """A table spelled as the vocabulary spells it. `labels` is `(rows,)`, and zero if unknown."""
+    """A table spelled as the vocabulary spells it. `labels` is `(rows,)`, and zero if unknown.
+
+    `people` numbers each row's person, if some have several.
+    """
 
     def __init__(
         self, table: Table, labels: NDArray[np.integer] | None = None, classes: int = 0
@@ -52,6 +55,7 @@ class Rows:
         self.size = len(table) if labels is None else len(labels)
         self.labels = np.zeros(self.size, np.intp) if labels is None else labels.astype(np.intp)
         self.classes = classes
+        self.people: NDArray[np.intp] | None = None
         self.everything = (1 << self.size) - 1
         self._bits: dict[Condition, int] = {}
         self._derived: dict[Hashable, Any] = {}
@@ -127,7 +131,9 @@ class Rows:
 
     def take(self, rows: NDArray[Any]) -> "Rows":
         """Keep the rows of a mask or of a list of positions, without anything derived."""
-        return Rows(self.table.take(rows), self.labels[rows], self.classes)
+        taken = Rows(self.table.take(rows), self.labels[rows], self.classes)
+        taken.people = None if self.people is None else self.people[rows]
+        return taken
 
     def derive(self, key: Hashable, compute: Callable[[], Derived]) -> Derived:
         """Compute something from these rows once, and keep it for as long as they live."""
@@ -204,7 +210,11 @@ class Constraints:
     def allows(self, rule: Rule) -> bool:
         """A ban also covers every narrower rule, except those that the expert wrote."""
         is_banned = uses(rule, self.banned_columns) or any(covers(b, rule) for b in self.banned)
-        return not is_banned or normal(rule) in self._written
+        return not is_banned or self.is_written(rule)
+
+    def is_written(self, rule: Rule) -> bool:
+        """Whether the rule is the expert's own."""
+        return bool(self._written) and normal(rule) in self._written
 
     @cached_property
     def _written(self) -> frozenset[Rule]:

@@ -71,7 +71,7 @@ def names_in(column: Column) -> tuple[str, ...]:
     return tuple(sorted(text.names[code] for code in np.flatnonzero(counts)))
 
 
-def reconcile(schemas: Mapping[str, Schema]) -> Schema:
+def reconcile(schemas: Mapping[str, Schema], classes: tuple[str, ...] = ()) -> Schema:
     """Return the columns that any site has, or name the site and column that do not fit."""
     first_site, first = next(iter(schemas.items()))
     kinds: dict[str, dict[str, ColumnKind]] = {}
@@ -89,7 +89,9 @@ def reconcile(schemas: Mapping[str, Schema]) -> Schema:
     columns = tuple(Heading(name, _common_kind(name, found)) for name, found in kinds.items())
     rows = sum(schema.rows for schema in schemas.values())
     order = common_order(schema.date_order for schema in schemas.values())
-    return Schema(rows, first.label, _common_classes(first.label, schemas), columns, order)
+    return Schema(
+        rows, first.label, classes or _common_classes(first.label, schemas), columns, order
+    )
 
 
 def common_order(orders: Iterable[DateOrder | None]) -> DateOrder | None:

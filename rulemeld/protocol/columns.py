@@ -6,7 +6,7 @@ from pydantic import Field
 
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.table import MAX_CATEGORIES
-from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
+from rulemeld.protocol.queries import Part, Payload, Query, RunConfig, SumQuery
 
 Habit = Literal["missing", "recorded", "constant", "scale", "coding", "missing code"]
 Sort = Literal["number", "date", "flag", "text"]
@@ -89,6 +89,7 @@ class CountMissing(SumQuery):
 
     classes: tuple[str, ...]
     columns: tuple[str, ...]
+    part: Part = "train"
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(self.classes), 1 + len(self.columns)

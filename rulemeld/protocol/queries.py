@@ -12,7 +12,7 @@ from rulemeld.settings.run import Settings
 
 PROTOCOL_VERSION = 2
 
-Part = Literal["train", "test"]
+Part = Literal["train", "test", "all"]
 
 
 class Payload(BaseModel):

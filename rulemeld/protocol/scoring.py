@@ -7,24 +7,28 @@ them alike.
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from rulemeld.logic.estimates import MOST_PAIRED_CELLS
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Clause, Connector, Dnf, Join
-from rulemeld.logic.metrics import Counts
+from rulemeld.logic.metrics import Counts, cross_count
 from rulemeld.logic.rules import Rows, RuleList, pack, split
+from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.queries import Part, Payload, Query, RunConfig, SumQuery
+
+_PEOPLE_AT_ONCE = 16_384
 
 Proportion = Annotated[float, Field(ge=0, le=1)]
 Classify = Callable[[Rows, Weights], NDArray[np.intp]]
 
 
 class ScoringQuery(SumQuery):
-    """A sum over the training rows or the test rows."""
+    """A sum over the training rows, the test rows, or all that are the site's own."""
 
     part: Part = "train"
 
@@ -33,16 +37,53 @@ class ScoringQuery(SumQuery):
         raise NotImplementedError
 
 
+class Within(NamedTuple):
+    """A subgroup of rows. Its column need not be in the vocabulary."""
+
+    feature: Feature
+    clause: Clause
+
+
 class CountMatches(ScoringQuery):
     """Rows by their first clause that matches, or none, and class: `(clauses + 1, classes)`."""
 
     ordered: tuple[Clause, ...] = ()
+    within: Within | None = None
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(self.ordered) + 1, len(config.agreed.classes)
 
     def count(self, rows: Rows, classify: Classify) -> Counts:
         return rows.count_matches(self.ordered)
+
+
+class CountPairs(CountMatches):
+    """Pairs of one person's rows, by their cells in `CountMatches`: `(cells, cells)`.
+
+    With too many cells they are all counted in one.
+    """
+
+    signed = True
+
+    def shape(self, config: RunConfig) -> tuple[int, ...]:
+        return (self._cells(len(config.agreed.classes)),) * 2
+
+    def count(self, rows: Rows, classify: Classify) -> Counts:
+        cells, pairs = self._cells(rows.classes), 0
+        own = (rows.first_match(self.ordered) * rows.classes + rows.labels) % cells
+        people = np.arange(rows.size) if rows.people is None else rows.people
+        batches, people = np.divmod(people, _PEOPLE_AT_ONCE)
+        for batch in range(batches.max(initial=0) + 1):
+            chosen = batches == batch
+            counts = cross_count(
+                people[chosen], own[chosen], (people.max(initial=0) + 1, cells)
+            ).astype(float)
+            pairs += counts.T @ counts
+        return np.asarray(pairs).astype(np.int64)
+
+    def _cells(self, classes: int) -> int:
+        cells = (len(self.ordered) + 1) * classes
+        return cells if cells <= MOST_PAIRED_CELLS else 1
 
 
 class CountJoins(ScoringQuery):

@@ -63,6 +63,8 @@ def rule_table(model: RuleModel) -> tuple[list[str], list[list[_Value]]]:
     headings = ["order", "rule", "prediction", "probability", "support", "precision"]
     headings += ["precision_low", "precision_high"]
     headings += [f"{figure} at {site}" for site in sites for figure in ("support", "precision")]
+    headings += ["training_precision", "source"]
+    source = "training rows" + ", allowing for the rule's choice" * model.allows_for_choice
     rows = []
     for order, rule in enumerate(model.lines, 1):
         is_last, evidence = order > len(model.rules), rule.evidence
@@ -71,7 +73,9 @@ def rule_table(model: RuleModel) -> tuple[list[str], list[list[_Value]]]:
         row += [evidence.support, evidence.precision, *(evidence.interval or (None, None))]
         for local in map(evidence.sites.get, sites):
             row += [local.support, local.precision] if local else [None, None]
-        rows.append(row)
+        rows.append(
+            [*row, evidence.observed if model.allows_for_choice else evidence.precision, source]
+        )
     return headings, rows
 
 
@@ -105,11 +109,13 @@ def csv_text(lines: Iterable[Iterable[object]]) -> str:
 
 def to_latex(model: RuleModel) -> str:
     """One row for each rule, in a table that needs only the `longtable` package."""
+    kind = "Expected" if model.allows_for_choice else "Training"
     lines = [
         r"% Needs \usepackage{longtable}. The first rule that matches a row decides it.",
         r"\begin{longtable}{r p{0.45\linewidth} p{0.15\linewidth} r r}",
         r"\hline",
-        r" & If & Then & Rows & Precision \\",
+        rf" & If & Then & \shortstack{{\strut Training\\rows}} & "
+        rf"\shortstack{{\strut {kind}\\precision}} \\",
         r"\hline",
         r"\endhead",
     ]

@@ -21,6 +21,7 @@ from rulemeld.runs.record import (
     History,
     RunMetrics,
     RunRecord,
+    Validation,
 )
 from rulemeld.runs.report.page import PAGE, write_page
 from rulemeld.settings.loading import SETTINGS_VERSION
@@ -92,6 +93,15 @@ def save_run(record: RunRecord, folder: Path, *, report: bool) -> None:
     _save_edits(record.history.edits, folder / _EDITS)
     if report:
         write_page(record, folder)
+
+
+def add_validation(folder: Path, validation: Validation, *, report: bool) -> RunRecord:
+    """Add to the run's `metrics.json`, which is read again for that, and to its page."""
+    record = load_run(folder).with_validation(validation)
+    write_stored(folder / "metrics.json", record.metrics, METRICS_VERSION)
+    if report:
+        write_page(record, folder)
+    return record
 
 
 def save_model(model: RuleModel, folder: Path) -> None:

@@ -6,18 +6,49 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rulemeld.data.subgroups import Subgroups
 from rulemeld.errors import InputError
 from rulemeld.logic import metrics
+from rulemeld.logic.estimates import Floats, Outcomes
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Join
 from rulemeld.logic.grammar import format_classes, parse_formula
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
 from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.columns import Description
+from rulemeld.protocol.figures import ClassFigures, Metrics
 from rulemeld.protocol.queries import Part, SumQuery
-from rulemeld.protocol.scoring import CountJoins, CountMatches, CountModel
+from rulemeld.protocol.scoring import CountJoins, CountMatches, CountModel, CountPairs, Within
 from rulemeld.protocol.training import Round
-from rulemeld.runs.record import ClassFigures, LocalRule, Metrics
+from rulemeld.runs.disclosure import guard_groups, without_small_classes
+from rulemeld.runs.model import RuleModel
+from rulemeld.runs.performance import with_estimates
+from rulemeld.runs.record import LocalRule
+
+
+def has_repeats(descriptions: Mapping[str, Description]) -> bool:
+    """Whether a person may have several rows at any site."""
+    return any(own.group or own.copies for own in descriptions.values())
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A list's rows by (deciding rule, class), their `pairs`, and the metrics that need no more."""
+
+    rules: RuleList
+    matches: Counts
+    pairs: Counts | None
+    metrics: Metrics
+
+    def with_estimates(
+        self, probabilities: Floats, event: int | None, least: int | None
+    ) -> Metrics:
+        """The metrics with the field's figures, and with its curves if `least` is given."""
+        if not self.metrics.rows:
+            return self.metrics
+        outcomes = Outcomes(self.matches, self.rules.outcomes, self.pairs)
+        return with_estimates(self.metrics, outcomes, probabilities, event, least)
 
 
 @dataclass(frozen=True)
@@ -30,11 +61,16 @@ class Measurement:
     class_formulas: bool = False
     weights: Weights | None = None
     without: tuple[str, ...] = ()
+    has_repeats: bool = False
+    within: Within | None = None
 
     def queries(self) -> list[SumQuery]:
         """Return what must be summed, in the order in which `read` takes the totals."""
         formulas = self.rules.formulas(len(self.classes)) if self.class_formulas else None
-        queries: list[SumQuery] = [CountMatches(ordered=self.rules.clauses, part=self.part)]
+        queries: list[SumQuery] = [
+            kind(ordered=self.rules.clauses, part=self.part, within=self.within)
+            for kind in (CountMatches, CountPairs)[: 1 + self.has_repeats]
+        ]
         if formulas is not None:
             joins = [Join(label, "or", (formula,)) for label, formula in enumerate(formulas)]
             queries.append(CountJoins.of(joins, self.part))
@@ -45,22 +81,23 @@ class Measurement:
             )
         return [query.model_copy(update={"without": self.without}) for query in queries]
 
-    def read(self, totals: Iterator[Counts], majority: int) -> tuple[Counts, Metrics]:
-        """Take this measurement's totals. Return the counts by (rule, class), and the metrics."""
-        matches = next(totals)
+    def read(self, totals: Iterator[Counts]) -> Measured:
+        """Take this measurement's totals."""
+        matches, pairs = next(totals), next(totals) if self.has_repeats else None
         confusion = self.rules.confusion(matches)
         fired = next(totals) if self.class_formulas else metrics.one_against_rest(confusion)
         model = next(totals) if self.weights is not None else None
         members = matches.sum(axis=0)
         rows = int(members.sum())
         if not rows:
-            return matches, Metrics(rows=0)
-        guessing = RuleList((), majority).confusion(members[np.newaxis])
-        return matches, Metrics(
+            return Measured(self.rules, matches, pairs, Metrics(rows=0))
+        guessing = RuleList((), majority := int(members.argmax())).confusion(members[np.newaxis])
+        found = Metrics(
             rows=rows,
             accuracy=metrics.accuracy(confusion),
             macro_f1=metrics.macro_f1(confusion),
             coverage=1 - matches[-1].sum() / rows,
+            majority=self.classes[majority],
             majority_accuracy=metrics.accuracy(guessing),
             majority_macro_f1=metrics.macro_f1(guessing),
             model_accuracy=None if model is None else model[:, 1].sum() / rows,
@@ -70,6 +107,50 @@ class Measurement:
             else metrics.mean_rule_accuracy(model[:, 2:], model[:, 0]),
             confusion=confusion.tolist(),
             classes=dict(zip(self.classes, class_figures(fired, members, model), strict=True)),
+        )
+        return Measured(self.rules, matches, pairs, found)
+
+
+class SubgroupMeasurement:
+    """A model's rules in each subgroup of one column."""
+
+    def __init__(
+        self,
+        subgroups: Subgroups,
+        model: RuleModel,
+        part: Part,
+        has_repeats: bool,
+        without: tuple[str, ...] = (),
+    ) -> None:
+        self._model = model
+        self._each = {
+            name: Measurement(
+                model.rule_list,
+                model.classes,
+                part,
+                without=without,
+                has_repeats=has_repeats,
+                within=Within(subgroups.feature, clause),
+            )
+            for name, clause in subgroups.clauses.items()
+        }
+
+    def queries(self) -> list[SumQuery]:
+        """Return what must be summed, in the order in which `read` takes the totals."""
+        return [query for own in self._each.values() for query in own.queries()]
+
+    def read(self, totals: Iterator[Counts], whole: Metrics, least: int) -> dict[str, Metrics]:
+        """Take those totals, and hide what rests on fewer than `least` rows."""
+        probabilities, event = self._model.class_probabilities(), self._model.event
+        found = {
+            name: own.read(totals).with_estimates(probabilities, event, least)
+            for name, own in self._each.items()
+        }
+        found = {name: own for name, own in found.items() if own.rows}
+        if least == 1:
+            return found
+        return guard_groups(
+            {n: without_small_classes(own, least) for n, own in found.items()}, whole, least
         )
 
 

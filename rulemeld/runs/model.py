@@ -1,5 +1,6 @@
 """`model.json`: the vocabulary, and the rules with their evidence. It is enough to predict."""
 
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from rulemeld.logic.rules import MAX_RULES, Rule, RuleList
 from rulemeld.logic.table import MAX_CLASSES
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.scoring import Proportion
+from rulemeld.runs.performance import event_of
 from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 from rulemeld.storage import Stored
 
@@ -27,20 +29,17 @@ class SiteEvidence(Stored):
 class Evidence(SiteEvidence):
     """What the training rows that a rule decides say about it.
 
-    `probability` is the precision, smoothed by one imaginary row. `rivals` says how the rule's
-    errors are shared among the other classes.
+    `precision` and `interval` are what to expect on new rows, and `observed` is the precision on
+    the training rows, as each site's is. `probability` is the precision, smoothed by one imaginary
+    row. `rivals` says how the rule's errors are shared among the other classes. `support` is also
+    None where it would give away another rule's.
     """
 
+    observed: Proportion | None = None
     interval: tuple[Proportion, Proportion] | None
     probability: Proportion
     rivals: dict[str, Proportion]
     sites: dict[str, SiteEvidence]
-
-    @model_validator(mode="after")
-    def _check_support(self) -> Self:
-        if self.support is None and self.precision is not None:
-            raise ValueError("a precision needs its support")
-        return self
 
 
 class StoredRule(Stored):
@@ -56,6 +55,7 @@ class RuleModel(Stored):
 
     With `class_formulas`, each class's rules joined by OR are its LR-XFL formula, which Eq. 6
     scores. Without, Eq. 6 scores the list's decisions. `details` belongs to the learner.
+    Without `allows_for_choice`, as in release 0.1.0, each rule's precision is the observed one.
     `reading`, `missing_codes` and `codebook` keep the settings that change what a cell means.
     """
 
@@ -65,6 +65,7 @@ class RuleModel(Stored):
     rules: tuple[StoredRule, ...] = Field(max_length=MAX_RULES)
     otherwise: StoredRule
     class_formulas: bool
+    allows_for_choice: bool = False
     learner: str
     details: dict[str, JsonValue]
     reading: ReadingSettings
@@ -106,13 +107,24 @@ class RuleModel(Stored):
         """The columns that the rules need."""
         return self.rule_list.columns
 
+    @property
+    def event(self) -> int | None:
+        """Of two classes, the position of the one that figures speak of first."""
+        return event_of(self.classes, self.majority)
+
     def class_probabilities(self) -> NDArray[np.float64]:
         """Return a probability for each of `lines` and each class, `(rules + 1, classes)`."""
-        table = np.zeros((len(self.lines), len(self.classes)))
-        for line, rule in zip(table, self.lines, strict=True):
-            own = self.classes.index(rule.then)
-            line[:] = [rule.evidence.rivals.get(name, 0) + 1e-3 for name in self.classes]
-            line[own] = 0
-            line *= (1 - rule.evidence.probability) / line.sum()
-            line[own] = rule.evidence.probability
-        return table
+        return class_probabilities(self.lines, self.classes)
+
+
+def class_probabilities(lines: Sequence[StoredRule], classes: Sequence[str]) -> NDArray[np.float64]:
+    """Return each line's probability of each class, `(lines, classes)`."""
+    table = np.full((len(lines), len(classes)), 1e-3)
+    position = {name: label for label, name in enumerate(classes)}
+    for line, rule in zip(table, lines, strict=True):
+        for name, share in rule.evidence.rivals.items():
+            line[position[name]] += share
+        line[own := position[rule.then]] = 0
+        line *= (1 - rule.evidence.probability) / line.sum()
+        line[own] = rule.evidence.probability
+    return table.round(12)  # so that 1 - 0.3 and 0.7 tie

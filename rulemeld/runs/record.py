@@ -8,48 +8,16 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue, ValidationError
 
 from rulemeld.errors import InputError
+from rulemeld.progress import Private
+from rulemeld.protocol.figures import Metrics, Participants, Spread
 from rulemeld.protocol.training import Round
 from rulemeld.runs.model import RuleModel, StoredRule
 from rulemeld.settings.run import Settings
 from rulemeld.storage import Stored
 
-METRICS_VERSION = 1
+METRICS_VERSION = 2
 HISTORY_VERSION = 2
-CURVE_VERSION = 1
-
-
-class ClassFigures(Stored):
-    """One class's rule against all other classes, on a set of rows of which `rows` are the class's.
-
-    `accuracy` is Eq. 6. `fidelity` is the same against the net, which gives `net_rows` the class.
-    """
-
-    rows: int
-    accuracy: float
-    f1: float
-    net_rows: int | None = None
-    fidelity: float | None = None
-
-
-class Metrics(Stored):
-    """Quality on one set of rows; None where one does not apply.
-
-    `accuracy` and `macro_f1` are those of the rules as a classifier, and `coverage` is the share
-    of rows that a rule other than `otherwise` decides. `confusion` is by (true, predicted) class.
-    `classes` are by name; release 0.1.0 stored none.
-    """
-
-    rows: int
-    accuracy: float | None = None
-    macro_f1: float | None = None
-    coverage: float | None = None
-    majority_accuracy: float | None = None
-    majority_macro_f1: float | None = None
-    model_accuracy: float | None = None
-    rule_accuracy: float | None = None
-    rule_fidelity: float | None = None
-    confusion: tuple[tuple[int, ...], ...] | None = None
-    classes: dict[str, ClassFigures] = Field(default_factory=dict)
+CURVE_VERSION = 2
 
 
 class SiteMetrics(Stored):
@@ -60,8 +28,40 @@ class SiteMetrics(Stored):
     macro_f1: float | None
 
 
+class LeftOut(Stored):
+    """For each site, rules learned at the others and scored on all its rows, and their size.
+
+    The accuracies are means in which each site counts the same.
+    """
+
+    accuracy: float
+    majority_accuracy: float | None
+    sites: dict[str, Metrics]
+    spread: dict[str, Spread]
+    literals: dict[str, int]
+
+
+class Validation(Stored):
+    """The run's rules of this size, on all rows of sites that took no part.
+
+    `doubted` are each site's columns that were unlike the training rows, and were used regardless.
+    """
+
+    date: str
+    sites: tuple[str, ...]
+    simulated: bool
+    literals: int
+    unlabelled_rows: int
+    doubted: dict[str, tuple[str, ...]]
+    metrics: Metrics
+    participants: Participants
+
+
 class RunMetrics(Stored):
-    """`metrics.json`. `learner` holds those that only some learners have."""
+    """`metrics.json`. `learner` holds those that only some learners have.
+
+    `server_rows` are those of a simulated server's validation table.
+    """
 
     format_version: int = METRICS_VERSION
     strategy: str
@@ -73,6 +73,10 @@ class RunMetrics(Stored):
     train: Metrics
     site_tests: dict[str, SiteMetrics]
     learner: dict[str, JsonValue] = Field(default_factory=dict)
+    server_rows: int = 0
+    participants: Participants | None = None
+    site_left_out: LeftOut | None = None
+    validations: tuple[Validation, ...] = ()
 
 
 class Score(Stored):
@@ -130,6 +134,15 @@ class Entry(Stored):
     exchanges: int | None = None
 
 
+class OwnRows(Stored):
+    """A site's own rules and the shared ones, on that site's test rows."""
+
+    site: str
+    rows: int
+    alone: SiteMetrics
+    shared: SiteMetrics
+
+
 class LocalRule(Stored):
     """A site's own rule for a class, with Eq. 6 and F1 on the test rows of all sites."""
 
@@ -148,7 +161,9 @@ class History(Stored):
     """`history.json`. `set_aside` names the sites whose labels disagreed with the others'.
 
     `checksums` are those of simulated sites' rows, and empty for real sites. `edits` are the
-    expert's standing edits, written out in full. `comparison` is filled by `compare`.
+    expert's standing edits, written out in full. `balanced` says that
+    the search weighted the sites to one class mix. `compare` fills `comparison` and `own_rows`.
+    `private_warnings` are those that name a file or quote a cell; release 0.1.0 marked none.
     `noisy_sites` are those that a simulation gave noise. `local_rules` are those of the
     `deciding_round`, by site and class; release 0.1.0 stored None. That release chose test rows
     by their position, which no later one can do again: `split` says which way it was.
@@ -163,6 +178,9 @@ class History(Stored):
     edits: tuple[str, ...] = ()
     reviews: tuple[Review, ...] = ()
     comparison: tuple[Entry, ...] = ()
+    balanced: bool = False
+    own_rows: tuple[OwnRows, ...] = ()
+    private_warnings: tuple[str, ...] | None = None
     noisy_sites: tuple[str, ...] = ()
     local_rules: dict[str, dict[str, LocalRule]] | None = None
     split: Literal["position", "content"] = "position"
@@ -210,13 +228,38 @@ class RunRecord:
         if not fitting:
             raise InputError(self._lack_of_size(max_literals))
         point = fitting[-1]
+        if point.literals == self.metrics.literals:
+            return self
         try:
             lines = {"rules": point.rules, "otherwise": point.otherwise}
             model = RuleModel.model_validate(dict(self.model) | lines)
         except ValidationError as error:
             raise InputError(f"curve.json is damaged: {error.errors()[0]['msg']}.") from None
         metrics = {key: getattr(point, key) for key in ("literals", "test", "train", "site_tests")}
+        metrics["site_left_out"] = None  # it is of the size that each search chose
         return replace(self, model=model, metrics=self.metrics.model_copy(update=metrics))
+
+    @property
+    def validations(self) -> list[Validation]:
+        """Those of the rules of this size."""
+        return [own for own in self.metrics.validations if own.literals == self.metrics.literals]
+
+    def with_validation(self, new: Validation) -> "RunRecord":
+        """Add one, in place of any of the same rules at the same sites."""
+        kept = [
+            own
+            for own in self.metrics.validations
+            if (own.sites, own.literals) != (new.sites, new.literals)
+        ]
+        return replace(self, metrics=self.metrics.model_copy(update={"validations": (*kept, new)}))
+
+    def with_warnings(self, warnings: Sequence[str]) -> "RunRecord":
+        """Return the run with these warnings, of which the private ones are marked."""
+        known = self.history.private_warnings or ()
+        private = [own for own in warnings if isinstance(own, Private) or own in known]
+        return self.with_history(
+            warnings=tuple(map(str, warnings)), private_warnings=tuple(map(str, private))
+        )
 
     def with_history(self, **update: object) -> "RunRecord":
         """Return the run with some keys of its history replaced."""

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from pydantic import JsonValue
 
 from rulemeld.logic.grammar import format_rules
+from rulemeld.protocol.figures import Metrics
 from rulemeld.runs.model import Evidence, RuleModel
-from rulemeld.runs.record import Metrics, Review, RunRecord, SiteMetrics
+from rulemeld.runs.record import LeftOut, Review, RunRecord, SiteMetrics
 
 _WIDEST_RULE = 72  # a longer rule does not push the comments of all others to the right
 
@@ -21,6 +22,15 @@ def summarise(record: RunRecord, most_rules: int | None = None) -> str:
     )
     scored, kind = (metrics.test, "test") if metrics.test.rows else (metrics.train, "training")
     lines = [heading, list_rules(record.model, most_rules), "", list_metrics(scored, kind)]
+    if left_out := metrics.site_left_out:
+        lines += ["", _list_left_out(left_out)]
+    for found in record.validations:
+        lines += [
+            "",
+            f"Validated at {', '.join(found.sites)}. {list_metrics(found.metrics, 'new')}",
+        ]
+    if not left_out and not record.validations and metrics.sites > 1:
+        lines.append("These figures speak of these sites only. --leave-site-out tests at others.")
     if metrics.learner:
         lines += ["", *_list_own(metrics.learner)]
     return "\n".join(lines)
@@ -36,7 +46,13 @@ def list_rules(model: RuleModel, most_rules: int | None = None) -> str:
     ]
     if most_rules is not None and len(model.rules) > most_rules:
         lines[most_rules:-1] = [f"... {len(model.rules) - most_rules} more: see `rulemeld show`"]
-    return "\n".join(["# The first rule that matches a row decides it.", *lines])
+    source = "% right is what to expect on new ones" if model.allows_for_choice else "so is % right"
+    return "\n".join(
+        [
+            f"# The first rule that matches a row decides it. Rows are training rows; {source}.",
+            *lines,
+        ]
+    )
 
 
 def list_metrics(metrics: Metrics, kind: str) -> str:
@@ -44,18 +60,49 @@ def list_metrics(metrics: Metrics, kind: str) -> str:
     rows = [
         ("accuracy", metrics.accuracy, metrics.majority_accuracy),
         ("macro-F1", metrics.macro_f1, metrics.majority_macro_f1),
+        ("AUC", metrics.auc and metrics.auc.value, None),
+        ("Brier score", metrics.brier and metrics.brier.value, None),
         ("coverage", metrics.coverage, None),
         ("model accuracy", metrics.model_accuracy, None),
         ("rule accuracy (Eq. 6)", metrics.rule_accuracy, None),
         ("rule fidelity", metrics.rule_fidelity, None),
     ]
+    intervals = {
+        "AUC": metrics.auc,
+        "Brier score": metrics.brier,
+        "accuracy": metrics.intervals.get("accuracy"),
+        "macro-F1": metrics.intervals.get("macro_f1"),
+    }
     lines = [
         f"  {name:<22}{value:.3f}"
         + ("" if trivial is None else f"  (majority class {trivial:.3f})")
+        + (f"  95%: {own.low:.3f} to {own.high:.3f}" if (own := intervals.get(name)) else "")
         for name, value, trivial in rows
         if value is not None
     ]
     return "\n".join([f"On {metrics.rows:,} {kind} rows:", *lines])
+
+
+def _list_left_out(left_out: LeftOut) -> str:
+    rows: list[list[object]] = [
+        [
+            site,
+            own.rows,
+            own.accuracy,
+            own.majority_accuracy,
+            own.auc and own.auc.value,
+            left_out.literals[site],
+        ]
+        for site, own in left_out.sites.items()
+    ]
+    auc = left_out.spread.get("auc")
+    rows.append(
+        ["mean", None, left_out.accuracy, left_out.majority_accuracy, auc and auc.mean, None]
+    )
+    table = format_table(
+        ["left out", "rows", "accuracy", "majority class", "AUC", "conditions"], rows
+    )
+    return f"On all rows of each site, with rules learned at the others:\n{table}"
 
 
 def list_curve(record: RunRecord) -> str:
@@ -78,7 +125,7 @@ def format_table(
     aligners = [
         str.ljust if any(isinstance(value, str) for value in column) else str.rjust
         for column in zip(*rows, strict=True)
-    ]
+    ] or [str.ljust] * len(headings)
     return "\n".join(
         "  ".join(align(c, w) for align, c, w in zip(aligners, line, widths, strict=True)).rstrip()
         for line in cells
@@ -102,7 +149,8 @@ def _describe(evidence: Evidence) -> str:
         return "too few rows to show"
     low, high = evidence.interval
     low = min(low, 0.99)  # rounding must not promise certainty
-    return f"{evidence.support:,} rows, {evidence.precision:.0%} right ({100 * low:.0f}-{high:.0%})"
+    rows = "rows hidden" if evidence.support is None else f"{evidence.support:,} rows"
+    return f"{rows}, {evidence.precision:.0%} right ({100 * low:.0f}-{high:.0%})"
 
 
 def _list_own(metrics: Mapping[str, JsonValue], indent: str = "") -> list[str]:

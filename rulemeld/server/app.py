@@ -17,6 +17,7 @@ from rulemeld.runs.summary import summarise
 from rulemeld.runtime.flower import retry_downloads_sooner, started_as_simulation
 from rulemeld.server.reviewing import serve_review
 from rulemeld.server.strategy import run_strategy
+from rulemeld.server.validation import serve_validation
 from rulemeld.settings.loading import from_run_config
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.base import Strategy, partition_for_strategy
@@ -28,11 +29,13 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    """Learn rules, or review a run if the run config names one."""
+    """Learn rules, or review or validate a run if the run config names one."""
     retry_downloads_sooner()
     with printed_log():
         if context.run_config.get("review"):
             serve_review(grid, context.run_config)
+        elif context.run_config.get("validate"):
+            serve_validation(grid, context.run_config)
         else:
             for_sites_only = {ROSTER_KEY: ""}
             _learn(grid, from_run_config(context.run_config | for_sites_only))

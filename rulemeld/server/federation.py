@@ -36,9 +36,15 @@ class GridFederation(Federation):
     """
 
     def __init__(
-        self, grid: Grid, settings: Settings, expected_sites: int, *, simulated: bool = False
+        self,
+        grid: Grid,
+        settings: Settings,
+        expected_sites: int,
+        *,
+        simulated: bool = False,
+        only: Collection[str] | None = None,
     ) -> None:
-        self._transport = Transport(grid, settings.network)
+        self._transport = Transport(grid, settings.network, only)
         self._manager = ClientManager(self._transport, settings.network, expected_sites, simulated)
         self._checkpoint = Checkpoint(settings)
         self.sums_securely = self._manager.sums_securely
@@ -48,19 +54,30 @@ class GridFederation(Federation):
         self.config = RunConfig(settings=travelling)
         self._sealed = codec.SealedConfig.of(self.config)
         self._left_out: tuple[str, ...] = ()
+        self._absent: tuple[str, ...] = ()
 
     @property
     def site_rows(self) -> dict[str, int]:
-        return {site: own.table.rows for site, own in self._manager.descriptions.items()}
+        return {site: own.table.rows for site, own in self.descriptions.items()}
 
     @property
     def descriptions(self) -> Mapping[str, Description]:
-        return self._manager.descriptions
+        return self._present(self._manager.descriptions)
+
+    @property
+    def grid(self) -> Grid:
+        """The one over which it asks."""
+        return self._transport.grid
+
+    @property
+    def requiring(self) -> Collection[str]:
+        """The sites whose policy requires secure sums."""
+        return self._manager.requiring
 
     @property
     def unlabelled(self) -> int:
         """The rows that the sites left out for want of a label."""
-        return sum(own.unlabelled for own in self._manager.descriptions.values())
+        return sum(own.unlabelled for own in self.descriptions.values())
 
     @property
     def exchanges(self) -> int:
@@ -82,6 +99,12 @@ class GridFederation(Federation):
         twin._left_out = tuple(sites)
         return twin
 
+    def leaving_out(self, sites: Collection[str]) -> "GridFederation":
+        """The federation as if these sites were not in it. In a secure sum they still add masks."""
+        twin = copy.copy(self)
+        twin._absent = tuple(sorted({*self._absent, *sites}))
+        return twin
+
     def shielded(self, site_weights: Mapping[str, int]) -> dict[str, int]:
         asked = self._manager.sample or site_weights
         credited = [site for site, own in site_weights.items() if own and site in asked]
@@ -96,20 +119,19 @@ class GridFederation(Federation):
 
     def describe(self) -> dict[str, Description]:
         """Learn which sites take part, and what kind of data each holds."""
-        descriptions = self.ask(Describe())
+        descriptions = self._settle(Request(each=[Describe()])).each[0]
         self._manager.enrol(descriptions, afresh=self.config.vocabulary is None)
-        return descriptions
+        return self._present(descriptions)
 
     def total(self, *queries: SumQuery) -> list[Counts]:
         return self.exchange(summed=queries).totals
 
     def ask(self, query: Query) -> dict[str, Any]:
-        return self._settle(Request(each=[query])).each[0]
+        return self._present(self._settle(Request(each=[query])).each[0])
 
     def exchange(self, summed: Sequence[SumQuery] = (), each: Sequence[Query] = ()) -> Answers:
-        if self._left_out:
-            summed = [query.model_copy(update={"without": self._left_out}) for query in summed]
-        return self._settle(Request(summed, each, may_decline=True))
+        answers = self._settle(Request(list(map(self._narrowed, summed)), each, may_decline=True))
+        return replace(answers, each=list(map(self._present, answers.each)))
 
     def with_fixed_cohort(self, work: Callable[[], Result]) -> Result:
         if self._manager.has_fixed_cohort:
@@ -145,6 +167,7 @@ class GridFederation(Federation):
     def compose(self, query: Query, message_type: str, config: ConfigRecord) -> list[Message]:
         """Return a round's query as one message for each site, for `deliver` or a Grid to send."""
         self._manager.invited()
+        query = self._narrowed(query) if isinstance(query, SumQuery) else query
         content = codec.encode_round(self._sealed, query, self.sums_securely)
         if config:  # for mods that users add to the ClientApp
             content["config"] = config
@@ -163,7 +186,11 @@ class GridFederation(Federation):
         if len(sent) < len(names := self._transport.names):  # a subclass may choose the sites
             self._manager.sample = {names[node] for node in sent if node in names}
         answers = self._settle(request, sent)
-        by_site = answers.each[0] if answers.each else {"all sites": Counted.of(answers.totals[0])}
+        by_site = (
+            self._present(answers.each[0])
+            if answers.each
+            else {"all sites": Counted.of(answers.totals[0])}
+        )
         to_site = {self._transport.names.get(node): message for node, message in sent.items()}
         unsent = self._address(RecordDict(), _NO_NODE, messages[0].metadata.message_type)
         replies = []
@@ -197,6 +224,14 @@ class GridFederation(Federation):
         self._manager.require_quorum(answers, self.config)
         self._manager.note(replace(answers, round_trips=1))
         return answers.each[0]
+
+    def _present(self, by_site: Mapping[str, Any]) -> dict[str, Any]:
+        return {site: own for site, own in by_site.items() if site not in self._absent}
+
+    def _narrowed(self, query: SumQuery) -> SumQuery:
+        if not (more := (*self._left_out, *self._absent)):
+            return query
+        return query.model_copy(update={"without": tuple(dict.fromkeys([*query.without, *more]))})
 
     def _settle(self, request: Request, messages: Mapping[int, Message] | None = None) -> Answers:
         """Take an exchange from the checkpoint, or else carry it out and put it there."""

@@ -29,8 +29,10 @@ from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.scoring import TryRules
 from rulemeld.runs import folder
 from rulemeld.runs.folder import save_run
-from rulemeld.runs.record import Curve, CurvePoint, Review, RunRecord, Score, SiteMetrics
-from rulemeld.server.evaluation import evaluate
+from rulemeld.runs.record import Curve, CurvePoint, Review, RunRecord, Score
+from rulemeld.runs.report.sections import private_warnings
+from rulemeld.server.breakdown import agree_on_subgroups
+from rulemeld.server.evaluation import evaluate, site_metrics
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.base import Learned
@@ -69,11 +71,15 @@ class Draft:
 def review(
     grid: Grid, draft: Draft, learner: BaseLearner, sites: int, *, simulated: bool = False
 ) -> RunRecord:
-    """Score the old rules and the new on the same rows. `sites` is how many to wait for."""
+    """Score the old rules and the new on the same rows. `sites` is how many to wait for.
+
+    Sites that have joined since the run are left out: they validate, and do not review.
+    """
     parent, before = draft.parent, draft.parent.model.rule_list
     with collect_warnings() as warnings:
+        only = None if simulated else parent.history.site_rows
         federation = _connect(
-            GridFederation(grid, draft.settings, sites, simulated=simulated), draft
+            GridFederation(grid, draft.settings, sites, simulated=simulated, only=only), draft
         )
         learned = Learned(
             draft.rules,
@@ -82,7 +88,11 @@ def review(
             curve=dict.fromkeys([before, draft.rules]),
             set_aside=parent.history.set_aside,
         )
-        scored = evaluate(federation, draft.settings, learner, learned)
+        known = federation.config.agreed.features if learner.reads_tables else ()
+        subgroups = agree_on_subgroups(federation, known)
+        scored = evaluate(
+            federation, draft.settings, learner, learned, draft.constraints, subgroups
+        )
         points = scored.curve.points[0], scored.curve.points[-1]
         scores = _scores(federation, (before, draft.rules), points)
         with collect_warnings() as advice:
@@ -103,7 +113,7 @@ def serve_review(grid: Grid, run_config: Mapping[str, Any]) -> None:
         parent = parent.at_size(int(given["max-literals"]))
     check_destination(run, out, overwrite=bool(given.get("overwrite")))
     draft = Draft.of(parent, read_edits(given["edits"]))
-    sites = int(given.get("sites", parent.metrics.sites))
+    sites = min(int(given.get("sites", parent.metrics.sites)), parent.metrics.sites)
     record = review(grid, draft, stand_in(draft.settings), sites)
     save_run(record, out, report=bool(given.get("report", True)))
 
@@ -125,7 +135,13 @@ def next_folder(run: Path, parent: RunRecord) -> Path:
 
 def _connect(federation: GridFederation, draft: Draft) -> GridFederation:
     parent, settings, model = draft.parent, draft.settings, draft.parent.model
-    federation.describe()
+    joined = federation.describe().keys() - parent.history.site_rows.keys()
+    if joined and len(joined) < len(federation.site_rows):  # else the files have new names
+        log.info(
+            "%s took no part in the run. `rulemeld validate` scores rules there.",
+            ", ".join(sorted(joined)),
+        )
+        federation = federation.leaving_out(joined)
     site_rows = federation.site_rows
     is_split_alike = parent.history.split == "content"
     if not is_split_alike and settings.test_fraction and settings.test_data is None:
@@ -160,15 +176,12 @@ def _scores(
     if points[0].test.rows:
         return [Score.of(point.literals, point.test, point.site_tests) for point in points]
     (answers,) = federation.exchange(each=[TryRules(lists=lists)]).each
-    wanted = set(SiteMetrics.model_fields)
+    least = federation.config.settings.min_count
     return [
         Score.of(
             point.literals,
             point.train,
-            {
-                site: SiteMetrics(**answer.results[index].model_dump(include=wanted))
-                for site, answer in answers.items()
-            },
+            site_metrics({s: own.results[index] for s, own in answers.items()}, point.train, least),
         )
         for index, point in enumerate(points)
     ]
@@ -178,7 +191,7 @@ def _advise(draft: Draft, scored: RunRecord) -> None:
     model, least = scored.model, scored.settings.min_count
     old = set(map(normal, draft.parent.model.rule_list.rules))
     for rule, stored in zip(draft.rules.rules, model.rules, strict=True):
-        if normal(rule) not in old and stored.evidence.support is None:
+        if normal(rule) not in old and stored.evidence.precision is None:
             log.warning(
                 "The new rule `%s` decides fewer than %d training rows: it seldom applies, or "
                 "the rules above it take its rows. Pin it to try it first.",
@@ -222,8 +235,6 @@ def _next_version(draft: Draft, scored: RunRecord, entry: Review, warnings: list
     earlier = [w for w in parent.history.warnings if w not in stale and not _is_outdated(w, entry)]
     history = parent.history.model_copy(
         update={
-            "site_rows": scored.history.site_rows,
-            "warnings": tuple(dict.fromkeys([*earlier, *warnings])),
             "edits": format_constraints(draft.constraints, vocabulary),
             "reviews": (*parent.history.reviews, entry),
         }
@@ -231,14 +242,18 @@ def _next_version(draft: Draft, scored: RunRecord, entry: Review, warnings: list
     course = {
         "exchanges": parent.metrics.exchanges + scored.metrics.exchanges,
         "learner": scored.metrics.learner or parent.metrics.learner,
+        "sites": parent.metrics.sites,
+        "server_rows": parent.metrics.server_rows,
     }
-    return replace(
+    record = replace(
         scored,
         settings=parent.settings.for_keeping(),
         metrics=scored.metrics.model_copy(update=course),
         history=history,
         curve=Curve(),  # the rules of other sizes know nothing of the edits
     )
+    marked = record.with_history(private_warnings=private_warnings(parent))
+    return marked.with_warnings(list(dict.fromkeys([*earlier, *warnings])))
 
 
 def _is_outdated(warning: str, review: Review) -> bool:

@@ -4,11 +4,12 @@ Every run takes the way through `configure_train` and `aggregate_train`, so a su
 and weights are the ones that are used.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -18,24 +19,27 @@ from flwr.serverapp import strategy as flower
 from rulemeld.data.datasets import checksums
 from rulemeld.data.edits_file import read_edits
 from rulemeld.data.partitions import Partition
+from rulemeld.data.subgroups import Subgroups
 from rulemeld.errors import InputError, RunError
 from rulemeld.learners.agreement import common_schema, with_common_range
 from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.edits import Edits, format_constraints
 from rulemeld.logic.fixed_point import check_weights
 from rulemeld.logic.rules import RuleList
-from rulemeld.progress import advance, collect_warnings, log
+from rulemeld.progress import advance, collect_warnings, log, muted, warn_privately
 from rulemeld.protocol.codec import from_record, to_record
 from rulemeld.protocol.queries import Query, RunConfig
 from rulemeld.protocol.scoring import CountModel
 from rulemeld.protocol.training import Round
 from rulemeld.runs.folder import check_free, save_run
 from rulemeld.runs.learning_curves import flat_metrics
-from rulemeld.runs.record import RunRecord
+from rulemeld.runs.record import LeftOut, RunRecord
+from rulemeld.server.breakdown import agree_on_subgroups
 from rulemeld.server.checkpoint import discarded_on_bad_input
 from rulemeld.server.evaluation import evaluate
 from rulemeld.server.federation import GridFederation
 from rulemeld.server.tasks import Tasks, after_trial
+from rulemeld.server.validation import check_leaving_out, score_left_out, summarise_left_out
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import expert
 from rulemeld.strategies.base import Played, State, Strategy, Task
@@ -60,11 +64,19 @@ class _UnderWay:
     task: Task
     state: State
     is_own_loop: bool
+    subgroups: list[Subgroups] | None
     bytes_before_round: int = 0
 
     def turn_to(self, task: Task) -> None:
         """Go on under this task's vocabulary."""
         self.task, self.federation = task, self.federation.under(task.federation.config)
+
+
+class _Fold(NamedTuple):
+    """A run within a run, which leaves one site out but knows all its classes."""
+
+    federation: GridFederation
+    classes: tuple[str, ...]
 
 
 class ServerStrategy(flower.Strategy, Generic[Finished]):
@@ -91,6 +103,9 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         self._first_warnings = warnings
         self._warnings: list[str] = []
         self._under_way: _UnderWay | None = None
+        self._fold: _Fold | None = None
+        # Hooks may remember a run, so each fold gets them as they were before this one.
+        self._unused = copy.deepcopy(strategy) if settings.leave_site_out else strategy
 
     def start(
         self,
@@ -199,9 +214,24 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             learned = self._strategy.finish(run.task, state)
             run.turn_to(task := run.tasks.with_edits(learned.task or run.task))
             expert.warn_of_declined(learned.rules, task.constraints, task.vocabulary)
-            record = evaluate(run.federation, settings, self._learner, learned)
-        record = replace(record, settings=settings.for_keeping()).with_history(
-            warnings=tuple(self._warnings),
+            record = evaluate(
+                run.federation, settings, self._learner, learned, task.constraints, run.subgroups
+            )
+            left_out = (
+                self._leave_each_out(run.federation, settings) if settings.leave_site_out else None
+            )
+        table = run.tasks.table
+        course = {
+            "site_left_out": left_out,
+            "exchanges": run.federation.exchanges,
+            "server_rows": len(table.train) if table else 0,
+        }
+        record = replace(
+            record,
+            settings=settings.for_keeping(),
+            metrics=record.metrics.model_copy(update=course),
+        )
+        record = record.with_warnings(self._warnings).with_history(
             noisy_sites=self._noisy_sites,
             split="content",
             edits=format_constraints(task.constraints, task.vocabulary),
@@ -214,6 +244,30 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
     def summary(self) -> None:
         """Log which strategy and learner this is."""
         log.debug("Strategy %s with the %s learner.", self._strategy.name, self._settings.learner)
+
+    def _leave_each_out(self, federation: GridFederation, settings: Settings) -> LeftOut | None:
+        """Learn again without each site, and score those rules on all its rows."""
+        scores, literals, sites = {}, {}, list(federation.site_rows)
+        bare = federation.under(RunConfig(settings=federation.config.settings))
+        for done, site in enumerate(sites):
+            advance("Sites left out", done, len(sites))
+            fold: ServerStrategy[Any] = copy.copy(self)
+            fold._settings = self._settings.model_copy(
+                update={"leave_site_out": False, "out": None, "rounds": settings.rounds}
+            )
+            fold._strategy, fold._present = copy.deepcopy(self._unused), lambda record: record
+            fold._partition = self._partition and self._partition.without(site)
+            fold._fold = _Fold(bare.leaving_out([site]), federation.config.agreed.classes)
+            try:
+                with muted():
+                    record = fold.start(federation.grid).run
+            except InputError as error:
+                warn_privately("No rules could be learned without %s. %s", site, error)
+                continue
+            if (found := score_left_out(federation, site, record)) is not None:
+                scores[site], literals[site] = found, record.metrics.literals
+        advance("Sites left out", len(sites), len(sites))
+        return summarise_left_out(scores, literals)
 
     def _settings_for(self, rounds: int | None, timeout: float | None) -> Settings:
         """Return the checked settings of one run, with its number of rounds filled in."""
@@ -236,17 +290,26 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         def agree() -> tuple[Settings, RunConfig]:
             described = federation.describe()
             seen, narrowed = expert.hide_banned(described, settings, edits, learner.reads_tables)
-            schema, on_images = common_schema(seen, narrowed)
+            schema, on_images = common_schema(
+                seen, narrowed, self._fold.classes if self._fold else ()
+            )
             ranged = RunConfig(settings=with_common_range(federation.config.settings, seen))
             config = learner.agree(federation.under(ranged), schema, on_images)
             return with_common_range(narrowed, seen), config
 
         self._warnings = list(self._first_warnings)
         with collect_warnings(self._warnings):
-            federation = GridFederation(grid, settings, sites, simulated=partition is not None)
+            if self._fold:
+                federation = self._fold.federation
+            else:
+                federation = GridFederation(grid, settings, sites, simulated=partition is not None)
+            if settings.leave_site_out:
+                check_leaving_out(settings, sites, federation.sums_securely)
             if strategy.aggregator:
                 strategy.aggregator.check(federation)
             settings, config = federation.with_fixed_cohort(agree)
+            known = config.agreed.features if learner.reads_tables else ()
+            subgroups = None if self._fold else agree_on_subgroups(federation.under(config), known)
             table = partition.validation(config.agreed) if partition else None
             tasks = Tasks(settings, strategy, learner, edits, table)
             task = tasks.under(federation.under(config))
@@ -254,7 +317,9 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
                 task = after_trial(task, strategy, learner.initial_weights(config))
                 config = task.federation.config
             state = strategy.begin(task, learner.initial_weights(config))
-        self._under_way = _UnderWay(federation.under(config), tasks, task, state, is_own_loop)
+        self._under_way = _UnderWay(
+            federation.under(config), tasks, task, state, is_own_loop, subgroups
+        )
         return self._under_way
 
     def _follow_last_round(self) -> None:

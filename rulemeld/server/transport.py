@@ -24,10 +24,14 @@ class Transport:
     """`names` holds every node seen so far, under its site's name once that is known.
 
     `keys` holds each node's latest mask key. They are never stored: a resumed run gets new ones.
+    With `only`, nodes that were admitted under other names are passed over.
     """
 
-    def __init__(self, grid: Grid, network: NetworkSettings) -> None:
+    def __init__(
+        self, grid: Grid, network: NetworkSettings, only: Collection[str] | None = None
+    ) -> None:
         self.grid = grid
+        self._only = only
         self.timeout = network.timeout
         self.patience = min(network.wait, network.timeout)
         self.names: dict[int, str] = {}
@@ -37,7 +41,11 @@ class Transport:
 
     def roll_call(self) -> dict[int, str]:
         """Return the connected nodes, each with when it connected if the Grid says."""
-        nodes = list(self.grid.get_nodes())
+        nodes = [
+            n
+            for n in self.grid.get_nodes()
+            if self._only is None or not n.name or n.name in self._only
+        ]
         for node in nodes:
             if node.name:
                 self._admitted[node.node_id] = node.name

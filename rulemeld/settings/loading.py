@@ -53,7 +53,7 @@ def load_mapping(given: Any) -> FileMapping:
     """Read a site's mapping from its file, or from a dict of the same form."""
     if isinstance(given, str | Path):
         return read_file(FileMapping, Path(given), MAPPING_VERSION)
-    return validate(FileMapping, given)
+    return given if isinstance(given, FileMapping) else validate(FileMapping, given)
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:

@@ -180,6 +180,8 @@ class Settings(Section):
     label: str | None = None
     drop: tuple[str, ...] = ()
     group: str | None = None
+    subgroup: tuple[str, ...] = ()
+    leave_site_out: bool = False
     test_data: str | None = None
     test_fraction: float = Field(default=0.2, ge=0, le=0.9)
     validation_fraction: float | None = Field(default=None, ge=0, le=0.5)
@@ -229,7 +231,7 @@ class Settings(Section):
             return {"strategy": "lr-xfl"} | given
         return given
 
-    @field_validator("data", "drop", mode="before")
+    @field_validator("data", "drop", "subgroup", mode="before")
     @classmethod
     def _accept_one_item(cls, value: Any) -> Any:
         return (value,) if isinstance(value, str) else value

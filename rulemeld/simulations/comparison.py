@@ -1,10 +1,13 @@
 """Every strategy, each site alone and the majority class, on the same test rows."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rulemeld.clients.inference import OpenedRun
 from rulemeld.data.conform import class_positions
@@ -14,17 +17,22 @@ from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
 from rulemeld.learners.own import choose_learner
 from rulemeld.logic import metrics
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.schema import names_in
 from rulemeld.logic.table import Column, Table, category_key
 from rulemeld.progress import advance, collect_warnings, log, muted
+from rulemeld.runs.disclosure import hide_in_line
 from rulemeld.runs.folder import check_free, save_run
-from rulemeld.runs.record import Entry, RunRecord
+from rulemeld.runs.record import Entry, OwnRows, RunRecord, SiteMetrics
 from rulemeld.settings.loading import override
 from rulemeld.settings.run import Settings
 from rulemeld.simulations.engines import run_locally, simulate
 from rulemeld.strategies import STRATEGIES
 from rulemeld.strategies.base import partition_for_strategy
 from rulemeld.strategies.own import choose_strategy
+from rulemeld.vision.own_models import own_model
+
+Labels = NDArray[np.integer]
 
 
 def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunRecord]:
@@ -59,7 +67,18 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
     with muted():
         sites = partition([site.without(dropped) for site in datasets], settings, 0).sites
     own = each[settings.strategy].model_copy(update={"drop": dropped})
-    alone = list(_sites_alone(sites, own, chosen.model.classes))
+    everyone = pool_sites(sites, "the test rows")
+    classes = chosen.model.classes
+    truth = class_positions(everyone.test, everyone.label, classes)
+    by_site = dict(_sites_alone(sites, everyone.test, own, classes))
+    alone = [
+        Entry(
+            name=f"{name} alone",
+            literals=literals,
+            **_score(truth, predicted, len(classes)).model_dump(exclude={"rows"}),
+        )
+        for name, (predicted, literals) in by_site.items()
+    ]
     means = np.array([(entry.accuracy, entry.macro_f1) for entry in alone]).mean(axis=0).tolist()
     entries = (
         *(_entry(name, record) for name, record in records.items()),
@@ -72,7 +91,14 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
             literals=0,
         ),
     )
-    records = {name: record.with_history(comparison=entries) for name, record in records.items()}
+    owners = np.repeat([site.name for site in sites], [len(site.test) for site in sites])
+    own_rules = np.zeros(len(truth), np.intp)
+    for name, (predicted, _) in by_site.items():
+        own_rules[owners == name] = predicted[owners == name]
+    for name, record in records.items():
+        shared = _predict(record, everyone.test)
+        gains = _own_rows(owners, truth, own_rules, shared, len(classes), settings.min_count)
+        records[name] = record.with_history(comparison=entries, own_rows=tuple(gains))
     for name, record in records.items() if settings.out is not None else ():
         save_run(record, run_folder(settings, name), report=False)
     return records
@@ -93,6 +119,8 @@ def _settings_for(name: str, settings: Settings) -> Settings:
     }
     if name != settings.strategy:
         update |= {"weighting": None, "aggregator": None, "fraction_train": 1}
+    if strategy.pools_rows:
+        update["leave_site_out"] = False
     if not strategy.controls_size:
         update |= {"max_literals": None, "costs": {}, "objective": "macro-f1"}
     if settings.rounds is not None and settings.rounds < strategy.least_rounds:
@@ -106,31 +134,69 @@ def _entry(name: str, record: RunRecord) -> Entry:
     return Entry(name=name, literals=run.literals, exchanges=run.exchanges, **own)
 
 
+def _score(truth: Labels, predicted: Labels, classes: int) -> SiteMetrics:
+    confusion = metrics.cross_count(truth, predicted, (classes, classes))
+    return SiteMetrics(
+        rows=len(truth), accuracy=metrics.accuracy(confusion), macro_f1=metrics.macro_f1(confusion)
+    )
+
+
+def _own_rows(
+    owners: NDArray[Any], truth: Labels, alone: Labels, shared: Labels, classes: int, least: int
+) -> Iterator[OwnRows]:
+    """A line for each site, and one for all, in which each row gets its own site's rules."""
+    sizes = Counter(owners.tolist())
+    hidden = hide_in_line(
+        {site: rows if rows >= least else None for site, rows in sizes.items()}, len(truth), least
+    )
+    for site, rows in [
+        *((site, owners == site) for site in sizes),
+        ("all sites", owners == owners),
+    ]:
+        scores = [_score(truth[rows], own[rows], classes) for own in (alone, shared)]
+        if site in hidden:
+            scores = [SiteMetrics(rows=sizes[site], accuracy=None, macro_f1=None)] * 2
+        yield OwnRows(site=site, rows=int(rows.sum()), alone=scores[0], shared=scores[1])
+
+
+def _predict(record: RunRecord, table: Table) -> Labels:
+    opened = OpenedRun(
+        record.model,
+        record,
+        choose_learner(record.settings.learner),
+        own_model(record.settings.backbone),
+    )
+    encoded = opened.learner.encode(table, opened.config)
+    return record.model.rule_list.predict(Rows(encoded, np.zeros(len(table), np.intp)))
+
+
 def _sites_alone(
-    sites: Sequence[ClientDataset], settings: Settings, classes: Sequence[str]
-) -> Iterator[Entry]:
-    """Train on one site's rows with the chosen strategy, and test on everybody's test rows."""
-    everyone = pool_sites(sites, "the test rows")
-    truth = class_positions(everyone.test, everyone.label, classes)
+    sites: Sequence[ClientDataset], test: Table, settings: Settings, classes: Sequence[str]
+) -> Iterator[tuple[str, tuple[Labels, int]]]:
+    """Train on one site's rows with the chosen strategy, and predict everybody's test rows."""
     # An expert's rules may name categories that one site has never seen.
-    alone = override(settings, out=None, engine="local", resume=False, edits=None)
+    alone = override(
+        settings,
+        out=None,
+        engine="local",
+        resume=False,
+        edits=None,
+        leave_site_out=False,
+        subgroup=(),
+    )
     for done, site in enumerate(sites, start=1):
         try:
             with muted():
-                names, literals = _predict_alone(site, everyone.test, alone)
+                names, literals = _predict_alone(site, test, alone)
         except InputError as error:
             log.info("%s alone can only guess its commonest class. %s", site.name, error)
             labels = site.train.columns[site.label].cells()
             commonest = max(names_in(site.train.columns[site.label]), key=labels.count)
-            names, literals = [commonest] * len(truth), 0
-        predicted = class_positions(Table("", {"": Column.of_text(names)}), "", classes)
-        confusion = metrics.cross_count(truth, predicted, (len(classes), len(classes)))
+            names, literals = [commonest] * len(test), 0
         advance("Sites alone", done, len(sites))
-        yield Entry(
-            name=f"{site.name} alone",
-            accuracy=metrics.accuracy(confusion),
-            macro_f1=metrics.macro_f1(confusion),
-            literals=literals,
+        yield (
+            site.name,
+            (class_positions(Table("", {"": Column.of_text(names)}), "", classes), literals),
         )
 
 

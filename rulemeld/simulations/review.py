@@ -43,6 +43,8 @@ def review_simulated(
         raise InputError(problem) from None
     found = checksums(partitioned.sites, parent.model.vocabulary)
     history = parent.history
+    if found.keys() > history.site_rows.keys():  # the others have joined since
+        found = {site: found[site] for site in history.site_rows}
     differing = [site for site in found if found[site] != history.checksums.get(site)]
     # The checksums of a run that was split by position cover that split, and so cannot be tested.
     if history.split == "content" and (differing or found.keys() != history.checksums.keys()):

@@ -146,6 +146,7 @@ class Learned:
     rules_are_model: bool = False
     curve: Mapping[RuleList, float | None] | None = None
     set_aside: tuple[str, ...] = ()
+    balanced: bool = False
     task: Task | None = None
     trees: Mapping[str, RuleList] = field(default_factory=dict)
 

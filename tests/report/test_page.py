@@ -18,8 +18,9 @@ from rulemeld.protocol.training import ClassChoice
 from rulemeld.runs.folder import refresh_page
 from rulemeld.runs.model import SiteEvidence
 from rulemeld.runs.record import SiteMetrics
+from rulemeld.runs.report.charts import line_chart
 from rulemeld.runs.report.page import percent, write_page
-from rulemeld.runs.report.sections import line_chart, phrase
+from rulemeld.runs.report.sections import phrase
 from tests.command_line import command
 from tests.deployment.sites import NAMES, write_table
 

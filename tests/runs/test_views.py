@@ -19,11 +19,11 @@ import rulemeld
 from rulemeld.learners.visionlogic.rank_score import valid_predicates
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.protocol.figures import Metrics
 from rulemeld.protocol.training import Round, SiteRound, SiteRule
 from rulemeld.runs import views
 from rulemeld.runs.folder import load_run
 from rulemeld.runs.measurement import LocalMeasurement, Measurement
-from rulemeld.runs.record import Metrics
 from rulemeld.runs.views.view import View
 from tests.builders import flags, labelled, on
 from tests.command_line import command

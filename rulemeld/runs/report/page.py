@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup, escape
 
 from rulemeld.logic.grammar import quote
+from rulemeld.protocol.figures import Estimate
 from rulemeld.runs.record import RunRecord
-from rulemeld.runs.report import sections
+from rulemeld.runs.report import evidence, sections
 from rulemeld.runs.summary import counted
+from rulemeld.runs.views.evidence import comparison
 from rulemeld.storage import write_atomically
 
 if TYPE_CHECKING:
@@ -21,6 +23,15 @@ if TYPE_CHECKING:
 
 PAGE = "report.html"
 _NOTHING = "\N{EN DASH}"
+_HEADINGS = {
+    "auc": "AUC",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "sd": "SD",
+    "brier": "Brier score",
+    "macro_f1": "Macro-F1",
+    "majority_accuracy": "Majority class",
+}
 _GALLERY = "gallery/index.html"
 # The rounds of every other strategy, a user's own included, are LR-XFL's.
 _BASELINES = ("fedavg-logic", "centralised", "ddt")
@@ -36,6 +47,7 @@ def write_page(record: RunRecord, folder: Path) -> Path:
 
 def render(record: RunRecord, gallery: str | None = None) -> str:
     """Return the page as HTML. `gallery` is a relative link, if there is a gallery."""
+    record = sections.shareable(record)
     model, metrics = record.model, record.metrics
     is_of_images = model.learner == "visionlogic"
     view = {
@@ -47,6 +59,8 @@ def render(record: RunRecord, gallery: str | None = None) -> str:
         "gallery": gallery,
         "sources": [Path(source).name for source in record.settings.data],
         "bans": [e.removeprefix("ban ") for e in record.history.edits if e.startswith("ban ")],
+        **evidence.page_parts(record),
+        "own_rows": record.history.own_rows and comparison(record),
         "cards": sections.cards(record),
         "baselines": sections.baselines(record),
         "confusion": sections.confusion(record),
@@ -60,7 +74,7 @@ def render(record: RunRecord, gallery: str | None = None) -> str:
 def _has_gallery(folder: Path) -> bool:
     """An older gallery belongs to a run that this one has replaced."""
     try:
-        return (folder / _GALLERY).stat().st_mtime >= (folder / "metrics.json").stat().st_mtime
+        return (folder / _GALLERY).stat().st_mtime >= (folder / "history.json").stat().st_mtime
     except OSError:
         return False
 
@@ -78,7 +92,10 @@ def environment() -> "Environment":
         lstrip_blocks=True,
         optimized=False,  # a page is rendered once, so compiling costs more than it saves
     )
-    pages.filters |= {f.__name__: f for f in (name, hook, prose, percent, figure, counted, change)}
+    pages.filters |= {
+        f.__name__: f
+        for f in (name, hook, prose, percent, figure, counted, change, heading, estimate)
+    }
     return pages
 
 
@@ -128,3 +145,25 @@ def change(after: float | None, before: float | None) -> str:
     if after is None or before is None:
         return _NOTHING
     return f"{100 * (after - before):+z.1f}".replace("-", "\N{MINUS SIGN}")
+
+
+def heading(key: str) -> Markup:
+    """A view's column, in words."""
+    return (
+        name(_HEADINGS.get(key, key.replace("macro_f1", "Macro-F1").replace("_", " ")))
+        if key
+        else Markup()
+    )
+
+
+def estimate(value: Any) -> Markup:
+    """A figure, with its interval or its share of the rows beneath."""
+    if isinstance(value, Estimate):
+        return Markup("%s<small>%s to %s</small>") % (
+            f"{value.value:z.3f}",
+            f"{value.low:z.2f}",
+            f"{value.high:z.2f}",
+        )
+    if isinstance(value, evidence.Share):
+        return Markup("%s<small>%s</small>") % (figure(value.rows), percent(value.fraction))
+    return escape(figure(value))

@@ -3,8 +3,7 @@
 The templates read these tuples by attribute name, which no type checker sees.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.training import Round
 from rulemeld.runs.model import Evidence, SiteEvidence, StoredRule
 from rulemeld.runs.record import RunRecord
+from rulemeld.runs.report.charts import Chart, line_chart
 
 # Beyond these, a browser labours over the page. model.json has it all.
 MOST_RULES = 2_000
@@ -25,7 +25,6 @@ _MOST_DOTS = 20_000
 _MOST_CLASSES_IN_A_TABLE = 12  # more do not fit across the page
 _MIX_UPS = 12
 _SHADES = (0.05, 0.2, 0.5)  # the fractions of a class at which its dots darken
-_LEAST_SPAN = 0.1  # on a finer scale, noise would look like progress
 _WIDE_RANGE = 40  # conditions; beyond, the small sizes would crowd a linear axis
 
 _RELATIONS = {"=": "is", "!=": "is not", "is missing": "is missing", "is present": "is recorded"}
@@ -38,8 +37,6 @@ _NOTES = {
     "ddt": "the best single site's decision tree",
     "centralised": "the net's rules, had all rows been pooled",
 }
-
-Point = tuple[float, float]
 
 
 class Phrase(NamedTuple):
@@ -118,6 +115,29 @@ def _warnings_about(rule: StoredRule, record: RunRecord) -> list[int]:
     ]
 
 
+def private_warnings(record: RunRecord) -> tuple[str, ...]:
+    """The warnings that name a file or quote a cell. Unmarked ones are known by their file."""
+    history, settings = record.history, record.settings
+    if history.private_warnings is not None:
+        return history.private_warnings
+    files = [Path(own).name for own in (*settings.data, settings.test_data, settings.edits) if own]
+    marks = [*files, "the DataFrame", "No other site has any of the values"]
+    return tuple(text for text in history.warnings if any(mark in text for mark in marks))
+
+
+def shareable(record: RunRecord) -> RunRecord:
+    """The run with one line in place of its private warnings."""
+    private = private_warnings(record)
+    warnings = [text for text in record.history.warnings if text not in private]
+    if private:
+        warnings.append(
+            f"There were {len(private):,} note(s) on the input files, such as of cells that "
+            "could not be read. "
+            "They may quote a cell or a path, so only `rulemeld show` lists them."
+        )
+    return record.with_history(warnings=tuple(warnings))
+
+
 class Baseline(NamedTuple):
     """A method to compare. `kind` is `own` for these rules, `site` for a lone site, or `other`."""
 
@@ -167,10 +187,16 @@ def baselines(record: RunRecord) -> list[Baseline]:
             if history.reviews or entry.name != metrics.strategy:
                 lines.append(Baseline(entry.name, _NOTES.get(entry.name, ""), *figures))
         elif entry.name == "mean of the sites alone":
-            lines.append(Baseline("A site alone", "the mean, had each learned by itself", *figures))
+            lines.append(
+                Baseline(
+                    "A site alone",
+                    "the mean, had each learned by itself, on all sites' test rows",
+                    *figures,
+                )
+            )
         elif entry.name.endswith(" alone"):
             lines.append(Baseline(entry.name, "", *figures, kind="site"))
-    guess = f"always answers “{record.model.majority}”"
+    guess = f"always answers “{own.majority or record.model.majority}”"
     return [
         *lines,
         Baseline("The majority class", guess, own.majority_accuracy, own.majority_macro_f1, 0),
@@ -226,57 +252,6 @@ def aggregation_weights(record: RunRecord) -> list[AggregationWeight]:
         failed = sum(site in played.failed_gate for played in rounds)
         lines.append(AggregationWeight(site, rows, mean, last, failed, site in history.set_aside))
     return lines
-
-
-class Chart(NamedTuple):
-    """A line chart in percentages, so its text keeps its size. `mark` picks out one x value."""
-
-    series: dict[str, list[Point]]
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    mark: float | None
-
-
-def line_chart(
-    series: Mapping[str, Sequence[tuple[int, float | None]]],
-    mark: int | None = None,
-    *,
-    logarithmic: bool = False,
-) -> Chart | None:
-    """Points are (whole number, score from 0 to 1). A chart needs two different x values."""
-    known = {name: [(x, y) for x, y in line if y is not None] for name, line in series.items()}
-    xs, ys = ([point[axis] for line in known.values() for point in line] for axis in (0, 1))
-    if len(set(xs)) < 2:
-        return None
-    scale = math.log1p if logarithmic else float
-    first, last = min(xs), max(xs)
-    top = max(*ys, _LEAST_SPAN)
-    bottom = min(*ys, top - _LEAST_SPAN)
-    step = round_step(top - bottom)
-    low, high = math.floor(bottom / step + 1e-9), math.ceil(top / step - 1e-9)
-
-    def across(x: float) -> float:
-        return round(100 * (scale(x) - scale(first)) / (scale(last) - scale(first)), 2)
-
-    def down(y: float) -> float:
-        return round(100 * (high - y / step) / (high - low), 2)
-
-    if logarithmic:
-        x_ticks = [0, *(digit * 10**power for power in range(7) for digit in (1, 3))]
-    else:
-        x_ticks = list(range(0, int(last) + 1, max(int(round_step(last - first)), 1)))
-    return Chart(
-        {name: [(across(x), down(y)) for x, y in line] for name, line in known.items() if line},
-        [(across(x), f"{x:,}") for x in x_ticks if first <= x <= last],
-        [(down(n * step), f"{n * step:.2f}") for n in range(low, high + 1)],
-        None if mark is None else across(mark),
-    )
-
-
-def round_step(span: float, parts: int = 6) -> float:
-    """The 1, 2 or 5 times a power of ten that divides a span into at most about so many parts."""
-    power = 10.0 ** math.floor(math.log10(span / parts))
-    return next(digit * power for digit in (1, 2, 5, 10) if digit * power >= span / parts)
 
 
 def curve_chart(record: RunRecord) -> Chart | None:

@@ -1,15 +1,30 @@
-"""A stored run as the papers' tables and figures. None of them needs the data or a user's code."""
+"""A stored run as tables and figures. None of them needs the data or a user's code."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.grammar import find_class
 from rulemeld.runs.record import RunRecord
+from rulemeld.runs.views import evidence
 from rulemeld.runs.views.class_rules import by_class, by_site
 from rulemeld.runs.views.thresholds import draw, histogram, predicates
 from rulemeld.runs.views.view import View
 
-VIEWS = {"classes": by_class, "sites": by_site, "thresholds": histogram, "predicates": predicates}
+VIEWS: dict[str, Callable[[RunRecord], View]] = {
+    "participants": evidence.participants,
+    "flow": evidence.flow,
+    "performance": lambda record: evidence.performance(evidence.scopes(record)),
+    "diagnostics": lambda record: evidence.diagnostics(evidence.scopes(record)),
+    "spread": lambda record: evidence.spread(evidence.scopes(record)),
+    "calibration": lambda record: evidence.calibration(evidence.scopes(record)),
+    "net-benefit": lambda record: evidence.net_benefit(evidence.scopes(record)),
+    "comparison": evidence.comparison,
+    "classes": by_class,
+    "sites": by_site,
+    "thresholds": histogram,
+    "predicates": predicates,
+}
 FORMATS = {"text": View.text, "csv": View.csv, "latex": View.latex, "svg": draw}
 
 
@@ -21,7 +36,7 @@ def view_of(record: RunRecord, name: str | None, class_name: str | None = None) 
     if view and class_name is None:
         return view
     if view is None or view.columns[0] != "class":
-        raise InputError("--class needs --view classes, or --view sites.")
+        raise InputError("--class needs --view classes, sites, diagnostics or net-benefit.")
     try:
         label = find_class(str(class_name), record.model.vocabulary)
     except InputError as error:

@@ -7,10 +7,11 @@ import numpy as np
 
 from rulemeld.logic.grammar import format_classes, format_formula, quote
 from rulemeld.logic.metrics import one_against_rest
+from rulemeld.protocol.figures import ClassFigures
 from rulemeld.protocol.training import Round
 from rulemeld.runs.measurement import class_figures
 from rulemeld.runs.model import RuleModel
-from rulemeld.runs.record import ClassFigures, LocalRule, RunRecord, deciding_round
+from rulemeld.runs.record import LocalRule, RunRecord, deciding_round
 from rulemeld.runs.summary import counted
 from rulemeld.runs.views.view import Value, View
 

@@ -12,7 +12,7 @@ from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.grammar import format_condition
 from rulemeld.runs.record import RunRecord
-from rulemeld.runs.report.sections import round_step
+from rulemeld.runs.report.charts import round_step
 from rulemeld.runs.summary import counted
 from rulemeld.runs.views.view import View
 

@@ -3,14 +3,15 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rulemeld.logic.grammar import quote
 from rulemeld.progress import log
+from rulemeld.protocol.figures import Estimate
 from rulemeld.runs.exports import csv_file, escape_latex
 from rulemeld.runs.summary import format_table
 
-Value = str | float | bool | None
+Value = str | float | bool | Estimate | None
 
 _SIGNS = {"and": r"\land", "or": r"\lor", "<=": r"\leq", ">=": r"\geq", "!=": r"\neq"}
 # A name that holds a keyword or an operator is in quotes, which are passed over.
@@ -39,14 +40,49 @@ class View:
 
     def text(self) -> str:
         """Aligned columns, with the notes below them."""
-        lines = [[_plain(value) for value in line] for line in self.lines]
+        lines = [[self._spelled(value) for value in line] for line in self.lines]
         table = format_table([name.replace("_", " ") for name in self.columns], lines, self.digits)
         notes = [textwrap.fill(note, 100) for note in (*self.notes, *self.lacks)]
         return "\n".join([f"# {_plain(self.title)}", table, "", *notes, ""])
 
+    def without(self, *columns: str) -> "View":
+        """The same table, less these columns."""
+        kept = [place for place, name in enumerate(self.columns) if name not in columns]
+        lines = [[line[place] for place in kept] for line in self.lines]
+        return replace(self, columns=tuple(self.columns[place] for place in kept), lines=lines)
+
+    def flat(self) -> "View":
+        """The same table, with two more columns for each that holds intervals."""
+        is_wide = [
+            any(isinstance(own, Estimate) for own in column)
+            for column in zip(*self.lines, strict=True)
+        ]
+        if not any(is_wide):
+            return self
+        columns = (
+            name + end
+            for name, wide in zip(self.columns, is_wide, strict=True)
+            for end in ("", "_low", "_high")[: 1 + 2 * wide]
+        )
+        lines = [
+            [
+                part
+                for own, wide in zip(line, is_wide, strict=True)
+                for part in _parts(own)[: 1 + 2 * wide]
+            ]
+            for line in self.lines
+        ]
+        return replace(self, columns=tuple(columns), lines=lines)
+
     def csv(self) -> str:
         """The columns' names and the lines, with every digit."""
-        return csv_file([self.columns, *self.lines])
+        flat = self.flat()
+        return csv_file([flat.columns, *flat.lines])
+
+    def _spelled(self, value: Value) -> object:
+        if isinstance(value, Estimate):
+            return f"{value.value:{self.digits}} ({value.low:z.2f} to {value.high:z.2f})"
+        return _plain(value)
 
     def latex(self) -> str:
         """A `longtable`, in which a rule has the whole width under its figures.
@@ -67,6 +103,7 @@ class View:
                 row += " \\tabularnewline*\n" + r"\multicolumn{1}{@{}l}{" + box + "}"
             body.append(row)
         alignment = "".join(map(_alignment, list(zip(*self.lines, strict=True))[: len(names)]))
+        alignment = alignment or "l" * len(names)
         headings = (r"\shortstack{\strut " + name.replace("_", r"\\") + "}" for name in names)
         return "\n".join(
             [
@@ -83,6 +120,10 @@ class View:
     def _latex(self, column: str, value: Value) -> str:
         if value is None:
             return "--"
+        if isinstance(value, Estimate):
+            interval = rf"\scriptsize $({value.low:z.2f}, {value.high:z.2f})$"
+            stacked = rf"${value.value:{self.digits}}$\\{interval}"
+            return r"\begin{tabular}[t]{@{}r@{}}" + stacked + r"\end{tabular}"
         if not isinstance(value, str | bool):
             return f"${value:{self.digits if isinstance(value, float) else ''}}$"
         text = str(_plain(value))
@@ -93,6 +134,12 @@ class View:
             else:
                 pieces[position] = escape_latex(piece).replace(r"\_", r"\_\allowbreak{}")
         return "".join(pieces)
+
+
+def _parts(value: Value) -> tuple[Value, Value, Value]:
+    return (
+        (value.value, value.low, value.high) if isinstance(value, Estimate) else (value, None, None)
+    )
 
 
 def _plain(value: Value) -> Value:

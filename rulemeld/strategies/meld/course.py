@@ -77,6 +77,11 @@ class Course:
         """The sites whose rows do not count."""
         return self._checks.set_aside
 
+    @property
+    def is_balanced(self) -> bool:
+        """Whether the search, once it has run, weighted the sites to one mix of classes."""
+        return bool(self._draw.mix)
+
     def run(self, proposed: Sequence[Rule]) -> tuple[RuleList, Curve]:
         """Return the chosen rules, and the rules of each size with their validation score."""
         steps = self._task.settings.meld.steps

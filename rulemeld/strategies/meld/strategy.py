@@ -42,7 +42,9 @@ def finish(task: Task, state: State) -> Learned:
         if absent := task.federation.spared(task.vocabulary.blanked_sites(rules.columns)):
             course = Course(task, set_aside, checks_sites=checks_sites, absent=absent)
             rules, curve = course.run(state.proposed(task.constraints))
-        learned = Learned(rules, state.weights, state.records, curve=curve)
+        learned = Learned(
+            rules, state.weights, state.records, curve=curve, balanced=course.is_balanced
+        )
         searched, set_aside = task, course.set_aside
     if len(rules.rules) == len(task.constraints.pinned):
         log.warning(

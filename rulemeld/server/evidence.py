@@ -1,0 +1,115 @@
+"""What the training rows say about each rule, less what would show a few rows."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil, floor
+
+import numpy as np
+
+from rulemeld.logic.metrics import Counts
+from rulemeld.logic.optimism import Precisions, precisions
+from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.protocol.scoring import SiteResult
+from rulemeld.runs.disclosure import hide_in_line, hide_in_table
+from rulemeld.runs.model import Evidence, SiteEvidence, StoredRule
+
+_HIDDEN = SiteEvidence(support=None, precision=None)
+
+
+@dataclass(frozen=True)
+class Witnesses:
+    """What all lists of a run share. The totals leave out the sites that are `set_aside`.
+
+    `breadth` is how closely the strategy fits rules to these rows, where meld's is 1.
+    """
+
+    vocabulary: Vocabulary
+    constraints: Constraints
+    breadth: float
+    least: int
+    set_aside: Collection[str]
+
+    def evidence(
+        self,
+        rules: RuleList,
+        matches: Counts,
+        pairs: Counts | None,
+        by_site: Mapping[str, SiteResult],
+    ) -> list[StoredRule]:
+        """Return the rules, with `otherwise` last. `matches` counts rows by (rule, class)."""
+        is_chosen = np.array([not self.constraints.is_written(rule) for rule in rules.rules])
+        expected = precisions(rules, matches, pairs, self.breadth * is_chosen)
+        is_hidden, hidden_at = self._hidden(matches.sum(axis=1).tolist(), by_site)
+        lines = []
+        for line, (clause, label) in enumerate((*rules.rules, ((), rules.otherwise))):
+            sites = {
+                site: _HIDDEN
+                if line in hidden_at[site]
+                else SiteEvidence(support=own.support[line], precision=own.precision[line])
+                for site, own in by_site.items()
+            }
+            figures = Precisions(*(float(own[line]) for own in expected))
+            evidence = self._evidence(matches[line], label, figures, is_hidden[line], sites)
+            lines.append(
+                StoredRule(when=clause, then=self.vocabulary.classes[label], evidence=evidence)
+            )
+        return lines
+
+    def _hidden(
+        self, supports: Sequence[int], by_site: Mapping[str, SiteResult]
+    ) -> tuple[list[bool], dict[str, set[int]]]:
+        counted = {site: own for site, own in by_site.items() if site not in self.set_aside}
+        columns = [list(own.support) for own in counted.values()]
+        sizes = [own.rows for own in counted.values()]
+        if sum(sizes) < sum(supports):  # some sites keep their evidence back
+            columns.append([None] * len(supports))
+            sizes.append(sum(supports) - sum(sizes))
+        cells = [[column[line] for column in columns] for line in range(len(supports))]
+        *hidden, totals = hide_in_table(cells, supports, sizes, self.least).T
+        hidden_at = {
+            site: set(np.flatnonzero(own).tolist())
+            for site, own in zip(counted, hidden, strict=False)
+        }
+        for site in by_site.keys() - counted.keys():
+            hidden_at[site] = hide_in_line(
+                dict(enumerate(by_site[site].support)), by_site[site].rows, self.least
+            )
+        return totals.tolist(), hidden_at
+
+    def _evidence(
+        self,
+        counts: Counts,
+        label: int,
+        expected: Precisions,
+        is_hidden: bool,
+        sites: dict[str, SiteEvidence],
+    ) -> Evidence:
+        support, correct, classes = int(counts.sum()), int(counts[label]), self.vocabulary.classes
+        if support < self.least:
+            rough = float(np.clip(round(expected.probability, 1), 0.1, 0.9))
+            return Evidence(
+                support=None,
+                precision=None,
+                interval=None,
+                probability=rough,
+                rivals={},
+                sites=sites,
+            )
+        # Fine digits would tell the support.
+        digits, steps = (2, 20) if is_hidden else (4, 10_000)
+        return Evidence(
+            support=None if is_hidden else support,
+            precision=round(expected.precision, digits),
+            observed=None if is_hidden else round(correct / support, 4),
+            interval=(floor(expected.low * steps) / steps, ceil(expected.high * steps) / steps),
+            probability=float(
+                np.clip(round(expected.probability, digits), 10.0**-digits, 1 - 10.0**-digits)
+            ),
+            rivals={
+                classes[other]: round(counts[other] / (support - correct), 2)
+                for other in np.flatnonzero(counts).tolist()
+                if other != label
+            },
+            sites=sites,
+        )

@@ -1,0 +1,206 @@
+"""Score frozen rules at sites that took no part in learning them."""
+
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from flwr.serverapp import Grid
+
+from rulemeld.data.conform import listed
+from rulemeld.errors import InputError
+from rulemeld.learners.base import BaseLearner
+from rulemeld.learners.own import stand_in
+from rulemeld.logic.table import key_for
+from rulemeld.progress import log
+from rulemeld.protocol.figures import Metrics, Participants, SiteFigures
+from rulemeld.protocol.queries import RunConfig
+from rulemeld.protocol.secure_sums import MIN_SITES
+from rulemeld.runs import folder
+from rulemeld.runs.measurement import Measurement, has_repeats
+from rulemeld.runs.model import RuleModel
+from rulemeld.runs.performance import spread_of
+from rulemeld.runs.record import LeftOut, RunRecord, Validation
+from rulemeld.server.breakdown import (
+    Breakdown,
+    agree_on_subgroups,
+    break_down,
+    count_participants,
+    score_query,
+)
+from rulemeld.server.federation import GridFederation
+from rulemeld.settings.run import Settings
+
+
+def validation_settings(record: RunRecord, **changes: Any) -> Settings:
+    """The run's settings, under which every row of a site is scored."""
+    settings = record.settings
+    network = settings.network.model_copy(update={"quorum": None})
+    unsplit = {"test_fraction": 0, "fraction_train": 1, "out": None, "network": network}
+    return settings.model_copy(update=unsplit | {key: own for key, own in changes.items() if own})
+
+
+def validate(
+    grid: Grid,
+    record: RunRecord,
+    settings: Settings,
+    learner: BaseLearner,
+    sites: Collection[str] | int,
+    *,
+    simulated: bool = False,
+    check: bool = True,
+) -> Validation:
+    """`sites` are the names of those to ask, or else how many nodes to wait for."""
+    model, count = record.model, sites if isinstance(sites, int) else len(sites)
+    are_too_few = count < MIN_SITES and not simulated
+    network = {"quorum": count, **({"secure_sums": False} if count < MIN_SITES else {})}
+    waiting = settings.model_copy(update={"network": settings.network.model_copy(update=network)})
+    federation = GridFederation(
+        grid, waiting, count, simulated=simulated, only=None if isinstance(sites, int) else sites
+    )
+    took_part = federation.describe().keys() & record.history.site_rows.keys()
+    if len(took_part) == len(federation.site_rows):
+        raise InputError("Every one of these sites took part in the run. Validate it at another.")
+    is_table = learner.reads_tables and not any(
+        own.images for own in federation.descriptions.values()
+    )
+    vocabulary = model.vocabulary.only(model.columns) if is_table else model.vocabulary
+    config = RunConfig(
+        settings=federation.config.settings,
+        vocabulary=vocabulary,
+        details=model.details,
+        arrays=record.arrays,
+    )
+    federation = federation.leaving_out(took_part).under(config)
+    _check_classes(federation, model)
+    if are_too_few and (count == 1 or settings.network.secure_sums or federation.requiring):
+        found = _site_by_site(federation, model)
+    else:
+        found = _in_all(federation, model, settings)
+    for site, columns in found.doubted.items() if check else ():
+        raise InputError(
+            f"At {site}, {listed(columns)} is absent, or cannot be what the rules were "
+            "learned from. "
+            "Its operator can mend that with a mapping, or --no-check goes on regardless."
+        )
+    return Validation(
+        date=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        sites=tuple(federation.site_rows),
+        simulated=simulated,
+        literals=model.rule_list.literals,
+        unlabelled_rows=federation.unlabelled,
+        doubted=found.doubted,
+        metrics=found.metrics,
+        participants=found.participants,
+    )
+
+
+def _check_classes(federation: GridFederation, model: RuleModel) -> None:
+    key = key_for(model.classes)
+    for site, own in federation.descriptions.items():
+        if strangers := [n for n in own.table.classes if key(n) not in map(key, model.classes)]:
+            raise InputError(
+                f"{site} has the classes {listed(strangers)}, and the rules only "
+                f"{listed(model.classes)}. "
+                "A mapping can recode them."
+            )
+
+
+def _in_all(federation: GridFederation, model: RuleModel, settings: Settings) -> Breakdown:
+    subgroups = agree_on_subgroups(federation, model.vocabulary.features)
+    measurement = Measurement(
+        model.rule_list,
+        model.classes,
+        "all",
+        model.class_formulas,
+        has_repeats=has_repeats(federation.descriptions),
+    )
+    query = count_participants(federation, settings)
+    counts, *totals = federation.total(query, *measurement.queries())
+    whole = measurement.read(iter(totals)).with_estimates(
+        model.class_probabilities(), model.event, settings.min_count
+    )
+    return break_down(federation, model, whole, "all", (query, counts), subgroups)
+
+
+def _site_by_site(federation: GridFederation, model: RuleModel) -> Breakdown:
+    """A sum over so few sites would hide nothing, so they send only their own figures."""
+    if federation.config.settings.subgroup:
+        log.warning("Subgroups need a sum over more sites, and were left out of this validation.")
+    answers: dict[str, SiteFigures] = federation.ask(score_query(model, "all", model.columns))
+    sites = {site: own.metrics for site, own in answers.items()}
+    participants = {site: own.participants for site, own in answers.items()}
+    doubted = {site: own.doubted for site, own in answers.items() if own.doubted}
+    if len(answers) == 1:
+        (only,) = answers.values()
+        return Breakdown(only.metrics, only.participants, doubted)
+    rows, scored = (
+        sum(own.rows for own in sites.values()),
+        [own for own in sites.values() if own.accuracy is not None],
+    )
+    accuracy = (
+        fmean([own.accuracy or 0 for own in scored], [own.rows for own in scored])
+        if scored
+        else None
+    )
+    whole = Metrics(rows=rows, accuracy=accuracy, sites=sites, spread=spread_of(sites))
+    return Breakdown(whole, Participants(rows=rows, sites=participants), doubted)
+
+
+def check_leaving_out(settings: Settings, sites: int, sums_securely: bool) -> None:
+    """Refuse, before anything is learned, a run in which no site can be left out."""
+    if sites < 2:
+        raise InputError("Leaving each site out takes at least two sites.")
+    if sums_securely and not settings.meld.down_weight:
+        raise InputError(
+            "Sums without a site give away its counts, which meld.down-weight=false forbids. "
+            "Go without either that or --leave-site-out."
+        )
+
+
+def score_left_out(federation: GridFederation, site: str, fold: RunRecord) -> Metrics | None:
+    """Score the rules that were learned without a site on all its rows."""
+    model = fold.model
+    config = {"vocabulary": model.vocabulary, "details": model.details, "arrays": fold.arrays}
+    asked = federation.under(federation.config.model_copy(update=config))
+    answer = asked.exchange(each=[score_query(model, "all", at=site)]).each[0].get(site)
+    if answer is None:
+        log.warning("%s gave no figures for the rules that were learned without it.", site)
+        return None
+    if answer.doubted:
+        log.warning(
+            "The rules learned without %s use %s, which it lacks or holds in another form.",
+            *(site, listed(answer.doubted)),
+        )
+    return answer.metrics
+
+
+def summarise_left_out(sites: Mapping[str, Metrics], literals: Mapping[str, int]) -> LeftOut | None:
+    """Each site counts the same, as the next one might be any of them."""
+    scored = [own for own in sites.values() if own.accuracy is not None]
+    if not scored:
+        return None
+    majorities = [own.majority_accuracy for own in scored if own.majority_accuracy is not None]
+    return LeftOut(
+        accuracy=fmean(own.accuracy or 0 for own in scored),
+        majority_accuracy=fmean(majorities) if len(majorities) == len(scored) else None,
+        sites=dict(sites),
+        spread=spread_of(sites),
+        literals=dict(literals),
+    )
+
+
+def serve_validation(grid: Grid, run_config: Mapping[str, Any]) -> None:
+    """In the ServerApp: validate the run that the key `validate` names, at the sites in `at`."""
+    given = {key: value for key, value in run_config.items() if value != ""}
+    run = Path(given["validate"])
+    record = folder.load_run(run)
+    scored = record.at_size(int(given["max-literals"])) if "max-literals" in given else record
+    subgroup = tuple(filter(None, str(given.get("subgroup", "")).split("\n")))
+    settings = validation_settings(scored, subgroup=subgroup, group=given.get("group"))
+    sites = str(given["at"]).split(",") if "at" in given else int(given["sites"])
+    found = validate(
+        grid, scored, settings, stand_in(settings), sites, check=bool(given.get("check", True))
+    )
+    folder.add_validation(run, found, report=bool(given.get("report", True)))
