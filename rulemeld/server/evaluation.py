@@ -30,7 +30,7 @@ from rulemeld.runs.record import (
 )
 from rulemeld.server import site_markers
 from rulemeld.server.breakdown import break_down, count_participants
-from rulemeld.server.evidence import Witnesses
+from rulemeld.server.evidence import Witnesses, without_evidence
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import ReadingSettings
@@ -118,7 +118,13 @@ def evaluate(
         local_rules=scored.local_rules,
     )
     curve = Curve(points=tuple(scored.points[rules] for rules in learned.curve or ()))
-    return RunRecord(model, metrics, history, curve, settings, learned.weights, config.arrays)
+    record = RunRecord(model, metrics, history, curve, settings, learned.weights, config.arrays)
+    if participants and not test.rows and len(model.classes) == 2:
+        # A site's precision for each rule would add up to its hidden count of a class.
+        record = without_evidence(
+            record, [s for s, own in participants.sites.items() if None in own.classes.values()]
+        )
+    return record
 
 
 def _measure(

@@ -1,7 +1,7 @@
 """What the training rows say about each rule, less what would show a few rows."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, floor
 
 import numpy as np
@@ -12,7 +12,8 @@ from rulemeld.logic.rules import Constraints, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.scoring import SiteResult
 from rulemeld.runs.disclosure import hide_in_line, hide_in_table
-from rulemeld.runs.model import Evidence, SiteEvidence, StoredRule
+from rulemeld.runs.model import Evidence, RuleModel, SiteEvidence, StoredRule
+from rulemeld.runs.record import Curve, CurvePoint, RunRecord
 
 _HIDDEN = SiteEvidence(support=None, precision=None)
 
@@ -113,3 +114,19 @@ class Witnesses:
             },
             sites=sites,
         )
+
+
+def without_evidence(record: RunRecord, sites: Collection[str]) -> RunRecord:
+    """Hide all that these sites say of the rules, at every size."""
+
+    def hidden(line: StoredRule) -> StoredRule:
+        shown = {s: _HIDDEN if s in sites else own for s, own in line.evidence.sites.items()}
+        return line.model_copy(
+            update={"evidence": line.evidence.model_copy(update={"sites": shown})}
+        )
+
+    def lines(own: RuleModel | CurvePoint) -> dict[str, object]:
+        return {"rules": tuple(map(hidden, own.rules)), "otherwise": hidden(own.otherwise)}
+
+    curve = Curve(points=tuple(own.model_copy(update=lines(own)) for own in record.curve.points))
+    return replace(record, model=record.model.model_copy(update=lines(record.model)), curve=curve)

@@ -33,7 +33,7 @@ RuleClassifier.predict(self, X)
 RuleClassifier.predict_proba(self, X)
 Run.at_size(self, max_literals)
 Run.classes
-Run.evaluate(self, data, *, mapping=None, check=True, **reading)
+Run.evaluate(self, data, *, mapping=None, check=True, group=None, subgroup=(), **reading)
 Run.export(self, to, *, table=None, view=None, class_name=None)
 Run.history
 Run.learning_curves(self, by='rounds')
@@ -43,6 +43,8 @@ Run.review(self, edits, *, data=None, test_data=None, grid=None)
 Run.rules
 Run.save(self, out, *, overwrite=False, report=True)
 Run.to_sympy(self)
+Run.validate(self, data=None, *, grid=None, sites=None, site_column=None, mappings=None, \
+check=True, group=None, subgroup=(), **reading)
 Run.view(self, name, *, class_name=None)
 RunError: RuntimeError
 Sites.classes

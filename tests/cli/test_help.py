@@ -15,7 +15,8 @@ READING = """--separator --encoding --sheet --header --no-header --skip-lines --
     --date-order --missing --malformed --help-more"""
 LEARNING = f"""DATA --label --drop --max-literals --out --overwrite --config --set --codebook
     --mapping --group --sites
-    --site-column --test-fraction --test-data --strategy --learner --backbone --edits --seed
+    --site-column --test-fraction --test-data --subgroup --leave-site-out
+    --strategy --learner --backbone --edits --seed
     --objective --cost --rounds --fraction-train --weighting --aggregator --partition
     --noisy-sites --noise --noise-level --engine --resume --no-report {READING}"""
 SURFACE = {
@@ -26,8 +27,10 @@ SURFACE = {
     "codebook": f"DATA --label --out {READING}",
     "show": "RUN --max-literals --view --class",
     "predict": f"RUN DATA --max-literals --backbone --mapping --no-check {READING}",
-    "evaluate": f"""RUN DATA --max-literals --json --backbone --mapping --no-check
-        {READING}""",
+    "evaluate": f"""RUN DATA --max-literals --json --backbone --mapping --no-check --group
+        --subgroup {READING}""",
+    "validate": f"""RUN DATA --study --site --site-column --mapping --max-literals --json --backbone
+        --no-check --group --subgroup {READING}""",
     "export": "RUN --to --table --max-literals --view --class",
     "review": """RUN --edits --out --max-literals --data --test-data --study --backbone --overwrite
         --no-report""",
@@ -39,13 +42,13 @@ SURFACE = {
     "study create": """STUDY --address --label --drop --like --codebook --group --class
         --strategy --learner
         --backbone --config --set""",
-    "study invite": "STUDY",
+    "study invite": "STUDY --label --class",
     "study admit": "STUDY KEY.pub...",
     "study remove": "STUDY NAME",
     "study serve": "STUDY",
     "study status": "STUDY",
-    "study run": """STUDY --out --strategy --rounds --seed --max-literals --edits --set --resume
-        --overwrite""",
+    "study run": """STUDY --out --strategy --rounds --seed --max-literals --edits --label
+        --subgroup --leave-site-out --set --resume --overwrite""",
     "site": "",
     "site create": f"SITE --invitation --data --name --backbone --mapping {READING}",
     "site check": "SITE",

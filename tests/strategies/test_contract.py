@@ -59,7 +59,7 @@ def test_every_class_can_be_predicted_though_sites_lack_some(simulate):
         "east": site("c"),
         "west": site(*"abc"),
     }
-    run = simulate(sites)
+    run = simulate(sites, seed=1)
     assert run.predict(site(*"abc")).prediction.tolist()[:3] == ["a", "b", "c"]
 
 

@@ -9,6 +9,14 @@ from rulemeld.runs.report.charts import Chart, fraction_chart
 from rulemeld.runs.views import evidence
 from rulemeld.runs.views.view import Value, View
 
+_WORDS = {
+    "auc": "AUC",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "sd": "SD",
+    "brier": "Brier score",
+    "majority_accuracy": "Majority class",
+}
 _MOST_ACROSS = 6  # sites; with more, each gets a line
 
 
@@ -39,8 +47,17 @@ def page_parts(record: RunRecord) -> dict[str, Any]:
         "elsewhere": shown,
         "validations": record.validations,
         "participants": {stage: _participants(own) for stage, own in stages.items() if own},
-        "flow": metrics.participants and evidence.flow(record),
+        "flow": metrics.participants and in_words(evidence.flow(record)),
     }
+
+
+def in_words(view: View) -> View:
+    """The view with headings for readers."""
+    return replace(view, columns=tuple(map(_worded, view.columns)))
+
+
+def _worded(key: str) -> str:
+    return _WORDS.get(key) or key.replace("_", " ").capitalize().replace("acro f1", "acro-F1")
 
 
 def _figures(scope: evidence.Scope) -> Figures:
@@ -56,10 +73,17 @@ def _figures(scope: evidence.Scope) -> Figures:
     overall, by_class = (
         own.without("group") if whole and len(scope.groups) == 1 else own for own in tables
     )
+    spread = evidence.spread([scope]).without("scored_on")
     return Figures(
-        overall,
-        by_class,
-        evidence.spread([scope]).without("scored_on"),
+        in_words(overall),
+        in_words(
+            replace(
+                by_class, columns=tuple(own.replace("rows", "cases") for own in by_class.columns)
+            )
+        ),
+        in_words(
+            replace(spread, lines=[[_worded(str(key)), *rest] for key, *rest in spread.lines])
+        ),
         "Each class against the rest" if event is None else f"Finding “{event}”",
         "the class that is given" if event is None else f"“{event}”",
         _calibration(whole) if whole else None,
@@ -107,7 +131,7 @@ def _participants(whole: Participants) -> View:
     if len(groups) > 1 + _MOST_ACROSS:
         return View(
             "Participants",
-            ("site", *names),
+            ("Site", *names),
             [[name, *own] for name, own in zip(groups, columns, strict=True)],
         )
     return View(

@@ -23,15 +23,6 @@ if TYPE_CHECKING:
 
 PAGE = "report.html"
 _NOTHING = "\N{EN DASH}"
-_HEADINGS = {
-    "auc": "AUC",
-    "ppv": "PPV",
-    "npv": "NPV",
-    "sd": "SD",
-    "brier": "Brier score",
-    "macro_f1": "Macro-F1",
-    "majority_accuracy": "Majority class",
-}
 _GALLERY = "gallery/index.html"
 # The rounds of every other strategy, a user's own included, are LR-XFL's.
 _BASELINES = ("fedavg-logic", "centralised", "ddt")
@@ -60,7 +51,7 @@ def render(record: RunRecord, gallery: str | None = None) -> str:
         "sources": [Path(source).name for source in record.settings.data],
         "bans": [e.removeprefix("ban ") for e in record.history.edits if e.startswith("ban ")],
         **evidence.page_parts(record),
-        "own_rows": record.history.own_rows and comparison(record),
+        "own_rows": record.history.own_rows and evidence.in_words(comparison(record)),
         "cards": sections.cards(record),
         "baselines": sections.baselines(record),
         "confusion": sections.confusion(record),
@@ -148,12 +139,8 @@ def change(after: float | None, before: float | None) -> str:
 
 
 def heading(key: str) -> Markup:
-    """A view's column, in words."""
-    return (
-        name(_HEADINGS.get(key, key.replace("macro_f1", "Macro-F1").replace("_", " ")))
-        if key
-        else Markup()
-    )
+    """A table's heading, which may be empty."""
+    return name(key) if key else Markup()
 
 
 def estimate(value: Any) -> Markup:
