@@ -1,6 +1,6 @@
 """meld with shuffled sites, with skewed sites, and on the four hospitals.
 
-python -m benchmarks.meld_sites shuffled|skewed|hospitals
+python -m benchmarks.meld_sites shuffled|dealt|hospitals
 """
 
 import logging
@@ -13,7 +13,7 @@ import pandas as pd
 
 import rulemeld
 from benchmarks.reporting import print_table, save_rows
-from benchmarks.tables import TASKS
+from benchmarks.tables import MANY_CLASSES, TASKS
 from rulemeld.data.partitions import Partition, load_datasets, name_sources, partition, pool_sites
 from rulemeld.settings.loading import load_settings
 from rulemeld.simulations.comparison import compare
@@ -22,6 +22,7 @@ from rulemeld.strategies.meld.strategy import MELD
 
 SEEDS = range(5)
 TABLES = ("V-Dem", "MIMIC", "breast cancer", "tic-tac-toe")
+DEALINGS = {"one site": {"sites": 1}, "IID": {}, "Dirichlet 0.1": {"partition": "dirichlet:0.1"}}
 
 Rows = Iterator[dict[str, object]]
 
@@ -54,32 +55,44 @@ def shuffled() -> Rows:
             }
 
 
-def skewed() -> Rows:
-    for table in TABLES:
-        for seed in SEEDS:
-            arguments = TASKS[table].arguments() | {"seed": seed}
-            even, uneven = (
-                rulemeld.simulate(**arguments, partition=how) for how in ("iid", "dirichlet:0.5")
-            )
-            yield {
-                "table": table,
-                "seed": seed,
-                "IID": even.metrics["test"]["macro_f1"],
-                "Dirichlet 0.5": uneven.metrics["test"]["macro_f1"],
-                "named, of 10": len(uneven.history["set_aside"]),
-            }
+def dealt() -> Rows:
+    """One site has no other to differ from, so nothing is weighted or left out there."""
+    for table, task in (TASKS | MANY_CLASSES).items():
+        for seed in SEEDS[:3]:
+            settings = load_settings(**task.arguments(), seed=seed, report=False)
+            pooled = pool_sites(load_datasets(name_sources(settings.data), settings), "pooled")
+            row: dict[str, object] = {"table": table, "seed": seed}
+            for name, how in DEALINGS.items():
+                sites = partition([pooled], settings.model_copy(update=how), 0)
+                row[name] = run_locally(sites, settings, MELD, []).metrics.test.macro_f1
+            yield row
 
 
 def hospitals() -> Rows:
-    for seed in SEEDS:
+    """Accuracy at each hospital when it is left out, and on its own test rows."""
+    from benchmarks.references import logistic_left_out
+
+    for seed in SEEDS[:3]:
         settings = load_settings(**TASKS["heart"].arguments(), seed=seed, report=False)
-        lines = compare(name_sources(settings.data), settings)["meld"].history.comparison
-        yield {"table": "accuracy", "seed": seed} | {line.name: line.accuracy for line in lines}
+        run = rulemeld.simulate(**TASKS["heart"].arguments(), seed=seed, leave_site_out=True)
+        gains = compare(name_sources(settings.data), settings)["meld"].history.own_rows
+        for (site, own), gain in zip(
+            run.metrics["site_left_out"]["sites"].items(), gains, strict=False
+        ):
+            yield {
+                "table": site,
+                "seed": seed,
+                "left out": own["accuracy"],
+                "logistic regression": logistic_left_out(TASKS["heart"], site),
+                "its own majority": own["majority_accuracy"],
+                "own test rows, shared rules": gain.shared.accuracy,
+                "alone": gain.alone.accuracy,
+            }
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = {"shuffled": shuffled, "skewed": skewed, "hospitals": hospitals}
+    parts = {"shuffled": shuffled, "dealt": dealt, "hospitals": hospitals}
     if sys.argv[-1] not in parts:
         sys.exit(__doc__)
     measured = list(parts[sys.argv[-1]]())

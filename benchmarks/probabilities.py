@@ -56,7 +56,7 @@ def held_out_rules(names: Iterable[str], seeds: Iterable[int], **settings: Any) 
 
 
 def summarise(rules: pd.DataFrame) -> tuple[float, float, float]:
-    """How far the probability and the training precision are too high, and how many intervals hold."""
+    """How far the probability and the raw precision are too high, and how many intervals hold."""
     gaps = (
         np.average(rules[own] - rules.truth, weights=rules.rows)
         for own in ("probability", "observed")

@@ -109,6 +109,18 @@ def score_references(task: Task, seed: int) -> Iterator[dict[str, object]]:
         }
 
 
+def logistic_left_out(task: Task, site: str) -> float:
+    """The accuracy on all rows of a site, of logistic regression on all rows of the others."""
+    settings = load_settings(**task.arguments(), test_fraction=0)
+    sites = load_datasets(name_sources(settings.data), settings)
+    both = pd.concat([_frame(own.train) for own in sites], ignore_index=True)
+    is_train = np.concatenate([np.full(len(own.train), own.name != site) for own in sites])
+    labels = both.pop(task.label).to_numpy(str)
+    x = pd.get_dummies(_fill_missing(both, is_train), dtype=float)
+    predict, _ = _logistic(x[is_train], labels[is_train], None)
+    return float(accuracy_score(labels[~is_train], predict(x[~is_train])))
+
+
 def _frame(table: Table) -> pd.DataFrame:
     return pd.DataFrame(
         {n: c.cells() if c.kind == "text" else c.values for n, c in table.columns.items()}

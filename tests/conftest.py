@@ -15,6 +15,7 @@ LONGEST = (
     "vision/grounding/test_refinement.py",
     "strategies/test_meld.py",
     "docs/test_pages.py",
+    "deployment/test_hospitals.py",
     "deployment/test_faults.py",
     "simulations/test_flower_engine.py",
     "examples/test_examples.py",

@@ -124,7 +124,7 @@ class Masker:
         # More sites only add masks to a site's own, as long as every one of them must take part.
         is_whole = not (self._invited.network.quorum or self._invited.fraction_train < 1)
         if kept and is_whole and set(kept.text.splitlines()) < set(offered.text.splitlines()):
-            return offered
+            kept = None  # and the smaller one serves no more, which protects the new sites
         if kept and offered.keys and kept.text != offered.text:
             raise Refusal(
                 f"the run's roster has the fingerprint {offered.fingerprint}, and its own "

@@ -35,7 +35,9 @@ def review_simulated(
     try:
         with muted():
             datasets = load_datasets(sources or name_sources(settings.data), settings, test_data)
-            partitioned = partition_for_strategy(datasets, settings, learner.reads_tables)
+            # There may be more files than the run had.
+            dealt = settings.model_copy(update={"sites": None} if len(datasets) > 1 else {})
+            partitioned = partition_for_strategy(datasets, dealt, learner.reads_tables)
     except InputError as error:
         if is_given:
             raise

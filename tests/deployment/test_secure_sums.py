@@ -174,16 +174,21 @@ def test_a_site_with_another_key_under_an_admitted_name_is_refused(folders):
         agreed(link, **SECURE)
 
 
-def test_a_changed_roster_is_refused_until_the_operator_copies_it(folders):
-    assert rows_counted(agreed(folders.link(), **SECURE)) == 480
-    before = folders.study.roster.fingerprint
+def test_a_roster_may_grow_but_shrinks_only_once_the_operator_copies_it(folders):
     folders.sites["oak"] = folders.new_site("oak")
     folders.study.admit([folders.sites["oak"].public_key])
+    assert rows_counted(agreed(folders.link(), **SECURE)) == 600
+    before = folders.study.roster.fingerprint
+    folders.study.remove("oak")
+    oak = folders.sites.pop("oak")
     both = f"fingerprint {folders.study.roster.fingerprint}, and its own {before}"
     with pytest.raises(RunError, match=both):
         agreed(folders.link(), **SECURE)
     for name in NAMES:
         shutil.copy(folders.study.roster_file, folders.sites[name].folder)
+    assert rows_counted(agreed(folders.link(), **SECURE)) == 480
+    folders.sites["oak"] = oak
+    folders.study.admit([oak.public_key])
     assert rows_counted(agreed(folders.link(), **SECURE)) == 600
 
 

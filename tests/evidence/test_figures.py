@@ -222,6 +222,6 @@ def test_odd_data_gives_no_figure_rather_than_a_wrong_one(run):
     )
     assert run.evaluate(frame[:1])["rows"] == 1
     with pytest.raises(
-        rulemeld.InputError, match="no column 'sx' for subgroups. Did you mean 'sex'"
+        rulemeld.InputError, match=r"no column 'sx' for subgroups\. Did you mean 'sex'"
     ):
         rulemeld.simulate(frame, subgroup="sx")

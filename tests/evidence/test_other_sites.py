@@ -26,6 +26,7 @@ def files(tmp_path, monkeypatch):
     "options", [QUICK, {"strategy": "lr-xfl", "rounds": 2}, {"strategy": "ddt"}]
 )
 def test_a_site_left_out_gets_what_a_run_without_its_file_gives(files, options):
+    options = options | {"validation_fraction": 0}  # or the server would hold some of its rows
     run = rulemeld.simulate(files[:3], leave_site_out=True, **options)
     assert run.rules == rulemeld.simulate(files[:3], **options).rules
     left_out = run.metrics["site_left_out"]

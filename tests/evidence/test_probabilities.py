@@ -12,7 +12,7 @@ from tests.builders import noisy_task
 def test_rules_from_500_rows_keep_their_word_on_the_others(real_data):
     rules = held_out_rules(["MIMIC", "bank", "Adult", "cmc"], range(3), sites=1)
     gap, raw_gap, held = summarise(rules)
-    assert abs(gap) < 0.04 < raw_gap
+    assert abs(gap) < 0.02 < raw_gap
     assert held > 0.85
 
 
