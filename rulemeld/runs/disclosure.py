@@ -42,7 +42,9 @@ def hide_in_table(
     The columns' totals stay. A row without any count is hidden or not, but shows nobody.
     """
     totals = np.array(by_row, float)
-    counts = np.column_stack([np.array(cells, float).reshape(len(totals), -1), totals])
+    counts = np.column_stack(
+        [np.reshape(np.array(cells, float), (len(totals), len(by_column))), totals]
+    )
     hidden = np.isnan(counts)
     is_used = totals > 0
     hidden[is_used & (totals < least)] = True

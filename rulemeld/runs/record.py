@@ -160,6 +160,7 @@ def deciding_round(rounds: Sequence[Round]) -> Round | None:
 class History(Stored):
     """`history.json`. `set_aside` names the sites whose labels disagreed with the others'.
 
+    `unused_columns` are those that sites have and the vocabulary does not.
     `checksums` are those of simulated sites' rows, and empty for real sites. `edits` are the
     expert's standing edits, written out in full. `balanced` says that
     the search weighted the sites to one class mix. `compare` fills `comparison` and `own_rows`.
@@ -173,6 +174,7 @@ class History(Stored):
     site_rows: dict[str, int]
     rounds: tuple[Round, ...]
     set_aside: tuple[str, ...] = ()
+    unused_columns: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     checksums: dict[str, str] = Field(default_factory=dict)
     edits: tuple[str, ...] = ()

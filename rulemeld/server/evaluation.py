@@ -110,7 +110,9 @@ def evaluate(
         learner=own_metrics,
         participants=participants,
     )
+    unused = (name for name in scored.participants[0].columns if name not in config.agreed.by_name)
     history = History(
+        unused_columns=tuple(unused),
         site_rows=federation.site_rows,
         rounds=learned.rounds,
         set_aside=learned.set_aside,

@@ -57,7 +57,8 @@ class Draft:
             raise InputError(f"{file.source} holds no edits. Write one, such as `ban rule 2`.")
         before, vocabulary = parent.model.rule_list, parent.model.vocabulary
         earlier = read_constraints(parent.history.edits, vocabulary)
-        edits = file.resolve(vocabulary, before.rules, dropped_columns(parent.settings))
+        unused = {name: name for name in parent.history.unused_columns}
+        edits = file.resolve(vocabulary, before.rules, unused | dropped_columns(parent.settings))
         check_targets(file, edits, before.rules, vocabulary)
         after = apply_edits(before, edits)
         return cls(parent, file, after, constrain(edits, earlier))

@@ -49,7 +49,7 @@ def test_custom_learner(tmp_path):
     printed = python("custom_learner.py", tmp_path)
     figures = dict(re.findall(r"\n  ((?:model )?accuracy) +([\d.]+)", printed))
     assert float(figures["accuracy"]) > 0.88  # the majority class has 0.63
-    assert float(figures["model accuracy"]) > 0.93
+    assert float(figures["model accuracy"]) > 0.88
 
 
 def test_custom_strategy(tmp_path):

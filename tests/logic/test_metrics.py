@@ -6,6 +6,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score, f1_score
 
 from rulemeld.logic import metrics
+from rulemeld.logic.estimates import wilson
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))
@@ -41,4 +42,4 @@ def test_agreement_ignores_the_mix_of_classes_and_its_error_is_that_of_shuffled_
 
 def test_wilson_interval_matches_scipy():
     expected = binomtest(17, 20).proportion_ci(method="wilson")
-    assert metrics.wilson_interval(17, 20) == pytest.approx(expected, abs=1e-4)
+    assert wilson(17 / 20, 20) == pytest.approx(expected, abs=1e-4)

@@ -60,10 +60,10 @@ def test_the_rule_table_is_safe_in_a_spreadsheet(model):
     text = command("export", model, "--to", "csv").out
     header, first, _, last = csv.reader(io.StringIO(text))
     assert header[:3] == ["\ufefforder", "rule", "prediction"]
-    assert header[-2:] == ["support at =a", "precision at =a"]
+    assert header[-4:-2] == ["support at =a", "precision at =a"]
     assert first[:3] == ["1", "größe >= 1e-07 and class != a_b", "'=1+1"]
-    assert first[3:] == ["0.7", "20", "0.75", "0.5", "0.9", "20", "0.75"]
-    assert last == ["3", "otherwise", "\\bye 100%", "0.7", *[""] * 6]
+    assert first[3:-2] == ["0.7", "20", "0.75", "0.5", "0.9", "20", "0.75"]
+    assert last[:-1] == ["3", "otherwise", "\\bye 100%", "0.7", *[""] * 7]
 
 
 @pytest.mark.parametrize(

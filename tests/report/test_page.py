@@ -90,13 +90,13 @@ def test_rules_come_first_in_words_with_each_sites_evidence(show, run, files, tm
     ]
     assert page.locator(".rule").count() == len(pinned.rules)
     expected = [
-        f"{site}too few rows to show"
+        f"{site}hidden"
         if found.support is None
         else f"{site}{found.precision:.0%} of {found.support} rows"
         for site, found in pinned._model.rules[0].evidence.sites.items()
     ]
     assert texts(page, "#rule-1 .sites li") == expected
-    assert 0 < sum("too few" in text for text in expected) < len(NAMES)
+    assert 0 < sum("hidden" in text for text in expected) < len(NAMES)
     assert texts(page, "#editing li") == pinned.rules
     assert texts(page, "#reviews tbody th") == ["All sites", *NAMES]
     assert texts(page, "#reviews .lines .better") == ["+ if age > 84 and ward != north then yes"]
@@ -106,10 +106,12 @@ def test_figures_are_those_of_the_run(show, run, tmp_path):
     run.save(tmp_path / "run")
     page, test = show(tmp_path / "run"), run.metrics["test"]
     sections = page.eval_on_selector_all("section", "all => all.map(s => s.id)")
-    assert sections[:8] == [
+    assert sections[:10] == [
         "rules",
         "quality",
         "confusion",
+        "figures",
+        "participants",
         "size",
         "rounds",
         "votes",
@@ -183,10 +185,15 @@ def test_printing_unfolds_the_tables_and_fits_the_paper(show, run, tmp_path):
 def test_a_comparison_lists_every_strategy_and_each_site_alone(show, files, tmp_path):
     quick = "--rounds", 1, "--set", "meld.steps=4"
     printed = command("compare", *files[:2], *quick, "--out", tmp_path).out
-    lines = {line[:23].strip(): float(line[23:].split()[0]) for line in printed.splitlines()[1:]}
+    table = printed.split("\n\n")[0].splitlines()[2:]
+    lines = {line[:23].strip(): float(line[23:].split()[0]) for line in table}
     page = show(tmp_path / "meld")
     shown = dict(
-        zip(texts(page, "#quality tbody th > bdi"), texts(page, "#quality td.measure"), strict=True)
+        zip(
+            texts(page, "#quality .ranking tbody th > bdi"),
+            texts(page, "#quality td.measure"),
+            strict=True,
+        )
     )
     for name in ("lr-xfl", "fedavg-logic", "ddt", "centralised", "ash alone", "birch alone"):
         assert float(shown[name][:-1]) == pytest.approx(100 * lines[name], abs=0.11)
@@ -251,9 +258,9 @@ def test_many_classes_sites_and_rules_stay_readable(show, run, tmp_path):
     assert write_page(enlarged(run._record, 200, 100, 40), tmp_path).stat().st_size < 1e6
     page = show(tmp_path)
     assert page.locator(".rule").count() == 41
-    assert page.evaluate("document.documentElement.scrollHeight") < 8000
+    assert page.evaluate("document.documentElement.scrollHeight") < 9000
     assert texts(page, "#rule-1 summary") == [
-        "By site: right for 0% to 99%, at the 100 sites with enough rows"
+        "In training, by site: right for 0% to 99%, at the 100 sites with enough rows"
     ]
     assert texts(page, ".pair tbody tr > *") == [
         *("007.Chestnut_sided_Warbler", "003.Chestnut_sided_Warbler", "4 (31%)")
@@ -266,7 +273,7 @@ def test_the_largest_runs_give_a_bounded_page(run, tmp_path):
     page = write_page(enlarged(run._record, 200, 100, 2100), tmp_path).read_text()
     assert len(page) < 6e6
     assert "100 more rules come here" in page
-    assert page.count("By site: right for") == 2001
+    assert page.count("by site: right for") == 2001
 
 
 def test_an_image_run_shows_its_own_figures_and_links_to_its_gallery(show, run, tmp_path):

@@ -108,7 +108,7 @@ def test_fidelity_is_against_the_net_and_accuracy_against_the_labels():
     measurement = Measurement(rules, ("no", "yes"), "test", class_formulas=True, weights={})
     totals = (q.count(rows, lambda *_: np.array([1, 1, 1, 1, 0])) for q in measurement.queries())
     record = load_run(V1 / "lr-xfl")
-    metrics = record.metrics.model_copy(update={"test": measurement.read(totals, 0)[1]})
+    metrics = record.metrics.model_copy(update={"test": measurement.read(totals).metrics})
     no, yes = views.view_of(replace(record, metrics=metrics), "classes").lines
     assert no[:-1] == ("no", 3, 0.8, 0.4, 0.8, 0.4, 0.8)
     assert yes[:-1] == ("yes", 2, 0.8, 0.6, 0.8, 0.8, 0.2)

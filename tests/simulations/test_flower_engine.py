@@ -93,6 +93,6 @@ def test_plain_flwr_run_of_the_project(tmp_path):
         outcome = superlink.run_app(PROJECT, home, lines.append, run_config)
     assert outcome.completed, lines
     history = json.loads((tmp_path / "run" / "history.json").read_text())
-    assert history["site_rows"] == {"east": 140, "west": 140}
+    assert history["site_rows"] == {"east": 140, "west": 136}
     assert history["rounds"][0]["weights"] == {"east": 0.75, "west": 0.25}
     assert (tmp_path / "run" / "report.html").exists()

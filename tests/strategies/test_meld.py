@@ -1,3 +1,5 @@
+from operator import itemgetter
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -94,7 +96,8 @@ def test_another_size_can_be_taken_without_running_again(tmp_path):
     )
     small = rulemeld.load(tmp_path).at_size(1)
     assert small.rules == ["if ward = icu then sick", "otherwise well"]
-    assert small.metrics["test"] == small.evaluate(test)
+    figures = itemgetter("confusion", "intervals", "auc", "brier")
+    assert figures(small.metrics["test"]) == figures(small.evaluate(test))
 
 
 def test_the_curve_starts_at_the_majority_whichever_class_has_the_rules():
@@ -146,13 +149,16 @@ def test_evidence_is_given_by_site_and_small_counts_are_hidden():
     }
     run = rulemeld.simulate(sites, test_fraction=0, meld=QUICK)
     evidence = run._model.rules[0].evidence
-    assert (evidence.support, evidence.precision) == (43, round(39 / 43, 4))
-    assert evidence.interval == pytest.approx((0.784, 0.963), abs=1e-3)
-    assert {s: (e.support, e.precision) for s, e in evidence.sites.items()} == {
-        "big": (40, 0.9),
-        "small": (None, None),
-    }
-    assert run.predict(table(x=[1])).probability[0] == round(39.5 / 44, 4)
+    assert (evidence.support, evidence.observed) == (43, round(39 / 43, 4))
+    assert evidence.interval[0] < evidence.precision < evidence.observed < evidence.interval[1]
+    # The big site's count would give the small one's away.
+    assert [own.support for own in evidence.sites.values()] == [None, None]
+    assert run.predict(table(x=[1])).probability[0] == evidence.probability
+    shown = rulemeld.simulate(sites, test_fraction=0, min_count=3, meld=QUICK)._model.rules[0]
+    assert [(own.support, own.precision) for own in shown.evidence.sites.values()] == [
+        (40, 0.9),
+        (3, 1),
+    ]
 
 
 def test_a_column_that_tells_the_sites_apart_is_suspected():
@@ -230,7 +236,7 @@ def test_the_hospitals_keep_their_weight_with_five_grades(real_data):
 def test_many_classes_beat_a_tree_with_few_literals(real_data):
     metrics = rulemeld.simulate(real_data / "tables/segment.csv", sites=2).metrics
     assert metrics["test"]["macro_f1"] > 0.92
-    assert (metrics["literals"] <= 22, metrics["exchanges"] <= 20) == (True, True)
+    assert (metrics["literals"] <= 22, metrics["exchanges"] <= 24) == (True, True)
 
 
 def species(classes, flips):

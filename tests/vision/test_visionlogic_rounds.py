@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import rankdata
 
 import rulemeld
+from rulemeld.data.datasets import arrange, label_rows
 from rulemeld.data.image_folders import read_image_folder
 from rulemeld.errors import InputError
 from rulemeld.learners.extraction import ballot
@@ -94,7 +95,8 @@ def test_profiles_count_each_image_by_its_sites_weight(simulate, sites):
     config = RunConfig(settings=record.settings, details=record.model.details)
     score, counts = read_rank_score(record.arrays), 0
     for name, times in (("a", 2), ("b", 1)):
-        images = Images.of(data[name], "class", config).correct(read_head(record.arrays), 0.2)
+        table = arrange(label_rows(name, data[name], record.settings), record.settings).train
+        images = Images.of(table, "class", config).correct(read_head(record.arrays), 0.2)
         active = score.predicates.active(images.features).astype(int)
         counts += times * np.eye(3)[images.labels].T @ active
     expected = np.where(counts > 0, rankdata(-counts, axis=1), counts.shape[1])
