@@ -1,6 +1,7 @@
 """Rules as a scikit-learn classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,15 +18,15 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from rulemeld.api.run import Run, load
+from rulemeld.api.run import Run, load, remembering
 from rulemeld.api.simulation import choose, simulate
 from rulemeld.data.codebook import apply_codebook
-from rulemeld.data.conform import conform, recode
+from rulemeld.data.conform import recode
 from rulemeld.data.partitions import DEFAULT_SITES
+from rulemeld.data.reading.cells import name_places
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
-from rulemeld.logic.rules import Rows
-from rulemeld.logic.table import Column, Table, as_labels
+from rulemeld.logic.table import Column, Table
 from rulemeld.runs.exports import rule_table
 from rulemeld.strategies.own import FindRules
 
@@ -67,9 +68,11 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         if not opened._opened.learner.reads_tables:
             raise InputError("These rules are about images. Use rulemeld.load(RUN).predict.")
         classifier = cls()
-        classifier.classes_ = np.sort(as_labels(opened.classes))
-        classifier.feature_names_in_ = np.array([*opened._model.vocabulary.by_name], dtype=object)
-        classifier.n_features_in_ = len(classifier.feature_names_in_)
+        classifier.classes_ = np.sort(opened._model.labels)
+        classifier._columns = [*(opened._model.frame_columns or opened._model.vocabulary.by_name)]
+        classifier.n_features_in_ = len(classifier._columns)
+        if classifier._columns != _names(range(classifier.n_features_in_)):
+            classifier.feature_names_in_ = np.array(classifier._columns, dtype=object)
         return classifier._adopt(opened)
 
     def fit(self, X: ArrayLike, y: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
@@ -78,17 +81,26 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         validate_data(self, X, y, skip_check_array=True)
         frame = self._frame(X, reset=True)
         targets = column_or_1d(y, warn=True)
+        if len(missing := np.flatnonzero(pd.isna(targets))):
+            raise InputError(
+                "Input y contains NaN or None: the label is missing in "
+                f"{name_places(missing, 'row')}, "
+                "counted from 0. Leave those rows out."
+            )
         check_classification_targets(targets)
+        self._columns = list(frame.columns)
         check_consistent_length(frame, targets, groups)
         self.classes_, positions = np.unique(targets, return_inverse=True)
         settings = self._settings(len(frame), is_grouped=groups is not None)
-        table = load_table(frame, choose(**settings).settings)
+        chosen = choose(**settings).settings
+        table = load_table(frame, chosen)
         while table.find(label):
             label += "'"
         labels = Column("text", positions.astype(np.int32), self._class_names())
         whole = Table("X", {**table.columns, label: labels})
         sites = whole if groups is None else _split(whole, groups)
-        return self._adopt(simulate(sites, **settings | {"label": label}))
+        run = simulate(sites, **settings | {"label": label})
+        return self._adopt(remembering(run, self._columns, self.classes_, chosen.out))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """Return the class of the first rule that matches each row."""
@@ -103,10 +115,8 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
     def apply(self, X: ArrayLike) -> NDArray[np.intp]:
         """Return the position in `rules_` of the rule that decides each row."""
         check_is_fitted(self, "run_")
-        model = self.run_._model
-        table = self.run_._opened.read(self._frame(X, reset=False), {}, check=self.check)
-        encoded = conform(table, (model.vocabulary.by_name[name] for name in model.columns))
-        return Rows(encoded, np.zeros(len(table), np.intp)).first_match(model.rule_list.clauses)
+        opened, frame = self.run_._opened, self._frame(X, reset=False)
+        return opened.deciding_rules(opened.read(frame, {}, check=self.check, keys=()))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -115,12 +125,15 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
     def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
         """Named columns are matched by name, as in a file. Others are matched by position."""
-        is_frame = isinstance(X, pd.DataFrame)
-        if is_frame and hasattr(self, "feature_names_in_") and all(isinstance(n, str) for n in X):
-            return X
+        if isinstance(X, pd.DataFrame):
+            names = _names(X.columns)
+            is_numbered = X.columns.equals(pd.RangeIndex(X.shape[1]))
+            if reset or not is_numbered or not set(names).isdisjoint(self._columns):
+                return X.set_axis(names, axis=1)
         array = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan")
-        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(array.shape[1])])
-        return pd.DataFrame(array, columns=names)
+        return pd.DataFrame(
+            array, columns=_names(range(array.shape[1])) if reset else self._columns
+        )
 
     def _settings(self, rows: int, *, is_grouped: bool) -> dict[str, Any]:
         seed = self.random_state
@@ -154,6 +167,18 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         self.rules_["prediction"] = self.classes_[self._outcomes]
         self.run_ = run
         return self
+
+
+def _names(columns: Iterable[Any]) -> list[str]:
+    """The column 3 is `x3`, as an array's is, and the levels of a MultiIndex are joined by `_`."""
+    return [
+        f"x{name}"
+        if isinstance(name, Integral)
+        else "_".join(map(str, name)).strip("_")
+        if isinstance(name, tuple)
+        else str(name)
+        for name in columns
+    ]
 
 
 def _split(table: Table, groups: ArrayLike) -> dict[str, Table]:

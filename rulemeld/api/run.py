@@ -1,6 +1,6 @@
 """A finished run, as Python users hold it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,6 @@ from rulemeld.data.partitions import name_sources
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError, suggest
 from rulemeld.learners import LearnerFactory
-from rulemeld.logic.table import as_labels
 from rulemeld.runs import exports, folder, views
 from rulemeld.runs.folder import save_run
 from rulemeld.runs.learning_curves import COLUMNS, curve_lines
@@ -74,20 +73,32 @@ class Run:
         return Run(self._opened.at_size(max_literals))
 
     def predict(
-        self, data: Source, *, mapping: Any = None, check: bool = True, **reading: Any
+        self,
+        data: Source,
+        *,
+        mapping: Any = None,
+        check: bool = True,
+        keys: str | Sequence[str] = (),
+        **reading: Any,
     ) -> "DataFrame":
         """Return `prediction`, `probability` and `rule` for each row, in the rows' order.
 
-        Images also get their path, as `image`. `mapping` is a mapping's file, or a dict of that
+        The `keys` are columns to carry through, and images get their path, as `image`.
+        `mapping` is a mapping's file, or a dict of that
         form. Without `check`, data unlike the training rows is no error. Other keyword arguments
         are settings of the `[reading]` section.
         """
         from pandas import DataFrame
 
-        table = self._opened.read(data, reading, mapping, check=check)
+        table = self._opened.read(data, reading, mapping, check=check, keys=_listed(keys))
         (labels, probabilities, reasons), images = self._opened.predict(table)
-        predictions = as_labels(self.classes)[labels]
-        columns = {"prediction": predictions, "probability": probabilities, "rule": reasons}
+        predictions = self._model.labels[labels]
+        given = data if isinstance(data, DataFrame) else DataFrame()
+        columns: dict[str, Any] = {
+            name: given[name].array if name in given else own.cells()
+            for name, own in table.carried.items()
+        }
+        columns |= {"prediction": predictions, "probability": probabilities, "rule": reasons}
         columns |= {"image": images} if images else {}
         return DataFrame(columns, index=data.index if isinstance(data, DataFrame) else None)
 
@@ -157,14 +168,19 @@ class Run:
         to: str,
         *,
         table: str | None = None,
+        dialect: str | None = None,
+        keys: str | Sequence[str] = (),
+        explain: bool = False,
         view: str | None = None,
         class_name: str | None = None,
     ) -> str:
         """Return the rules as `sql` (a query on `table`), `csv` or `latex`.
 
+        The query may be in one engine's `dialect`, carry `keys` through, and `explain` each row.
         With `view`, return that table as `text`, `csv` or `latex`, or the thresholds as `svg`.
         """
-        return self._opened.export(to, table, view, class_name)
+        sql = {"table": table, "dialect": dialect, "keys": _listed(keys), "explain": explain}
+        return self._opened.export(to, view, class_name, **sql)
 
     def to_sympy(self) -> dict[str, Any]:
         """Return for each class a SymPy expression that is true where it is predicted."""
@@ -214,6 +230,20 @@ def _named(data: Any, stem: str) -> Mapping[str, Source]:
     if isinstance(data, Mapping):
         return {str(name): source for name, source in data.items()}
     return name_sources(data if isinstance(data, list | tuple) else [data], stem)
+
+
+def remembering(run: Run, columns: Iterable[str], labels: Any, out: str | Path | None) -> Run:
+    """Keep with a run, also where it was saved, the columns and labels that Python gave it."""
+    from pandas import Series
+    from pandas.api.types import infer_dtype
+
+    kind = {"string": "str", "floating": "float"}.get(
+        infer_dtype(Series(labels).astype(object).dropna())
+    )
+    model = run._model.model_copy(update={"frame_columns": tuple(columns), "label_type": kind})
+    if out is not None:
+        folder.save_model(model, Path(out))
+    return Run(replace(run._opened, model=model, whole=replace(run._record, model=model)))
 
 
 def run_of(record: RunRecord, learner: LearnerFactory) -> Run:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rulemeld.api.run import Run, run_of
+from rulemeld.api.run import Run, remembering, run_of
 from rulemeld.data.partitions import name_sources
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
@@ -73,7 +73,11 @@ def simulate(
         if isinstance(data, Mapping)
         else name_sources(given or resolved.data)
     )
-    return run_of(engines.simulate(sources, resolved, test_data, learner, strategy), learner)
+    run = run_of(engines.simulate(sources, resolved, test_data, learner, strategy), learner)
+    first: Any = next(iter(sources.values()))
+    if hasattr(first, "iloc") and (label := run._model.vocabulary.label) in first:  # a DataFrame
+        return remembering(run, (str(n) for n in first if n != label), first[label], resolved.out)
+    return run
 
 
 def _listed(data: Any) -> list[Source]:

@@ -33,6 +33,7 @@ ViewOption = Annotated[
     option("NAME", "A table, not the rules: performance, diagnostics, participants, classes ..."),
 ]
 GroupOption = Annotated[str | None, option("COL", "Whose a row is, for the intervals.")]
+KeyOption = Annotated[list[str] | None, option("COL", "A column to carry through; repeatable.")]
 ClassOption = Annotated[str | None, option("NAME", "Only this class of the view.", "--class")]
 
 
@@ -66,7 +67,7 @@ def show(
 
     opened = open_run(run, max_literals)
     if view is not None or class_name is not None:
-        print(opened.export("text", None, view, class_name), end="")
+        print(opened.export("text", view, class_name), end="")
         return
     print(opened)
     if record := opened.whole:
@@ -83,6 +84,7 @@ def predict(
     backbone: BackboneOption = None,
     mapping: MappingOption = None,
     no_check: NoCheckOption = False,
+    key: KeyOption = None,
     *,
     reading: dict[str, Any],
 ) -> None:
@@ -90,12 +92,15 @@ def predict(
     from rulemeld.runs.exports import spreadsheet_safe
 
     opened = open_run(run, max_literals, backbone)
-    table = opened.read(data, reading, mapping, check=not no_check)
+    table = opened.read(data, reading, mapping, check=not no_check, keys=key or ())
     (labels, probabilities, reasons), images = opened.predict(table)
     classes = list(map(spreadsheet_safe, opened.model.classes))
     safe = {reason: spreadsheet_safe(reason) for reason in set(reasons)}
     writer = csv.writer(sys.stdout, lineterminator="\n")
     columns = {
+        spreadsheet_safe(name): (spreadsheet_safe(cell or "") for cell in own.cells())
+        for name, own in table.carried.items()
+    } | {
         "prediction": map(classes.__getitem__, labels.tolist()),
         "probability": map("{:.4g}".format, probabilities.tolist()),
         "rule": map(safe.__getitem__, reasons),
@@ -174,12 +179,24 @@ def export(
     run: RunArgument,
     to: Annotated[str, option("FORMAT", "sql, csv or latex. For a view: csv, latex, text or svg.")],
     table: Annotated[str | None, option("NAME", "The table that the SQL reads (data).")] = None,
+    dialect: Annotated[
+        str | None,
+        option(
+            "NAME",
+            "sqlite, duckdb, postgresql, mysql, sqlserver, oracle, bigquery, snowflake or spark.",
+        ),
+    ] = None,
+    key: KeyOption = None,
+    explain: Annotated[
+        bool, option("", "The SQL also gives probability and rule.", "--explain")
+    ] = False,
     max_literals: SizeOption = None,
     view: ViewOption = None,
     class_name: ClassOption = None,
 ) -> None:
     """Write the rules as SQL, as a CSV table or as LaTeX."""
-    text = open_run(run, max_literals).export(to.lower(), table, view, class_name)
+    sql = {"table": table, "dialect": dialect, "keys": key or (), "explain": explain}
+    text = open_run(run, max_literals).export(to.lower(), view, class_name, **sql)
     sys.stdout.buffer.write(text.encode())  # UTF-8 whatever the locale
 
 

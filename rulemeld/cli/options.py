@@ -54,6 +54,7 @@ _READING = {
     "skip_lines": (int, _reading("N", "Lines above the table.")),
     "decimal": (str, _reading("MARK", "A point or a comma.")),
     "date_order": (str, _reading("ORDER", "dmy, mdy or ymd.")),
+    "last_year": (int, _reading("YEAR", "The latest year that two digits stand for.")),
     "missing": (list[str], _reading("TEXT", "Means missing, instead of NA, ? ...; repeatable.")),
     "malformed": (str, _reading("HOW", "warn or error, on an unreadable cell or row (warn).")),
     # A released flag that lists those above, as --help does.

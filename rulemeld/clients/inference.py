@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rulemeld.data.codebook import WAY_ON, apply_codebook, entry_for, find_breaches, refuse
 from rulemeld.data.conform import class_positions, conform, warn_of_new_categories
 from rulemeld.data.datasets import ClientDataset, arrange, label_rows
 from rulemeld.data.image_folders import holds_images, image_paths, own_range
 from rulemeld.data.plausibility import doubt
-from rulemeld.data.sources import Source, load_table
+from rulemeld.data.sources import Source, load_table, refusal
 from rulemeld.data.subgroups import feature_of, subgroups_of
 from rulemeld.errors import InputError
 from rulemeld.learners import LearnerFactory, make_learner
@@ -21,6 +22,7 @@ from rulemeld.learners.base import BaseLearner, Predictions, Site
 from rulemeld.learners.own import stand_in
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.grammar import format_rules
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Table, name_key
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.figures import Metrics
@@ -32,7 +34,7 @@ from rulemeld.runs.record import RunRecord
 from rulemeld.runs.summary import list_rules, summarise
 from rulemeld.settings.loading import load_mapping, override
 from rulemeld.settings.run import Settings
-from rulemeld.settings.tables import ColumnSettings
+from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 from rulemeld.vision.own_models import BackboneSource, OwnModel, give, is_own, not_given, own_model
 
 _NO_CHECK = "--no-check (in Python, check=False) goes on regardless."
@@ -124,23 +126,27 @@ class OpenedRun:
         record = self.record.at_size(max_literals)
         return replace(self, model=record.model, whole=record)
 
-    def export(
-        self, to: str, table: str | None, view: str | None, class_name: str | None = None
-    ) -> str:
+    def export(self, to: str, view: str | None, class_name: str | None = None, **sql: Any) -> str:
         """Return the rules, or else one of the run's `views`, as text in the format `to`."""
         if view is None and class_name is None:
-            return exports.export(self.model, to, table)
-        if table is not None:
-            raise InputError("--table names the table of an SQL query. Leave it out with --view.")
+            return exports.export(self.model, to, **sql)
+        if any(sql.values()):
+            raise InputError(f"{exports.SQL_FLAGS}. Leave them out with --view.")
         return views.write(views.view_of(self.record, view, class_name), to)
 
     def read(
-        self, data: Source, reading: dict[str, Any], mapping: Any = None, *, check: bool = True
+        self,
+        data: Source,
+        reading: dict[str, Any],
+        mapping: Any = None,
+        *,
+        check: bool = True,
+        keys: Sequence[str] | None = None,
     ) -> Table:
         """Read cells as they were read in training, except where `reading` says otherwise.
 
         With `check`, refuse a column of the rules that breaks the codebook, or that as a whole
-        cannot be what they were learned from.
+        cannot be what they were learned from. With `keys`, which may be empty, every row stays.
         """
         model, used = self.model, self.model.vocabulary.only(self.model.columns).features
         label, checked = model.vocabulary.label, {name_key(own.name) for own in used if check}
@@ -148,9 +154,14 @@ class OpenedRun:
         for name, entry in model.codebook.items():
             is_typed = entry.type == "category" or name_key(name) in checked
             codebook[name] = entry if is_typed else ColumnSettings(missing=entry.missing)
-        settings = override(Settings(reading=model.reading, columns=codebook), reading=reading)
+        usual = ReadingSettings(missing=model.reading.missing)
+        settings = override(Settings(reading=usual, columns=codebook), reading=reading)
         own_mapping = None if mapping is None else load_mapping(mapping)
-        table = load_table(data, settings, [label], model.vocabulary.features, own_mapping)
+        known = [*model.features, *[Feature(label, "category", model.classes)] * (keys is None)]
+        exports.check_keys(keys or ())
+        table = load_table(
+            data, settings, [label], known, own_mapping, needed=model.columns, keys=keys
+        )
         self.check_range(table)
         if holds_images(table):
             return table
@@ -161,10 +172,25 @@ class OpenedRun:
         table = apply_codebook(
             table, {n: e for n, e in codebook.items() if name_key(n) != name_key(label)}
         )
+        self._check_doubts(table)
         if check:
             _check_plausible(table, used)
         warn_of_new_categories(table, used)
         return table
+
+    def deciding_rules(self, table: Table) -> NDArray[np.intp]:
+        """The position of the rule that decides each row of a table."""
+        encoded = conform(table, self.model.vocabulary.only(self.model.columns).features)
+        return Rows(encoded, np.zeros(len(table), np.intp)).first_match(
+            self.model.rule_list.clauses
+        )
+
+    def _check_doubts(self, table: Table) -> None:
+        """Refuse cells with a second reading that, alone or with the others, changes an answer."""
+        for doubts in [*zip(table.doubts), table.doubts] if table.doubts else ():
+            rival = replace(table, columns={**table.columns, **{d.name: d.rival for d in doubts}})
+            if (self.deciding_rules(rival) != self.deciding_rules(table)).any():
+                raise refusal(table, doubts[0])
 
     def check_range(self, table: Table) -> None:
         """Refuse deep images that would all be blank in the run's intensity range."""

@@ -149,7 +149,13 @@ def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
         common = set(common_names(site.column(site.data.label), policy))
         if not (classes := tuple(name for name in answer.table.classes if name in common)):
             raise Refusal(f"no class has the {policy.min_rows} rows that its policy asks for")
-        table, group = replace(answer.table, classes=classes), answer.group
+        styles = {  # an order of categories names them all
+            name: replace(own, order=())
+            if own.order and set(own.order) - set(common_names(site.column(name), policy))
+            else own
+            for name, own in answer.table.styles.items()
+        }
+        table, group = replace(answer.table, classes=classes, styles=styles), answer.group
         allowed = map(name_key, policy.columns or [group or ""])
         if group and name_key(group) not in allowed:  # the server knows the name that it gave
             return answer.model_copy(
@@ -214,7 +220,7 @@ def _longest_clause(query: Query) -> int:
 
 
 INVITATION_VERSION = 1
-CELL_MEANINGS = {"missing", "decimal", "date_order", "malformed"}
+CELL_MEANINGS = {"missing", "decimal", "date_order", "last_year", "malformed"}
 
 
 def check_invited(node_config: UserConfig, settings: Settings) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulemeld.data.conform import listed, recode
+from rulemeld.data.conform import listed, positions_in, recode
 from rulemeld.errors import InputError, PrivateInputError
 from rulemeld.logic.schema import names_in
 from rulemeld.logic.table import Column, Table, format_number, key_for, name_key
@@ -63,9 +63,7 @@ def apply_codebook(table: Table, codebook: Codebook, label: str | None = None) -
             if found == label:
                 columns[found] = _classes(columns[found], entry)
             elif entry.ordered:
-                positions = recode(columns[found], codes).values
-                is_known = (positions >= 0) & (positions < len(codes))
-                columns[found] = Column.of_numbers(np.where(is_known, positions, np.nan))
+                columns[found] = positions_in(columns[found], codes)
             else:
                 columns[found] = columns[found].as_text()
     return replace(table, columns=columns)
@@ -99,7 +97,7 @@ def _problems(column: Column, entry: ColumnSettings, is_label: bool) -> Iterator
 def _classes(column: Column, entry: ColumnSettings) -> Column:
     """Several codes may share a label, and so a class."""
     text, labels = column.as_text(), list(entry.categories.values())
-    key = key_for([*entry.categories, *labels])
+    key = key_for(entry.categories, labels, exact=True)
     known = {key(own): own for own in labels} | {key(c): own for c, own in entry.categories.items()}
     renamed = Column.of_text(known.get(key(name), name) for name in text.names)
     return Column("text", np.append(renamed.values, np.int32(-1))[text.values], renamed.names)
@@ -107,7 +105,7 @@ def _classes(column: Column, entry: ColumnSettings) -> Column:
 
 def _distinct_codes(name: str, entry: ColumnSettings, may_share_labels: bool) -> tuple[str, ...]:
     codes = tuple(entry.categories)
-    if len(set(map(key_for(codes), codes))) < len(codes):
+    if len(set(map(key_for(codes, exact=True), codes))) < len(codes):
         raise InputError(f"In the codebook, two categories of {name!r} are spellings of one.")
     if len(set(entry.categories.values())) < len(codes) and not may_share_labels:
         raise InputError(

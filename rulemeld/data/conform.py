@@ -22,6 +22,8 @@ def conform(table: Table, features: Iterable[Feature]) -> Table:
         column = table.columns[table.require(feature.name)]
         if feature.kind == "category":
             columns[feature.name] = recode(column, tuple(map(str, feature.values)))
+        elif feature.codes and column.kind == "text":
+            columns[feature.name] = positions_in(column, feature.codes)
         else:
             columns[feature.name] = _as_numbers(column, feature, table.source)
     return Table(table.source, columns, keys=table.keys)
@@ -41,9 +43,11 @@ def blanked(table: Table, features: Iterable[Feature], site: str | None) -> Tabl
 def warn_of_new_categories(table: Table, features: Iterable[Feature]) -> None:
     """Warn of unlisted categories; if training had rare ones too, only when most rows have one."""
     for feature in features:
-        if feature.kind == "category" and (name := table.find(feature.name)):
-            column = table.columns[name]
-            is_new = recode(column, tuple(map(str, feature.values))).values == len(feature.values)
+        if (name := table.find(feature.name)) and (column := table.columns[name]).kind == "text":
+            known = feature.codes or tuple(map(str, feature.values))
+            is_new = (recode(column, known).values == len(known)) & (
+                feature.kind == "category" or bool(feature.codes)
+            )
             if is_new.sum() > feature.has_others * len(table) / 2:
                 log.warning(
                     "%s: in %d row(s), %r has a category that the rules do not know: %s.",
@@ -57,10 +61,18 @@ def warn_of_new_categories(table: Table, features: Iterable[Feature]) -> None:
 def recode(column: Column, categories: Sequence[str]) -> Column:
     """Return text whose codes are positions in `categories`; any other text comes after them."""
     text = column.as_text()
-    key = key_for(categories)
+    key = key_for(categories, exact=True)
     positions = {key(name): position for position, name in enumerate(categories)}
     codes = [positions.get(key(name), len(categories)) for name in text.names]
     return Column("text", np.array([*codes, -1], np.int32)[text.values], (*categories, _UNLISTED))
+
+
+def positions_in(column: Column, codes: Sequence[str]) -> Column:
+    """Return ordered categories as numbers, and any other text as missing."""
+    positions = recode(column, codes).values
+    return Column.of_numbers(
+        np.where((positions >= 0) & (positions < len(codes)), positions, np.nan)
+    )
 
 
 def class_positions(table: Table, label: str, classes: Sequence[str]) -> NDArray[np.int32]:

@@ -1,6 +1,7 @@
 """One site's labelled rows, those that it holds out, and hashes that recognise them later."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,18 +10,19 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.data.codebook import Breach, apply_codebook, find_breaches, refuse
-from rulemeld.data.conform import blanked, recode
+from rulemeld.data.codebook import Breach, apply_codebook, entry_for, find_breaches, refuse
+from rulemeld.data.conform import blanked, listed, recode
 from rulemeld.data.image_folders import CLASS, IMAGE, holds_images, image_paths
 from rulemeld.data.people import find_people, is_person_name
-from rulemeld.errors import InputError
+from rulemeld.errors import InputError, PrivateInputError
 from rulemeld.logic.sampling import is_drawn
-from rulemeld.logic.schema import Schema, common_order, describe, names_in
+from rulemeld.logic.schema import Schema, describe, names_in
 from rulemeld.logic.table import (
     MAX_CATEGORIES,
     MAX_CLASSES,
     Column,
     Table,
+    common_style,
     distinct_names,
     key_for,
     name_key,
@@ -32,6 +34,7 @@ from rulemeld.settings.run import Settings
 from rulemeld.vision.cache import content_key
 
 FEW_COPIES = 0.1  # the share of repeated rows that is not worth a word
+_PAIR = re.compile(r"[1-9]\d{0,2}(\.\d+)? ?/ ?\d{1,3}(\.\d+)?( ?mm ?Hg)?", re.IGNORECASE)
 
 OnBreaches = Callable[[str, Sequence[Breach]], None]
 
@@ -115,9 +118,44 @@ def label_rows(
             f"classes (at most {MAX_CLASSES:,}), not measurements: choose another with --label."
         )
     if missing.any():
+        _check_same_rows(
+            table.without([label, *filter(None, map(table.find, settings.dropped))]), missing
+        )
         warn_privately("%s: left out %d row(s) with no label.", table.source, missing.sum())
         table = table.take(~missing)
     return ClientDataset(name, label, table, table.take(np.arange(0)), int(missing.sum()))
+
+
+def _check_same_rows(table: Table, unlabelled: NDArray[np.bool_]) -> None:
+    """Refuse an export with a row for each event, in which the label has a row of its own."""
+    people = [name for name in table.columns if is_person_name(name)]
+    recorded = {n: ~c.missing for n, c in table.columns.items() if not n.startswith("redcap_")}
+    others = [name for name, rows in recorded.items() if rows.any() and name not in people]
+    apart = [name for name in others if not recorded[name][~unlabelled].any()]
+    if 2 * len(apart) > len(others):
+        values = {name: table.columns[name].values for name in people}
+        repeated = [n for n, v in values.items() if np.isin(v[unlabelled], v[~unlabelled]).any()]
+        cause = f", and {repeated[0]!r} repeats" if repeated else ""
+        raise InputError(
+            f"In {table.source}, the rows with a label hold no values of {listed(apart)}. "
+            "Those are "
+            f"in other rows{cause}. Join each person's rows into one."
+        )
+
+
+def check_pairs(table: Table, settings: Settings) -> None:
+    """Refuse a column of two numbers, such as 140/95, which would pass for free text."""
+    for name, column in table.columns.items():
+        sample = column.names[:200]
+        is_paired = len(sample) > 20 and sum(map(bool, map(_PAIR.fullmatch, sample))) > 0.9 * len(
+            sample
+        )
+        if is_paired and not entry_for(name, settings.columns).type and not is_person_name(name):
+            raise PrivateInputError(
+                f"In {table.source}, the column {name!r} holds two numbers, as in {sample[0]!r}. "
+                f"Split it into two columns, or leave it out with --drop {name!r}.",
+                f"its column {name!r} holds two numbers, and must be split or dropped",
+            )
 
 
 def arrange(site: ClientDataset, settings: Settings) -> ClientDataset:
@@ -151,12 +189,13 @@ def _in_order(order: NDArray[np.intp], column: Column) -> Column:
     names = sorted(column.names)
     positions = {name: position for position, name in enumerate(names)}
     codes = np.array([*map(positions.__getitem__, column.names), -1], np.int32)
-    return Column("text", codes[column.values], tuple(names))
+    return Column("text", codes[column.values], tuple(names), column.style)
 
 
 def hold_out(site: ClientDataset, settings: Settings) -> ClientDataset:
     """Arrange the rows, and move the test rows aside, unless that would leave none."""
     site = arrange(site, settings)
+    check_pairs(site.train, settings)
     chosen = is_drawn(site.train.keys, settings.test_fraction)
     if chosen.all() or not chosen.any():
         return site
@@ -233,13 +272,13 @@ def pool(tables: Sequence[Table], source: str) -> Table:
 
 def _stack(parts: Sequence[Column]) -> Column:
     kinds = {part.kind for part in parts if not part.missing.all()}
+    style = common_style(part.style for part in parts)
     if len(kinds) == 1 and "text" not in kinds:
         values = [np.where(part.missing, np.nan, part.values) for part in parts]
-        order = common_order(part.date_order for part in parts)
-        return Column(kinds.pop(), np.concatenate(values), date_order=order)
+        return Column(kinds.pop(), np.concatenate(values), style=style)
     positions: dict[str, int] = {}
     codes = []
     for text in map(Column.as_text, parts):
         renumbered = [positions.setdefault(name, len(positions)) for name in text.names]
         codes.append(np.array([*renumbered, -1], np.int32)[text.values])
-    return Column("text", np.concatenate(codes), tuple(positions))
+    return Column("text", np.concatenate(codes), tuple(positions), style)

@@ -1,5 +1,6 @@
 """Draft a codebook from a sample table or a REDCap data dictionary, for a person to correct."""
 
+from collections.abc import Mapping
 from math import ceil, floor, log10
 from typing import Any
 
@@ -15,7 +16,7 @@ from rulemeld.data.plausibility import missing_codes
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import Column, Table, distinct_names, format_number, key_for
+from rulemeld.logic.table import Column, Table, common_style, distinct_names, format_number, key_for
 from rulemeld.progress import log, muted
 from rulemeld.settings.loading import SETTINGS_VERSION, validate
 from rulemeld.settings.run import Settings
@@ -51,22 +52,48 @@ def _from_sample(table: Table, settings: Settings) -> dict[str, Any]:
     is_group = sample.group and sample.group not in sample.train.columns
     useful = own_cells(table, sample.label, sample.group if is_group else None)
     columns = {
-        name: _entry(column) if name in useful else {"drop": True}
+        name: _declared(column, table.declared.get(name, {})) if name in useful else {"drop": True}
         for name, column in table.columns.items()
         if not (is_group and name == sample.group)
     }
-    columns[sample.label] = {"categories": _categories(table.columns[sample.label])}
+    declared = table.declared.get(sample.label, {})
+    classes = _categories(table.columns[sample.label]) | declared.get("labels", {})
+    columns[sample.label] = {
+        "categories": classes,
+        **{k: v for k, v in declared.items() if k == "missing"},
+    }
+    # A column with a type does not show how it is written, so the settings have to say it.
+    style = vars(common_style(column.style for column in table.columns.values()))
+    reading = {
+        key.replace("_", "-"): style[key] for key in ("date_order", "last_year") if style[key]
+    }
+    redcap.drop_shared_names(columns)
     return {
+        **({"reading": reading} if reading else {}),
         "label": sample.label,
         **({"group": sample.group} if is_group else {}),
         "columns": columns,
     }
 
 
+def _declared(column: Column, declared: Mapping[str, Any]) -> dict[str, Any]:
+    """What the file says of a column comes before what its rows suggest."""
+    entry = _entry(column)
+    labels = declared.get("categories") or declared.get("labels", {})
+    is_labelled = set(names_in(column)) <= labels.keys() and len(set(labels.values())) == len(
+        labels
+    )
+    if labels and is_labelled:
+        entry = {"categories": labels} | ({"ordered": True} if declared.get("ordered") else {})
+    if missing := [*entry.get("missing", ()), *declared.get("missing", ())]:
+        entry["missing"] = missing
+    return {key: own for key, own in declared.items() if key == "display-name"} | entry
+
+
 def _entry(column: Column) -> dict[str, Any]:
     values = column.values[~column.missing]
-    if column.kind == "date" or not len(values):
-        return {"type": "date"} if len(values) else {}
+    if column.kind == "date" or column.style.clock or not len(values):
+        return {"type": "time" if column.style.clock else "date"} if len(values) else {}
     if column.kind == "text":
         is_known = len(values) >= _ROWS_TO_JUDGE and len(column.names) <= _MOST_CATEGORIES
         return {"categories": _categories(column)} if is_known else {"type": "category"}

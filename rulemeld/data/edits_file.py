@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rulemeld.data.reading.files import File, guess_encoding
+from rulemeld.data.reading.files import encoding_of, existing
 from rulemeld.errors import InputError
 from rulemeld.logic.edits import Edits
 from rulemeld.storage import TOML_KEY, check_version
@@ -22,11 +22,9 @@ def read_edits(source: str | Path | Sequence[str]) -> Edits:
     """`source` is a file, or the lines of one."""
     if not isinstance(source, str | Path):
         return Edits.of(_without_version("\n".join(source), "The edits' text"), "the edits")
-    path = Path(source).expanduser()
-    if path.is_dir():
-        raise InputError(f"{source} is a folder. Name the text file that holds the edits.")
+    path = existing(source, "the text file that holds the edits")
     try:
-        text = _without_version(_decode(File.at(source)), str(source))
+        text = _without_version(_decode(path, str(source)), str(source))
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}.") from None
     if max(map(len, text.splitlines()), default=0) > _LONGEST_LINE:
@@ -44,15 +42,15 @@ def _without_version(text: str, source: str) -> str:
     return _VERSION.sub("", text)
 
 
-def _decode(file: File) -> str:
-    with file.open() as stream:
+def _decode(path: Path, source: str) -> str:
+    with path.open("rb") as stream:
         content = stream.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
-        raise InputError(f"{file.name} is larger than {_MAX_BYTES >> 20} MiB: too large for edits.")
-    advice = InputError(f"{file.name} is not plain text. Save it as a .txt file in UTF-8.")
+        raise InputError(f"{source} is larger than {_MAX_BYTES >> 20} MiB: too large for edits.")
+    advice = InputError(f"{source} is not plain text. Save it as a .txt file in UTF-8.")
     if content.startswith(_DOCUMENTS):
         raise advice
     try:
-        return content.decode(guess_encoding(file, [])).removeprefix("\ufeff")
-    except (InputError, UnicodeDecodeError):
+        return content.decode(encoding_of(content)).removeprefix("\ufeff")
+    except UnicodeDecodeError:
         raise advice from None

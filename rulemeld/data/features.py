@@ -9,7 +9,7 @@ column is an identifier, and which names are common enough to be asked for, befo
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +18,21 @@ from numpy.typing import NDArray
 
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.schema import Heading, names_in
-from rulemeld.logic.table import MAX_CATEGORIES, Column, category_key, distinct_names, yes_no_key
+from rulemeld.logic.table import (
+    MAX_CATEGORIES,
+    Column,
+    category_key,
+    distinct_names,
+    twin_key,
+    yes_no_key,
+)
 from rulemeld.logic.vocabulary import Feature, FeatureKind
 from rulemeld.settings.tables import ColumnSettings
 
 _POSITIVE = [float(f"{digit}e{power}") for power in range(-15, 22) for digit in range(1, 10)]
 PUBLIC_EDGES = np.array([*(-edge for edge in reversed(_POSITIVE)), 0.0, *_POSITIVE])
+# Only a column with values beyond the public edges is counted over these too.
+_POWERS = np.array([float(f"{sign}1e{power}") for sign in "-+" for power in range(-300, 301)])
 # After the bins come the counts of missing values, of fractions and of repeated values.
 _EXTRAS = 3
 _MIN_ROWS_TO_DIVIDE = 4
@@ -105,6 +114,12 @@ class ValueHistogram:
         return float(padded[(occupied[0] + 1) // 2]), float(padded[occupied[-1] // 2 + 1])
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether the values differ only in their last digits, as timestamps do."""
+        low, high = self.span
+        return 0 < high - low < 1e-8 * abs(high) < np.inf
+
+    @property
     def values(self) -> tuple[float, ...]:
         """The distinct values, if all lie on edges."""
         return () if self.between_edges.any() else tuple(self.edges[self.at_edges > 0].tolist())
@@ -124,6 +139,10 @@ class ValueHistogram:
 
     def finer_edges(self, tolerance: float) -> NDArray[np.float64] | None:
         """Divide the crowded bins, unless none holds more than `tolerance` of the rows."""
+        if self.edges is PUBLIC_EDGES:
+            cells = np.array([0, len(_POSITIVE), len(_POSITIVE) + 1, len(PUBLIC_EDGES)])
+            if self.between_edges[cells].sum() >= max(self.rows / 50, _MIN_ROWS_TO_DIVIDE):
+                return np.union1d(self.edges, _POWERS)
         inner = self.between_edges[1:-1]
         if inner.max(initial=0) < max(tolerance * self.rows, _MIN_ROWS_TO_DIVIDE):
             return None
@@ -132,10 +151,15 @@ class ValueHistogram:
         for crowded in np.flatnonzero(inner >= _MIN_ROWS_TO_DIVIDE):
             low, high = self.edges[crowded : crowded + 2]
             wanted = min(inner[crowded] / self.rows * _TARGET_BINS, 2 * inner[crowded])
+            if not low * np.sign(high) > 0:  # values too near zero for any power of ten
+                continue
             decimals = round(np.log10(wanted)) - round(np.log10(high - low))
             decimals = min(decimals, 0) if self.is_whole else decimals
             steps = round((high - low) * 10.0**decimals)
-            parts.append(np.round(np.linspace(low, high, max(steps, 1) + 1), decimals)[1:-1])
+            inside = np.linspace(low, high, max(steps, 1) + 1)[1:-1]
+            if abs(decimals) > 15:  # NumPy would round to a neighbour of the round number
+                inside = np.array([round(edge, decimals) for edge in inside.tolist()])
+            parts.append(inside if abs(decimals) > 15 else np.round(inside, decimals))
         finer = np.unique(np.concatenate(parts)) + 0.0  # adding zero turns -0 into 0
         return finer if len(finer) > len(parts[0]) else None
 
@@ -229,7 +253,11 @@ class Sketch:
 
     def points(self, names: Sequence[str]) -> NDArray[np.float64]:
         """`POINTS` positions in `names`, or past them, that each stand for as many rows."""
-        counts = self.counts[_buckets(names)].min(axis=1).cumsum()
+        buckets = _buckets(names)  # `Aa` and `AA` share theirs
+        _, alike, sharers = np.unique(
+            buckets @ [2 * BUCKETS, 1], return_inverse=True, return_counts=True
+        )
+        counts = (self.counts[buckets].min(axis=1) / sharers[alike]).cumsum()
         return counts.searchsorted((np.arange(POINTS) + 0.5) * self.rows / POINTS).astype(float)
 
     def has_others(self, names: Sequence[str]) -> bool:
@@ -278,17 +306,7 @@ def numeric_feature(
 ) -> Feature:
     """A column of numbers or dates, with about `cuts` cut points unless they are `given`."""
     if given.ordered:
-        positions = tuple(map(float, range(len(given.categories))))
-        return Feature(
-            heading.name,
-            "number",
-            positions,
-            positions[:-1],
-            histogram.has_missing,
-            display_name=given.display_name,
-            labels=tuple(given.categories.values()),
-            codes=tuple(given.categories),
-        )
+        return ordered_feature(heading, given.categories, histogram.has_missing, given)
     values = histogram.values
     if heading.kind != "binary" and histogram.rows >= 20 and 1 in histogram.at_edges:
         values = ()  # listing them would show one row's
@@ -306,11 +324,28 @@ def numeric_feature(
     )
 
 
+def ordered_feature(
+    heading: Heading, labels: Mapping[str, str], has_missing: bool, given: ColumnSettings
+) -> Feature:
+    """A column of categories that rise in the order of `labels`."""
+    positions = tuple(map(float, range(len(labels))))
+    return Feature(
+        heading.name,
+        "number",
+        positions,
+        positions[:-1],
+        has_missing,
+        display_name=given.display_name,
+        labels=tuple(labels.values()),
+        codes=tuple(labels),
+    )
+
+
 def category_feature(
     heading: Heading, sketch: Sketch, spellings: Sequence[str], given: ColumnSettings
 ) -> Feature:
     """A column of text, with the codebook's categories, or else one spelling of each common one."""
-    key = yes_no_key if heading.kind == "yes/no" else category_key
+    key = yes_no_key if heading.kind == "yes/no" else twin_key(spellings)
     return Feature(
         heading.name,
         "category",

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.data.conform import class_positions, recode
+from rulemeld.data.conform import class_positions, listed, recode
 from rulemeld.data.datasets import (
     ClientDataset,
     arrange,
+    check_pairs,
     class_codes,
     hold_out,
     label_rows,
@@ -26,8 +27,8 @@ from rulemeld.data.sources import DEFAULT, Source, is_built_in, load_table
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.sampling import generator, is_drawn
 from rulemeld.logic.schema import names_in, reconcile
-from rulemeld.logic.table import category_key, distinct_names
-from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.logic.table import Style, distinct_names, twin_key
+from rulemeld.logic.vocabulary import Feature, FeatureKind, Vocabulary
 from rulemeld.progress import log
 from rulemeld.runtime.tuning import on_all_cores
 from rulemeld.settings.run import Settings
@@ -99,13 +100,18 @@ def load_datasets(
     prepare = hold_out if test_data is None else arrange
     datasets = [prepare(site, settings) for site in datasets]
     schema = reconcile({site.name: schema_of(site) for site in datasets})
+    if not on_images:
+        _warn_of_lone_classes(datasets, schema.classes)
     if test_data is None:
         return datasets
+    for site in datasets:
+        check_pairs(site.train, settings)
     # A test file may be too short to show that `1.10` is a code, or that 45000 is a date.
+    kinds: dict[str, FeatureKind] = {"date": "date", "text": "category", "number": "number"}
     known = [
-        Feature(name, "date" if kind == "date" else "category", has_missing=True)
+        Feature(name, kinds[kind], has_missing=True).styled(schema.styles.get(name, Style()))
         for name, kind in schema.columns
-        if kind in ("date", "text")
+        if kind in kinds
     ]
     expected = [*datasets[0].train.columns]
     table = load_table(test_data, settings, expected, known, mappings.get(_TEST))
@@ -127,6 +133,14 @@ def load_datasets(
         replace(site, test=test.take(rows), own_test=False)
         for site, rows in zip(datasets, parts, strict=True)
     ]
+
+
+def _warn_of_lone_classes(sites: Sequence[ClientDataset], classes: Sequence[str]) -> None:
+    """A class with one row is mostly a slip, or a row that is no data."""
+    tables = [(table, site.label) for site in sites for table in (site.train, site.test)]
+    counts = np.bincount(np.concatenate([class_positions(*own, classes) for own in tables]))
+    if lone := [name for name, rows in zip(classes, counts, strict=False) if rows == 1]:
+        log.warning("Only a single row has the class %s. Check that it is one.", listed(lone))
 
 
 def mappings_for(
@@ -191,7 +205,7 @@ def split_by_column(datasets: Sequence[ClientDataset], site_column: str) -> list
         raise InputError(f"{name!r} cannot be both the label and the site column.")
     if empty := int(column.missing.sum()):
         raise InputError(f"In {whole.train.source}, {empty} row(s) have no site in {name!r}.")
-    names = distinct_names(names_in(column), category_key)
+    names = distinct_names(names_in(column), twin_key(names_in(column)))
     if len(names) > MAX_SITES:
         raise InputError(f"The column {name!r} names more than {MAX_SITES:,} sites.")
     groups = group_rows(recode(column, names).values, len(names))

@@ -52,10 +52,7 @@ def read_dictionary(source: str, settings: Settings) -> dict[str, Any]:
     """Return settings in which the first field is the group, and identifiers are dropped."""
     first, *fields = _fields(source, settings)
     columns = {name: entry for field in fields for name, entry in _entries(field)}
-    shown = Counter([*columns, *(entry.get("display-name") for entry in columns.values())])
-    for entry in columns.values():
-        if shown[entry.get("display-name")] > 1:
-            entry.pop("display-name", None)
+    drop_shared_names(columns)
     forms = dict.fromkeys(field["form"] for field in (first, *fields) if field["form"])
     added = [
         *_EXPORTED_TOO,
@@ -69,6 +66,14 @@ def read_dictionary(source: str, settings: Settings) -> dict[str, Any]:
             f"{source} has no field {settings.label!r}. {suggest(settings.label, columns)}"
         )
     return {"label": settings.label, **draft}
+
+
+def drop_shared_names(columns: Mapping[str, dict[str, Any]]) -> None:
+    """Take out the display names that would not tell two columns apart."""
+    shown = Counter([*columns, *(entry.get("display-name") for entry in columns.values())])
+    for entry in columns.values():
+        if shown[entry.get("display-name")] > 1:
+            entry.pop("display-name", None)
 
 
 def _fields(source: str, settings: Settings) -> list[Field]:

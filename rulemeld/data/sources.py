@@ -1,7 +1,7 @@
 """From a DATA argument to a table: a file, a folder of images, a built-in name or a DataFrame."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -18,7 +18,7 @@ from rulemeld.data.image_folders import (
 )
 from rulemeld.data.reading import read_table
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.table import Column, Table
+from rulemeld.logic.table import Column, Doubt, Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.progress import warn_privately
 from rulemeld.settings.run import Settings
@@ -38,27 +38,44 @@ def load_table(
     expected: Sequence[str] = (),
     features: Sequence[Feature] = (),
     mapping: FileMapping | None = None,
+    *,
+    needed: Collection[str] | None = None,
+    keys: Sequence[str] | None = None,
 ) -> Table:
-    """Read one source, and pass on what the reader had to guess.
+    """Read one source as `read_table` does, and pass on what the reader had to guess.
 
-    `expected` column names and a model's `features` help it to guess.
+    Without a model that has `needed` columns, any doubt about a column that is used is an error.
     """
     table = _find(source)
-    if isinstance(table, Table) and mapping and holds_images(table):
-        raise InputError(f"{table.source} holds images, and a mapping is for a table.")
-    if mapping or not isinstance(table, Table):
-        expected = expected or [name for name in [settings.label] if name]
+    if isinstance(table, Table) and (mapping or keys) and holds_images(table):
+        raise InputError(f"{table.source} holds images, and a mapping or a key is for a table.")
+    if mapping or keys or not isinstance(table, Table):
         table = read_table(
             table,
             settings.reading,
             settings.columns,
-            expected=expected,
+            expected=expected or [name for name in [settings.label] if name],
             features=features,
+            needed=needed,
+            keys=keys,
             mapping=mapping,
         )
     for note in table.notes:
         warn_privately("%s: %s", table.source, note)
+    dropped = set(map(table.find, settings.dropped))
+    for doubt in table.doubts if needed is None else ():
+        if doubt.name not in dropped:
+            raise refusal(table, doubt)
     return table
+
+
+def refusal(table: Table, doubt: Doubt) -> InputError:
+    """The error for cells that can be read in two ways."""
+    row = np.flatnonzero(abs(table.columns[doubt.name].values - doubt.rival.values) > 0)[:1]
+    first, second = (own.take(row).cells()[0] for own in (table.columns[doubt.name], doubt.rival))
+    return InputError(
+        f"{table.source}, {doubt.cells} may be {first} or {second}. Say which with {doubt.flag}."
+    )
 
 
 def is_built_in(source: str | Path) -> bool:

@@ -14,7 +14,6 @@ from rulemeld.data.codebook import Breach
 from rulemeld.data.datasets import FEW_COPIES, ClientDataset
 from rulemeld.data.image_folders import IMAGE, holds_images, own_range
 from rulemeld.data.plausibility import doubt, missing_codes
-from rulemeld.data.reading.dates import ORDER_NAMES
 from rulemeld.deployment.invitation import Invitation, SampleColumn
 from rulemeld.deployment.site import MAPPING_FILE, SiteFolder
 from rulemeld.errors import InputError, suggest
@@ -247,8 +246,8 @@ def _outgoing(
     yield "a signed fingerprint, which shows only whether the data has changed"
     if is_images and (span := own_range([data.train, data.test], settings)):
         yield f"the intensity range that the images' tags give: {format_span(span)}"
-    if schema.date_order:
-        yield f"that dates are written with the {ORDER_NAMES[schema.date_order]}"
+    for name, style in schema.styles.items():
+        yield f"how {name!r} is written: {style}"
     for name, kind in schema.columns:
         if kind in ("text", "yes/no") and not (is_images and name == IMAGE):
             common = limits.common_names(columns[name], policy)

@@ -12,7 +12,7 @@ from rulemeld.learners import screening
 from rulemeld.learners.summary import Summary, summarise
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.schema import Schema, reconcile
-from rulemeld.logic.table import name_key
+from rulemeld.logic.table import Style, name_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.columns import Description
@@ -125,15 +125,14 @@ def agree_on_table(federation: Federation, schema: Schema, *, screens: bool = Tr
     concepts: list[Condition] = []
     # Ties go to the earlier column, so the order must not be that of any one site's file.
     for heading in sorted(schema.columns, key=lambda heading: name_key(heading.name)):
-        own = given[heading.name]
+        own, style = given[heading.name], schema.styles.get(heading.name, Style())
         if histogram := histograms.get(heading.name):
             low, high = histogram.span
             is_guessed = all_probabilities and low < 0.5 < high and own == _untyped(own)
             passes = own.type == "probability" or is_guessed
             feature = features.numeric_feature(heading, histogram, own, search_cuts, passes)
-            if feature.kind == "date":
-                feature = replace(feature, date_order=schema.date_order)
-            elif not feature.values:
+            feature = feature.styled(style)
+            if feature.kind != "date" and not feature.values and not feature.clock:
                 facts = coarse_facts(histogram.points(settings.min_count), histogram.rows)
                 feature = replace(feature, **facts)
             cuts = feature.cuts
@@ -143,7 +142,10 @@ def agree_on_table(federation: Federation, schema: Schema, *, screens: bool = Tr
             feature = features.category_feature(
                 heading, sketch, summary.spellings(heading.name), own
             )
-            cuts = ()
+            if style.order and not own.categories and not sketch.has_others(style.order):
+                labels = dict(zip(style.order, style.order, strict=True))
+                feature = features.ordered_feature(heading, labels, sketch.has_missing, own)
+            cuts = feature.cuts
         else:
             continue
         if sites := blanked.get(heading.name):

@@ -99,7 +99,7 @@ def check_classes(label: str, classes: Mapping[str, Sequence[str]]) -> None:
     Sites may also just hold different classes. That is taken to be so where no two have one in
     common, and where the codebook lists the classes.
     """
-    key = key_for(name for own in classes.values() for name in own)
+    key = key_for(*classes.values())
     keys = {site: frozenset(map(key, own)) for site, own in classes.items()}
     holders = Counter(found for own in keys.values() for found in own)
     alike = Counter(keys.values())

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from rulemeld.data.features import (
 )
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.schema import Schema
-from rulemeld.logic.table import category_key, distinct_names, name_key
+from rulemeld.logic.table import distinct_names, name_key, twin_key
 from rulemeld.protocol.columns import (
     CompareColumns,
     CountCategories,
@@ -31,12 +32,12 @@ from rulemeld.protocol.federation import Federation
 Edges = Mapping[str, NDArray[np.float64]]
 
 _FLAG_EDGES = np.array([0.0, 1.0])
-_MAX_DIVISIONS = 4
+_USUAL_DIVISIONS, _MAX_DIVISIONS = 4, 7
 
 
 @dataclass
 class Summary:
-    """`names` are each text column's categories as sites spell them. `missing` is by class."""
+    """`names` are each text column's categories, each in one spelling. `missing` is by class."""
 
     schema: Schema
     histograms: dict[str, ValueHistogram]
@@ -81,10 +82,7 @@ class Summary:
                 sorts[name], categories[name] = "text", ()
                 points.append(np.zeros(POINTS))
             elif kind == "text":
-                sorts[name], categories[name] = (
-                    "text",
-                    distinct_names(self.spellings(name), category_key),
-                )
+                sorts[name], categories[name] = "text", tuple(self.spellings(name))
                 points.append(self.sketches[name].points(categories[name]))
             else:
                 is_flag = 2 * flag_rows[name_key(name)] > self.schema.rows
@@ -124,6 +122,7 @@ def summarise(federation: Federation, schema: Schema, without: Collection[str] =
         edges = {
             n: finer
             for n, h in histograms.items()
+            if division < _USUAL_DIVISIONS or h.is_narrow
             if (finer := h.finer_edges(tolerance)) is not None
         }
         naming = [NameCategories(buckets=buckets)] if buckets and not division else []
@@ -134,9 +133,9 @@ def summarise(federation: Federation, schema: Schema, without: Collection[str] =
             histograms |= _histograms(edges, total)
         for by_site in answers.each:
             counted = [answer for site, answer in by_site.items() if site not in without]
-            names = {
-                name: [own for answer in counted for own in answer.names[name]] for name in buckets
-            }
+            for name in buckets:
+                sites = [answer.names[name] for answer in counted]
+                names[name] = list(distinct_names(chain(*sites), twin_key(*sites)))
     return Summary(schema, histograms, sketches, names, missing)
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, cast
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause, Condition, Dnf, Op, tidy
 from rulemeld.logic.rules import Rule, RuleList
-from rulemeld.logic.table import EPOCH, name_key, text_key
+from rulemeld.logic.table import EPOCH, name_key, parse_clock, text_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
 KEYWORDS = frozenset({"if", "then", "otherwise", "and", "or", "is", "true"})
@@ -157,6 +157,8 @@ def _read_value(text: str, feature: Feature) -> float | str:
         known |= dict(zip(feature.labels, values, strict=False))
         return known[_look_up(text, known, text_key, f"{feature.name!r} category")]
     try:
+        if feature.clock:
+            return parse_clock(text)
         if feature.kind == "date":
             elapsed = datetime.fromisoformat(text) - EPOCH
             return elapsed // timedelta(milliseconds=1) / 86_400_000  # as fine as dates are printed
@@ -165,6 +167,7 @@ def _read_value(text: str, feature: Feature) -> float | str:
     except (ValueError, TypeError):
         pass
     wanted = "a date such as 2024-01-31" if feature.kind == "date" else "a number"
+    wanted = "a time such as 08:30" if feature.clock else wanted
     wanted += f" in {feature.unit}" if feature.unit else ""
     raise InputError(f"{feature.name!r} must be compared with {wanted}, not {text!r}")
 

@@ -1,8 +1,8 @@
 """What kind of table a site holds, and whether the sites' tables fit together."""
 
 import string
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ from rulemeld.logic.table import (
     MAX_CLASSES,
     Column,
     DateOrder,
+    Style,
     Table,
-    category_key,
+    common_style,
     distinct_names,
     is_yes_no,
     key_for,
@@ -48,20 +49,24 @@ class Heading(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
-    """What a site tells of its table: no cell's value other than the names of the classes."""
+    """What a site tells of its table: no cell's value other than the names of the classes.
+
+    `styles` are those of the columns that have one. `date_order` is in release 0.1.0's answers.
+    """
 
     rows: int
     label: str
     classes: tuple[str, ...]
     columns: tuple[Heading, ...]
+    styles: dict[str, Style] = field(default_factory=dict)
     date_order: DateOrder | None = None
 
 
 def describe(table: Table, label: str) -> Schema:
     """Return one site's schema, with the label apart from the other columns."""
     columns = (Heading(n, _kind(column)) for n, column in table.columns.items() if n != label)
-    order = common_order(column.date_order for column in table.columns.values())
-    return Schema(len(table), label, names_in(table.columns[label]), tuple(columns), order)
+    styles = {n: c.style for n, c in table.columns.items() if c.style != Style() and n != label}
+    return Schema(len(table), label, names_in(table.columns[label]), tuple(columns), styles)
 
 
 def names_in(column: Column) -> tuple[str, ...]:
@@ -75,6 +80,7 @@ def reconcile(schemas: Mapping[str, Schema], classes: tuple[str, ...] = ()) -> S
     """Return the columns that any site has, or name the site and column that do not fit."""
     first_site, first = next(iter(schemas.items()))
     kinds: dict[str, dict[str, ColumnKind]] = {}
+    styles: dict[str, dict[str, Style]] = {}
     for site, schema in schemas.items():
         if name_key(schema.label) != name_key(first.label):
             raise InputError(
@@ -86,18 +92,25 @@ def reconcile(schemas: Mapping[str, Schema], classes: tuple[str, ...] = ()) -> S
         for name, kind in schema.columns:
             common = name if name in kinds else known.pop(name_key(name), name)
             kinds.setdefault(common, {})[site] = kind
+            if kind != "empty":
+                styles.setdefault(common, {})[site] = schema.styles.get(name, Style())
     columns = tuple(Heading(name, _common_kind(name, found)) for name, found in kinds.items())
     rows = sum(schema.rows for schema in schemas.values())
-    order = common_order(schema.date_order for schema in schemas.values())
+    agreed = {name: _common_style(name, found) for name, found in styles.items()}
+    classes = classes or _common_classes(first.label, schemas)
     return Schema(
-        rows, first.label, classes or _common_classes(first.label, schemas), columns, order
+        rows, first.label, classes, columns, {n: s for n, s in agreed.items() if s != Style()}
     )
 
 
-def common_order(orders: Iterable[DateOrder | None]) -> DateOrder | None:
-    """The order of dates, if all that have one agree."""
-    found = {order for order in orders if order}
-    return found.pop() if len(found) == 1 else None
+def _common_style(column: str, styles: Mapping[str, Style]) -> Style:
+    holders = {style.clock: site for site, style in styles.items()}
+    if len(holders) > 1:
+        raise InputError(
+            f"The column {column!r} holds times at {holders[True]} but not at {holders[False]}. "
+            f"Write it alike, or leave it out with --drop {column!r}."
+        )
+    return common_style(styles.values())
 
 
 def _kind(column: Column) -> ColumnKind:
@@ -118,14 +131,16 @@ def _common_kind(column: str, kinds: Mapping[str, ColumnKind]) -> ColumnKind:
             return common
     found = " but ".join(f"{_PLURALS[kind]} at {site}" for kind, site in holders.items())
     raise InputError(
-        f"The column {column!r} holds {found}. Recode it in a mapping, or leave it out with "
+        f"The column {column!r} holds {found}. Set its type, recode it in a mapping, or "
+        "leave it out with "
         f"--drop {column!r}."
     )
 
 
 def _common_classes(label: str, schemas: Mapping[str, Schema]) -> tuple[str, ...]:
     holders = {name: site for site, schema in schemas.items() for name in schema.classes}
-    classes = distinct_names(holders, key_for(holders))
+    key = key_for(*(schema.classes for schema in schemas.values()))
+    classes = distinct_names(holders, key)
     if len(classes) < 2:
         raise InputError(
             f"The label {label!r} has only one class, {classes[0]!r}. Rules need at least two."
@@ -134,7 +149,7 @@ def _common_classes(label: str, schemas: Mapping[str, Schema]) -> tuple[str, ...
         raise InputError(f"The label {label!r} has more than {MAX_CLASSES:,} classes.")
     stems: dict[str, str] = {}
     for name in classes:
-        other = stems.setdefault(category_key(name).rstrip(".,;" + string.whitespace), name)
+        other = stems.setdefault(key(name).rstrip(".,;" + string.whitespace), name)
         if other != name:
             raise InputError(
                 f"The label {label!r} is spelled {other!r} at {holders[other]} and {name!r} at "

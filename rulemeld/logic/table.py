@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,19 +42,69 @@ def format_date(days: float) -> str:
     return text.removesuffix(".000").removesuffix("T00:00:00")
 
 
+def format_clock(minutes: float) -> str:
+    """Print a time of day or a duration as `08:30`, `08:30:15` or `3 days 08:30`."""
+    elapsed = timedelta(minutes=min(abs(minutes), 1e11))
+    clock = (datetime.min + elapsed % timedelta(1)).time().isoformat(timespec="microseconds")
+    days = f"{elapsed.days} day{'s' * (elapsed.days > 1)} " * bool(elapsed.days)
+    return "-" * (minutes < 0) + days + clock.rstrip("0").rstrip(".").removesuffix(":00")
+
+
+def parse_clock(text: str) -> float:
+    """Read what `format_clock` prints, as minutes, or raise ValueError."""
+    found = re.fullmatch(
+        r"(-?)(?:(\d{1,8}) days? )?(\d{1,8}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", text
+    )
+    if not found:
+        raise ValueError(text)
+    days, hours, minutes, seconds = (float(part or 0) for part in found.groups()[1:])
+    elapsed = timedelta(days, seconds, minutes=minutes, hours=hours)
+    return elapsed / timedelta(minutes=-1 if found[1] else 1)
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a column was written, where that made a difference to its values.
+
+    Two digits were a year up to `last_year`. With `clock`, numbers are the minutes of times or
+    durations. `order` lists the categories from low to high, where the file declared that.
+    """
+
+    decimal: Literal[".", ","] | None = None
+    date_order: DateOrder | None = None
+    last_year: int | None = None
+    clock: bool = False
+    order: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        words = {
+            f"with the decimal mark {self.decimal!r}": self.decimal,
+            f"in the order {self.date_order}": self.date_order,
+            f"with two-digit years up to {self.last_year}": self.last_year,
+            "as times": self.clock,
+            "as ordered categories": self.order,
+        }
+        return ", ".join(phrase for phrase, holds in words.items() if holds)
+
+
+def common_style(styles: Iterable[Style]) -> Style:
+    """Keep each habit on which all that have one agree."""
+    found = zip(*(vars(style).values() for style in (Style(), *styles)), strict=True)
+    return Style(*(max(own, key=bool) if len(set(own)) == 2 else own[0] for own in found))
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """One column, whose `values` are `(rows,)`.
 
     Numbers and dates (days since 1970) are finite float64, with NaN for a missing cell. Text is
-    int32 positions in `names`, with -1 for a missing cell. `date_order` is the order in which dates
-    were read, where that made a difference.
+    int32 positions in `names`, with -1 for a missing cell.
     """
 
     kind: Literal["number", "date", "text"]
     values: NDArray[Any]
     names: tuple[str, ...] = ()
-    date_order: DateOrder | None = None
+    style: Style = Style()
 
     @classmethod
     def of_numbers(cls, values: Sequence[float | None] | NDArray[Any]) -> "Column":
@@ -75,7 +125,7 @@ class Column:
 
     def take(self, rows: NDArray[Any]) -> Self:
         """Keep the rows of a mask or of a list of positions. Unused names stay."""
-        return type(self)(self.kind, self.values[rows], self.names, self.date_order)
+        return type(self)(self.kind, self.values[rows], self.names, self.style)
 
     def as_text(self) -> "Column":
         """Return the column as text, in which `1` and `1.0` are one category."""
@@ -85,8 +135,9 @@ class Column:
         distinct, positions = np.unique(self.values[present], return_inverse=True)
         codes = np.full(len(self.values), -1, dtype=np.int32)
         codes[present] = positions
-        spell = format_date if self.kind == "date" else format_number
-        return Column("text", codes, tuple(map(spell, distinct)))
+        spell: Callable[[float], str] = format_clock if self.style.clock else format_number
+        spell = format_date if self.kind == "date" else spell
+        return Column("text", codes, tuple(map(spell, distinct.tolist())))
 
     def cells(self) -> list[str | None]:
         """Return every cell as text, or None where it is missing."""
@@ -95,17 +146,31 @@ class Column:
         return [names[code] for code in text.values.tolist()]
 
 
+class Doubt(NamedTuple):
+    """Another reading of a column, the cells in which it differs, and the flag that decides."""
+
+    name: str
+    rival: Column
+    cells: str
+    flag: str
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Columns of equal length. `source` names them in messages; `notes` say what was guessed.
 
-    Labelled rows have `keys`, `(rows,)`. Those with the same key may be one person's.
+    Labelled rows have `keys`, `(rows,)`. Those with the same key may be one person's. A table
+    as it is read may have `doubts`, columns that are `carried` just as they were written, and what
+    its file has `declared` of each column.
     """
 
     source: str
     columns: Mapping[str, Column]
     notes: tuple[str, ...] = ()
     keys: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+    doubts: tuple[Doubt, ...] = ()
+    carried: Mapping[str, Column] = field(default_factory=dict)
+    declared: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return next((len(column.values) for column in self.columns.values()), 0)
@@ -179,9 +244,47 @@ def is_yes_no(names: Iterable[str]) -> bool:
     return keys <= YES | NO
 
 
-def key_for(names: Iterable[str]) -> Callable[[str], str]:
-    """Return the function under which spellings of these categories coincide."""
-    return yes_no_key if is_yes_no(names) else category_key
+def twin_key(*sites: Iterable[str], exact: bool = False) -> Callable[[str], str]:
+    """Like `category_key`, but spellings that one site has side by side may stay apart.
+
+    They do where they are plainly no slip, as `Aa` and `AA`, or `2.0` and `2.00`. With `exact`, the
+    names are categories already, and all stay apart.
+    """
+    twins = set()
+    for names in sites:
+        spellings: dict[str, set[str]] = {}
+        for name in names:
+            spellings.setdefault(category_key(name), set()).add(name)
+        for key, own in spellings.items():
+            if (
+                len(own) > 1
+                and len(own := set(map(_spelling, own))) > 1
+                and (exact or _differ(key, own))
+            ):
+                twins.add(key)
+    return lambda name: (
+        f"{key} {_spelling(name)}\0" if (key := category_key(name)) in twins else key
+    )
+
+
+def _spelling(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".")
+
+
+def _differ(key: str, spellings: set[str]) -> bool:
+    """The case of a word is an accident of typing. That of a short code or an allele is not."""
+    letters = "".join(filter(str.isalpha, key))
+    if not letters:
+        return sum("." in own for own in spellings) > 1
+    are_alleles = letters[::2] == letters[1::2]
+    return are_alleles or (len(letters) < 3 and key not in ("no", "ja", "si", "sí"))
+
+
+def key_for(*sites: Iterable[str], exact: bool = False) -> Callable[[str], str]:
+    """Return the function under which spellings of these categories, at each site, coincide."""
+    lists = list(map(list, sites))
+    names = [name for own in lists for name in own]
+    return yes_no_key if is_yes_no(names) else twin_key(*lists, exact=exact)
 
 
 def distinct_names(spellings: Iterable[str], key: Callable[[str], str]) -> tuple[str, ...]:
@@ -202,7 +305,7 @@ def as_number(name: str) -> float | None:
 
 def as_labels(classes: Sequence[str]) -> NDArray[Any]:
     """Return the classes as Python users gave them: as numbers or Booleans, if all are."""
-    if tuple(classes) == ("false", "true"):
+    if tuple(map(str.lower, classes)) == ("false", "true"):
         return np.array([False, True])
     numbers = [number for number in map(as_number, classes) if number is not None]
     if len(numbers) < len(classes):

@@ -1,14 +1,14 @@
 """What all sites have agreed that rules may speak of."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Complements, Condition, Op
-from rulemeld.logic.table import Column, DateOrder, format_date, format_number
+from rulemeld.logic.table import Column, DateOrder, Style, format_clock, format_date, format_number
 
 FeatureKind = Literal["number", "date", "category", "probability"]
 
@@ -19,8 +19,8 @@ class Feature:
 
     `values` lists the categories, or the values of a number that takes only a few; `has_others`
     says that some were too rare to list. `cuts` are the cut points that a search may try. A
-    probability enters the net as it is. `date_order` is that of the training files, for a new
-    file that does not show its own.
+    probability enters the net as it is. `decimal`, `date_order`, `last_year` and `clock` are
+    the `Style` in which the training files were read, and in which new rows are.
 
     From the codebook come the `unit` and the `labels` of the values. Ordered categories are
     numbers: the positions of their `codes`. `range` and `quartiles` say coarsely what the training
@@ -41,10 +41,22 @@ class Feature:
     range: tuple[float, float] | None = None
     quartiles: tuple[float, float, float] | None = None
     blanked_at: tuple[str, ...] = ()
+    decimal: Literal[".", ","] | None = None
+    last_year: int | None = None
+    clock: bool = False
 
     def __post_init__(self) -> None:
         if {len(self.labels), len(self.codes)} - {0, len(self.values)}:
             raise ValueError("the labels or codes do not match the values")
+
+    @property
+    def style(self) -> Style:
+        """How the column was read in training."""
+        return Style(self.decimal, self.date_order, self.last_year, self.clock)
+
+    def styled(self, style: Style) -> "Feature":
+        """The same, read in this style."""
+        return replace(self, **{name: own for name, own in vars(style).items() if name != "order"})
 
     @property
     def tests_missing(self) -> bool:
@@ -75,6 +87,8 @@ class Feature:
             return op, self.labels[values.index(value)]
         if value is None or isinstance(value, str):
             return op, value
+        if self.clock:
+            return op, format_clock(value)
         if not self.labels:
             return op, (format_date if self.kind == "date" else format_number)(value)
         held = np.flatnonzero(condition.holds(Column.of_numbers(values)))

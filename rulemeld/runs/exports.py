@@ -1,9 +1,9 @@
-"""Rules in the forms that other programs take: CSV, LaTeX, SymPy, and SQL from `sql.py`."""
+"""Rules in the forms that other programs take: CSV, LaTeX, SymPy, and SQL from `sql`."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rulemeld.errors import InputError, suggest
@@ -15,23 +15,36 @@ from rulemeld.runs.model import RuleModel
 from rulemeld.runs.sql import to_sql
 
 FORMATS = ("sql", "csv", "latex")
+SQL_FLAGS = "--table, --dialect, --key and --explain shape a query"
 
 
-def export(model: RuleModel, to: str, table: str | None = None) -> str:
-    """Return the rules as text in one of `FORMATS`. `table` is the one that the SQL reads."""
+def export(
+    model: RuleModel,
+    to: str,
+    table: str | None = None,
+    dialect: str | None = None,
+    keys: Sequence[str] = (),
+    explain: bool = False,
+) -> str:
+    """Return the rules as text in one of `FORMATS`. The other arguments are those of `to_sql`."""
     if to not in FORMATS:
         way_on = "That format needs --view." if to in ("text", "svg") else suggest(to, FORMATS)
         raise InputError(f"Rules cannot be exported to {to!r}. {way_on}")
     if to != "sql":
-        if table is not None:
-            raise InputError("--table names the table of a query, so it needs --to sql.")
+        if table is not None or dialect or keys or explain:
+            raise InputError(f"{SQL_FLAGS}, so they need --to sql.")
         return to_csv(model) if to == "csv" else to_latex(model)
     if model.learner == "visionlogic":
         raise InputError("Rules on images need their backbone, so SQL cannot apply them.")
-    table = "data" if table is None else table
-    return to_sql(
-        model.rule_list, model.vocabulary, table, model.reading.missing, model.missing_codes
-    )
+    check_keys(keys)
+    return to_sql(model, "data" if table is None else table, dialect, keys, explain)
+
+
+def check_keys(keys: Sequence[str]) -> None:
+    """Refuse key columns whose names the output has already."""
+    for position, key in enumerate(keys):
+        if key.lower() in ("prediction", "probability", "rule", *map(str.lower, keys[:position])):
+            raise InputError(f"The output has a column {key!r} already. Choose another key.")
 
 
 _Value = str | float | None
@@ -142,7 +155,7 @@ def _condition(condition: Condition, vocabulary: Vocabulary) -> str:
         return f"{name} {operator}"
     if feature.labels and op in IN_WORDS:
         return f"{name} {IN_WORDS[op]} {escape_latex(value)}"
-    if feature.labels or feature.kind in ("category", "date"):
+    if feature.labels or feature.clock or feature.kind in ("category", "date"):
         return f"{name}~${operator}$~{escape_latex(value)}"
     digits, _, power = value.partition("e")
     number = rf"{digits} \times 10^{{{int(power)}}}" if power else digits

@@ -1,7 +1,7 @@
 """`model.json`: the vocabulary, and the rules with their evidence. It is enough to predict."""
 
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,8 @@ from pydantic import Field, JsonValue, model_validator
 
 from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause
 from rulemeld.logic.rules import MAX_RULES, Rule, RuleList
-from rulemeld.logic.table import MAX_CLASSES
-from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.logic.table import MAX_CLASSES, Style, as_labels
+from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.scoring import Proportion
 from rulemeld.runs.performance import event_of
 from rulemeld.settings.tables import ColumnSettings, ReadingSettings
@@ -57,6 +57,8 @@ class RuleModel(Stored):
     scores. Without, Eq. 6 scores the list's decisions. `details` belongs to the learner.
     Without `allows_for_choice`, as in release 0.1.0, each rule's precision is the observed one.
     `reading`, `missing_codes` and `codebook` keep the settings that change what a cell means.
+    Of data that was given in Python, `frame_columns` are all columns in their order, and
+    `label_type` is that of labels whose names do not show it.
     """
 
     format_version: int = MODEL_VERSION
@@ -71,6 +73,8 @@ class RuleModel(Stored):
     reading: ReadingSettings
     missing_codes: dict[str, tuple[str, ...]]
     codebook: dict[str, ColumnSettings] = Field(default_factory=dict)
+    frame_columns: tuple[str, ...] = ()
+    label_type: Literal["str", "float"] | None = None
     vocabulary: Vocabulary
 
     @model_validator(mode="after")
@@ -106,6 +110,30 @@ class RuleModel(Stored):
     def columns(self) -> tuple[str, ...]:
         """The columns that the rules need."""
         return self.rule_list.columns
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The classes as Python users gave them."""
+        labels = (
+            np.array(self.classes, object) if self.label_type == "str" else as_labels(self.classes)
+        )
+        return labels.astype(float) if self.label_type and labels.dtype.kind == "i" else labels
+
+    @property
+    def features(self) -> list[Feature]:
+        """The columns, each in the style that training showed, or that its flags gave."""
+        given = self.reading
+        return [
+            own.styled(
+                Style(
+                    given.decimal or own.decimal,
+                    given.date_order or own.date_order,
+                    given.last_year or own.last_year,
+                    own.clock,
+                )
+            )
+            for own in self.vocabulary.features
+        ]
 
     @property
     def event(self) -> int | None:

@@ -36,7 +36,7 @@ from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import ReadingSettings
 from rulemeld.strategies.base import Learned
 
-_CELL_MEANINGS = {"missing", "decimal", "date_order"}
+_CELL_MEANINGS = {"missing", "decimal", "date_order", "last_year"}
 
 
 @dataclass(frozen=True)

@@ -249,6 +249,9 @@ def _next_version(draft: Draft, scored: RunRecord, entry: Review, warnings: list
     record = replace(
         scored,
         settings=parent.settings.for_keeping(),
+        model=scored.model.model_copy(
+            update=parent.model.model_dump(include={"frame_columns", "label_type"})
+        ),
         metrics=scored.metrics.model_copy(update=course),
         history=history,
         curve=Curve(),  # the rules of other sizes know nothing of the edits

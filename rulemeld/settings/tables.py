@@ -40,6 +40,7 @@ class ReadingSettings(Section):
     skip_lines: int | None = Field(None, ge=0)
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    last_year: int | None = Field(None, ge=1800, le=2200)
     missing: tuple[str, ...] | None = None
     malformed: Literal["warn", "error"] = "warn"
 
@@ -71,7 +72,7 @@ class ColumnSettings(Section):
     `categories` gives each code its label, in order. Those of the label are the classes.
     """
 
-    type: Literal["number", "category", "flag", "probability", "date"] | None = None
+    type: Literal["number", "category", "flag", "probability", "date", "time"] | None = None
     cuts: tuple[float, ...] | None = None
     missing: tuple[str, ...] = ()
     display_name: str | None = None
@@ -100,7 +101,7 @@ class ColumnSettings(Section):
             (self.categories and self.cuts is not None, "cannot have both categories and cuts"),
             (self.ordered and not self.categories, "needs categories to be ordered"),
             (
-                is_measured and self.type in ("category", "date"),
+                is_measured and self.type in ("category", "date", "time"),
                 "can have a unit, min or max only as a number",
             ),
             (

@@ -34,11 +34,12 @@ RuleClassifier.predict_proba(self, X)
 Run.at_size(self, max_literals)
 Run.classes
 Run.evaluate(self, data, *, mapping=None, check=True, group=None, subgroup=(), **reading)
-Run.export(self, to, *, table=None, view=None, class_name=None)
+Run.export(self, to, *, table=None, dialect=None, keys=(), explain=False, view=None, \
+class_name=None)
 Run.history
 Run.learning_curves(self, by='rounds')
 Run.metrics
-Run.predict(self, data, *, mapping=None, check=True, **reading)
+Run.predict(self, data, *, mapping=None, check=True, keys=(), **reading)
 Run.review(self, edits, *, data=None, test_data=None, grid=None)
 Run.rules
 Run.save(self, out, *, overwrite=False, report=True)

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rulemeld.data.reading import delimited
 from rulemeld.errors import InputError
 from rulemeld.logic.vocabulary import Feature
 from tests.data.tables import cells_of, read_text

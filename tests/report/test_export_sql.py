@@ -1,34 +1,260 @@
 """The exported query gives the answers of `predict`, in real databases."""
 
-import csv
 import math
 import os
-import shutil
 import sqlite3
-import subprocess
-import tempfile
+from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
+from decimal import Decimal
+from functools import cache
 from random import Random
 
-import duckdb
+import numpy as np
+import pandas as pd
 import pytest
+import sqlglot
 
-from rulemeld.data.conform import conform
+import rulemeld
+from rulemeld.clients.inference import OpenedRun
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.rules import Rows, Rule, RuleList
+from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.table import EPOCH
 from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.runs.model import Evidence, RuleModel, StoredRule
 from rulemeld.runs.sql import to_sql
-from tests.data.tables import read
-from tests.drawn_rules import DAYS, draw_rules
+from rulemeld.runs.sql.dialects import DIALECTS
+from rulemeld.settings.tables import ReadingSettings
+from tests.command_line import command
+from tests.drawn_rules import CLASSES, DAYS, draw_rules
+from tests.report.databases import ENGINES
 
-ROWS = 60
 TABLE = 'my "rows"; --'
+NUMBER, DAY = Feature("x", "number", cuts=(1.2, 60.0)), Feature("x", "date")
+CLOCK, FLAG = Feature("x", "number", clock=True), Feature("x", "number", (0.0, 1.0))
+
+# For each kind of column: the conditions, the cells that every dialect reads, and others.
+DIRTY = {
+    "numbers": (
+        NUMBER,
+        [(">", 1000.0), (">", 60.0), (">", 1.2), (">", 0.0), ("<", 0.0)],
+        "18-24|65+|>84|<= 5|70\t|70\r| 70\n|1,5|1e2|1E-120|-.5|+7.|?||NaN|inf|5 kg|140/95|-999|-999.0|"
+        "1.2|1.2000000477|1.20000005|1.2000001|1.250|0x50|1:30",
+        "1e999|1e300|1,250|1.234,5|$70|(5)|5-|70%|\u22123|\uff17\uff10|≥85|1 200|--5|1.2.3|1e|e5|.|-|70\u00a0|"
+        '="70"|\x1b[1m70|1_000|99+',
+    ),
+    "numbers that had a decimal comma": (
+        replace(NUMBER, decimal=",", cuts=(1.2, 2000.0)),
+        [(">", 1000.0), (">", 1.2)],
+        "1,5|1.5|1250|0.125",
+        "1.250|1,250|1.250,5|70.125",
+    ),
+    "flags": (
+        FLAG,
+        [("=", 1.0), ("=", 0.0)],
+        "yes|No.|TRUE\r|1|0.0|2|?|maybe|Sí",
+        "1+|<yes|\uff11",
+    ),
+    "dates": (
+        DAY,
+        [(">", 19753.5), (">", 19753.0), (">", 19000.0), ("<=", 19000.0)],
+        "2024-01-31|2024-01-31\r|2024-01-31 12:00|2024-01-31T12:00:00.5|2024-01-31T12:00:00Z|2024-02|"
+        "2024-13-45|2023-02-29|2024-02-29|1900-02-29|2024-04-31|0000-00-00|2024-00-10|1925-06-01|?||"
+        "soon|now|infinity|1900-01-01|1900-01-01 00:00:00|2024-01-31 00:00:00.000001|"
+        "2024-01-31T13:00:00+02:00|2024-01-30T23:30:00-05:30|2024-01-31 12:10:00+00:30|1925-06-01T10:00+01:00",
+        "2024-01-31T13:00:00+0200|2024-01-31 13:00:00+02|31/01/2024|31 Jan 2024|2024-1-31|45322|20240131|"
+        "2024-01-31 25:00|2024-01-31 24:00|2024-01-31 12:61|2024-01-31 junk|2024-01-31Z|2024-01-3112:01|"
+        "2024-01-31T|2024-01-31 1:00 pm|2024-01-3 10:00|2024-01-31 12:00:001|2024-01-31 12:00:00.|2024-13",
+    ),
+    "times": (
+        CLOCK,
+        [(">", 1500.0), (">", 510.25), (">", 510.0), ("<=", 510.0)],
+        "8:30|08:30:00|08:30:15|08:30:16\t|26:00|?|late",
+        "8:30 pm|8:75|2 days|1::30|510|08:30:15.5|100:00",
+    ),
+    "categories": (
+        Feature("x", "category", ("18-24", "65+", "Heart unit", "None", "7", "aa", "Aa", "AA")),
+        [
+            ("=", "18-24"),
+            ("=", "65+"),
+            ("=", "Heart unit"),
+            ("=", "7"),
+            ("=", "aa"),
+            ("=", "AA"),
+            ("!=", "None"),
+        ],
+        "18-24|65+\t|65|HEART UNIT\r|heart unit.|None|NA||7.00|07|70|aa|Aa|AA.|aA|Zürich|-999|-999.0",
+        'Heart  unit|Heart\u00a0unit|\uff17|東京|65+\u200b|="7"|-0999',
+    ),
+    "categories in other letters": (
+        Feature("x", "category", ("Über", "東京", "Straße", "大阪")),
+        [("=", "Über"), ("=", "東京"), ("=", "Straße"), ("is present", None)],
+        "Über|ÜBER|über|Uber|東京|大阪|STRASSE|other",
+        "U\u0308ber|üBER|京都",
+    ),
+}
+WITH_OFFSET = ("+02:00", "-05:30", "+00:30", "+01:00")
 
 
-def quoted(name):
-    return '"' + name.replace('"', '""') + '"'
+def model_of(rules, vocabulary, codes=()):
+    evidence = Evidence(
+        support=9, precision=0.5, interval=None, probability=0.5, rivals={}, sites={}
+    )
+    *lines, last = (
+        StoredRule(when=clause, then=vocabulary.classes[label], evidence=evidence)
+        for clause, label in (*rules.rules, ((), rules.otherwise))
+    )
+    return RuleModel(
+        classes=vocabulary.classes, majority=last.then, rules=lines, otherwise=last, details={},
+        class_formulas=False, learner="entropy", reading=ReadingSettings(), vocabulary=vocabulary,
+        missing_codes=dict.fromkeys(vocabulary.by_name, codes),
+    )  # fmt: skip
+
+
+def one_column(feature, tests, codes=()):
+    """A model in which each condition gives a class of its own."""
+    rules = [Rule((Condition("x", *test),), label) for label, test in enumerate(tests)]
+    classes = tuple(f"k{label}" for label in range(len(tests) + 1))
+    return model_of(
+        RuleList(tuple(rules), len(tests)), Vocabulary("y", classes, (feature,), ()), codes
+    )
+
+
+def predicted(model, columns):
+    opened = OpenedRun(model)
+    table = opened.read(pd.DataFrame(columns, dtype=object), {}, check=False, keys=())
+    return [model.lines[rule].then for rule in opened.deciding_rules(table)]
+
+
+@pytest.fixture(scope="module", params=list(ENGINES))
+def database(request):
+    """The dialects that an engine takes, and a function that fills a table and asks it."""
+    engine = request.param
+    sql = DIALECTS[engine]
+
+    def literal(cell):
+        if isinstance(cell, float) and not math.isfinite(cell) and engine in ("sqlite", "mysql"):
+            return "9e999" if engine == "sqlite" and cell > 0 else "NULL"
+        if isinstance(cell, bool) or cell is None:
+            return "NULL" if cell is None else str(cell)
+        is_double = isinstance(cell, float) and engine == "sqlite"
+        return f"{cell:.18e}" if is_double else sql.string(str(cell))
+
+    def answers(model, dialect, kinds, columns):
+        name = sql.name(TABLE)
+        if engine == "mysql":
+            own = {"TEXT": "TEXT CHARSET utf8mb4", "TIMESTAMP": "DATETIME(6)", "REAL": "FLOAT"}
+            kinds = [own.get(kind, kind) for kind in kinds]
+        definitions = ", ".join(
+            f"{sql.name(n)} {kind}" for n, kind in zip(columns, kinds, strict=True)
+        )
+        rows = enumerate(zip(*columns.values(), strict=True))
+        values = ", ".join(f"({n}, {', '.join(map(literal, row))})" for n, row in rows)
+        found = execute(
+            f"DROP TABLE IF EXISTS {name};",
+            f"CREATE TABLE {name} (id INTEGER, {definitions});",
+            f"INSERT INTO {name} VALUES {values};",
+            to_sql(model, TABLE, dialect, ["id"]),
+        )
+        return [prediction for _, prediction in sorted(found, key=lambda row: int(row[0]))]
+
+    with ENGINES[engine]() as execute:
+        yield [engine, None][: 1 + (engine != "mysql")], answers
+
+
+@pytest.mark.parametrize("kind", DIRTY)
+def test_dirty_text_gets_the_class_of_predict_or_else_null(database, kind):
+    dialects, answers = database
+    feature, tests, plain, odd = DIRTY[kind]
+    plain, odd = plain.split("|"), odd.split("|")
+    model = one_column(feature, tests, ("-999", "1900-01-01", "99+"))
+    expected = [predicted(model, {"x": [cell]})[0] for cell in plain]
+    assert len(set(expected)) > len(tests) - 1
+    for dialect in dialects:
+        found = answers(model, dialect, ["TEXT"], {"x": plain + odd})
+        beyond = [] if dialect else [cell for cell in plain if cell.endswith(WITH_OFFSET)]
+        wanted = [
+            None if cell in beyond else own for cell, own in zip(plain, expected, strict=True)
+        ]
+        assert dict(zip(plain, found, strict=False)) == dict(zip(plain, wanted, strict=True))
+        for cell, answer in zip(odd, found[len(plain) :], strict=True):
+            assert answer is None or [answer] == predicted(model, {"x": [cell]}), (dialect, cell)
+
+
+PIECES = {
+    "numbers": [*"0179.,-+e< ", "70", "250", "\t", "%", "x"],
+    "dates": [
+        "2024-01-31",
+        "2024-02-30",
+        "2024-01",
+        " 12:00",
+        "T12:30",
+        ":00",
+        ".5",
+        "Z",
+        "+02:00",
+        "-05",
+        "-3",
+        " ",
+        "1",
+    ],
+    "times": ["8", "30", "08:30", ":", ":15", ":61", " ", "pm"],
+    "categories": ["7", ".", "0", "65", "+", "a", "A", " ", "\r", "heart", " unit", "NA", "é"],
+}
+
+
+@pytest.mark.parametrize("kind", PIECES)
+def test_generated_text_never_gets_another_class(database, kind):
+    dialects, answers = database
+    random = Random(0)
+    cells = sorted(
+        {
+            "".join(random.choices(PIECES[kind], k=random.randint(1, 4)))
+            for _ in range(int(os.environ.get("N", 1500)))
+        }
+    )
+    model = one_column(*DIRTY[kind][:2])
+    for dialect in dialects:
+        found = zip(cells, answers(model, dialect, ["TEXT"], {"x": cells}), strict=True)
+        read = {cell: answer for cell, answer in found if answer}
+        assert len(read) > len(cells) / 20
+        assert read == dict(zip(read, predicted(model, {"x": list(read)}), strict=True)), dialect
+
+
+@pytest.mark.parametrize(
+    ("feature", "tests", "kind", "cells", "classes"),
+    [
+        (
+            Feature("x", "category", ("1.5", "2", "007")),
+            [("=", "1.5"), ("=", "2"), ("=", "007")],
+            "NUMERIC(5,2)",
+            list(map(Decimal, ["1.50", "2.00", "7.00", "15"])),
+            ["k0", "k1", "k2", "k3"],
+        ),
+        (Feature("x", "category", ("1.5", "2")), [("=", "1.5")], "INTEGER", [1, 2], ["k1", "k1"]),
+        (
+            Feature("x", "category", ("1.1", "1.10")),
+            [("=", "1.10")],
+            "TEXT",
+            ["1.1", "1.10"],
+            ["k1", "k0"],
+        ),
+        (
+            Feature("x", "category", ("1.1", "1.10")),
+            [("=", "1.10")],
+            "NUMERIC(5,2)",
+            [1.1, 2],
+            [None, "k1"],
+        ),
+        (NUMBER, [(">", 1.2)], "REAL", [float(np.float32(1.2)), 1.3], ["k1", "k0"]),
+        (CLOCK, [(">", 510.0)], "TIME", ["08:30:00", "08:30:01"], ["k1", "k0"]),
+    ],
+)
+def test_stored_types(database, feature, tests, kind, cells, classes):
+    dialects, answers = database
+    model = one_column(feature, tests)
+    assert None in classes or predicted(model, {"x": cells}) == classes
+    for dialect in dialects:
+        assert answers(model, dialect, [kind], {"x": cells}) == classes
 
 
 def storages(feature, cuts):
@@ -47,11 +273,7 @@ def storages(feature, cuts):
             ("TEXT", [*(moment.isoformat() for moment in moments), "?"]),
         ]
     if feature.values:
-        return [
-            ("BOOLEAN", [True, False]),
-            ("DOUBLE PRECISION", [0.0, 1.0, 2.0]),
-            ("TEXT", ["yes", "No", "?"]),
-        ]
+        return [("BOOLEAN", [True, False]), ("DOUBLE PRECISION", [0.0, 1.0, 2.0])]
     near = [math.nextafter(cut, side) for cut in cuts if cut for side in (-1e99, cut, 1e99)]
     return [
         ("DOUBLE PRECISION", [*near, 0.0, -999.0, math.inf, math.nan]),
@@ -61,97 +283,69 @@ def storages(feature, cuts):
     ]
 
 
-def draw_case(seed, folder):
-    """Return a table's definition, its rows, the query, and what `predict` makes of the rows."""
+@cache
+def draw_case(seed):
+    """Return a model, a table's types and columns, and what `predict` makes of its rows."""
     random = Random(seed)
     rules, vocabulary = draw_rules(random)
-    definitions, columns = ["id INTEGER"], [range(ROWS)]
+    kinds, columns = [], {}
     for feature in vocabulary.features:
         cuts = [c.value for clause in rules.clauses for c in clause if c.column == feature.name]
         kind, values = random.choice(storages(feature, cuts))
-        definitions.append(f"{quoted(feature.name)} {kind}")
-        columns.append(random.choices([*values, None], k=ROWS))
-    rows = list(zip(*columns, strict=True))
-    with (folder / "rows.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([["id", *vocabulary.by_name], *rows])
-    codes = {name: {"missing": ["-999"]} for name in vocabulary.by_name if seed % 2}
-    table = read(folder / "rows.csv", codes, features=vocabulary.features, separator=",")
-    positions = rules.predict(Rows(conform(table, vocabulary.features)))
-    query = to_sql(rules, vocabulary, TABLE, None, {name: ["-999"] for name in codes})
-    definition = f"CREATE TABLE {quoted(TABLE)} ({', '.join(definitions)});"
-    return definition, rows, query, [vocabulary.classes[position] for position in positions]
+        kinds.append(kind)
+        columns[feature.name] = random.choices([*values, None], k=60)
+    model = model_of(rules, vocabulary, ("-999",) * (seed % 2))
+    return model, kinds, columns, predicted(model, columns)
 
 
-@pytest.mark.parametrize(
-    ("engine", "cases"), [(sqlite3, 200), (duckdb, 60)], ids=["sqlite", "duckdb"]
-)
-def test_random_rules_on_boundary_values(tmp_path, engine, cases):
-    connection, answers = engine.connect(":memory:"), set()
-    for seed in range(cases):
-        definition, rows, query, predicted = draw_case(seed, tmp_path)
-        connection.execute(definition)
-        places = ", ".join(["(?, ?, ?, ?, ?)"] * ROWS)
-        cells = [cell for row in rows for cell in row]
-        connection.execute(f"INSERT INTO {quoted(TABLE)} VALUES {places}", cells)
-        assert [row[0] for row in connection.execute(query).fetchall()] == predicted, seed
-        connection.execute(f"DROP TABLE {quoted(TABLE)}")
-        answers |= set(predicted)
-    assert len(answers) == 4
+def test_random_rules_on_boundary_values(database):
+    (dialects, answers), seen = database, set()
+    for seed in range(int(os.environ.get("S", 25))):
+        model, kinds, columns, expected = draw_case(seed)
+        seen |= set(expected)
+        for dialect in dialects:
+            assert answers(model, dialect, kinds, columns) == expected, (seed, dialect)
+    assert seen == set(CLASSES)
 
 
-@pytest.fixture
-def psql():
-    """Run SQL in a PostgreSQL server of this test's own, which listens only on a private socket."""
-    found = shutil.which("initdb") or max(
-        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=0
+@pytest.mark.parametrize("dialect", ["sqlserver", "oracle", "bigquery", "snowflake", "spark"])
+def test_the_other_dialects_parse_and_keep_names_and_classes_as_text(dialect):
+    models = [one_column(*own[:2], ("-999",)) for own in DIRTY.values()]
+    for model in [*models, *(draw_case(seed)[0] for seed in range(10))]:
+        query = to_sql(model, TABLE, dialect, ["id"], explain=True)
+        (tree,) = sqlglot.parse(query, {"sqlserver": "tsql"}.get(dialect, dialect))
+        assert tree.named_selects == ["id", "prediction", "probability", "rule"]
+        words = {node.this for node in tree.walk() if isinstance(node.this, str)}
+        assert {TABLE, *model.columns, *(line.then for line in model.lines)} <= words
+
+
+def test_the_query_gives_keys_probabilities_and_rules_as_predict_does(tmp_path):
+    rows = pd.DataFrame({"c1": range(20, 90), "c_text": "a"}).assign(ill=lambda own: own.c1 > 55)
+    run = rulemeld.simulate(
+        rows,
+        columns={"c1": {"type": "number"}},
+        sites=1,
+        strategy="ddt",
+        out=tmp_path,
+        report=False,
     )
-    if not found:
-        pytest.skip("PostgreSQL is not installed")
-    user = "nobody" if os.geteuid() == 0 else None  # the server refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments, script=None):
-            command = [Path(found).resolve().with_name(program), *arguments]
-            done = subprocess.run(
-                command, input=script, user=user, cwd=folder, capture_output=True,
-                encoding="utf-8", env={"PGCLIENTENCODING": "UTF8"}, timeout=120,
-            )  # fmt: skip
-            assert done.returncode == 0, done.stderr
-            return done.stdout
-
-        run("initdb", "-D", "data", "--no-sync", "-E", "UTF8", "--locale", "C.UTF-8")
-        options = f"-k {folder} -c listen_addresses='' -c fsync=off"
-        run("pg_ctl", "start", "-D", "data", "-l", "log", "-o", options)
-        try:
-            yield lambda script: run(
-                "psql", "-XAtq", "-h", folder, "-v", "ON_ERROR_STOP=1", "postgres", script=script
-            )
-        finally:
-            run("pg_ctl", "stop", "-D", "data", "-m", "immediate")
-
-
-def test_random_rules_in_postgresql(tmp_path, psql):
-    def literal(cell):
-        return "NULL" if cell is None else "'" + str(cell).replace("'", "''") + "'"
-
-    script, expected = [], []
-    for seed in range(100):
-        definition, rows, query, predicted = draw_case(seed, tmp_path)
-        values = ", ".join(f"({', '.join(map(literal, row))})" for row in rows)
-        script += [definition, f"INSERT INTO {quoted(TABLE)} VALUES {values};", query]
-        script.append(f"DROP TABLE {quoted(TABLE)};")
-        expected += predicted
-    assert psql("\n".join(script)).splitlines() == expected
+    connection = sqlite3.connect(":memory:")
+    rows.to_sql("c_text", connection)
+    flags = "--table", "main.c_text", "--key", "c1", "--explain", "--dialect", "SQLite"
+    found = pd.read_sql(command("export", tmp_path, "--to", "sql", *flags).out, connection)
+    expected = run.predict(rows, keys="c1")
+    assert found.assign(prediction=found.prediction == "true").to_dict() == expected.to_dict()
+    assert (
+        "Did you mean 'oracle'"
+        in command("export", tmp_path, "--to", "sql", "--dialect", "oracel", code=2).err
+    )
+    assert "need --to sql" in command("export", tmp_path, "--to", "csv", "--explain", code=2).err
 
 
 def test_a_column_that_the_table_lacks_is_an_error_even_in_sqlite():
-    vocabulary = Vocabulary("ill", ("no", "yes"), (Feature("age", "number"),), ())
-    rules = RuleList((Rule((Condition("age", ">", 55.0),), 1),), 0)
-    query = to_sql(rules, vocabulary, "main.people", None, {})
-    assert "  WHEN \"age\" > 55 THEN 'yes'\n  ELSE 'no'\nEND AS prediction\n" in query
+    query = to_sql(one_column(NUMBER, [(">", 55.0)]), "main.people")
+    assert "WHEN \"x\" > 55 THEN 'k0'" in query
     connection = sqlite3.connect(":memory:")
     connection.execute("CREATE TABLE people (years)")
-    with pytest.raises(sqlite3.OperationalError, match=r"no such column: t\.age"):
+    with pytest.raises(sqlite3.OperationalError, match=r"no such column: t\.x"):
         connection.execute(query)

@@ -1,19 +1,27 @@
-"""Tables as people save them: delimited text, workbooks, Parquet and DataFrames."""
+"""Tables as people save them: delimited text, workbooks, Parquet, statistics files, DataFrames."""
 
+import lzma
+import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
+from rulemeld.data.reading import packages
 from rulemeld.data.reading.cells import Cells, RawTable
 from rulemeld.data.reading.columns import type_columns
 from rulemeld.data.reading.delimited import read_delimited
-from rulemeld.data.reading.files import File
+from rulemeld.data.reading.files import ZIP, as_utf8, read_bytes
+from rulemeld.data.reading.frames import read_frame, read_parquet
+from rulemeld.data.reading.header import Wanted
 from rulemeld.data.reading.mapping import convert_units, map_cells
+from rulemeld.data.reading.workbooks import read_workbook
 from rulemeld.errors import InputError
-from rulemeld.logic.table import Table, name_key
+from rulemeld.logic.table import Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.tables import ColumnSettings, FileMapping, ReadingSettings
 
@@ -21,6 +29,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = ["read_table"]
+
+_DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException
 
 
 def read_table(
@@ -30,60 +40,52 @@ def read_table(
     *,
     expected: Sequence[str] = (),
     features: Sequence[Feature] = (),
+    needed: Collection[str] | None = None,
+    keys: Sequence[str] | None = None,
     mapping: FileMapping | None = None,
 ) -> Table:
     """Read a table. Its notes say what was guessed, left out or could not be read.
 
     `expected` holds column names that the caller knows of, as a hint for finding the header.
-    `features` are a model's columns: they are read as the kinds that the model knows, since a few
-    new rows may not show that `01` is a number or that `5+` is a category.
+    `features` are read as their kinds, since a few new rows may not show that `01` is a number.
+    With `needed`, the columns that a model's rules use, they are also read in its way. With `keys`,
+    which may be empty, it is to be predicted: every row stays, and those columns are carried.
     """
-    expected = [*expected, *(feature.name for feature in features)]
-    categories = {name_key(name) for name, given in columns.items() if given.type == "category"}
-    categories |= {name_key(feature.name) for feature in features if feature.kind == "category"}
-    for name, own in mapping.columns.items() if mapping else ():
-        expected.append(own.source or name)
-        if own.recode or name_key(name) in categories:
-            categories.add(name_key(own.source or name))
+    names = [*expected, *(feature.name for feature in features)]
+    names += [own.source or name for name, own in mapping.columns.items()] if mapping else []
+    wanted = Wanted(names, features, needed, every_row=keys is not None)
     if isinstance(source, Table):
-        raw = _untyped(source)
+        own = {n: Cells.of_column(c) if c.kind == "text" else c for n, c in source.columns.items()}
+        raw = RawTable(source.source, own, np.arange(1, len(source) + 1))
     elif isinstance(source, str | Path):
         try:
-            raw = _read_file(File.at(source), reading, expected, categories)
-        except (OSError, EOFError, zlib.error) as error:
-            reason = getattr(error, "strerror", None) or error
+            _read_file(raw := RawTable(str(source)), reading, wanted)
+        except _DAMAGE as error:
+            reason = getattr(error, "strerror", None) or str(error).rstrip(".")
             raise InputError(f"{source} cannot be read: {reason}.") from None
     else:
-        from rulemeld.data.reading.frames import read_frame
-
-        raw = read_frame(source)
+        read_frame(raw := RawTable("the DataFrame"), source)
     if not raw.columns or not len(raw.lines):
         raise InputError(f"{raw.source} has no rows of data.")
-    if mapping is None:
-        return type_columns(raw, reading, columns, features)
-    map_cells(raw, mapping, needs_all=not features)
-    return convert_units(type_columns(raw, reading, columns, features), mapping)
-
-
-def _untyped(table: Table) -> RawTable:
-    columns = {
-        name: Cells(list(own.names), own.values)
-        if own.kind == "text"
-        else Cells.of_numbers(own.values, holds_dates=own.kind == "date")
-        for name, own in table.columns.items()
+    headings = Table(raw.source, dict.fromkeys(raw.columns))  # type: ignore[arg-type]
+    carried = {
+        key: raw.cells(headings.require(key, "key column")).as_column() for key in keys or ()
     }
-    return RawTable(table.source, columns, np.arange(1, len(table) + 1), unit="row")
+    if mapping:
+        map_cells(raw, mapping, needs_all=not features)
+    table = replace(type_columns(raw, reading, columns, wanted), carried=carried)
+    return convert_units(table, mapping) if mapping else table
 
 
-def _read_file(
-    file: File, reading: ReadingSettings, expected: Sequence[str], categories: set[str]
-) -> RawTable:
-    if file.start.startswith(b"PAR1") and b"\0" in file.start:
-        from rulemeld.data.reading.frames import read_parquet
-
-        return read_parquet(file)
-    if file.start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from rulemeld.data.reading.workbooks import read_workbook
-
-        return read_workbook(file, reading, expected)
-    return read_delimited(file, reading, expected, categories)
+def _read_file(raw: RawTable, reading: ReadingSettings, wanted: Wanted) -> None:
+    content = read_bytes(raw.source)
+    if content.startswith(b"PAR1") and b"\0" in content[:4096]:
+        read_parquet(raw, content)
+    elif content.startswith((ZIP, b"\xd0\xcf\x11\xe0")):
+        read_workbook(raw, content, reading, wanted)
+    elif reader := packages.reader_for(content):
+        packages.read_package(raw, content, reader, reading.encoding)
+    else:
+        content = as_utf8(content, reading.encoding, raw.source, raw.notes)
+        read = packages.read_arff if packages.ARFF.match(content) else read_delimited
+        read(raw, content, reading, wanted)

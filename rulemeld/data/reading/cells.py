@@ -1,172 +1,189 @@
 """A table whose layout is known and whose columns have no type yet."""
 
-import itertools
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
-from rulemeld.logic.table import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, format_number
+from rulemeld.logic.table import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, Column, format_number
 
-Cell = str | float
 Mask = NDArray[np.bool_]
+Values = NDArray[np.float64]
 
-_PADDING = re.compile(
-    r"^[\s\x00\x1a\u200b\ufeff]+|(?<![\s\x00\x1a\u200b\ufeff])[\s\x00\x1a\u200b\ufeff]+$"
-)
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-
-
-def spell(cell: Cell) -> str:
-    """Return a cell as text, without padding, visible or not."""
-    if not isinstance(cell, str):
-        return format_number(cell)
-    text = cell.strip()
-    if text.startswith('="') and text.endswith('"'):  # how exports keep Excel off leading zeros
-        text = text[2:-1]
-    return text if text.isprintable() else _PADDING.sub("", _COLOUR.sub("", text))
+MAX_CELL_LENGTH = 131_072
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\x1a\u200b\ufeff"
 
 
-def as_cell(value: Any) -> Cell:
-    """Return a Python value as a number or as text."""
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, str | float):
-        return value
-    if isinstance(value, int) and abs(value) <= 2**53:
-        return float(value)
-    return value.isoformat() if isinstance(value, date | time) else str(value)
+def matching(texts: pa.Array, pattern: str) -> Mask:
+    """The mask of the texts in which a regular expression is found."""
+    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+
+
+def spread(per_spelling: Any, codes: NDArray[Any], otherwise: Any) -> NDArray[Any]:
+    """Turn one value for each spelling into one for each code, and `otherwise` for -1."""
+    return np.append(np.asarray(per_spelling, type(otherwise)), otherwise)[codes]
+
+
+def _tidy(texts: pa.Array) -> pa.Array:
+    """Take off padding, colour codes, and the `="007"` that keeps Excel off leading zeros."""
+    used = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+    if used.min(initial=33) > 32 and used.max(initial=0) < 128 and not (used == 34).any():
+        return texts
+    texts = pc.utf8_trim(texts, _PADDING)
+    if (used == 27).any() or (used == 34).any():
+        texts = pc.replace_substring_regex(texts, r'^="(.*)"$|\x1b\[[0-9;]*m', r"\1")
+    return pc.utf8_trim(texts, _PADDING)
 
 
 @dataclass(frozen=True)
 class Cells:
-    """One column. Each distinct text is kept once, so that it is parsed once.
+    """One column of text. `codes` are each row's place in `spellings`, or -1 for an empty cell.
 
-    A code of -1 marks a cell that is not text: its value is in `numbers`, or else it is empty.
+    Spellings that recur are mostly kept once, and so parsed once. `stored` holds, for each
+    spelling, the number that the file stored in place of text, or NaN.
     """
 
-    spellings: list[str]
+    spellings: pa.Array
     codes: NDArray[np.int32]
-    numbers: NDArray[np.float64] | None = None
-    holds_dates: bool = False
+    stored: Values | None = None
 
     @classmethod
-    def of_numbers(cls, numbers: NDArray[np.float64], holds_dates: bool = False) -> "Cells":
-        """A column without text, from `(rows,)` numbers with NaN for an empty cell."""
-        return cls([], np.broadcast_to(np.int32(-1), len(numbers)), numbers, holds_dates)
+    def of_texts(cls, texts: pa.Array) -> "Cells":
+        """From strings, or a dictionary of them."""
+        is_varied = pa.types.is_string(texts.type) and len(pc.unique(texts[:2000])) > 1500
+        if is_varied:
+            spellings, codes = texts.fill_null(""), np.arange(len(texts), dtype=np.int32)
+        else:
+            encoded = texts.dictionary_encode()
+            spellings, codes = encoded.dictionary, encoded.indices.fill_null(-1).to_numpy()
+        spellings = _tidy(spellings)
+        is_empty = pc.binary_length(spellings).to_numpy() == 0
+        codes = np.where(spread(is_empty, codes, True), np.int32(-1), codes).astype(np.int32)
+        return cls(spellings, codes).compact()
 
-    def spread(self, per_spelling: Sequence[Any] | NDArray[Any], otherwise: Any) -> NDArray[Any]:
-        """Turn one value for each spelling into one for each row."""
-        return np.append(np.asarray(per_spelling, type(otherwise)), otherwise)[self.codes]
+    @classmethod
+    def of_values(cls, values: Sequence[Any]) -> "Cells":
+        """From Python values of any types, with None for an empty cell."""
+        places: dict[tuple[str, bool], int] = {}
+        codes = [places.setdefault(_spell(value), len(places)) for value in values]
+        stored = np.array([float(text) if is_number else np.nan for text, is_number in places])
+        texts = _tidy(pa.array([text for text, _ in places], pa.string()))
+        own = cls(texts, np.array(codes, np.int32), np.where(np.isfinite(stored), stored, np.nan))
+        return own.blank(spread(matching(texts, "^$"), own.codes, True))
 
-    def where(self, test: Callable[[str], object]) -> Mask:
-        """The `(rows,)` mask of the text cells that pass `test`."""
-        return self.spread([bool(test(text)) for text in self.spellings], False)
+    @classmethod
+    def of_column(cls, column: Column) -> "Cells":
+        """From a column that has a type already."""
+        text = column.as_text()
+        is_number = column.kind == "number" and not column.style.clock
+        stored = np.unique(column.values[~column.missing]) if is_number else None
+        return cls(pa.array(text.names, pa.string()), text.values, stored).compact()
 
-    def filled(self) -> Mask:
-        """The `(rows,)` mask of the cells that are not empty."""
-        text = self.codes >= 0
-        return text if self.numbers is None else text | ~np.isnan(self.numbers)
-
+    @cached_property
     def counts(self) -> NDArray[np.intp]:
         """How many rows have each spelling: `(spellings,)`."""
         return np.bincount(self.codes + 1, minlength=len(self.spellings) + 1)[1:]
 
-    def at(self, row: int) -> str:
-        """One cell as text, which is "" for an empty one."""
-        if self.codes[row] >= 0:
-            return self.spellings[self.codes[row]]
-        return (
-            "" if self.numbers is None or np.isnan(self.numbers[row]) else spell(self.numbers[row])
-        )
+    def sample(self, size: int = 200) -> list[str]:
+        """An even sample of the spellings."""
+        every = 1 + len(self.spellings) // size
+        return self.spellings.take(np.arange(0, len(self.spellings), every)).to_pylist()
+
+    def rows(self, spellings: Mask) -> Mask:
+        """The `(rows,)` mask of the cells that have these spellings."""
+        return spread(spellings, self.codes, False)
+
+    def test(self, among: Mask, test: Callable[[str], object]) -> Mask:
+        """Those of these spellings that pass a test."""
+        passed = among.copy()
+        passed[among] = [bool(test(text)) for text in self.spellings.filter(among).to_pylist()]
+        return passed
+
+    def at(self, row: Any) -> str:
+        """One cell, which is "" if it is empty."""
+        return self.spellings[int(self.codes[row])].as_py() if self.codes[row] >= 0 else ""
 
     def take(self, rows: Mask) -> "Cells":
-        """Keep only these rows, and the spellings that they use."""
-        numbers = None if self.numbers is None else self.numbers[rows]
-        return Cells(self.spellings, self.codes[rows], numbers, self.holds_dates).compact()
+        """Keep only these rows."""
+        return Cells(self.spellings, self.codes[rows], self.stored).compact()
 
     def blank(self, rows: Mask) -> "Cells":
         """Empty the cells of these rows, which keep their places."""
         if not rows.any():
             return self
-        numbers = None if self.numbers is None else np.where(rows, np.nan, self.numbers)
         codes = np.where(rows, np.int32(-1), self.codes)
-        return Cells(self.spellings, codes, numbers, self.holds_dates).compact()
+        return Cells(self.spellings, codes, self.stored).compact()
 
     def compact(self) -> "Cells":
         """Forget the spellings that no row has."""
-        used = self.counts() > 0
-        if used.all():
+        used = np.zeros(len(self.spellings) + 1, bool)
+        used[self.codes] = True
+        if (used := used[:-1]).all():
             return self
-        spellings = [text for text, kept in zip(self.spellings, used, strict=True) if kept]
-        codes = self.spread(np.cumsum(used) - 1, np.int32(-1))
-        return Cells(spellings, codes, self.numbers, self.holds_dates)
+        codes = spread(np.cumsum(used, dtype=np.int32) - 1, self.codes, np.int32(-1))
+        stored = None if self.stored is None else self.stored[used]
+        return Cells(self.spellings.filter(used), codes, stored)
+
+    def as_column(self, names: Sequence[str | None] | None = None) -> Column:
+        """Return categories, in which each spelling may have another name, or None for missing."""
+        merged = Column.of_text(self.spellings.to_pylist() if names is None else names)
+        return Column("text", spread(merged.values, self.codes, np.int32(-1)), merged.names)
 
 
-class CellCollector:
-    """Builds one column from batches of rows."""
+def _spell(value: Any) -> tuple[str, bool]:
+    """A value's text, and whether it is a number."""
+    if isinstance(value, str) or value is None:
+        return value or "", False
+    if isinstance(value, bool):
+        return str(value).lower(), False
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
+        return format_number(value), True
+    return value.isoformat() if isinstance(value, date | time) else str(value), False
 
-    def __init__(self) -> None:
-        self._codes_by_spelling: dict[str, int] = {"": -1}
-        self._batches: list[tuple[NDArray[np.int32], NDArray[np.float64] | None]] = []
 
-    def add(self, cells: Sequence[Cell]) -> None:
-        """Add a batch of texts and numbers, one for each row."""
-        positions: dict[Cell, int] = defaultdict(itertools.count().__next__)
-        rows = np.fromiter(map(positions.__getitem__, cells), np.int32, len(cells))
-        if all(isinstance(cell, str) for cell in positions):
-            self.add_encoded(positions, rows)
-            return
-        numbers = np.array([np.nan if isinstance(cell, str) else cell for cell in positions])
-        texts = [cell if isinstance(cell, str) else "" for cell in positions]
-        self.add_encoded(texts, rows, numbers[rows].astype(np.float64))
-
-    def add_encoded(
-        self, texts: Iterable[Cell], rows: NDArray[Any], numbers: NDArray[np.float64] | None = None
-    ) -> None:
-        """Add a batch whose rows are positions in `texts`, or -1."""
-        known = self._codes_by_spelling
-        codes = [known.setdefault(spell(text), len(known) - 1) for text in texts]
-        self._batches.append((np.array([*codes, -1], np.int32)[rows], numbers))
-
-    def finish(self) -> Cells:
-        """Join the batches into a column, and let go of them."""
-        batches, self._batches = self._batches, []
-        spellings = list(self._codes_by_spelling)[1:]
-        numbers = None
-        if any(values is not None for _, values in batches):
-            numbers = np.concatenate(
-                [np.full(len(codes), np.nan) if v is None else v for codes, v in batches]
-            )
-            if not spellings:
-                return Cells.of_numbers(numbers)
-        codes = np.concatenate([np.empty(0, np.int32), *(codes for codes, _ in batches)])
-        return Cells(spellings, codes, numbers)
+def _no_rows() -> NDArray[np.int64]:
+    return np.empty(0, np.int64)
 
 
 @dataclass
 class RawTable:
-    """`lines` holds each row's place in the source, which messages count in `unit`s."""
+    """`lines` holds each row's place in the source, which messages count in `unit`s.
+
+    A column that the file stored as numbers or dates has its type already. `declared` holds what
+    the file says of its columns, in the codebook's keys.
+    """
 
     source: str
-    columns: dict[str, Cells] = field(default_factory=dict)
-    lines: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
-    unit: str = "line"
+    columns: dict[str, Cells | Column] = field(default_factory=dict)
+    lines: NDArray[np.int64] = field(default_factory=_no_rows)
+    unit: str = "row"
     notes: list[str] = field(default_factory=list)
+    declared: dict[str, dict[str, Any]] = field(default_factory=dict)
     separator: str | None = None
-    decimal: str | None = None
-    too_short: frozenset[int] = frozenset()
-    too_long: frozenset[int] = frozenset()
+    widths: NDArray[np.int64] = field(default_factory=_no_rows)  # each row's count of cells
+    too_short: NDArray[np.int64] = field(default_factory=_no_rows)
+    too_long: NDArray[np.int64] = field(default_factory=_no_rows)
+
+    def cells(self, name: str) -> Cells:
+        """A column as text."""
+        own = self.columns[name]
+        return own if isinstance(own, Cells) else Cells.of_column(own)
 
     def place(self, rows: Mask) -> str:
         """Say where these rows are in the source, as in `lines 3, 8`."""
         return name_places(self.lines[rows], self.unit)
+
+    def quote(self, name: str, rows: Mask) -> str:
+        """Say where these cells are, and what the first holds."""
+        first = self.cells(name).at(int(rows.argmax()))
+        return f"{self.place(rows)}, column {name!r}: {first[:40]!r}"
 
 
 def name_places(lines: Sequence[int] | NDArray[Any], unit: str) -> str:
@@ -188,6 +205,7 @@ def check_size(source: str, rows: int, columns: int) -> None:
 
 def unique_names(names: Sequence[str], notes: list[str]) -> list[str]:
     """Name a nameless column after its position, and number the repeats of a name."""
+    names = [" ".join(name.strip(_PADDING).split()) for name in names]
     given, result = set(names), dict[str, None]()
     for position, name in enumerate(names, 1):
         base = chosen = name or f"c{position}"

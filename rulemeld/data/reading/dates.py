@@ -1,119 +1,147 @@
-"""Dates as people write them, as days since 1970."""
+"""Dates as people write them, as days since 1970, and times and durations as minutes."""
 
-import math
 import re
-from collections.abc import Iterable
-from contextlib import suppress
-from datetime import datetime, timedelta
-from itertools import islice
+from collections.abc import Callable, Iterable
+from datetime import date
+from functools import cached_property
+from itertools import product
 
-from rulemeld.logic.table import EPOCH, DateOrder
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-_MONTHS = {
-    spelling: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
-    for spelling in (name, name[:3], name[:4])
-}
-_TIME = (
-    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r"\s?(?P<half>[ap]m)? ?(?:z|utc|(?P<zone>[-+]\d\d)(?::?(?P<zone_minute>\d\d))?)?)?"
-)
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-_FORMS = [
-    re.compile(form + _TIME)
-    for form in (
-        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
-        r"(?P<first>\d\d?)([-/])(?P<middle>\d\d?)\2(?P<last>\d{4}|\d\d)",
-        r"(?P<first>\d\d?)\. ?(?P<middle>\d\d?)\. ?(?P<last>\d{4})",
-        r"(?P<first>\d\d)\.(?P<middle>\d\d)\.(?P<last>\d\d)",
-        r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]{3,9})[.,]?[- /]?" + _YEAR,
-        r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? " + _YEAR,
+from rulemeld.data.reading.cells import Values, matching
+
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_NTH, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"(?:\d{4}|\d\d)"
+_DAYS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]Y|\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d"
+    r"|N[- /]?M[.,]?[- /]?Y|M\.? N,? Y|[12]\d{3}[-/](?:\d\d?|M)|\d\d?[-/][12]\d{3}|M[.,]?[- /]Y"
+).translate({ord("M"): _MONTH, ord("N"): _NTH, ord("Y"): _YEAR})
+_CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?"
+_UNIT = r"\d+(?:\.\d+)? ?(?:days?|h|hrs?|hours?|mins?|minutes?|secs?|seconds?)"
+DATE = rf"^(?P<day>{_DAYS})(?:(?:t|:|,? +)(?P<clock>{_CLOCK}))?$"
+TIME = rf"^(?:(?:\d+ days?,? )?{_CLOCK}|(?:{_UNIT},? ?)+(?:\d+ ?[ms] ?)*|p(?:\d+d)?t(?:\d+[hms])+)$"
+
+_CLOCK_FORMATS = [
+    f"{hour}:%M{seconds}{half}{zone}"
+    for (hour, half), zone, seconds in product(
+        [("%H", ""), ("%I", "%p")], ["", "%z"], [":%S", "", ":%S.%f"]
     )
 ]
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?)?")
-_THREE_PAIRS = re.compile(r"\d\d([-/.])\d\d\1\d\d\b")
-_DAY = timedelta(days=1)
 _SERIAL_OF_1970 = 25569
-ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_MICROSECONDS_A_DAY = 86400e6
 
 
-def parse_date(text: str, order: str = "dmy") -> float:
-    """Return the date that `text` spells, or else NaN. A time with a zone is moved to UTC."""
-    if not 6 <= len(text) <= 40:
-        return math.nan
-    if _ISO.fullmatch(text):  # three times faster for the usual form
-        with suppress(ValueError):
-            return (datetime.fromisoformat(text) - EPOCH) / _DAY
-    lowered = text.lower()
-    match = next(filter(None, (form.fullmatch(lowered) for form in _FORMS)), None)
-    if match is None:
-        return math.nan
-    parts = match.groupdict()
-    if "first" in parts:
-        places = dict(zip(order, (parts["first"], parts["middle"], parts["last"]), strict=True))
-        parts |= {"year": places["y"], "month": places["m"], "day": places["d"]}
-    try:
-        return (_day(parts) + _time(parts) - EPOCH) / _DAY
-    except (ValueError, OverflowError):
-        return math.nan
+def _each(texts: pa.Array, parse: Callable[[list[str]], Values]) -> Values:
+    """Parse each distinct text once. A null gives NaN."""
+    encoded = texts.dictionary_encode()
+    parsed = parse(encoded.dictionary.to_pylist())
+    return np.append(parsed, np.nan)[encoded.indices.fill_null(-1).to_numpy()]
 
 
-def _day(parts: dict[str, str]) -> datetime:
-    year = int(parts["year"])
-    if len(parts["year"]) <= 2:
-        year += 2000 if year < 50 else 1900
-    return datetime(year, _MONTHS.get(parts["month"]) or int(parts["month"]), int(parts["day"]))
+def _by_formats(texts: list[str], formats: Iterable[str], origin: str) -> Values:
+    """The microseconds from `origin`, by the first format that fits each text."""
+    import pandas as pd  # slow to import, and few tables need it
+
+    values, series = np.full(len(texts), np.nan), pd.Series(texts, dtype=object)
+    for form in formats:
+        if (left := np.isnan(values) & (series != "").to_numpy()).any():
+            moments = pd.to_datetime(series[left], format=form, errors="coerce", utc=True)
+            elapsed = moments.dt.tz_localize(None).to_numpy("M8[us]") - np.datetime64(origin)
+            values[left] = elapsed / np.timedelta64(1, "us")
+    return values
 
 
-def _time(parts: dict[str, str]) -> timedelta:
-    if parts["hour"] is None:
-        return timedelta()
-    hour, minute = int(parts["hour"]), int(parts["minute"])
-    if hour > 24 or minute > 59:
-        raise ValueError("not a time of day")
-    if parts["half"]:
-        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
-    if zone := parts["zone"]:
-        hour -= int(zone)
-        minute -= int(zone[0] + (parts["zone_minute"] or "0"))
-    second = float((parts["second"] or "0").replace(",", "."))
-    return timedelta(hours=hour, minutes=minute, seconds=second)
+def _clocks(texts: list[str]) -> Values:
+    """In microseconds. A time with a zone is moved to UTC."""
+    import pandas as pd
+
+    plain = [re.sub(r"(?<=[-+]\d\d)$", "00", text.replace(" ", "")) for text in texts]
+    plain = [text.replace(",", ".").replace("utc", "Z").replace("z", "Z") for text in plain]
+    values = _by_formats(plain, _CLOCK_FORMATS, "1900-01-01")
+    for i in np.flatnonzero(np.isnan(values)):  # durations, which go on past 24 hours
+        text = re.sub(r"(?<![:\d])(\d+:\d\d)$", r"\1:00", texts[i]).replace(",", "")
+        if text and not re.search(r":[6-9]|[ap]m|[-+z]", text):
+            elapsed = pd.to_timedelta([text.upper() if text[0] == "p" else text], errors="coerce")
+            values[i] = elapsed.to_numpy("m8[us]")[0] / np.timedelta64(1, "us")
+    return values
 
 
-def is_date(text: str) -> bool:
-    """Whether `text` is a date in any order of day, month and year."""
-    return any(not math.isnan(parse_date(text, order)) for order in ORDER_NAMES)
+def parse_times(texts: pa.Array) -> Values:
+    """Return the minutes of each time of day or duration, or else NaN."""
+    lowered = pc.ascii_lower(texts)
+    return _each(pc.if_else(matching(lowered, TIME), lowered, None), _clocks) / 60e6
 
 
-def depends_on_order(text: str) -> bool:
-    """Whether `text` is one date with the day first, and another with the month first."""
-    return not text[:4].isdigit() and abs(parse_date(text, "dmy") - parse_date(text, "mdy")) > 0
+class Dates:
+    """Texts that are split into day and time once, so that each way to read them is quick."""
+
+    def __init__(self, texts: pa.Array) -> None:
+        parts = pc.extract_regex(pc.ascii_lower(texts), DATE).flatten()
+        encoded = parts[0].dictionary_encode()
+        self._codes = encoded.indices.fill_null(-1).to_numpy()
+        self._days = encoded.dictionary.to_pylist()
+        self._words = [
+            [word[:3] if word.isalpha() else word for word in re.findall(rf"\d+|{_MONTH}", day)]
+            for day in self._days
+        ]
+        has_clock = pc.not_equal(parts[1], "").fill_null(False).to_numpy(zero_copy_only=False)
+        self._clock = np.where(has_clock, _each(parts[1], _clocks), 0)
+
+    @cached_property
+    def are_dotted(self) -> np.ndarray:
+        """With full stops, nobody puts the month first."""
+        return np.array([*("." in day for day in self._days), False])[self._codes]
+
+    def short_years(self, order: str) -> np.ndarray:
+        """The years that are written with two digits."""
+        years = {words[self._year_at(words, order)] for words in self._words}
+        return np.array([int(year) for year in years if len(year) == 2], int)
+
+    def read(self, order: str, last_year: int) -> Values:
+        """Return days since 1970, or NaN. Two digits are a year up to `last_year`."""
+        texts = []
+        for words in map(list, self._words):
+            at = self._year_at(words, order)
+            year = words.pop(at)
+            if len(year) == 2:
+                year = str(last_year - (last_year - int(year)) % 100)
+            if at and not words[0].isalpha() and (order != "mdy" or words[-1].isalpha()):
+                words.reverse()
+            texts.append(" ".join([year, *words, "1"][:3]))
+        days = _by_formats(texts, ["%Y %m %d", "%Y %b %d"], "1970-01-01")
+        return (np.append(days, np.nan)[self._codes] + self._clock) / _MICROSECONDS_A_DAY
+
+    @staticmethod
+    def _year_at(words: list[str], order: str) -> int:
+        are_pairs = len(words) == 3 and all(len(word) == 2 for word in words)
+        return 0 if len(words[0]) == 4 or (order == "ymd" and are_pairs) else -1
 
 
-def may_start_with_year(texts: Iterable[str]) -> bool:
-    """Whether dates such as 24-01-15 all make sense with a two-digit year first."""
-    found = [text for text in islice(texts, 200) if is_date(text)]
-    return bool(found) and all(
-        _THREE_PAIRS.match(text) and not math.isnan(parse_date(text, "ymd")) for text in found
+def likely_last_year(years: np.ndarray, are_births: bool) -> int:
+    """The last of the hundred years that two digits mean: about now, unless that splits them.
+
+    It lies amid the years that are not used, and is round, so that it tells of no single row.
+    """
+    now = date.today().year
+    usual = now if are_births else now + 5
+    choices = np.array(
+        [year for year in range(now - 15, usual + 16 * (not are_births)) if not year % 5]
     )
-
-
-def date_order(texts: Iterable[str]) -> DateOrder | None:
-    """Return the order under which more of the texts are dates, if there is one."""
-    lead = sum(
-        math.isnan(parse_date(text, "mdy")) - math.isnan(parse_date(text, "dmy"))
-        for text in texts
-        if not text[:4].isdigit()
+    spans = (
+        np.ptp((np.append(choices, usual)[:, None] - years) % 100, axis=1) if len(years) else [0]
     )
-    return None if lead == 0 else "dmy" if lead > 0 else "mdy"
+    if min(spans) + 10 > spans[-1]:
+        return usual
+    best = choices[spans[:-1] == min(spans)]
+    return int(best[len(best) // 2])
 
 
-def number_as_date(number: float) -> float:
-    """Read 20240131 or a spreadsheet's serial number as a date, or else return NaN."""
-    if 10_000 <= number < 100_000:
-        return number - _SERIAL_OF_1970
-    digits = f"{number:.0f}"
-    return parse_date(f"{digits[:4]}-{digits[4:6]}-{digits[6:]}") if len(digits) == 8 else math.nan
+def numbers_as_dates(numbers: Values) -> Values:
+    """Read 20240131 and a spreadsheet's serial numbers as dates. Other numbers give NaN."""
+    days = np.where((numbers >= 10_000) & (numbers < 100_000), numbers - _SERIAL_OF_1970, np.nan)
+    if (are_digits := (numbers >= 1e7) & (numbers < 1e8)).any():
+        texts = [f"{number:.0f}" for number in numbers[are_digits]]
+        days[are_digits] = _by_formats(texts, ["%Y%m%d"], "1970-01-01") / _MICROSECONDS_A_DAY
+    return days

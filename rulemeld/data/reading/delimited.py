@@ -1,157 +1,115 @@
-"""Delimited text: its separator, its records and their line numbers."""
+"""Delimited text: its separator, and what Arrow needs to read it as people save it."""
 
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
-from contextlib import closing
-from itertools import islice
+from collections import Counter, defaultdict
+from itertools import accumulate
+from typing import Any
 
-from rulemeld.data.reading.cells import RawTable, check_size, spell
-from rulemeld.data.reading.files import File, guess_encoding
-from rulemeld.data.reading.header import SAMPLE_ROWS, Record, find_layout
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from rulemeld.data.reading.cells import MAX_CELL_LENGTH, Cells, RawTable, check_size
+from rulemeld.data.reading.header import SAMPLE_ROWS, Record, Wanted, find_layout
 from rulemeld.data.reading.numbers import is_number
-from rulemeld.data.reading.rows import collect, keep_data
+from rulemeld.data.reading.rows import keep_data
 from rulemeld.errors import InputError
 from rulemeld.settings.tables import ReadingSettings
 
-# Below this size, importing Arrow takes longer than it saves.
-LARGE_BYTES = 4_000_000
+_MAX_LINE = 4 << 20
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "pipes"}
 _ANY_SEPARATOR = re.compile('[\t;,|"]')
-_ONE_CELL = re.compile(r'"(?:[^"]|"")*+"')
+_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 _DECLARATION = re.compile(r'"?sep=(.)"?[\t;,]*\s*', re.IGNORECASE)
+_UNCLOSED = 'a quotation mark (") opens a cell and is not closed. Close or remove it'
 
 
-def read_delimited(
-    file: File, reading: ReadingSettings, expected: Sequence[str], categories: Set[str]
-) -> RawTable:
-    """Read CSV and its kin. Whatever `reading` leaves open is guessed."""
-    raw = RawTable(file.name)
-    encoding = reading.encoding or guess_encoding(file, raw.notes)
-    try:
-        _read(raw, file, encoding, reading, expected, categories)
-    except UnicodeError:
-        raise InputError(
-            f"{file.name}, line {_undecodable_line(file, encoding)}: this is not {encoding} text. "
-            "Set --encoding to the file's encoding, such as cp1252 or utf-16."
-        ) from None
-    return raw
-
-
-def _read(
-    raw: RawTable,
-    file: File,
-    encoding: str,
-    reading: ReadingSettings,
-    expected: Sequence[str],
-    categories: Set[str],
-) -> None:
-    skipped = reading.skip_lines or 0
-    with closing(_open_text(file, encoding)) as stream:
-        head = list(islice(stream, skipped, skipped + SAMPLE_ROWS))
-    declared = _DECLARATION.fullmatch(head[0]) if head else None
-    if head and head[0].lstrip().lower().startswith(("<?xml", "<html", "<!doctype", '{"', "[{")):
-        raise InputError(f"{file.name} holds HTML, XML or JSON. Save it as CSV, Excel or Parquet.")
+def read_delimited(raw: RawTable, text: bytes, reading: ReadingSettings, wanted: Wanted) -> None:
+    """Fill `raw` from CSV or its kin, in UTF-8. Whatever `reading` leaves open is guessed."""
+    raw.unit, skipped = "line", reading.skip_lines or 0
+    if re.match(rb'\s*(<\?xml|<html|<!doctype|\{"|\[\{)', text, re.IGNORECASE):
+        raise InputError(f"{raw.source} holds HTML, XML or JSON. Save it as CSV, Excel or Parquet.")
+    if b"\r" in text and re.search(rb"\r(?!\n)", text):
+        text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    lines = text.count(b"\n")
+    check_size(raw.source, lines - 1, 1)
+    for start in range(0, len(text) - _MAX_LINE, _MAX_LINE // 4):
+        if text.find(b"\n", start, start + _MAX_LINE) < 0:
+            raise InputError(f"{raw.source} has a line beyond the limit of {_MAX_LINE >> 20} MiB.")
+    head = _head(text, skipped)
+    declared = _DECLARATION.fullmatch(head[0].decode()) if head else None
     skipped += bool(declared)
-    is_wrapped = _is_wrapped(head)
-    if is_wrapped:
+    if _is_wrapped(head):
         raw.notes.append("each line was saved as one quoted cell, and is split")
-        head = list(map(_unwrap, head))
-    separator = reading.separator or (declared[1] if declared else _guess_separator(head))
-    raw.separator = separator
-    if separator != "," and not reading.separator and not declared:
-        raw.notes.append(f"columns are separated by {_SEPARATORS.get(separator, 'spaces')}")
+        text = re.sub(rb'(?m)^"|" *\r?$', b"", text).replace(b'""', b'"')
+    separator = reading.separator or (declared and declared[1])
+    raw.separator = separator or _guess_separator(_head(text, skipped))
+    if raw.separator != "," and not separator:
+        raw.notes.append(f"columns are separated by {_SEPARATORS.get(raw.separator, 'spaces')}")
+    text, separator = _regular(text, raw.separator)
 
-    def records() -> Iterator[Record]:
-        with closing(_open_text(file, encoding)) as stream:
-            lines = islice(stream, skipped, None)
-            yield from _records(
-                map(_unwrap, lines) if is_wrapped else lines, separator, skipped, file.name
-            )
-
-    sample = _first_records(records(), file.name)
-    layout = find_layout(sample, reading, expected, raw.unit, raw.notes)
-    if _measure(file, layout.width, layout.first_line) < LARGE_BYTES:
-        columns = collect(raw, records(), layout)
-    else:
-        from rulemeld.data.reading.large import LargeText
-
-        large = LargeText(raw, layout, sample, reading.decimal, categories)
-        columns = large.read(file, encoding) or collect(raw, records(), layout, large.add_cells)
-    keep_data(raw, columns, layout, expected)
+    rows = _rows(b"".join(_head(text, skipped)), separator, raw.source)
+    spans = (1 + "".join(cells).count("\n") for cells in rows)
+    sample = list(map(Record, accumulate(spans, initial=skipped + 1), _tidied(rows)))
+    layout = find_layout(sample, reading, wanted, raw)
+    check_size(raw.source, lines - layout.first_line + 1, layout.width)
+    if layout.width:
+        usual = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)[0][0]
+        columns = _body(raw, text, separator, layout.first_line, max(usual, layout.width), lines)
+        keep_data(raw, columns, layout, wanted)
 
 
-def _open_text(file: File, encoding: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(file.open(), "utf-8-sig" if encoding == "utf-8" else encoding)
+def _offset(text: bytes, lines: int) -> int:
+    """Where the text goes on after so many lines."""
+    return next(re.finditer(rb"(?:[^\n]*+\n?){%d}+" % min(lines, len(text), 2**30), text)).end()
 
 
-def _undecodable_line(file: File, encoding: str) -> int:
-    with io.TextIOWrapper(file.open(), encoding, errors="replace") as stream:
-        try:
-            return next((number for number, line in enumerate(stream, 1) if "\ufffd" in line), 1)
-        except UnicodeError:  # UTF-16 without its byte order mark
-            return 1
-
-
-def _first_records(records: Iterable[Record], source: str) -> list[Record]:
-    sample: list[Record] = []
-    filled = 0
-    for record in records:
-        check_size(source, len(sample), len(record.cells) if any(record.cells[-9:]) else 0)
-        sample.append(record)
-        filled += any(record.cells)
-        if filled == SAMPLE_ROWS:
+def _head(text: bytes, skipped: int) -> list[bytes]:
+    """The first lines, of which enough hold more than separators."""
+    start, lines, filled = _offset(text, skipped), list[bytes](), 0
+    for line in re.compile(rb"[^\n]*\n|[^\n]+").finditer(text, start):
+        lines.append(line[0])
+        filled += bool(line[0].strip(b" \t\r\n,;"))
+        if filled > SAMPLE_ROWS or line.end() - start > _MAX_LINE or len(lines) > 100_000:
             break
-    return sample
+    return lines
 
 
-def _measure(file: File, width: int, first_line: int) -> int:
-    """Return the size in bytes, and refuse too many rows before any is parsed."""
-    size = lines = 0
-    for block in file.blocks():
-        size += len(block)
-        lines += block.count(b"\n") or block.count(b"\r")
-        check_size(file.name, lines - first_line + 1, width)
-    return size
-
-
-def _is_wrapped(head: list[str]) -> bool:
+def _is_wrapped(head: list[bytes]) -> bool:
     """Whether a spreadsheet took each line for one cell, and saved it in quotes."""
     lines = [line.rstrip() for line in head if line.strip()]
-    return len(lines) > 1 and all(
-        _ONE_CELL.fullmatch(line) and _ANY_SEPARATOR.search(line[1:-1].replace('"', ""))
-        for line in lines
-    )
+    is_quoted = len(lines) > 1 and all(re.fullmatch(_QUOTED, line) for line in lines)
+    return is_quoted and all(re.search(rb"[\t;,|]", line) for line in lines)
 
 
-def _unwrap(line: str) -> str:
-    return line.rstrip().removeprefix('"').removesuffix('"').replace('""', '"') + "\n"
+def _regular(text: bytes, separator: str) -> tuple[bytes, str]:
+    """Arrow takes one byte between cells, and no space before a quotation mark."""
+    if separator == " ":
+        spaces = rb'(?m)("[^"\n]*")|^ ++| ++(?=\r?$)|( ) *+'
+        return re.sub(spaces, rb"\1\2", text.replace(b"\t", b" ")), " "
+    if not separator.isascii():
+        text, separator = text.replace(separator.encode(), b"\x1f"), "\x1f"
+    if b'"' in text and b' "' in text:
+        before = re.escape(separator.encode())
+        text = re.sub(rb"(?m)(^|%s) *+(%s)" % (before, _QUOTED), rb"\1\2", text)
+    return text, separator
 
 
-def _guess_separator(lines: list[str]) -> str:
-    lines = [line[:20_000] for line in lines if spell(line)][:80]
-    scores = {separator: _score(lines, separator) for separator in _SEPARATORS}
+def _guess_separator(head: list[bytes]) -> str:
+    text = b"\n".join([line[:20_000].strip(b" \r\n") for line in head if line.strip()][:80])
+    text = text.decode(errors="ignore").encode()
+    scores = {separator: _score(_rows(*_regular(text, separator))) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
     if scores[best] > 0:
         return best
-    widths = [len(row) for row in _split(lines, " ")]
+    widths = [len(row) for row in _rows(*_regular(text, " "))]
     is_regular = len(widths) > 1 and widths[1:].count(widths[-1]) >= 0.9 * len(widths[1:])
     return " " if is_regular and min(widths[0], widths[-1]) > 1 else ","
 
 
-def _split(lines: list[str], separator: str) -> list[list[str]]:
-    """Split each line by itself, forgiving misplaced quotes."""
-    return [
-        next(csv.reader([line.strip(" \n")], delimiter=separator, skipinitialspace=True), [])
-        for line in lines
-    ]
-
-
-def _score(lines: list[str], separator: str) -> float:
+def _score(rows: list[list[str]]) -> float:
     """The right separator gives rows of one width, and cells free of other separators."""
-    rows = _split(lines, separator)
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths or (widths.total() < len(rows) / 4 and len(rows[-1]) < 2):
         return 0
@@ -160,42 +118,107 @@ def _score(lines: list[str], separator: str) -> float:
     return max(widths.values()) / len(rows) + clean / len(cells)
 
 
-def _swallows_rows(cells: list[str], separator: str) -> bool:
-    """Whether two stray quotation marks have made one cell of what are really whole rows."""
-    for cell in cells:
-        breaks = len(cell.splitlines()) - 1
-        expected = breaks * (len(cells) - 1)
-        if expected >= 4 and cell.count(separator) == expected:
-            return True
-    return False
+def _parse(text: Any, separator: str, width: int) -> tuple[list[pa.ChunkedArray], list[Any]]:
+    """Return the columns of the rows that have this width, and the other rows unsplit."""
+    names, ragged = list(map(str, range(width))), []
+
+    def set_aside(row: Any) -> str:
+        ragged.append(row)
+        return "skip"
+
+    table = csv.read_csv(
+        pa.BufferReader(text or b"\n"),
+        csv.ReadOptions(use_threads=False, block_size=2 * _MAX_LINE, column_names=names),
+        csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+    )
+    return table.columns, ragged
 
 
-def _records(lines: Iterable[str], separator: str, skipped: int, source: str) -> Iterator[Record]:
-    latest = ""
+def _rows(text: bytes, separator: str, source: str = "") -> list[list[str]]:
+    """Split rows of any widths, by parsing those of each width together."""
+    (single,), ragged = _parse(text, separator, 1)
+    by_width, rows = defaultdict(list), dict[int, list[str]]()
+    for row in ragged:
+        by_width[row.actual_columns].append(row)
+    for width, group in by_width.items():
+        check_size(source, 0, width // 3)  # a spreadsheet may add its empty columns
+        columns, _ = _parse("\n".join(row.text for row in group).encode(), separator, width)
+        split = zip(*(column.to_pylist() for column in columns), strict=True)
+        rows |= {row.number: list(cells) for row, cells in zip(group, split, strict=False)}
+    alone = iter(single.to_pylist())
+    return [rows.get(n + 1) or [next(alone, "")] for n in range(len(single) + len(ragged))]
 
-    def remembered() -> Iterator[str]:
-        nonlocal latest
-        for latest in lines:
-            yield latest.replace("\t", " ").strip() + "\n" if separator == " " else latest
 
-    reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True, strict=True)
-    while True:
-        start = skipped + reader.line_num + 1
-        try:
-            cells = next(reader)
-            if skipped + reader.line_num > start and _swallows_rows(cells, separator):
-                raise csv.Error
-            yield Record(start, cells)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            one_line = skipped + reader.line_num == start
-            if one_line and "expected after" in str(error) and latest.count('"') % 2 == 0:
-                yield Record(start, _split([latest], separator)[0])
-                continue
-            problem = (
-                f"a cell is longer than the limit of {csv.field_size_limit():,} characters"
-                if one_line and "limit" in str(error)
-                else 'a quotation mark (") opens a cell and is not closed. Close or remove it'
+def _tidied(rows: list[list[str]]) -> list[list[str]]:
+    flat = Cells.of_values([cell for cells in rows for cell in cells]).as_column().cells()[::-1]
+    return [[flat.pop() or "" for _ in cells] for cells in rows]
+
+
+def _body(
+    raw: RawTable, text: bytes, separator: str, first_line: int, width: int, lines: int
+) -> list[Cells]:
+    """Return the columns, and record in `raw` each row's line and count of cells."""
+    start, end = _offset(text, first_line - 1), len(text)
+    while end > start and text[end - 1] in b" \r\n\x1a":
+        end -= 1
+    if start == end:
+        return []
+    try:
+        columns, ragged = _parse(memoryview(text)[start:end], separator, width)
+    except pa.ArrowInvalid:
+        _check_quotes(raw, text, separator, start)
+        raise
+    count = len(columns[0]) + len(ragged)
+    raw.lines, raw.widths = np.arange(count) + first_line, np.full(count, width)
+    if ragged:
+        split = _rows("\n".join(row.text for row in ragged).encode(), separator, raw.source)
+        places = np.array([row.number - 1 for row in ragged])
+        raw.widths[places] = [width + any(map(str.strip, r[width:])) for r in split]
+        raw.widths[places] -= np.array([max(width - len(row), 0) for row in split])
+        order = np.concatenate([np.delete(np.arange(count), places), places]).argsort()
+        for i, column in enumerate(columns):
+            added = pa.array([row[i] if i < len(row) else "" for row in split], pa.string())
+            columns[i] = pa.chunked_array([*column.chunks, added]).take(order)
+    spans_lines = first_line + count - 2 < lines - text.count(b"\n", end)
+    if spans_lines or text.count(b'"', max(text.rfind(b"\n", start, end), start)) % 2:
+        _check_quotes(raw, text, separator, start)
+        _count_inner_lines(raw, columns, separator)
+    for column in columns:
+        if pc.max(lengths := pc.binary_length(column)).as_py() > MAX_CELL_LENGTH:
+            raise InputError(
+                f"{raw.source}, line {raw.lines[np.argmax(lengths)]}: a cell is longer than the "
+                f"limit of {MAX_CELL_LENGTH:,} bytes."
             )
-            raise InputError(f"{source}, line {start}: {problem}.") from None
+    return [Cells.of_texts(columns.pop(0).combine_chunks()) for _ in range(width)]
+
+
+def _check_quotes(raw: RawTable, text: bytes, separator: str, start: int) -> None:
+    """Arrow lets a stray quotation mark take in the lines after it."""
+    cell = rb'Q *+\r?(?=[S\n]|\Z)|"[^"\n]*+"[^S\n]*+|[^"S\n][^S\n]*+|'.replace(b"Q", _QUOTED)
+    sound = re.compile(
+        (rb"(?:(?>%s)(?:[S\n]|\Z))*+" % cell).replace(b"S", b"\\x%02x" % ord(separator))
+    )
+    if (end := next(sound.finditer(text, start)).end()) < len(text):
+        line = text.count(b"\n", 0, end) + 1
+        raise InputError(f"{raw.source}, line {line}: {_UNCLOSED}.")
+
+
+def _count_inner_lines(raw: RawTable, columns: list[pa.ChunkedArray], separator: str) -> None:
+    """Two stray quotation marks may make one cell of what are really whole rows."""
+    inner, is_swallowed = np.zeros(len(raw.lines), np.int64), np.zeros(len(raw.lines), bool)
+    for column in columns:
+        breaks = pc.count_substring(column, "\n").to_numpy()
+        if breaks.any():
+            expected = breaks * (len(columns) - 1)
+            found = pc.count_substring(column, separator).to_numpy()
+            is_swallowed |= (expected >= 4) & (found == expected)
+            inner += breaks
+    raw.lines += inner.cumsum() - inner
+    if is_swallowed.any():
+        raise InputError(f"{raw.source}, line {raw.lines[is_swallowed][0]}: {_UNCLOSED}.")

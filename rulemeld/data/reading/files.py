@@ -1,95 +1,110 @@
-"""The bytes of a file, which may be compressed or a pipe, and their text encoding."""
+"""The content of a file, which may be compressed or a pipe, and its text."""
 
-import codecs
+import bz2
 import gzip
 import io
+import lzma
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import BinaryIO, cast
+import zipfile
+from pathlib import Path, PurePosixPath
+from typing import IO
 
 from rulemeld.errors import InputError, suggest
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x19]")
+ZIP = b"PK\x03\x04"
+_UNPACKED_BYTES, _UNPACKED_RATIO = 512 << 20, 100  # beyond both, it is no ordinary table
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1250", "cp1251", "mac-roman", "cp850", "cp932", "gb18030", "cp949"),
+)
+_ASCII_LINE = re.compile(rb"(?m)^[\x01-\x09\x0b-\x7f]*+\n")
 
 
-@dataclass(frozen=True)
-class File:
-    """Bytes that can be read from their start any number of times."""
-
-    name: str
-    open: Callable[[], BinaryIO]
-
-    @classmethod
-    def at(cls, source: str | Path) -> "File":
-        """A file on disk, which is unzipped if it is gzip, or a pipe, which is read at once."""
-        path = Path(source).expanduser()
-        if path.is_dir():
-            raise InputError(f"{source} is a folder. Name the table's file.")
-        if not path.exists():
-            raise InputError(f"{source} does not exist. {_nearest_file(path)}")
-        if not path.is_file():
-            piped = path.read_bytes()
-            return cls(str(source), lambda: io.BytesIO(piped))
-        plain = cls(str(source), lambda: path.open("rb"))
-        if plain.start.startswith(b"\x1f\x8b"):
-            return cls(str(source), lambda: cast(BinaryIO, gzip.open(path)))
-        return plain
-
-    @cached_property
-    def start(self) -> bytes:
-        """The first 4,096 bytes, which show the format."""
-        with self.open() as stream:
-            return stream.read(4096)
-
-    def blocks(self) -> Iterator[bytes]:
-        """Yield all the bytes, a MiB at a time."""
-        with self.open() as stream:
-            while block := stream.read(1 << 20):
-                yield block
+def existing(source: str | Path, what: str) -> Path:
+    """Return the path of a file or a pipe, or name the nearest that exists."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        raise InputError(f"{source} is a folder. Name {what}.")
+    if not path.exists():
+        siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+        advice = suggest(path.name, siblings)
+        raise InputError(
+            f"{source} does not exist. {advice if advice.startswith('Did') else 'Check the path.'}"
+        )
+    return path
 
 
-def _nearest_file(path: Path) -> str:
-    siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-    advice = suggest(path.name, siblings)
-    return advice if advice.startswith("Did") else "Check the path."
+def read_bytes(source: str | Path) -> bytes:
+    """Return a file's content, unpacked if it is gzip, bz2, xz, or a zip of one file."""
+    content = existing(source, "the table's file").read_bytes()
+    if (stream := _unpacker(content, str(source))) is None:
+        return content
+    unpacked = io.BytesIO()
+    while block := stream.read(1 << 24):
+        unpacked.write(block)
+        check_unpacked(str(source), unpacked.tell(), len(content))
+    return unpacked.getvalue()
 
 
-def guess_encoding(file: File, notes: list[str]) -> str:
-    """Return the file's encoding, with a note where that is more a guess than a finding."""
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if file.start.startswith(mark):
-            return encoding
-    for encoding, high_bytes in (("utf-16-le", file.start[1::2]), ("utf-16-be", file.start[::2])):
-        if high_bytes.count(0) > 0.9 * file.start.count(0) > len(file.start) / 10:
-            return encoding
-    if len(_CONTROL_BYTES.findall(file.start)) > len(file.start) / 50:
-        raise InputError(f"{file.name} is not a table. Give delimited text, Excel or Parquet.")
-    block = _first_block_outside_utf8(file)
-    if block is None:
-        return "utf-8"
-    from rulemeld.data.reading.code_pages import guess_code_page
-
-    encoding, example = guess_code_page(block)
-    notes.append(f"read as {encoding}, which gives {example!r}; set --encoding if that is wrong")
-    return encoding
-
-
-def _first_block_outside_utf8(file: File) -> bytes | None:
-    decoder = codecs.getincrementaldecoder("utf-8")()
+def _unpacker(content: bytes, source: str) -> IO[bytes] | io.BufferedIOBase | None:
+    packed = io.BytesIO(content)
+    if content.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=packed)
+    if re.match(rb"BZh\d1AY&SY", content):
+        return bz2.BZ2File(packed)
+    if content.startswith(b"\xfd7zXZ"):
+        return lzma.LZMAFile(packed)
+    if not content.startswith(ZIP):
+        return None
+    archive = zipfile.ZipFile(packed)
+    if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):  # a workbook
+        return None
+    names = [name for name in archive.namelist() if not name.endswith("/")]
+    names = [name for name in names if not PurePosixPath(name).name.startswith(".")]
+    if len(names) != 1:
+        raise InputError(f"{source} holds {len(names)} files. Unpack it, and name the table's.")
     try:
-        for block in file.blocks():
-            decoder.decode(block)
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        return bytes(error.object)
-    return None
+        return archive.open(names[0])
+    except RuntimeError:
+        raise InputError(f"{source} has a password or a rare compression. Unpack it.") from None
+
+
+def check_unpacked(source: str, unpacked: int, packed: int) -> None:
+    """Refuse a small file that would fill the memory."""
+    if unpacked > max(_UNPACKED_BYTES, _UNPACKED_RATIO * packed):
+        raise InputError(
+            f"{source} unpacks to more than the limit of {_UNPACKED_BYTES >> 20} MiB and "
+            f"{_UNPACKED_RATIO} times its size. If it is a table, save it as plain CSV."
+        )
+
+
+def encoding_of(content: bytes) -> str:
+    """The likeliest encoding, judged on the first lines that are not plain ASCII."""
+    if content.isascii() and b"\0" not in content:
+        return "ascii"
+    import chardet  # few files need it
+
+    first = next(re.finditer(rb"[\0\x80-\xff]", content)).start()
+    sample = _ASCII_LINE.sub(b"", content[content.rfind(b"\n", 0, first) + 1 : first + 2**20])
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "utf-8"
+
+
+def as_utf8(content: bytes, encoding: str | None, source: str, notes: list[str]) -> bytes:
+    """Return text in UTF-8, with a note on a code page that was guessed."""
+    chosen = encoding or encoding_of(content)
+    if chosen == "ascii" and content.isascii():
+        return content
+    try:
+        text = content.decode(chosen).removeprefix("\ufeff")
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(
+            f"{source}, line {line}: this is not {chosen} text. If it is a table, set --encoding "
+            "to its encoding, such as cp1252 or utf-16."
+        ) from None
+    if not encoding and not chosen.startswith("utf"):
+        word = re.search(r"\w{0,15}[^\0-\x7f]\w{0,15}", text[: 2**20])
+        example = f", which gives {word[0]!r}" if word else ""
+        notes.append(f"read as {chosen}{example}; set --encoding if that is wrong")
+    return text.encode(errors="replace")

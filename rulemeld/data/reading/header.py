@@ -2,30 +2,45 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from rulemeld.data.reading.cells import Cell, name_places, spell
-from rulemeld.data.reading.dates import is_date
+from rulemeld.data.reading.cells import RawTable, name_places
+from rulemeld.data.reading.dates import DATE, TIME
 from rulemeld.data.reading.missing import is_missing_number
 from rulemeld.data.reading.numbers import is_number, parse_number
 from rulemeld.logic.table import name_key
+from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.tables import ReadingSettings
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60
 _MOST_COLUMNS_JUDGED = 200
-_CENSORED = re.compile(r"[<>~≤≥]=? ?\d")
+_MOMENT = re.compile(f"{DATE}|{TIME}")
+
+
+class Wanted(NamedTuple):
+    """What the caller knows of a table, and wants from it: see `read_table`."""
+
+    names: Sequence[str]
+    features: Sequence[Feature]
+    needed: Collection[str] | None
+    every_row: bool
+
+
+def is_value(text: str) -> bool:
+    """Whether a cell is a number, a date or a time."""
+    return is_number(text) or (len(text) < 60 and bool(_MOMENT.match(text.lower())))
 
 
 class Record(NamedTuple):
     """One row as it was saved, with its line in the file."""
 
     line: int
-    cells: Sequence[Cell]
+    cells: list[str]
 
 
 @dataclass(frozen=True)
@@ -48,10 +63,9 @@ class _Sample:
     """The first rows that are not empty, and what each column usually holds."""
 
     def __init__(self, records: Sequence[Record]) -> None:
-        spelt = [(line, [spell(cell) for cell in cells]) for line, cells in records]
-        self.lines = [line for line, cells in spelt if any(cells)]
-        self.rows = [cells for _, cells in spelt if any(cells)]
-        self.is_value = cache(lambda text: is_number(text) or is_date(text))
+        self.lines = [line for line, cells in records if any(cells)]
+        self.rows = [cells for _, cells in records if any(cells)]
+        self.is_value = cache(is_value)
         self.tail = self.rows[len(self.rows) // 2 :]
         lengths = Counter(map(len, self.tail))
         self.width = max(lengths, key=lambda length: (lengths[length], length), default=0)
@@ -133,19 +147,15 @@ def _counts_up(cells: list[str], has_names: bool) -> bool:
 
 
 def find_layout(
-    records: Sequence[Record],
-    reading: ReadingSettings,
-    expected: Sequence[str],
-    unit: str,
-    notes: list[str],
+    records: Sequence[Record], reading: ReadingSettings, wanted: Wanted, raw: RawTable
 ) -> Layout:
     """Find the layout from a table's first records."""
-    sample = _Sample(records)
+    sample, expected, unit, notes = _Sample(records), wanted.names, raw.unit, raw.notes
     if not sample.rows:
         return Layout([], 0, 1)
     top = 1 if reading.skip_lines is not None else min(_MOST_TITLE_ROWS, len(sample.rows))
     row = None if reading.header is False else _header_row(sample, top, reading.header, expected)
-    start = _first_data_row(sample, top) if row is None else row
+    start = _first_data_row(sample, top, wanted.every_row) if row is None else row
     if start:
         place = name_places(sample.lines[:start], unit)
         notes.append(f"left out {place} above the table; set --skip-lines if that is wrong")
@@ -153,13 +163,22 @@ def find_layout(
         width = max(sample.width, len(sample.rows[start]))
         if reading.header is None and not _are_positions(expected):
             notes.append("found no header, so the columns are c1, c2, ...; set --header if wrong")
-        return Layout([], width, sample.lines[start])
+        is_first = wanted.every_row and not start and len(records[0].cells) == width
+        return Layout([], width, records[0].line if is_first else sample.lines[start])
     header = _complete_names(sample, row)
     if sample.has_row_names and row == 0:
         notes.append("the header is one name short, so the first column is taken for row names")
-    if row + 2 < len(sample.rows) and _holds_units(sample, row + 1):
-        row += 1
-        notes.append(f"left out {unit} {sample.lines[row]}, a second header such as units")
+    for lower in range(row + 1, min(row + 4, len(sample.rows) - 1)):
+        is_plain = _is_heading(sample, lower, header)
+        if not is_plain and not (
+            lower == row + 1 < len(sample.rows) - 2 and _holds_units(sample, lower)
+        ):
+            break
+        if wanted.every_row and not is_plain:
+            notes.append(f"{unit} {sample.lines[lower]} may hold units, but gets a prediction")
+            break
+        row = lower
+        notes.append(f"left out {unit} {sample.lines[row]}, a second header: units or questions")
     after = next((line for line, _ in records if line > sample.lines[row]), sample.lines[row] + 1)
     return Layout(header, len(header), after)
 
@@ -202,23 +221,40 @@ def _replaces(sample: _Sample, lower: int, upper: int) -> bool:
     return gain > 0 and (lower == upper + 1 or not sample.is_clearly_names(upper))
 
 
-def _first_data_row(sample: _Sample, top: int) -> int:
+def _first_data_row(sample: _Sample, top: int, every_row: bool) -> int:
     def is_title(row: int) -> bool:
         cells = sample.rows[row]
-        alone = sum(map(bool, cells)) == 1 and sum(sample.votes(row)[2:]) == 0
+        alone = sum(map(bool, cells)) == 1 and sum(sample.votes(row)[2:]) == 0 and not every_row
         return sample.is_narrow(row) and (alone or len(cells) < sample.width)
 
     return next((row for row in range(top) if not is_title(row)), 0)
 
 
-def _holds_units(sample: _Sample, row: int) -> bool:
+def _is_heading(sample: _Sample, row: int, header: list[str]) -> bool:
+    """Whether a row below the names cannot be data: bracketed units, questions, or a ruled line."""
     cells = [cell for cell in sample.rows[row] if cell]
-    if not any(cell.strip("-:") for cell in cells):  # no units, or a ruled line
-        return True
-    words, _, known, values = sample.votes(row)
-    if values or known or any(_CENSORED.match(cell) for cell in cells):
+    if sample.follows_gap(row):
         return False
-    return words > 1 or (words == 1 and all(cell[0] in "([-" for cell in cells))
+    if sample.rows[row] == header or all(
+        re.fullmatch(r"[-:]{3,}|[(\[{]\D.*[)\]}]", c) for c in cells
+    ):
+        return len(cells) > 1 or len(header) > 1
+    words, new, known, values = sample.votes(row)
+    is_prose = (
+        sum(cell.count(" ") > 1 or cell[1:].endswith("?") for cell in cells) >= len(header) / 2
+    )
+    return is_prose and not values and not known and words + new > 1
+
+
+def _holds_units(sample: _Sample, row: int) -> bool:
+    """Whether a row below the names is probably no data, though remarks would look the same."""
+    cells = [cell for cell in sample.rows[row] if cell]
+    words, new, known, values = sample.votes(row)
+    are_words = words > 1 or (words + new > 1 and any(" " in cell for cell in cells))
+    is_unit = words == 1 and all(cell[0] in "([-" for cell in cells)
+    return not any(cell.strip("-:") for cell in cells) or (
+        not values and not known and (are_words or is_unit)
+    )
 
 
 def _complete_names(sample: _Sample, row: int) -> list[str]:

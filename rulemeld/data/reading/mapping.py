@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from rulemeld.data.reading.cells import Cells, RawTable
-from rulemeld.data.reading.numbers import parse_number
+from rulemeld.data.reading.cells import Cells, RawTable, matching
+from rulemeld.data.reading.kinds import find_spellings
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.table import Column, Table, category_key, name_key
+from rulemeld.logic.table import Column, Table, name_key
 from rulemeld.settings.tables import ColumnMapping, FileMapping
 
 _DIGITS = 12  # so that 0.1 times 3 is not above a cut point of 0.3
@@ -33,48 +35,43 @@ def map_cells(raw: RawTable, mapping: FileMapping, *, needs_all: bool) -> None:
                 f"{taken!r} too. Give that one another name in the mapping."
             )
     raw.columns = {
-        name: _recoded(cells, mapping.columns[name]) if found in targets else cells
+        name: _recoded(raw, found, mapping.columns[name]) if found in targets else cells
         for found, cells in raw.columns.items()
         for name in targets.get(found, [found])
     }
+    raw.declared = {name: own for name, own in raw.declared.items() if name not in targets}
 
 
-def _recoded(cells: Cells, mapping: ColumnMapping) -> Cells:
+def _recoded(raw: RawTable, name: str, mapping: ColumnMapping) -> Cells | Column:
     changes = mapping.recode | dict.fromkeys(mapping.missing, "")
     if not changes:
-        return cells
-    loose = {category_key(old): new for old, new in changes.items()}
-    by_value = {parse_number(old): new for old, new in changes.items()}
-
-    def changed(text: str) -> str:
-        return changes.get(
-            text, loose.get(category_key(text), by_value.get(parse_number(text), text))
-        )
-
-    texts, codes, numbers = list(map(changed, cells.spellings)), cells.codes, cells.numbers
-    if numbers is not None and not cells.holds_dates:
-        for value, new in by_value.items():
-            codes, texts = np.where(numbers == value, len(texts), codes), [*texts, new]
-        numbers = np.where(codes < 0, numbers, np.nan)
-    merged = Column.of_text(text or None for text in texts)
-    codes = np.append(merged.values, np.int32(-1))[codes]
-    if numbers is not None and np.isnan(numbers).all():
-        numbers = None
-    return Cells(list(merged.names), codes, numbers, cells.holds_dates).compact()
+        return raw.columns[name]
+    cells = raw.cells(name)
+    found = find_spellings(cells, list(changes))
+    new = pa.array([*changes.values(), None], pa.string()).take(found % (len(changes) + 1))
+    stored = None if cells.stored is None else np.where(found < 0, cells.stored, np.nan)
+    cells = Cells(pc.coalesce(new, cells.spellings), cells.codes, stored)
+    return cells.blank(cells.rows(matching(cells.spellings, "^$")))
 
 
 def convert_units(table: Table, mapping: FileMapping) -> Table:
     """Multiply, divide and add, once missing codes are gone."""
-    columns = dict(table.columns)
-    for name, own in mapping.columns.items():
-        if name in columns and (own.multiply, own.divide, own.add) != (1, 1, 0):
-            if columns[name].kind != "number":
-                raise InputError(
-                    f"The mapping converts the unit of {name!r}, but in {table.source} that column "
-                    "holds more than numbers. Recode the others, or mark them as missing."
-                )
-            distinct, rows = np.unique(columns[name].values, return_inverse=True)
-            converted = distinct * own.multiply / own.divide + own.add
-            rounded = np.array([float(f"{value:.{_DIGITS}g}") for value in converted.tolist()])
-            columns[name] = Column.of_numbers(rounded[rows])
-    return replace(table, columns=columns)
+
+    def converted(name: str, column: Column) -> Column:
+        own = mapping.columns.get(name, ColumnMapping())
+        if (own.multiply, own.divide, own.add) == (1, 1, 0):
+            return column
+        if column.kind != "number":
+            raise InputError(
+                f"The mapping converts the unit of {name!r}, but in {table.source} that column "
+                "holds more than numbers. Recode the others, or mark them as missing."
+            )
+        distinct, rows = np.unique(column.values, return_inverse=True)
+        values = (distinct * own.multiply / own.divide + own.add).tolist()
+        return Column.of_numbers(np.array([float(f"{v:.{_DIGITS}g}") for v in values])[rows])
+
+    return replace(
+        table,
+        columns={name: converted(name, column) for name, column in table.columns.items()},
+        doubts=tuple(own._replace(rival=converted(own.name, own.rival)) for own in table.doubts),
+    )

@@ -14,7 +14,6 @@ _MISSING_AMONG_NUMBERS = frozenset({
     "??", "-nan", "nil", "missing", "unknown", "unk", "nd", "n.d.", "n/d", "k.a.", "not available",
 })
 # fmt: on
-MAY_BE_A_CATEGORY = ("None", "NA")
 
 
 def is_missing_number(text: str) -> bool:

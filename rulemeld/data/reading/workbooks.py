@@ -1,42 +1,108 @@
 """Excel and OpenDocument workbooks."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+import io
+import re
+import zipfile
+from collections import Counter
+from itertools import pairwise
+from typing import Any
 
+import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from rulemeld.data.reading.cells import RawTable, as_cell, check_size, spell
-from rulemeld.data.reading.files import File
-from rulemeld.data.reading.header import SAMPLE_ROWS, Record, find_layout
-from rulemeld.data.reading.rows import collect, keep_data
+from rulemeld.data.reading.cells import Cells, RawTable, check_size
+from rulemeld.data.reading.files import ZIP, check_unpacked
+from rulemeld.data.reading.header import SAMPLE_ROWS, Record, Wanted, find_layout
+from rulemeld.data.reading.rows import keep_data
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.table import name_key, text_key
 from rulemeld.settings.tables import ReadingSettings
 
+_CELL = re.compile(rb'<c [^>]*?\br="([A-Z]+)(\d+)"[^>]*+(?<!/)>.*?</c>', re.DOTALL)
+_FAR_ROWS, _FAR_COLUMNS, _MOST_STRAYS = 1000, 50, 20
+# Cells merged downwards, in the two formats for which calamine does not report them.
+_UNREAD_MERGE = re.compile(
+    rb'rows-spanned="(?!1")|\xb0\x01\x10(.{4})(?!\1).{12}[\xb0\xb2]\x01', re.DOTALL
+)
 
-def read_workbook(file: File, reading: ReadingSettings, expected: Sequence[str]) -> RawTable:
-    """Read the sheet that `reading` names, or else the likeliest."""
-    raw = RawTable(file.name, unit="row")
+
+def read_workbook(raw: RawTable, content: bytes, reading: ReadingSettings, wanted: Wanted) -> None:
+    """Fill `raw` from the sheet that `reading` names, or else the likeliest."""
     try:
-        with file.open() as stream:
-            book = CalamineWorkbook.from_filelike(stream)
+        if content.startswith(ZIP):
+            content = _without_strays(raw, content)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         if reading.sheet is None:
-            sheet = _guess_sheet(book, expected, raw.notes)
+            sheet = _guess_sheet(book, wanted, raw.notes)
         else:
-            sheet = book.get_sheet_by_name(_sheet_name(book.sheet_names, reading.sheet, file.name))
+            sheet = book.get_sheet_by_name(_sheet_name(book.sheet_names, reading.sheet, raw.source))
     except CalamineError as error:
         raise InputError(
-            f"{file.name} cannot be read as a workbook ({error}). Unpack it if it is an archive, "
-            "or save it again without a password."
+            f"{raw.source} cannot be read as a workbook ({error}). Save the table alone, as .xlsx "
+            "without a password or as CSV."
         ) from None
-    check_size(file.name, sheet.height - 1, sheet.width)
-    records = list(islice(_records(sheet), reading.skip_lines, None))
-    filled = (record for record in records if any(cell != "" for cell in record.cells))
-    last_sampled = max((record.line for record in islice(filled, SAMPLE_ROWS)), default=0)
-    sample = [record for record in records if record.line <= last_sampled + 1]
-    layout = find_layout(sample, reading, expected, raw.unit, raw.notes)
-    keep_data(raw, collect(raw, records, layout), layout, expected)
-    return raw
+    check_size(raw.source, sheet.height - 1, sheet.width)
+    top, left = sheet.start or (0, 0)
+    rows: list[list[Any]] = [[None] * sheet.width for _ in range(top)] + sheet.to_python()
+    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        for row in rows[first + 1 : last + 1] if 0 <= column - left < sheet.width else ():
+            row[column - left] = rows[first][column - left]
+    columns = list(map(Cells.of_values, zip(*rows, strict=True)))
+    filled = np.flatnonzero(sum(cells.codes >= 0 for cells in columns))
+    sampled = range(
+        reading.skip_lines or 0, min(filled[:SAMPLE_ROWS].max(initial=0) + 2, len(rows))
+    )
+    sample = [Record(row + 1, [cells.at(row) for cells in columns]) for row in sampled]
+    layout = find_layout(sample, reading, wanted, raw)
+    lines = np.arange(1, len(rows) + 1)
+    body = lines >= layout.first_line
+    raw.lines, raw.widths = lines[body], np.full(body.sum(), layout.width)
+    keep_data(raw, [cells.take(body) for cells in columns], layout, wanted)
+
+
+def _without_strays(raw: RawTable, content: bytes) -> bytes:
+    """Take out the few cells far from a table, since calamine fills the space between."""
+    archive, changed = zipfile.ZipFile(io.BytesIO(content)), {}
+    check_unpacked(raw.source, sum(part.file_size for part in archive.infolist()), len(content))
+    for name in archive.namelist():
+        if re.fullmatch(r"content\.xml|xl/worksheets/[^/]+\.bin", name):
+            if _UNREAD_MERGE.search(archive.read(name)):
+                raise InputError(f"{raw.source} has cells merged downwards. Save it as .xlsx.")
+        elif name.startswith("xl/worksheets/") and (strays := _strays(sheet := archive.read(name))):
+            changed[name] = _CELL.sub(lambda c: b"" if c[1] + c[2] in strays else c[0], sheet)
+            shown = b", ".join(sorted(strays)[:5]).decode()
+            raw.notes.append(f"left out {len(strays)} cell(s) far from the table: {shown}")
+    if not changed:
+        return content
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as copy:
+        for name in archive.namelist():
+            copy.writestr(name, changed.get(name) or archive.read(name))
+    return saved.getvalue()
+
+
+def _strays(sheet: bytes) -> set[bytes]:
+    last = re.compile(rb'<row [^>]*?\br="(\d+)"').match(sheet, sheet.rfind(b"<row "))
+    is_tall = last and int(last[1]) > _FAR_ROWS + sheet.count(b"</row>")
+    if not is_tall and not re.search(rb' r="[A-Z]{2,3}\d+"[^>]*+(?<!/)>', sheet):
+        return set()
+    cells = _CELL.findall(sheet)
+    places = {  # letters count from 10 in base 36
+        letters: sum((int(chr(c), 36) - 9) * 26**i for i, c in enumerate(letters[::-1]))
+        for letters in {letters for letters, _ in cells}
+    }
+    right = _edge(Counter(places[letters] for letters, _ in cells), _FAR_COLUMNS)
+    bottom = _edge(Counter(int(row) for _, row in cells), _FAR_ROWS)
+    return {c + row for c, row in cells if places[c] > right or int(row) > bottom}
+
+
+def _edge(cells: Counter[int], gap: int) -> int:
+    """The last row or column before a wide gap, beyond which lie only a few cells."""
+    beyond = cells.total()
+    for here, following in pairwise(sorted(cells)):
+        beyond -= cells[here]
+        if following - here > gap and beyond <= min(_MOST_STRAYS, cells.total() / 3):
+            return here
+    return max(cells, default=0)
 
 
 def _sheet_name(names: list[str], wanted: str, source: str) -> str:
@@ -48,33 +114,22 @@ def _sheet_name(names: list[str], wanted: str, source: str) -> str:
     raise InputError(f"{source} has no sheet {wanted!r}. {suggest(wanted, names)}")
 
 
-def _guess_sheet(
-    book: CalamineWorkbook, expected: Sequence[str], notes: list[str]
-) -> CalamineSheet:
-    """Take the sheet that has the expected columns, and among equals the first sizeable one."""
+def _guess_sheet(book: CalamineWorkbook, wanted: Wanted, notes: list[str]) -> CalamineSheet:
+    """Take the sheet that has the wanted columns, and among equals the first sizeable one."""
     visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     sheets = [book.get_sheet_by_name(name) for name in visible or book.sheet_names]
     sheets = [sheet for sheet in sheets if sheet.height > 1] or sheets[:1]
     if len(sheets) == 1:
         return sheets[0]
-    keys = set(map(name_key, expected))
+    keys = set(map(name_key, wanted.names))
     largest = max(sheet.height * sheet.width for sheet in sheets)
 
     def merit(sheet: CalamineSheet) -> tuple[int, bool]:
-        rows = [record.cells for record in islice(_records(sheet), 30)]
-        named = max(len(keys & {name_key(spell(cell)) for cell in row}) for row in rows)
+        rows = sheet.to_python(nrows=30)
+        named = max(len(keys & {name_key(str(cell)) for cell in row}) for row in rows)
         return named, sheet.height * sheet.width > largest / 2
 
     best = max(sheets, key=merit)
     others = ", ".join(repr(sheet.name) for sheet in sheets if sheet is not best)
     notes.append(f"read the sheet {best.name!r} and not {others}; set --sheet if that is wrong")
     return best
-
-
-def _records(sheet: CalamineSheet) -> Iterator[Record]:
-    """Yield every row from the sheet's first, without the empty columns at the left."""
-    top = sheet.start[0] if sheet.start else 0
-    for line in range(1, top + 1):
-        yield Record(line, [])
-    for line, row in enumerate(sheet.to_python(), top + 1):
-        yield Record(line, [as_cell(value) for value in row])
