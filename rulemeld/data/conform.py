@@ -95,12 +95,7 @@ def _as_numbers(column: Column, feature: Feature, source: str) -> Column:
     if column.missing.all():
         return Column.of_numbers(np.full(len(column.values), np.nan))
     found = names_in(column)
-    if (
-        column.kind == "text"
-        and set(feature.values) <= {0.0, 1.0}
-        and feature.values
-        and is_yes_no(found)
-    ):
+    if column.kind == "text" and feature.is_flag and is_yes_no(found):
         flags = [float(yes_no_key(name) == "yes") for name in column.names]
         return Column.of_numbers(np.array([*flags, np.nan])[column.values])
     odd_first = sorted(found, key=lambda name: name[:1].isdigit())

@@ -79,12 +79,14 @@ def _from_sample(table: Table, settings: Settings) -> dict[str, Any]:
 def _declared(column: Column, declared: Mapping[str, Any]) -> dict[str, Any]:
     """What the file says of a column comes before what its rows suggest."""
     entry = _entry(column)
-    labels = declared.get("categories") or declared.get("labels", {})
+    labels = {name: name for name in declared.get("order", ())} or declared.get("labels", {})
     is_labelled = set(names_in(column)) <= labels.keys() and len(set(labels.values())) == len(
         labels
     )
     if labels and is_labelled:
-        entry = {"categories": labels} | ({"ordered": True} if declared.get("ordered") else {})
+        entry = {"categories": labels} | (
+            {"ordered": True} if declared.get("ordered") or declared.get("order") else {}
+        )
     if missing := [*entry.get("missing", ()), *declared.get("missing", ())]:
         entry["missing"] = missing
     return {key: own for key, own in declared.items() if key == "display-name"} | entry

@@ -64,6 +64,11 @@ class Feature:
         return self.has_missing and not self.blanked_at
 
     @property
+    def is_flag(self) -> bool:
+        """Whether the column holds just 0 and 1, for which a new file may have words."""
+        return bool(self.values) and set(self.values) <= {0.0, 1.0}
+
+    @property
     def is_binary(self) -> bool:
         """Whether the column has just two values, so that one is the negation of the other."""
         return len(self.values) == 2 and not self.has_others

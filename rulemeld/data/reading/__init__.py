@@ -12,12 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from rulemeld.data.reading import packages
-from rulemeld.data.reading.cells import Cells, RawTable
+from rulemeld.data.reading.cells import Cells, RawTable, Wanted
 from rulemeld.data.reading.columns import type_columns
 from rulemeld.data.reading.delimited import read_delimited
 from rulemeld.data.reading.files import ZIP, as_utf8, read_bytes
 from rulemeld.data.reading.frames import read_frame, read_parquet
-from rulemeld.data.reading.header import Wanted
 from rulemeld.data.reading.mapping import convert_units, map_cells
 from rulemeld.data.reading.workbooks import read_workbook
 from rulemeld.errors import InputError
@@ -55,7 +54,7 @@ def read_table(
     names += [own.source or name for name, own in mapping.columns.items()] if mapping else []
     wanted = Wanted(names, features, needed, every_row=keys is not None)
     if isinstance(source, Table):
-        own = {n: Cells.of_column(c) if c.kind == "text" else c for n, c in source.columns.items()}
+        own = {n: Cells.of(c) if c.kind == "text" else c for n, c in source.columns.items()}
         raw = RawTable(source.source, own, np.arange(1, len(source) + 1))
     elif isinstance(source, str | Path):
         try:
@@ -67,10 +66,8 @@ def read_table(
         read_frame(raw := RawTable("the DataFrame"), source)
     if not raw.columns or not len(raw.lines):
         raise InputError(f"{raw.source} has no rows of data.")
-    headings = Table(raw.source, dict.fromkeys(raw.columns))  # type: ignore[arg-type]
-    carried = {
-        key: raw.cells(headings.require(key, "key column")).as_column() for key in keys or ()
-    }
+    found = map(Table(raw.source, dict.fromkeys(raw.columns)).require, keys or ())  # type: ignore[arg-type]
+    carried = {name: Cells.of(raw.columns[name]).as_column() for name in found}
     if mapping:
         map_cells(raw, mapping, needs_all=not features)
     table = replace(type_columns(raw, reading, columns, wanted), carried=carried)

@@ -1,10 +1,9 @@
 """A table whose layout is known and whose columns have no type yet."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from datetime import date, time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +12,21 @@ from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
 from rulemeld.logic.table import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, Column, format_number
+from rulemeld.logic.vocabulary import Feature
 
 Mask = NDArray[np.bool_]
 Values = NDArray[np.float64]
 
-MAX_CELL_LENGTH = 131_072
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\x1a\u200b\ufeff"
+
+
+class Wanted(NamedTuple):
+    """What the caller knows of a table, and wants from it: see `read_table`."""
+
+    names: Sequence[str]
+    features: Sequence[Feature]
+    needed: Collection[str] | None
+    every_row: bool
 
 
 def matching(texts: pa.Array, pattern: str) -> Mask:
@@ -26,75 +34,72 @@ def matching(texts: pa.Array, pattern: str) -> Mask:
     return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 
 
+def may_hold(texts: pa.Array, characters: bytes) -> bool:
+    """Whether any text may have one of these. That is far quicker to find than a pattern."""
+    return any(map(bytes(texts.buffers()[2] or b"").__contains__, characters))
+
+
 def spread(per_spelling: Any, codes: NDArray[Any], otherwise: Any) -> NDArray[Any]:
     """Turn one value for each spelling into one for each code, and `otherwise` for -1."""
-    return np.append(np.asarray(per_spelling, type(otherwise)), otherwise)[codes]
+    return np.append(np.asarray(per_spelling, type(otherwise)), otherwise).take(codes)
 
 
-def _tidy(texts: pa.Array) -> pa.Array:
+def tidy(texts: pa.Array) -> pa.Array:
     """Take off padding, colour codes, and the `="007"` that keeps Excel off leading zeros."""
-    used = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
-    if used.min(initial=33) > 32 and used.max(initial=0) < 128 and not (used == 34).any():
+    if np.frombuffer(texts.buffers()[2] or b"", np.int8).min(initial=127) > ord('"'):
         return texts
     texts = pc.utf8_trim(texts, _PADDING)
-    if (used == 27).any() or (used == 34).any():
-        texts = pc.replace_substring_regex(texts, r'^="(.*)"$|\x1b\[[0-9;]*m', r"\1")
-    return pc.utf8_trim(texts, _PADDING)
+    if may_hold(texts, b'\x1b"'):
+        texts = pc.replace_substring_regex(texts, r'^="\s*(.*?)\s*"$|\x1b\[[0-9;]*m', r"\1")
+    return texts
 
 
 @dataclass(frozen=True)
 class Cells:
     """One column of text. `codes` are each row's place in `spellings`, or -1 for an empty cell.
 
-    Spellings that recur are mostly kept once, and so parsed once. `stored` holds, for each
-    spelling, the number that the file stored in place of text, or NaN.
+    Spellings that recur are mostly kept once, and so parsed once. With `has_numbers`, the file
+    stored some cells as numbers, which are spelt with a point.
     """
 
     spellings: pa.Array
     codes: NDArray[np.int32]
-    stored: Values | None = None
+    has_numbers: bool = False
 
     @classmethod
     def of_texts(cls, texts: pa.Array) -> "Cells":
-        """From strings, or a dictionary of them."""
-        is_varied = pa.types.is_string(texts.type) and len(pc.unique(texts[:2000])) > 1500
-        if is_varied:
-            spellings, codes = texts.fill_null(""), np.arange(len(texts), dtype=np.int32)
+        """From strings, among which a null is an empty cell too."""
+        if len(texts) > 2000 and len(pc.unique(texts[:2000])) > 1500:
+            spellings, codes = texts, np.arange(len(texts), dtype=np.int32)
         else:
             encoded = texts.dictionary_encode()
             spellings, codes = encoded.dictionary, encoded.indices.fill_null(-1).to_numpy()
-        spellings = _tidy(spellings)
-        is_empty = pc.binary_length(spellings).to_numpy() == 0
-        codes = np.where(spread(is_empty, codes, True), np.int32(-1), codes).astype(np.int32)
-        return cls(spellings, codes).compact()
+        spellings = tidy(spellings)
+        return cls(spellings, codes)._only(pc.binary_length(spellings).fill_null(0).to_numpy() > 0)
 
     @classmethod
     def of_values(cls, values: Sequence[Any]) -> "Cells":
         """From Python values of any types, with None for an empty cell."""
-        places: dict[tuple[str, bool], int] = {}
-        codes = [places.setdefault(_spell(value), len(places)) for value in values]
-        stored = np.array([float(text) if is_number else np.nan for text, is_number in places])
-        texts = _tidy(pa.array([text for text, _ in places], pa.string()))
-        own = cls(texts, np.array(codes, np.int32), np.where(np.isfinite(stored), stored, np.nan))
-        return own.blank(spread(matching(texts, "^$"), own.codes, True))
+        texts = pa.array([value if type(value) is str else _spell(value) for value in values])
+        has_numbers = any(type(value) in (float, int) for value in values)
+        return replace(cls.of_texts(texts.cast(pa.string())), has_numbers=has_numbers)
 
     @classmethod
-    def of_column(cls, column: Column) -> "Cells":
-        """From a column that has a type already."""
+    def of(cls, column: "Column | Cells") -> "Cells":
+        """From a column that may have a type already."""
+        if isinstance(column, Cells):
+            return column
         text = column.as_text()
-        is_number = column.kind == "number" and not column.style.clock
-        stored = np.unique(column.values[~column.missing]) if is_number else None
-        return cls(pa.array(text.names, pa.string()), text.values, stored).compact()
+        return cls(pa.array(text.names, pa.string()), text.values, column.kind == "number")
 
     @cached_property
     def counts(self) -> NDArray[np.intp]:
         """How many rows have each spelling: `(spellings,)`."""
         return np.bincount(self.codes + 1, minlength=len(self.spellings) + 1)[1:]
 
-    def sample(self, size: int = 200) -> list[str]:
+    def sample(self, size: int = 200) -> pa.Array:
         """An even sample of the spellings."""
-        every = 1 + len(self.spellings) // size
-        return self.spellings.take(np.arange(0, len(self.spellings), every)).to_pylist()
+        return self.spellings[:: 1 + len(self.spellings) // size]
 
     def rows(self, spellings: Mask) -> Mask:
         """The `(rows,)` mask of the cells that have these spellings."""
@@ -103,33 +108,28 @@ class Cells:
     def test(self, among: Mask, test: Callable[[str], object]) -> Mask:
         """Those of these spellings that pass a test."""
         passed = among.copy()
-        passed[among] = [bool(test(text)) for text in self.spellings.filter(among).to_pylist()]
+        if among.any():
+            passed[among] = [bool(test(text)) for text in self.spellings.filter(among).to_pylist()]
         return passed
 
     def at(self, row: Any) -> str:
         """One cell, which is "" if it is empty."""
         return self.spellings[int(self.codes[row])].as_py() if self.codes[row] >= 0 else ""
 
-    def take(self, rows: Mask) -> "Cells":
-        """Keep only these rows."""
-        return Cells(self.spellings, self.codes[rows], self.stored).compact()
+    def with_codes(self, codes: NDArray[np.int32]) -> "Cells":
+        """Other rows, without the spellings that none of them has."""
+        other = replace(self, codes=codes)
+        return other._only(other.counts > 0)
 
     def blank(self, rows: Mask) -> "Cells":
         """Empty the cells of these rows, which keep their places."""
-        if not rows.any():
-            return self
-        codes = np.where(rows, np.int32(-1), self.codes)
-        return Cells(self.spellings, codes, self.stored).compact()
+        return self.with_codes(np.where(rows, np.int32(-1), self.codes)) if rows.any() else self
 
-    def compact(self) -> "Cells":
-        """Forget the spellings that no row has."""
-        used = np.zeros(len(self.spellings) + 1, bool)
-        used[self.codes] = True
-        if (used := used[:-1]).all():
+    def _only(self, kept: Mask) -> "Cells":
+        if kept.all():
             return self
-        codes = spread(np.cumsum(used, dtype=np.int32) - 1, self.codes, np.int32(-1))
-        stored = None if self.stored is None else self.stored[used]
-        return Cells(self.spellings.filter(used), codes, stored)
+        codes = spread(kept.cumsum(dtype=np.int32) * kept - 1, self.codes, np.int32(-1))
+        return Cells(self.spellings.filter(kept), codes, self.has_numbers)
 
     def as_column(self, names: Sequence[str | None] | None = None) -> Column:
         """Return categories, in which each spelling may have another name, or None for missing."""
@@ -137,19 +137,12 @@ class Cells:
         return Column("text", spread(merged.values, self.codes, np.int32(-1)), merged.names)
 
 
-def _spell(value: Any) -> tuple[str, bool]:
-    """A value's text, and whether it is a number."""
-    if isinstance(value, str) or value is None:
-        return value or "", False
+def _spell(value: Any) -> str | None:
     if isinstance(value, bool):
-        return str(value).lower(), False
-    if isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53):
-        return format_number(value), True
-    return value.isoformat() if isinstance(value, date | time) else str(value), False
-
-
-def _no_rows() -> NDArray[np.int64]:
-    return np.empty(0, np.int64)
+        return str(value).lower()
+    return (
+        format_number(value) if isinstance(value, float) else None if value is None else str(value)
+    )
 
 
 @dataclass
@@ -157,24 +150,17 @@ class RawTable:
     """`lines` holds each row's place in the source, which messages count in `unit`s.
 
     A column that the file stored as numbers or dates has its type already. `declared` holds what
-    the file says of its columns, in the codebook's keys.
+    the file says of its columns. `excess` is how many cells each row has too many, or too few.
     """
 
     source: str
     columns: dict[str, Cells | Column] = field(default_factory=dict)
-    lines: NDArray[np.int64] = field(default_factory=_no_rows)
+    lines: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     unit: str = "row"
     notes: list[str] = field(default_factory=list)
     declared: dict[str, dict[str, Any]] = field(default_factory=dict)
     separator: str | None = None
-    widths: NDArray[np.int64] = field(default_factory=_no_rows)  # each row's count of cells
-    too_short: NDArray[np.int64] = field(default_factory=_no_rows)
-    too_long: NDArray[np.int64] = field(default_factory=_no_rows)
-
-    def cells(self, name: str) -> Cells:
-        """A column as text."""
-        own = self.columns[name]
-        return own if isinstance(own, Cells) else Cells.of_column(own)
+    excess: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
 
     def place(self, rows: Mask) -> str:
         """Say where these rows are in the source, as in `lines 3, 8`."""
@@ -182,7 +168,7 @@ class RawTable:
 
     def quote(self, name: str, rows: Mask) -> str:
         """Say where these cells are, and what the first holds."""
-        first = self.cells(name).at(int(rows.argmax()))
+        first = Cells.of(self.columns[name]).at(rows.argmax())
         return f"{self.place(rows)}, column {name!r}: {first[:40]!r}"
 
 

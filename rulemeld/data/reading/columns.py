@@ -1,6 +1,5 @@
 """From a raw table to a typed one, with a word on every cell and row that could not be read."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -8,18 +7,18 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from rulemeld.data.reading.cells import Cells, Mask, RawTable
+from rulemeld.data.reading.cells import Cells, Mask, RawTable, Wanted, matching
 from rulemeld.data.reading.dates import Dates
-from rulemeld.data.reading.header import Wanted
-from rulemeld.data.reading.kinds import Typed, type_cells
-from rulemeld.data.reading.numbers import decimal_mark, is_number
-from rulemeld.data.reading.values import Context, shown_order
+from rulemeld.data.reading.kinds import type_cells
+from rulemeld.data.reading.numbers import Context, is_number, shown_mark
 from rulemeld.errors import InputError
 from rulemeld.logic.table import Column, Doubt, Style, Table, name_key
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 
 Found = TypeVar("Found")
+
+_USUAL_MARKS: dict[str | None, Any] = {";": ",", ",": "."}  # by the separator
 
 
 def type_columns(
@@ -28,80 +27,79 @@ def type_columns(
     """Read each column as the settings, the model or the file declare, or as its cells suggest."""
     settings = dict.fromkeys(raw.columns, ColumnSettings()) | _under_own_names(raw, columns)
     known = _under_own_names(raw, {feature.name: feature for feature in wanted.features})
-    has_model, habits = wanted.needed is not None, _habits(raw)
-    broken = np.isin(raw.lines, raw.too_long)
+    needed = _under_own_names(
+        raw, dict.fromkeys(raw.columns if wanted.needed is None else wanted.needed, True)
+    )
+    broken, short = (
+        np.broadcast_to(own, len(raw.lines)) for own in (raw.excess > 0, raw.excess < 0)
+    )
     _report_rows(raw, broken, "more cells than there are columns", reading)
-    typed = {}
+    usual = Context("", reading, raw.separator, None, [], [], _habits(raw), (), False)
+    typed, strays, doubts, guessed = {}, {}, [], dict[str, list[str]]()
     for name, cells in raw.columns.items():
-        own, feature = settings[name], known.get(name)
-        context = Context(name, reading, raw.separator, habits, (), False)
-        if own.type:  # the other rows have no say, whatever they show
-            style = Style(decimal={";": ",", ",": "."}.get(raw.separator or ""))  # type: ignore[arg-type]
-            span = () if own.min is None or own.max is None else (own.min or own.max / 100, own.max)
-            context = context._replace(style=style, span=span, is_fixed=True)
-        if feature and has_model:
+        context = _context(raw, usual._replace(name=name), settings[name], known.get(name))
+        if (feature := known.get(name)) and wanted.needed is not None:
             context = context._replace(style=feature.style, span=feature.cuts, is_fixed=True)
-        cells = cells.blank(broken) if isinstance(cells, Cells) else cells
-        typed[name] = _type(cells, own, feature, raw.declared.get(name, {}), context)
-    needed = _under_own_names(raw, dict.fromkeys(wanted.needed or (), True)) if has_model else typed
-    short = np.isin(raw.lines, raw.too_short)
-    shifted = _shifted_rows(raw, typed, known if has_model else None, short)
+        column, strays[name], parsed = type_cells(
+            cells.blank(broken) if isinstance(cells, Cells) else cells, context
+        )
+        if feature and column.missing.all():
+            if strays[name].sum() >= 10:  # so many remarks and no value: it is another column
+                column, strays[name], parsed = type_cells(cells, context._replace(kind="category"))
+            elif not feature.has_missing:
+                parsed.guesses.append("no values here, though none was missing in training")
+        order = tuple(
+            raw.declared.get(name, {}).get("order", ()) if not settings[name].type else ()
+        )
+        typed[name] = replace(column, style=Style(order=order)) if order else column
+        for guess in parsed.guesses:
+            guessed.setdefault(guess, []).append(name)
+        for flag, values in parsed.rivals if name in needed else ():
+            if (rows := abs(values - column.values) > 1e-6 * abs(values)).any():
+                rival = replace(column, values=np.where(rows, values, column.values))
+                doubts.append(Doubt(name, rival, raw.quote(name, rows), flag))
+    shifted = _shifted_rows(raw, typed, strays, known if wanted.needed is not None else {}, short)
     _report_rows(raw, shifted, "cells are shifted out of their columns", reading)
     if (short := short & ~shifted).any():
         problem = f"{raw.place(short)}: fewer cells than there are columns"
         _report(raw, problem, "the last ones are read as missing", reading)
-    _note_guesses(raw, typed)
-    doubts = []
-    for name, result in typed.items():
-        _report_cells(raw, name, result, shifted, reading, settings[name])
-        for flag, values in result.rivals if name in needed else ():
-            if (rows := (abs(values - result.column.values) > 1e-7 * abs(values)) & ~shifted).any():
-                rival = replace(result.column, values=np.where(rows, values, result.column.values))
-                doubts.append(Doubt(name, rival, raw.quote(name, rows), flag))
-    blanked = {name: _blank(result.column, shifted) for name, result in typed.items()}
-    return Table(raw.source, blanked, tuple(raw.notes), declared=raw.declared, doubts=tuple(doubts))
+    for guess, names in guessed.items():
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        shown = ", ".join(map(repr, names[:3]))
+        raw.notes.append(f"column{'s' if len(names) > 1 else ''} {shown}{more}: {guess}")
+    for name, column in typed.items():
+        typed[name] = _blank(column, shifted) if shifted.any() else column
+        _report_cells(raw, name, typed[name], strays[name] & ~shifted, reading, settings[name].type)
+    return Table(raw.source, typed, tuple(raw.notes), declared=raw.declared, doubts=tuple(doubts))
 
 
-def _type(
-    cells: Cells | Column,
-    own: ColumnSettings,
-    feature: Feature | None,
-    declared: Mapping[str, Any],
-    context: Context,
-) -> Typed:
-    kind: str | None = own.type
-    categories = [*own.categories, *own.categories.values()]
+def _context(
+    raw: RawTable, usual: Context, own: ColumnSettings, feature: Feature | None
+) -> Context:
+    declared, cells = raw.declared.get(usual.name, {}), raw.columns[usual.name]
+    kind, categories = own.type or declared.get("type"), declared.get("order", ())
     if feature and (feature.kind == "category" or feature.codes):
-        kind, categories = (
-            kind or "category",
-            categories or list(feature.codes or map(str, feature.values)),
-        )
-    elif feature and kind in (None, "number"):
-        is_flag = feature.values and set(feature.values) <= {0.0, 1.0}
+        kind, categories = "category", feature.codes or feature.values
+    elif feature and own.type in (None, "number", "flag"):
         kind = (
             "time"
             if feature.clock
-            else "date"
-            if feature.kind == "date"
             else "flag"
-            if is_flag
-            else "number"
+            if feature.is_flag
+            else feature.kind.replace("probability", "number")
         )
-    elif not kind and ("type" in declared or "categories" in declared):
-        kind, categories = "category", [*declared.get("categories", ())]
-    elif kind == "flag" and isinstance(cells, Cells) and not any(map(is_number, cells.sample())):
+    elif (
+        kind == "flag"
+        and isinstance(cells, Cells)
+        and not any(map(is_number, cells.sample().to_pylist()))
+    ):
         kind = "category"
-    codes = list(dict.fromkeys([*(context.reading.missing or ()), *own.missing]))
-    typed = type_cells(cells, kind, categories, codes, context)
-    if feature and typed.strays is not None and typed.column.missing.all():
-        if typed.strays.sum() >= 10:  # so many remarks and not one value: it is another column
-            return type_cells(cells, "category", (), codes, context)
-        typed.guesses += ["no values here, though none was missing in training"] * (
-            not feature.has_missing
-        )
-    if "categories" in declared and not own.categories:
-        typed.column = replace(typed.column, style=Style(order=tuple(declared["categories"])))
-    return typed
+    codes = [*(usual.reading.missing or ()), *own.missing]
+    context = usual._replace(kind=kind, categories=[*(own.categories or categories)], codes=codes)
+    if not own.type:
+        return context
+    span = () if own.max is None else (own.min or own.max / 100, own.max)
+    return context._replace(style=Style(_USUAL_MARKS.get(raw.separator)), span=span, is_fixed=True)
 
 
 def _under_own_names(raw: RawTable, by_name: Mapping[str, Found]) -> dict[str, Found]:
@@ -112,38 +110,38 @@ def _under_own_names(raw: RawTable, by_name: Mapping[str, Found]) -> dict[str, F
 
 def _habits(raw: RawTable) -> Style:
     """What the whole file shows, for a column that shows nothing itself."""
-    own = [cells for cells in raw.columns.values() if isinstance(cells, Cells)][:200]
-    texts = sorted({text for cells in own for text in cells.sample(40)})
-    mark: Any = "." if raw.separator == "," else decimal_mark(texts)
-    days = [text for text in texts if re.match(r"\d\d?[-/]\d\d?[-/]", text)]
-    order = shown_order(Dates(pa.array(days))) if days else None
-    return Style(mark or ("," if raw.separator == ";" else None), None if order == "ymd" else order)
+    samples = [own.sample(40) for own in list(raw.columns.values())[:200] if isinstance(own, Cells)]
+    texts = pa.chunked_array(samples, pa.string()).combine_chunks()
+    mark = (raw.separator != "," and shown_mark(texts)) or _USUAL_MARKS.get(raw.separator)
+    days = texts.filter(matching(texts, r"^\d\d?[-/]\d\d?[-/]"))
+    return Style(mark, Dates(days).shown_order() if len(days) else None)
 
 
 def _shifted_rows(
-    raw: RawTable, typed: Mapping[str, Typed], known: Mapping[str, Feature] | None, short: Mask
+    raw: RawTable,
+    typed: dict[str, Column],
+    strays: dict[str, Mask],
+    known: dict[str, Feature],
+    short: Mask,
 ) -> Mask:
     """Find rows in which a lost or added separator has moved cells to other columns."""
     shifted, names = np.zeros(len(raw.lines), dtype=bool), list(typed)
-
-    def categories(name: str) -> tuple[Any, ...]:
-        return typed[name].column.names if known is None else getattr(known.get(name), "values", ())
-
-    for position, name in enumerate(names if raw.separator else ()):
-        strays = typed[name].strays
-        if strays is None or not strays.any() or name not in (known or typed):
+    for position, name in enumerate(names):
+        if not raw.separator or name not in (known or typed) or not strays[name].any():
             continue
-        shifted |= strays & short
-        neighbours = [
-            (raw.cells(n), set(categories(n))) for n in names[max(position - 1, 0) : position + 2]
+        shifted |= strays[name] & short
+        cells = {other: Cells.of(raw.columns[other]) for other in names[max(position - 1, 0) :]}
+        near = [
+            (cells[n], set(getattr(known.get(n), "values", ()) if known else typed[n].names))
+            for n in list(cells)[: 2 + bool(position)]
         ]
-        for row in np.flatnonzero(strays & ~shifted):
-            stray = raw.cells(name).at(row)
-            is_fused = len(stray.split()) == 2 and all(map(is_number, stray.split()))
-            leaves_gap = is_fused and not all(raw.cells(n).at(row) for n in names[position:])
-            shifted[row] = leaves_gap or any(
-                stray in own and (not cells.at(row) or is_number(cells.at(row)))
-                for cells, own in neighbours
+        for row in np.flatnonzero(strays[name] & ~shifted)[: None if known else 1000]:
+            words = (stray := cells[name].at(row)).split()
+            is_fused = len(words) == 2 and all(map(is_number, words))
+            shifted[row] = (
+                is_fused and not all(cells[n].at(row) for n in names[position:])
+            ) or any(
+                stray in categories and is_number(own.at(row) or "0") for own, categories in near
             )
     return shifted
 
@@ -166,44 +164,24 @@ def _report_rows(raw: RawTable, rows: Mask, problem: str, reading: ReadingSettin
 
 
 def _report_cells(
-    raw: RawTable,
-    name: str,
-    result: Typed,
-    shifted: Mask,
-    reading: ReadingSettings,
-    own: ColumnSettings,
+    raw: RawTable, name: str, column: Column, strays: Mask, reading: ReadingSettings, declared: Any
 ) -> None:
-    column = result.column
-    if result.strays is not None and (strays := result.strays & ~shifted).any():
-        problem = (
-            f"{raw.quote(name, strays)} is not a {'time' if column.style.clock else column.kind}"
+    kind = "time" if column.style.clock else column.kind
+    if declared == "probability":
+        kind, strays = (
+            "probability between 0 and 1",
+            strays | (column.values < 0) | (column.values > 1),
         )
-        if own.type:
+    if strays.any():
+        problem = f"{raw.quote(name, strays)} is not a {kind}"
+        if declared:
             raise InputError(
-                f"{raw.source}, {problem}. Correct it, or add it to the column's `missing` setting."
+                f"{raw.source}, {problem}. Correct it, or the column's `type` or `missing`."
             )
         _report(raw, problem, "read as missing", reading)
-    if own.type == "probability" and (outside := (abs(column.values - 0.5) > 0.5) & ~shifted).any():
-        raise InputError(
-            f"{raw.source}, {raw.quote(name, outside)} is not a probability between 0 and 1. "
-            'Correct it, or set the column\'s type to "number".'
-        )
-
-
-def _note_guesses(raw: RawTable, typed: Mapping[str, Typed]) -> None:
-    names_by_guess: dict[str, list[str]] = {}
-    for name, result in typed.items():
-        for guess in result.guesses:
-            names_by_guess.setdefault(guess, []).append(name)
-    for guess, names in names_by_guess.items():
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        shown = ", ".join(map(repr, names[:3]))
-        raw.notes.append(f"column{'s' if len(names) > 1 else ''} {shown}{more}: {guess}")
 
 
 def _blank(column: Column, rows: Mask) -> Column:
-    if not rows.any():
-        return column
     if column.kind != "text":
         return replace(column, values=np.where(rows, np.nan, column.values))
-    return replace(Cells.of_column(column).blank(rows).as_column(), style=column.style)
+    return replace(Cells.of(column).blank(rows).as_column(), style=column.style)

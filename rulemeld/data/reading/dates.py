@@ -1,147 +1,198 @@
 """Dates as people write them, as days since 1970, and times and durations as minutes."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from datetime import date
-from functools import cached_property
+from functools import cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rulemeld.data.reading.cells import Values, matching
+from rulemeld.data.reading.cells import Cells, Values, matching, spread
+from rulemeld.data.reading.numbers import Context, Parsed
+from rulemeld.logic.table import Style
 
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
-_NTH, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"(?:\d{4}|\d\d)"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _DAYS = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]Y|\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d"
     r"|N[- /]?M[.,]?[- /]?Y|M\.? N,? Y|[12]\d{3}[-/](?:\d\d?|M)|\d\d?[-/][12]\d{3}|M[.,]?[- /]Y"
-).translate({ord("M"): _MONTH, ord("N"): _NTH, ord("Y"): _YEAR})
-_CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?"
-_UNIT = r"\d+(?:\.\d+)? ?(?:days?|h|hrs?|hours?|mins?|minutes?|secs?|seconds?)"
-DATE = rf"^(?P<day>{_DAYS})(?:(?:t|:|,? +)(?P<clock>{_CLOCK}))?$"
-TIME = rf"^(?:(?:\d+ days?,? )?{_CLOCK}|(?:{_UNIT},? ?)+(?:\d+ ?[ms] ?)*|p(?:\d+d)?t(?:\d+[hms])+)$"
-
-_CLOCK_FORMATS = [
-    f"{hour}:%M{seconds}{half}{zone}"
-    for (hour, half), zone, seconds in product(
-        [("%H", ""), ("%I", "%p")], ["", "%z"], [":%S", "", ":%S.%f"]
+).translate(
+    str.maketrans(
+        {"M": f"{_MONTH}[a-z]{{0,6}}", "N": r"\d\d?(?:st|nd|rd|th|\.)?", "Y": r"(?:\d{4}|\d\d)"}
     )
+)
+_CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?"
+_UNIT = r"\d+(?:\.\d+)? ?(?:days?|h|hrs?|hours?|mins?|minutes?|secs?|seconds?),? ?"
+DATE = re.compile(rf"^(?P<day>{_DAYS})(?:(?:t|:|,? +)(?P<clock>{_CLOCK}))?$")
+TIME = re.compile(rf"^(?:(?:\d+ days?,? )?{_CLOCK}|(?:{_UNIT})+(?:\d+ ?[ms] ?)*|pt(?:\d+[hms])+)$")
+_CLOCK_FORMATS = [
+    form.format(seconds) + zone
+    for form, zone, seconds in product(["%H:%M{}", "%I:%M{}%p"], ["", "%z"], [":%S", "", ":%S.%f"])
 ]
+_BIRTH = re.compile(r"birth|born|dob|geb|naiss|naci|nasc", re.IGNORECASE)
 _SERIAL_OF_1970 = 25569
 _MICROSECONDS_A_DAY = 86400e6
 
 
-def _each(texts: pa.Array, parse: Callable[[list[str]], Values]) -> Values:
-    """Parse each distinct text once. A null gives NaN."""
-    encoded = texts.dictionary_encode()
-    parsed = parse(encoded.dictionary.to_pylist())
-    return np.append(parsed, np.nan)[encoded.indices.fill_null(-1).to_numpy()]
-
-
-def _by_formats(texts: list[str], formats: Iterable[str], origin: str) -> Values:
+def _by_formats(texts: Sequence[str], formats: list[str], origin: str = "1970") -> Values:
     """The microseconds from `origin`, by the first format that fits each text."""
-    import pandas as pd  # slow to import, and few tables need it
+    import pandas as pd  # slow to import
 
     values, series = np.full(len(texts), np.nan), pd.Series(texts, dtype=object)
     for form in formats:
-        if (left := np.isnan(values) & (series != "").to_numpy()).any():
+        if (left := np.isnan(values)).any():
             moments = pd.to_datetime(series[left], format=form, errors="coerce", utc=True)
             elapsed = moments.dt.tz_localize(None).to_numpy("M8[us]") - np.datetime64(origin)
             values[left] = elapsed / np.timedelta64(1, "us")
     return values
 
 
-def _clocks(texts: list[str]) -> Values:
-    """In microseconds. A time with a zone is moved to UTC."""
+def _clocks(texts: pa.Array, otherwise: float) -> Values:
+    """In microseconds, or `otherwise` for a null. A time with a zone is moved to UTC."""
     import pandas as pd
 
-    plain = [re.sub(r"(?<=[-+]\d\d)$", "00", text.replace(" ", "")) for text in texts]
-    plain = [text.replace(",", ".").replace("utc", "Z").replace("z", "Z") for text in plain]
-    values = _by_formats(plain, _CLOCK_FORMATS, "1900-01-01")
-    for i in np.flatnonzero(np.isnan(values)):  # durations, which go on past 24 hours
-        text = re.sub(r"(?<![:\d])(\d+:\d\d)$", r"\1:00", texts[i]).replace(",", "")
-        if text and not re.search(r":[6-9]|[ap]m|[-+z]", text):
-            elapsed = pd.to_timedelta([text.upper() if text[0] == "p" else text], errors="coerce")
-            values[i] = elapsed.to_numpy("m8[us]")[0] / np.timedelta64(1, "us")
-    return values
+    encoded = texts.dictionary_encode()
+    distinct = encoded.dictionary.to_pylist()
+    plain = [re.sub(r"(?<=[-+]\d\d)$", "00", text.replace(" ", "")) for text in distinct]
+    plain = [text.replace(",", ".").replace("utc", "z").upper() for text in plain]
+    values = _by_formats(plain, _CLOCK_FORMATS, "1900")
+    left = [
+        i
+        for i in np.flatnonzero(np.isnan(values))
+        if not re.search(r":[6-9]|[ap]m|[-+z]", distinct[i])
+    ]
+    spans = [re.sub(r"(?<![:\d])(\d+:\d\d)$", r"\1:00", distinct[i].replace(",", "")) for i in left]
+    elapsed = pd.to_timedelta(
+        [own.upper() if "pt" in own else own for own in spans], errors="coerce"
+    )
+    values[left] = elapsed.to_numpy("m8[us]") / np.timedelta64(1, "us")
+    return spread(values, encoded.indices.fill_null(-1).to_numpy(), otherwise)
 
 
 def parse_times(texts: pa.Array) -> Values:
     """Return the minutes of each time of day or duration, or else NaN."""
     lowered = pc.ascii_lower(texts)
-    return _each(pc.if_else(matching(lowered, TIME), lowered, None), _clocks) / 60e6
+    return _clocks(pc.if_else(matching(lowered, TIME.pattern), lowered, None), np.nan) / 60e6
 
 
 class Dates:
     """Texts that are split into day and time once, so that each way to read them is quick."""
 
     def __init__(self, texts: pa.Array) -> None:
-        parts = pc.extract_regex(pc.ascii_lower(texts), DATE).flatten()
-        encoded = parts[0].dictionary_encode()
+        days, clocks = pc.extract_regex(pc.ascii_lower(texts), DATE.pattern).flatten()
+        encoded = days.dictionary_encode()
         self._codes = encoded.indices.fill_null(-1).to_numpy()
-        self._days = encoded.dictionary.to_pylist()
-        self._words = [
-            [word[:3] if word.isalpha() else word for word in re.findall(rf"\d+|{_MONTH}", day)]
-            for day in self._days
+        self._days = [
+            (re.findall(rf"\d+|{_MONTH}", day), "." in day)
+            for day in encoded.dictionary.to_pylist()
         ]
-        has_clock = pc.not_equal(parts[1], "").fill_null(False).to_numpy(zero_copy_only=False)
-        self._clock = np.where(has_clock, _each(parts[1], _clocks), 0)
+        self._clock = _clocks(pc.if_else(pc.equal(clocks, ""), None, clocks), 0.0)
+        self.is_ordered = any(
+            len(w) == 3 and len(w[0]) < 3 and w[1].isdigit() for w, _ in self._days
+        )
+        self.read = cache(self._read)
 
-    @cached_property
-    def are_dotted(self) -> np.ndarray:
-        """With full stops, nobody puts the month first."""
-        return np.array([*("." in day for day in self._days), False])[self._codes]
+    def _parts(self, order: str) -> list[list[str]]:
+        """Year, month and day. With full stops, nobody puts the month first."""
+        found = []
+        for words, is_dotted in self._days:
+            are_pairs = order == "ymd" and [*map(len, words)] == [2, 2, 2]
+            is_month_first = words[0].isalpha() or (
+                order == "mdy" and words[1].isdigit() and not is_dotted
+            )
+            found.append(
+                words
+                if len(words[0]) == 4 or are_pairs
+                else [words[-1], *words[:-1]]
+                if is_month_first
+                else words[::-1]
+            )
+        return found
 
     def short_years(self, order: str) -> np.ndarray:
         """The years that are written with two digits."""
-        years = {words[self._year_at(words, order)] for words in self._words}
-        return np.array([int(year) for year in years if len(year) == 2], int)
+        return np.unique([int(year) for year, *_ in self._parts(order) if len(year) == 2])
 
-    def read(self, order: str, last_year: int) -> Values:
+    def _read(self, order: str, last_year: int) -> Values:
         """Return days since 1970, or NaN. Two digits are a year up to `last_year`."""
         texts = []
-        for words in map(list, self._words):
-            at = self._year_at(words, order)
-            year = words.pop(at)
-            if len(year) == 2:
-                year = str(last_year - (last_year - int(year)) % 100)
-            if at and not words[0].isalpha() and (order != "mdy" or words[-1].isalpha()):
-                words.reverse()
-            texts.append(" ".join([year, *words, "1"][:3]))
-        days = _by_formats(texts, ["%Y %m %d", "%Y %b %d"], "1970-01-01")
-        return (np.append(days, np.nan)[self._codes] + self._clock) / _MICROSECONDS_A_DAY
+        for year, *rest in self._parts(order):
+            year = str(last_year - (last_year - int(year)) % 100) if len(year) == 2 else year
+            texts.append(" ".join([year, *rest, "1"][:3]))
+        days = spread(_by_formats(texts, ["%Y %m %d", "%Y %b %d"]), self._codes, np.nan)
+        return (days + self._clock) / _MICROSECONDS_A_DAY
 
-    @staticmethod
-    def _year_at(words: list[str], order: str) -> int:
-        are_pairs = len(words) == 3 and all(len(word) == 2 for word in words)
-        return 0 if len(words[0]) == 4 or (order == "ymd" and are_pairs) else -1
+    def shown_order(self) -> Any:
+        """The order of day, month and year that these dates show, if they show just one."""
+        if not self.is_ordered:
+            return None
+        dmy, mdy, ymd = (self.read(order, 2049) for order in ("dmy", "mdy", "ymd"))
+        if (is_read := ~np.isnan(either := np.fmin(dmy, mdy))).any() and (
+            np.ptp(ymd[is_read]) < np.ptp(either[is_read]) / 2  # days taken for years lie far apart
+        ):
+            return "ymd"
+        only_dmy, only_mdy = (np.isnan(own[is_read]).any() for own in (mdy, dmy))
+        return None if only_dmy == only_mdy else "dmy" if only_dmy else "mdy"
 
 
-def likely_last_year(years: np.ndarray, are_births: bool) -> int:
-    """The last of the hundred years that two digits mean: about now, unless that splits them.
+def read_dates(cells: Cells, context: Context) -> Parsed:
+    """A date may hang on the order of day and month, and on the century of a two-digit year."""
+    found, given, usual = Dates(cells.spellings), context.reading, context.style
+    shown = given.date_order or found.shown_order()
+    order = given.date_order or (not context.is_fixed and shown) or usual.date_order
+    years, are_births = found.short_years(order or "dmy"), bool(_BIRTH.search(context.name))
+    settled, usual_last = (
+        given.last_year or usual.last_year,
+        date.today().year + 5 * (not are_births),
+    )
+    last = likely = settled or _likely_last_year(years, usual_last, 15 * (not are_births))
+    if context.is_fixed and not settled and len(years):
+        middle = 1970 + round(np.mean(context.span or [np.nan]) / 365.25, 0)
+        last = int(np.fmin(middle + 50, usual_last if are_births or not context.span else np.inf))
 
-    It lies amid the years that are not used, and is round, so that it tells of no single row.
+    def read(order: str | None, last: int) -> Values:
+        """A date that makes sense in only one order is read in that."""
+        values = found.read(order or "dmy", last)
+        if given.date_order or not np.isnan(values).any():
+            return values.copy()
+        return np.where(
+            np.isnan(values), found.read("dmy" if order == "mdy" else "mdy", last), values
+        )
+
+    parsed = Parsed(read(order, last), rivals=[("--last-year", read(order, likely))])
+    parsed.rivals += [
+        ("--date-order", read(own, last))
+        for own in (shown, order or "mdy")
+        if own and found.is_ordered
+    ]
+    if not context.is_fixed:
+        parsed.style = Style(
+            date_order=order if found.is_ordered else None, last_year=last if len(years) else None
+        )
+    if len(years) and not settled:
+        parsed.guesses.append(
+            f"read two-digit years as {last - 99} to {last}; if that is wrong, set "
+            "--last-year or --date-order"
+        )
+    return parsed
+
+
+def _likely_last_year(years: np.ndarray, usual: int, ahead: int) -> int:
+    """The last of the hundred years that two digits mean: the usual one, unless that splits them.
+
+    It then lies amid the years that are not used, and is round, so that it tells of no single row.
     """
-    now = date.today().year
-    usual = now if are_births else now + 5
-    choices = np.array(
-        [year for year in range(now - 15, usual + 16 * (not are_births)) if not year % 5]
-    )
-    spans = (
-        np.ptp((np.append(choices, usual)[:, None] - years) % 100, axis=1) if len(years) else [0]
-    )
-    if min(spans) + 10 > spans[-1]:
-        return usual
-    best = choices[spans[:-1] == min(spans)]
-    return int(best[len(best) // 2])
+    choices = np.array([year for year in range(usual - 20, usual + ahead + 1) if not year % 5])
+    spans = np.ptp((np.append(choices, usual)[:, None] - (years if len(years) else [0])) % 100, 1)
+    best = choices[spans[:-1] == spans.min()]
+    return usual if spans.min() + 10 > spans[-1] else int(best[len(best) // 2])
 
 
 def numbers_as_dates(numbers: Values) -> Values:
     """Read 20240131 and a spreadsheet's serial numbers as dates. Other numbers give NaN."""
-    days = np.where((numbers >= 10_000) & (numbers < 100_000), numbers - _SERIAL_OF_1970, np.nan)
-    if (are_digits := (numbers >= 1e7) & (numbers < 1e8)).any():
-        texts = [f"{number:.0f}" for number in numbers[are_digits]]
-        days[are_digits] = _by_formats(texts, ["%Y%m%d"], "1970-01-01") / _MICROSECONDS_A_DAY
-    return days
+    digits = _by_formats([f"{n:.0f}" * (1e7 <= n < 1e8) for n in numbers.tolist()], ["%Y%m%d"])
+    is_serial = (numbers >= 10_000) & (numbers < 100_000)
+    return np.where(is_serial, numbers - _SERIAL_OF_1970, digits / _MICROSECONDS_A_DAY)

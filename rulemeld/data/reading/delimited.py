@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from rulemeld.data.reading.cells import MAX_CELL_LENGTH, Cells, RawTable, check_size
-from rulemeld.data.reading.header import SAMPLE_ROWS, Record, Wanted, find_layout
+from rulemeld.data.reading.cells import Cells, RawTable, Wanted, check_size, tidy
+from rulemeld.data.reading.header import SAMPLE_ROWS, Record, find_layout
 from rulemeld.data.reading.numbers import is_number
 from rulemeld.data.reading.rows import keep_data
 from rulemeld.errors import InputError
 from rulemeld.settings.tables import ReadingSettings
 
-_MAX_LINE = 4 << 20
+_MAX_LINE, _MAX_CELL = 4 << 20, 131_072  # bytes
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "pipes"}
 _ANY_SEPARATOR = re.compile('[\t;,|"]')
 _QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
@@ -51,7 +51,8 @@ def read_delimited(raw: RawTable, text: bytes, reading: ReadingSettings, wanted:
 
     rows = _rows(b"".join(_head(text, skipped)), separator, raw.source)
     spans = (1 + "".join(cells).count("\n") for cells in rows)
-    sample = list(map(Record, accumulate(spans, initial=skipped + 1), _tidied(rows)))
+    tidied = (tidy(pa.array(cells, pa.string())).to_pylist() for cells in rows)
+    sample = list(map(Record, accumulate(spans, initial=skipped + 1), tidied))
     layout = find_layout(sample, reading, wanted, raw)
     check_size(raw.source, lines - layout.first_line + 1, layout.width)
     if layout.width:
@@ -71,7 +72,7 @@ def _head(text: bytes, skipped: int) -> list[bytes]:
     for line in re.compile(rb"[^\n]*\n|[^\n]+").finditer(text, start):
         lines.append(line[0])
         filled += bool(line[0].strip(b" \t\r\n,;"))
-        if filled > SAMPLE_ROWS or line.end() - start > _MAX_LINE or len(lines) > 100_000:
+        if filled > SAMPLE_ROWS or (line.end() - start) * filled > 2**25 or len(lines) > 100_000:
             break
     return lines
 
@@ -155,15 +156,10 @@ def _rows(text: bytes, separator: str, source: str = "") -> list[list[str]]:
     return [rows.get(n + 1) or [next(alone, "")] for n in range(len(single) + len(ragged))]
 
 
-def _tidied(rows: list[list[str]]) -> list[list[str]]:
-    flat = Cells.of_values([cell for cells in rows for cell in cells]).as_column().cells()[::-1]
-    return [[flat.pop() or "" for _ in cells] for cells in rows]
-
-
 def _body(
     raw: RawTable, text: bytes, separator: str, first_line: int, width: int, lines: int
 ) -> list[Cells]:
-    """Return the columns, and record in `raw` each row's line and count of cells."""
+    """Return the columns, and record in `raw` each row's line and excess of cells."""
     start, end = _offset(text, first_line - 1), len(text)
     while end > start and text[end - 1] in b" \r\n\x1a":
         end -= 1
@@ -175,12 +171,11 @@ def _body(
         _check_quotes(raw, text, separator, start)
         raise
     count = len(columns[0]) + len(ragged)
-    raw.lines, raw.widths = np.arange(count) + first_line, np.full(count, width)
+    raw.lines, raw.excess = np.arange(count) + first_line, np.zeros(count, np.int64)
     if ragged:
         split = _rows("\n".join(row.text for row in ragged).encode(), separator, raw.source)
         places = np.array([row.number - 1 for row in ragged])
-        raw.widths[places] = [width + any(map(str.strip, r[width:])) for r in split]
-        raw.widths[places] -= np.array([max(width - len(row), 0) for row in split])
+        raw.excess[places] = [min(len(r) - width, any(map(str.strip, r[width:]))) for r in split]
         order = np.concatenate([np.delete(np.arange(count), places), places]).argsort()
         for i, column in enumerate(columns):
             added = pa.array([row[i] if i < len(row) else "" for row in split], pa.string())
@@ -190,10 +185,10 @@ def _body(
         _check_quotes(raw, text, separator, start)
         _count_inner_lines(raw, columns, separator)
     for column in columns:
-        if pc.max(lengths := pc.binary_length(column)).as_py() > MAX_CELL_LENGTH:
+        if pc.max(lengths := pc.binary_length(column)).as_py() > _MAX_CELL:
             raise InputError(
                 f"{raw.source}, line {raw.lines[np.argmax(lengths)]}: a cell is longer than the "
-                f"limit of {MAX_CELL_LENGTH:,} bytes."
+                f"limit of {_MAX_CELL:,} bytes."
             )
     return [Cells.of_texts(columns.pop(0).combine_chunks()) for _ in range(width)]
 

@@ -2,38 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from rulemeld.data.reading.cells import RawTable, name_places
+from rulemeld.data.reading.cells import RawTable, Wanted, name_places
 from rulemeld.data.reading.dates import DATE, TIME
-from rulemeld.data.reading.missing import is_missing_number
-from rulemeld.data.reading.numbers import is_number, parse_number
+from rulemeld.data.reading.numbers import is_missing_number, is_number, parse_number
 from rulemeld.logic.table import name_key
-from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.tables import ReadingSettings
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60
 _MOST_COLUMNS_JUDGED = 200
-_MOMENT = re.compile(f"{DATE}|{TIME}")
-
-
-class Wanted(NamedTuple):
-    """What the caller knows of a table, and wants from it: see `read_table`."""
-
-    names: Sequence[str]
-    features: Sequence[Feature]
-    needed: Collection[str] | None
-    every_row: bool
 
 
 def is_value(text: str) -> bool:
     """Whether a cell is a number, a date or a time."""
-    return is_number(text) or (len(text) < 60 and bool(_MOMENT.match(text.lower())))
+    return is_number(text) or (
+        len(text) < 60 and any(own.match(text.lower()) for own in (DATE, TIME))
+    )
 
 
 class Record(NamedTuple):

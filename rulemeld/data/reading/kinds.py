@@ -2,187 +2,137 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rulemeld.data.reading import dates, numbers
-from rulemeld.data.reading.cells import Cells, Mask, Values, matching, spread
-from rulemeld.data.reading.missing import MISSING, is_missing_number
-from rulemeld.data.reading.values import Context, Parsed, read_dates, read_numbers
+from rulemeld.data.reading.cells import Cells, Mask, Values, matching, may_hold, spread
+from rulemeld.data.reading.numbers import MISSING, Context, Parsed, is_missing_number
 from rulemeld.errors import InputError
 from rulemeld.logic.table import NO, YES, Column, Style, category_key, is_yes_no, twin_key
 
-_FEW_DISTINCT = 10
+_FEW = 20  # distinct values
 _BOUND = r"^[<>≤≥]|\d ?\+$"
 
 
-@dataclass
-class Typed:
-    """`strays` marks the rows whose cell could not be read, and is missing in `column`."""
+def type_cells(cells: Cells | Column, context: Context) -> tuple[Column, Mask, Parsed]:
+    """Return the column, the rows whose cell could not be read, and what was guessed or doubted."""
+    wanted = "number" if context.kind in ("probability", "flag") else context.kind
+    if isinstance(cells, Column) and wanted in (None, "time" if cells.style.clock else cells.kind):
+        return _without_codes(cells, context), np.isinf(cells.values), Parsed(cells.values)
+    cells = Cells.of(cells)
+    key = twin_key(context.codes, exact=True)
+    codes = set(map(key, context.codes))
 
-    column: Column
-    strays: Mask | None = None
-    guesses: list[str] = field(default_factory=list)
-    rivals: list[tuple[str, Values]] = field(default_factory=list)
+    def is_gap(text: str) -> bool:
+        return key(text) in codes or (context.reading.missing is None and is_missing_number(text))
 
-
-def find_spellings(cells: Cells, names: Sequence[str]) -> np.ndarray:
-    """For each spelling, which of the names it is, in any case or as a number; or else -1."""
-    key, values = twin_key(names, exact=True), numbers.parse_numbers(cells.spellings)
-    by_key = {key(name): place for place, name in enumerate(names)}
-    by_value = {numbers.parse_number(name): place for place, name in enumerate(names)}
-    found = np.full(len(values), -1)
-    rows = np.flatnonzero(np.isnan(values) | np.isin(values, list(by_value)))
-    for row, text in zip(rows, cells.spellings.take(rows).to_pylist(), strict=True):
-        found[row] = by_key.get(
-            key(text), -1 if re.search(_BOUND, text) else by_value.get(values[row], -1)
-        )
-    return found
-
-
-def type_cells(
-    cells: Cells | Column,
-    wanted: str | None,
-    categories: Sequence[str],
-    codes: Sequence[str],
-    context: Context,
-) -> Typed:
-    """Give a column the `wanted` type, or else what its cells suggest. `codes` mean missing."""
-    if isinstance(cells, Column):
-        own = "time" if cells.style.clock else cells.kind
-        if wanted in (None, own) or (own == "number" and wanted in ("flag", "probability")):
-            strays = np.isinf(cells.values)
-            values = np.where(strays, np.nan, cells.values) if strays.any() else cells.values
-            return _without(Typed(replace(cells, values=values), strays), codes, context)
-        cells = Cells.of_column(cells)
-    if codes:
-        cells = cells.blank(cells.rows(find_spellings(cells, codes) >= 0))
     for kind, read in ("number", _as_numbers), ("date", _as_dates), ("time", _as_times):
-        is_forced = kind == {"probability": "number", "flag": "number"}.get(wanted or "", wanted)
-        if (is_forced or not wanted) and (parsed := read(cells, context, wanted)):
-            strays = np.isnan(parsed.values)
-            if context.reading.missing is None:
-                strays = cells.test(strays, lambda text: not is_missing_number(text))
-            if is_forced or _strays_are_few(cells, parsed.values, strays):
+        if wanted in (None, kind) and (parsed := read(cells, context)):
+            if any(re.search(_BOUND, code) for code in codes):
+                parsed.values[cells.test(matching(cells.spellings, _BOUND), is_gap)] = np.nan
+            strays = cells.test(np.isnan(parsed.values), lambda text: not is_gap(text))
+            if wanted or _strays_are_few(cells, parsed.values, strays):
                 values = spread(parsed.values, cells.codes, np.nan)
                 column = Column("date" if kind == "date" else "number", values, style=parsed.style)
-                rivals = [(flag, spread(own, cells.codes, np.nan)) for flag, own in parsed.rivals]
-                return _without(
-                    Typed(column, cells.rows(strays), parsed.guesses, rivals), codes, context
-                )
-    return _as_text(cells, categories, context)
-
-
-def _without(typed: Typed, codes: Sequence[str], context: Context) -> Typed:
-    """Make these codes missing however they are written, and undo the widening of numbers."""
-    column, texts = typed.column, pa.array(codes, pa.string())
-    values = (
-        numbers.narrowed(column.values)
-        if column.kind == "number" and not column.style.clock
-        else column.values
-    )
+                parsed.rivals = [(f, spread(own, cells.codes, np.nan)) for f, own in parsed.rivals]
+                return _without_codes(column, context), cells.rows(strays), parsed
     if codes:
-        if column.kind == "date":
-            coded = dates.Dates(texts).read(context.reading.date_order or "dmy", 2049)
-        else:
-            coded = dates.parse_times(texts) if column.style.clock else numbers.parse_numbers(texts)
-        values = np.where(np.isin(values, coded), np.nan, values)
-    return replace(typed, column=replace(column, values=values))
+        cells = cells.blank(cells.rows(cells.test(cells.counts > 0, lambda t: key(t) in codes)))
+    parsed = Parsed(np.empty(0))
+    return _as_text(cells, context, parsed.guesses), np.zeros(len(cells.codes), bool), parsed
 
 
-def _as_numbers(cells: Cells, context: Context, wanted: str | None) -> Parsed | None:
-    if not wanted and not any(map(numbers.is_number, sample := cells.sample())):
-        is_empty = context.reading.missing is None and set(sample) <= MISSING - {"None"}
-        return Parsed(np.full(len(cells.spellings), np.nan)) if is_empty or not sample else None
-    parsed = read_numbers(cells, context)
-    values, texts = parsed.values, cells.sample(20)
-    are_flags = len(cells.spellings) < 20 and is_yes_no(
-        t for t in texts if not is_missing_number(t)
-    )
-    if wanted == "flag" or (are_flags and not context.is_fixed):
-        for words, flag in (YES, 1), (NO, 0):
-            values[cells.test(np.isnan(values), lambda text: category_key(text) in words)] = flag  # noqa: B023
-    bounds = _bounds(cells, values)
-    if not wanted and _are_codes(cells, values, bounds):
+def code_values(kind: str, style: Style, codes: list[str]) -> Values:
+    """The value of each code for missing in a column of numbers, dates or times, or else NaN."""
+    texts = pa.array(codes, pa.string())
+    if kind == "date":
+        return dates.Dates(texts).read(style.date_order or "dmy", 2049)
+    if style.clock:
+        return dates.parse_times(texts)
+    return np.where(matching(texts, _BOUND), np.nan, numbers.parse_numbers(texts))
+
+
+def _without_codes(column: Column, context: Context) -> Column:
+    values = numbers.narrowed(column.values) if column.kind == "number" else column.values
+    gaps = np.isinf(values)
+    if context.codes:
+        gaps |= np.isin(values, code_values(column.kind, column.style, context.codes))
+    return replace(column, values=np.where(gaps, np.nan, values) if gaps.any() else values)
+
+
+def _as_numbers(cells: Cells, context: Context) -> Parsed | None:
+    texts, sample = cells.spellings, cells.sample().to_pylist()
+    if not context.kind and not any(map(numbers.is_number, sample)) and not set(sample) <= MISSING:
+        return None
+    parsed = numbers.read_numbers(cells, context)
+    values, words = parsed.values, (text for text in sample if not is_missing_number(text))
+    if context.kind == "flag" or (not context.kind and len(texts) < _FEW and is_yes_no(words)):
+        values[cells.test(np.isnan(values), lambda text: category_key(text) in YES)] = 1
+        values[cells.test(np.isnan(values), lambda text: category_key(text) in NO)] = 0
+    bounds = ~np.isnan(values) & (may_hold(texts, b"<>+\xe2") and matching(texts, _BOUND))
+    if not context.kind and _are_codes(cells, values, bounds, sample):
         return None
     if bounds.any():
-        text = cells.spellings[int(bounds.argmax())].as_py()
+        text = texts[int(bounds.argmax())].as_py()
         parsed.guesses.append(f"read bounds as numbers, so that {text!r} is {values[bounds][0]:g}")
     return parsed
 
 
-def _bounds(cells: Cells, values: Values) -> Mask:
-    used = np.frombuffer(cells.spellings.buffers()[2] or b"", np.uint8)
-    if used.max(initial=0) < ord("<") and not (used == ord("+")).any():  # a quick look first
-        return np.zeros(len(values), bool)
-    return matching(cells.spellings, _BOUND) & ~np.isnan(values)
-
-
-def _are_codes(cells: Cells, values: Values, bounds: Mask) -> bool:
+def _are_codes(cells: Cells, values: Values, bounds: Mask, sample: list[str]) -> bool:
     """Whether reading these cells as numbers would lose what their spelling says."""
-    texts, is_read = cells.spellings, ~np.isnan(values)
-    if not (values != np.floor(values))[is_read].any():
-        has_zero = pc.starts_with(texts, "0").to_numpy(zero_copy_only=False) & (values > 0)
-        long = (np.abs(values) >= 2**53) | has_zero | (values == 0)
-        if matching(texts.filter(long), r"^(0\d+|\d{16,})$").any():
+    texts, is_few, unread = cells.spellings, len(cells.spellings) <= _FEW, np.isnan(values)
+    if not (values > np.floor(values)).any():
+        padded = cells.test(
+            matching(texts, r"^(0\d+|\d{16,})$"), lambda t: t[0] == "0" or int(t[:20]) > 2**53
+        )
+        are_grades = all(len(text.rstrip("+-")) < 2 for text in sample) and "-" in "".join(
+            t[1:] for t in sample
+        )
+        if padded.any() or are_grades:  # `007`, or `2-` beside `2`
             return True
-    grades = cells.sample() if len(texts) <= 2 * _FEW_DISTINCT else []
-    if all(len(text.rstrip("+-")) <= 1 for text in grades) and any(t[1:] == "-" for t in grades):
-        return True  # `2-` beside `2` and `3` is a grade
-    if bounds.any() and len(np.unique(values[is_read])) <= _FEW_DISTINCT:
-        others = values[is_read & ~bounds]
-        if (
-            not len(others)
-            or len(np.unique([*others, *values[bounds]])) < len(np.unique(others)) + bounds.sum()
-        ):
-            return True  # `5` beside `>5`, or `2` beside `2+`
-    lists = cells.counts[~is_read][matching(texts.filter(~is_read), r"^\d+([.,]\d+){2,}$")].sum()
-    if lists and (len(texts) <= 2 * _FEW_DISTINCT or lists > len(cells.codes) / 50):
-        return True  # `1,4` beside `1,2,3`
-    return len(texts) < 20_000 and _has_twins(cells, values)
+    if is_few and bounds.any():  # `5` beside `>5`, or nothing but bounds
+        plain = set(values[~unread & ~bounds])
+        if not plain or len(plain | set(values[bounds])) < len(plain) + bounds.sum():
+            return True
+    lists = cells.test(unread, re.compile(r"\d+([.,]\d+){2,}").fullmatch)  # `1,2,3` beside `1,4`
+    if lists.any() and (is_few or cells.counts[lists].sum() > len(cells.codes) / 50):
+        return True
+    return len(texts) < 20_000 and len(np.unique(values)) < len(texts) and _has_twins(cells, values)
 
 
 def _has_twins(cells: Cells, values: Values) -> bool:
     """Tell the codes `345.1` and `345.10` from measurements that are typed to varying digits."""
-    pointed = np.flatnonzero(matching(cells.spellings, r"^\d+[.,]\d+$") & ~np.isnan(values))
-    if len(np.unique(values[pointed])) == len(pointed):
-        return False
     groups: dict[float, Counter[int]] = defaultdict(Counter)
-    for row, text in zip(pointed, cells.spellings.take(pointed).to_pylist(), strict=True):
-        groups[values[row]][len(text)] += cells.counts[row]
-    twins = np.array([sorted(own.values())[-2:] for own in groups.values() if len(own) > 1])
-    if not len(twins):
-        return False
-    rarer, commoner = twins.mean(axis=0)
-    is_habit = rarer >= min(commoner / 10, 5)
-    if len(groups) <= 2 * _FEW_DISTINCT:
-        return bool(is_habit)
+    for text, value, count in zip(cells.spellings.to_pylist(), values, cells.counts, strict=True):
+        if re.fullmatch(r"\d+[.,]\d+", text):
+            groups[value][len(text)] += count
+    twins = [sorted(own.values())[-2:] for own in groups.values() if len(own) > 1]
+    rarer, commoner = np.mean(twins or [[0, 1]], axis=0)
     short = sum(round(value, 1) == value for value in groups)
-    return bool(is_habit and rarer >= 2.5 and len(twins) < short / 3)
+    are_exceptions = len(groups) <= _FEW or (rarer >= 2.5 and len(twins) < short / 3)
+    return bool(are_exceptions and rarer >= min(commoner / 10, 5))
 
 
-def _as_dates(cells: Cells, context: Context, wanted: str | None) -> Parsed | None:
-    if not wanted and not any(re.match(dates.DATE, text.lower()) for text in cells.sample()):
+def _as_dates(cells: Cells, context: Context) -> Parsed | None:
+    if not context.kind and not any(
+        dates.DATE.match(t.lower()) for t in cells.sample().to_pylist()
+    ):
         return None
-    parsed = read_dates(cells, context)
-    left = np.isnan(parsed.values)
-    if wanted:
-        serials = numbers.parse_numbers(cells.spellings.filter(left))
-        parsed.values[left] = dates.numbers_as_dates(serials)
-    elif matching(cells.spellings.filter(left), r"^\d{4}[-/]\d\d$").any():
-        return None  # seasons, such as `2011-12` and `2012-13`
-    return parsed
+    parsed = dates.read_dates(cells, context)
+    left = cells.spellings.filter(unread := np.isnan(parsed.values))
+    if context.kind:
+        parsed.values[unread] = dates.numbers_as_dates(numbers.parse_numbers(left))
+    are_seasons = not context.kind and matching(left, r"^\d{4}[-/]\d\d$").any()  # such as 2012-13
+    return None if are_seasons else parsed
 
 
-def _as_times(cells: Cells, context: Context, wanted: str | None) -> Parsed | None:
-    times = [text for text in cells.sample() if re.match(dates.TIME, text.lower())]
-    if not wanted and all(re.fullmatch(r"1:\d+", text) for text in times):
-        return None  # none, or titres
+def _as_times(cells: Cells, context: Context) -> Parsed | None:
+    times = [text for text in cells.sample().to_pylist() if dates.TIME.match(text.lower())]
+    if not context.kind and all(re.fullmatch(r"1:\d+", text) for text in times):
+        return None  # there are none, or they are titres
     return Parsed(dates.parse_times(cells.spellings), Style(clock=True))
 
 
@@ -190,73 +140,45 @@ def _strays_are_few(cells: Cells, values: Values, strays: Mask) -> bool:
     """Tell measurements with a few remarks from categories such as 2, 3, 4 and `more`."""
     is_read = ~np.isnan(values)
     if not strays.any():
-        return bool(is_read.any()) or set(cells.sample()) <= MISSING
+        return bool(is_read.any()) or set(cells.sample().to_pylist()) <= MISSING - {"None"}
     read, words = cells.counts[is_read].sum(), cells.counts[strays].sum()
-    if len(np.unique(values[is_read][:10_000])) > _FEW_DISTINCT:
-        return bool(words <= read / 9 or len(pc.unique(cells.spellings.filter(strays))) <= 3)
+    if len(np.unique(values[is_read][:10_000])) > _FEW / 2:
+        return bool(words <= read / 9 or len(cells.spellings.filter(strays).unique()) <= 3)
     return bool(words <= max(1, read / 100) and read > words)
 
 
-def _as_text(cells: Cells, categories: Sequence[str], context: Context) -> Typed:
-    texts = cells.spellings.to_pylist()
-    gaps = set() if context.reading.missing is not None else set(MISSING) - set(categories)
-    names, guesses = texts, []
-    if not context.is_fixed and not categories:
-        gaps -= _answers(set(texts) - MISSING)
-        slips = _slips(texts, cells.counts)
-        names = [slips.get(text, text) for text in texts]
-        guesses = [f"took {rare!r} for a slip of {usual!r}" for rare, usual in slips.items()][:1]
-        if (
-            len(texts) > 1
-            and sum(map(numbers.is_number, sample := cells.sample())) > len(sample) / 2
-        ):
+def _as_text(cells: Cells, context: Context, guesses: list[str]) -> Column:
+    texts, names = cells.spellings.to_pylist(), dict[str, str | None]()
+    gaps = set(MISSING if context.reading.missing is None else ()) - set(context.categories)
+    if not context.is_fixed and len(texts) < 2000:
+        # Beside anything but yes and no, `None` is an answer. So is `NA` beside `EU` and `AS`.
+        others = set(texts) - MISSING
+        if not is_yes_no(others) or len(others) < 2:
+            are_places = len(others) > 1 and all(re.fullmatch("[A-Z]{2}", own) for own in others)
+            gaps -= {"None", "Null", "NA" * are_places}
+        if "NA" in gaps and "NA" in texts:
+            guesses.append("read 'NA' as missing; set --missing to keep it as a category")
+        if not context.kind and 2 * sum(map(numbers.is_number, others)) > len(others):
             guesses.append("read numbers as categories; if they are not, set the column's type")
-    if "NA" in gaps and "NA" in texts and not context.is_fixed:
-        guesses.append("read 'NA' as missing; set --missing to keep it as a category")
-    if cells.stored is not None and categories:
-        names = _by_value(names, cells.stored, categories, context.name)
-    return Typed(
-        cells.as_column([None if name in gaps else name for name in names]), guesses=guesses
-    )
-
-
-def _answers(others: Collection[str]) -> set[str]:
-    """The words for missing that are more likely answers, beside these other categories."""
-    are_places = len(others) > 1 and all(re.fullmatch("[A-Z]{2}", text) for text in others)
-    is_flag = len(set(map(category_key, others))) > 1 and is_yes_no(others)
-    return set() if is_flag else {"None", "Null", *["NA"] * are_places}
+        names |= {} if context.kind else _slips(texts, cells.counts)
+    for name in context.categories if cells.has_numbers else ():
+        # A stored number has no spelling, so 7 is the category `007`.
+        plain = re.fullmatch(r"-?\d+\.?\d*", name) and repr(float(name)).removesuffix(".0")
+        if plain and plain in texts and (other := names.setdefault(plain, name)) != name:
+            raise InputError(
+                f"The column {context.name!r} is stored as numbers, which cannot tell its "
+                f"categories {other!r} and {name!r} apart. Store it as text."
+            )
+    names |= dict.fromkeys(gaps)
+    return cells.as_column([names.get(text, text) for text in texts])
 
 
 def _slips(texts: list[str], counts: np.ndarray) -> dict[str, str]:
     """A stray `m` beside many `M`. Genotypes such as `Aa` and `AA` are never slips."""
-    groups: dict[str, Counter[str]] = defaultdict(Counter)
-    for text, count in zip(texts[:2000], counts, strict=False):
-        groups[text.casefold()][text] += count
-    pairs = [
-        own.most_common()
-        for key, own in groups.items()
-        if len(own) == 2 and not re.search(r"(.)\1", key)
-    ]
-    return {
-        rare: usual
-        for (usual, many), (rare, few) in pairs
-        if many >= 5 and few <= max(1, many / 50)
-    }
-
-
-def _by_value(
-    names: list[Any], stored: Values, categories: Sequence[str], column: str
-) -> list[Any]:
-    """A stored number has no spelling, so 7 is the category `007`."""
-    spellings = defaultdict(list)
-    for category in categories:
-        spellings[
-            numbers.parse_number(category) if re.fullmatch(r"-?[\d.]+", category) else None
-        ].append(category)
-    found = [spellings.get(value, [name]) for name, value in zip(names, stored, strict=True)]
-    if twins := next((own for own in found if len(own) > 1), None):
-        raise InputError(
-            f"The column {column!r} is stored as numbers, which cannot tell its categories "
-            f"{twins[0]!r} and {twins[1]!r} apart. Store it as text."
-        )
-    return [own[0] for own in found]
+    usual = {text.lower(): (count, text) for count, text in sorted(zip(counts, texts, strict=True))}
+    slips = {}
+    for text, count in zip(texts, counts, strict=True):
+        many, spelling = usual[text.lower()]
+        if many >= 5 and count <= max(1, many / 50) and not re.search(r"(?i)(.)\1", text):
+            slips[text] = spelling
+    return slips

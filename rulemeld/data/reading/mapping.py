@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from rulemeld.data.reading.cells import Cells, RawTable, matching
-from rulemeld.data.reading.kinds import find_spellings
+from rulemeld.data.reading.cells import Cells, RawTable, spread
+from rulemeld.data.reading.numbers import parse_number, parse_numbers
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.table import Column, Table, name_key
+from rulemeld.logic.table import Column, Table, name_key, twin_key
 from rulemeld.settings.tables import ColumnMapping, FileMapping
 
 _DIGITS = 12  # so that 0.1 times 3 is not above a cut point of 0.3
@@ -46,12 +45,14 @@ def _recoded(raw: RawTable, name: str, mapping: ColumnMapping) -> Cells | Column
     changes = mapping.recode | dict.fromkeys(mapping.missing, "")
     if not changes:
         return raw.columns[name]
-    cells = raw.cells(name)
-    found = find_spellings(cells, list(changes))
-    new = pa.array([*changes.values(), None], pa.string()).take(found % (len(changes) + 1))
-    stored = None if cells.stored is None else np.where(found < 0, cells.stored, np.nan)
-    cells = Cells(pc.coalesce(new, cells.spellings), cells.codes, stored)
-    return cells.blank(cells.rows(matching(cells.spellings, "^$")))
+    cells, key = Cells.of(raw.columns[name]), twin_key(changes, exact=True)
+    by_key = {key(old): new for old, new in changes.items()}
+    by_value = {parse_number(old): new for old, new in changes.items() if old.strip("<>=+") == old}
+    values, texts = parse_numbers(cells.spellings), cells.spellings.to_pylist()
+    for i in np.flatnonzero(np.isnan(values) | np.isin(values, list(map(parse_number, changes)))):
+        texts[i] = by_key.get(key(texts[i]), by_value.get(values[i], texts[i]))
+    new = Cells.of_texts(pa.array(texts, pa.string()))
+    return Cells(new.spellings, spread(new.codes, cells.codes, np.int32(-1)), cells.has_numbers)
 
 
 def convert_units(table: Table, mapping: FileMapping) -> Table:

@@ -1,97 +1,171 @@
-"""Numbers as people write them."""
+"""Numbers as people write them, and the words that stand for none.
+
+In training, a column shows how it is written. Once its type is declared, or a model knows it, a
+cell's value hangs on that cell alone, and the other rows can only put it in doubt.
+"""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rulemeld.data.reading.cells import Values, matching
+from rulemeld.data.reading.cells import Cells, Values, matching, may_hold
+from rulemeld.logic.table import Style
+from rulemeld.settings.tables import ReadingSettings
 
-OTHER_MARK = {".": ",", ",": "."}
-BOUND_SIGNS = "<>=+ "
+# fmt: off
+# Case counts among categories, where `none` and `Na` are more often an answer than a gap.
+MISSING = frozenset({
+    "?", "NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "<NA>", "NaN", "nan", "NAN", "NaT",
+    "NULL", "null", "Null", "(null)", "\\N", "None",
+    "#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#NV", "#WERT!",
+})
+_MISSING_AMONG_NUMBERS = frozenset({
+    *(text.casefold() for text in MISSING), ".", "..", "...", "-", "--", "---", "\u2013", "\u2014",
+    "??", "-nan", "nil", "missing", "unknown", "unk", "nd", "n.d.", "n/d", "k.a.", "not available",
+})
+# fmt: on
+BOUND_SIGNS = "<>=+"
 
-# `{0}` is the decimal mark. Python and Arrow read these cells alike.
-_FORM = r"[-+]?(?:[0-9]+(?:[{0}][0-9]*)?|[{0}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-_PLAIN = {mark: re.compile(_FORM.format(mark)) for mark in ".,"}
-_GROUPED = {
-    mark: re.compile(
-        rf"[-+]?[1-9][0-9]{{0,2}}(?:(?:([{other} '])[0-9]{{3}})(?:\1[0-9]{{3}})*"
-        rf"|(?:,[0-9]{{2}})+,[0-9]{{3}})(?:[{mark}][0-9]*)?"
-    )
-    for mark, other in OTHER_MARK.items()
-}
+_OTHER = {".": ",", ",": "."}
+_PLAIN = r"[-+]?(?:[0-9]+(?:[M][0-9]*)?|[M][0-9]+)(?:[eE][-+]?[0-9]+)?"
+_GROUPED = (
+    r"[-+]?[1-9][0-9]{0,2}(?:([O '])[0-9]{3}(?:\1[0-9]{3})*|(?:,[0-9]{2})+,[0-9]{3})(?:[M][0-9]*)?"
+)
+_SHOWS = r"^[^OM]*(\d{4}|\b0)M\d[^OM]*$|M(\d\d?|\d{4,})(\D*$|[eE])|O\d{3}[MO]"
+_PLAINS, _GROUPINGS, _SHOWINGS = (
+    {m: re.compile(form.replace("M", f"\\{m}").replace("O", f"\\{o}")) for m, o in _OTHER.items()}
+    for form in (_PLAIN, _GROUPED, _SHOWS)
+)
 _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "≤": "<", "≥": ">"})
 _CURRENCY = re.compile(r"^([-+(]?)[$€£¥₹] ?| ?[$€£¥₹](?=\)?$)")
-_DIGIT = re.compile(r"\d")
+
+
+class Context(NamedTuple):
+    """What is known of a column apart from its cells. `codes` mean missing.
+
+    `style` is that of training, or else the rest of the file's. `span` holds its usual values.
+    """
+
+    name: str
+    reading: ReadingSettings
+    separator: str | None
+    kind: str | None
+    categories: list[str]
+    codes: list[str]
+    style: Style
+    span: tuple[float, ...]
+    is_fixed: bool
+
+
+@dataclass
+class Parsed:
+    """A value for each spelling, or NaN. `rivals` are other readings, by the flag that decides."""
+
+    values: Values
+    style: Style = field(default_factory=Style)
+    rivals: list[tuple[str, Values]] = field(default_factory=list)
+    guesses: list[str] = field(default_factory=list)
+
+
+def is_missing_number(text: str) -> bool:
+    """Whether text in a column of numbers or dates says that there is no value."""
+    return not text or text.casefold() in _MISSING_AMONG_NUMBERS
+
+
+def is_number(text: str) -> bool:
+    """Whether `text` spells a number."""
+    return not math.isnan(parse_number(text))
 
 
 def parse_number(text: str, mark: str = ".") -> float:
-    """Return the number that `text` spells with this decimal mark, or else NaN.
+    """Return the number that `text` spells, or NaN. `mark` decides between 1.25 and 1250.
 
     A bound, such as `>84` or `90+`, gives the number that it names.
     """
-    if _PLAIN[mark].fullmatch(text):
-        value = float(text.replace(",", "."))
-    elif len(text) < 40 and _DIGIT.search(text):
-        value = _parse_decorated(text, mark)
-    else:
-        return math.nan
-    return value if math.isfinite(value) else math.nan
-
-
-def _parse_decorated(text: str, mark: str) -> float:
-    if any(character.isdigit() and not character.isdecimal() for character in text):
-        return math.nan  # normalising would turn 10² into 102
-    text = unicodedata.normalize("NFKC", text).translate(_SIGNS).strip(BOUND_SIGNS)
-    text = _CURRENCY.sub(r"\1", text)
-    if text.startswith("(") and text.endswith(")"):
-        text = "-" + text[1:-1]
-    elif text.endswith("-"):
-        text = "-" + text[:-1]
-    scale = "e-2" if text.endswith("%") else ""
-    text = text.removesuffix("%").rstrip()
-    if _GROUPED[mark].fullmatch(text):
-        text = re.sub(f"[{OTHER_MARK[mark]} ']", "", text)
-    if not _PLAIN[mark].fullmatch(text) or (scale and "e" in text.lower()):
-        return math.nan
-    return float(text.replace(",", ".") + scale)
+    scale = ""
+    if not _PLAINS[mark].fullmatch(text):
+        # Normalising would turn 10² into 102.
+        if len(text) > 40 or {c.isdecimal() for c in text if c.isdigit()} != {True}:
+            return math.nan
+        text = unicodedata.normalize("NFKC", text).translate(_SIGNS).strip(BOUND_SIGNS + " \t\r\n")
+        text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", _CURRENCY.sub(r"\1", text))
+        text, scale = text.removesuffix("%").rstrip(), "e-2" * text.endswith("%")
+    for own in mark, _OTHER[mark]:
+        bare = re.sub(f"[{_OTHER[own]} ']", "", text) if _GROUPINGS[own].fullmatch(text) else text
+        if _PLAINS[own].fullmatch(bare + scale):
+            return (
+                value if math.isfinite(value := float(bare.replace(",", ".") + scale)) else math.nan
+            )
+    return math.nan
 
 
 def parse_numbers(texts: pa.Array, mark: str = ".") -> Values:
     """`parse_number` for many texts, of which Arrow converts the plain ones."""
     pointed = pc.replace_substring(texts, ",", ".") if mark == "," else texts
-    # Arrow's cast is several times quicker than a pattern, and most columns need no more.
-    is_plain = pc.ascii_is_decimal(pc.binary_slice(texts.view(pa.binary()), -1).view(pa.string()))
-    if mark == ",":
-        is_plain = pc.and_not(is_plain, pc.match_substring(texts, "."))
-    try:
-        plain = pointed.filter(is_plain).cast(pa.float64())
+    try:  # which is several times quicker than a pattern
+        if mark == "." or not may_hold(texts, b"."):
+            values = pointed.cast(pa.float64()).to_numpy()
+            return np.where(np.isinf(values), np.nan, values)
     except pa.ArrowInvalid:
-        is_plain = pa.array(matching(texts, f"^{_PLAIN[mark].pattern}$"))
-        plain = pointed.filter(is_plain).cast(pa.float64())
-    values, rest = np.empty(len(texts)), ~is_plain.to_numpy(zero_copy_only=False)
-    values[~rest] = plain.to_numpy()
-    others = texts.filter(rest).dictionary_encode()
+        pass
+    values, is_plain = np.empty(len(texts)), matching(texts, f"^{_PLAINS[mark].pattern}$")
+    values[is_plain] = parse_numbers(pointed.filter(is_plain))
+    others = texts.filter(~is_plain).dictionary_encode()
     parsed = np.array([parse_number(text, mark) for text in others.dictionary.to_pylist()])
-    values[rest] = parsed[others.indices.to_numpy()]
-    values[np.isinf(values)] = np.nan
+    values[~is_plain] = parsed[others.indices.to_numpy()]
     return values
 
 
-def is_number(text: str) -> bool:
-    """Whether `text` is a number with either decimal mark."""
-    return any(not math.isnan(parse_number(text, mark)) for mark in ".,")
+def shown_mark(texts: pa.Array) -> Any:
+    """The decimal mark that more of the texts show, if there is one."""
+    point, comma = (
+        may_hold(texts, b".,") and matching(texts, own.pattern).sum() for own in _SHOWINGS.values()
+    )
+    return None if point == comma else "." if point > comma else ","
 
 
-def decimal_mark(texts: Iterable[str]) -> str | None:
-    """Return the mark under which more of the texts are numbers, if there is one."""
-    marked = (text for text in texts if "." in text or "," in text)
-    lead = sum(math.isnan(parse_number(t, ",")) - math.isnan(parse_number(t, ".")) for t in marked)
-    return None if lead == 0 else "." if lead > 0 else ","
+def read_numbers(cells: Cells, context: Context) -> Parsed:
+    """Only in the form `1,250` or `1.250` does a number hang on which mark is the decimal one."""
+    texts, given = cells.spellings, context.reading.decimal
+    shown = given or shown_mark(cells.sample(500))
+    usual = given or (not context.is_fixed and shown) or context.style.decimal
+    parsed = Parsed(parse_numbers(texts, "." if cells.has_numbers else shown or "."))
+    if may_hold(texts, b"%"):
+        parsed.guesses.append("read percentages as fractions, so that 5% is 0.05")
+    if (has_commas := may_hold(texts, b",")) and not context.is_fixed:
+        parsed.style = Style(usual)
+        parsed.guesses += ["read numbers with a decimal comma"] * (shown == "," != given)
+    has_points = may_hold(texts, b".") and not cells.has_numbers
+    marks = {"." * has_points, "," * has_commas} - {""}
+    if not marks or (marks == {shown} == {usual or "."} and not cells.has_numbers):
+        return parsed
+    rows = np.flatnonzero(matching(texts, rf"^\D*[1-9]\d{{0,2}}[,{'.' * has_points}]\d{{3}}\D*$"))
+    by_point, by_comma = (parse_numbers(texts.take(rows), mark) for mark in ".,")
+    sizes = [abs(size) for size in context.span if size and not given]
+    low, high = min(sizes, default=0) / 10, max(sizes, default=np.inf) * 10
+    first, other = (by_comma, by_point) if usual == "," else (by_point, by_comma)
+    fits, other_fits = ((low <= abs(own)) & (abs(own) <= high) for own in (first, other))
+    # The usual mark holds, unless it makes thousands that are far too large for the column.
+    is_grouped = abs(first) > abs(other)
+    takes_comma = (is_grouped & other_fits & ~fits) != (usual == ",")
+    is_sure = (
+        takes_comma == (shown == ",") if shown else ~is_grouped | (fits != other_fits) | bool(usual)
+    )
+    if context.separator == ";" and not shown:  # where the comma is the custom
+        is_sure &= takes_comma | (fits & ~other_fits)
+    parsed.values[rows], rival = np.where(takes_comma, by_comma, by_point), parsed.values.copy()
+    rival[rows] = np.where(takes_comma == is_sure, by_comma, by_point)
+    parsed.rivals.append(("--decimal", rival))
+    if not shown and (noted := rows[(is_grouped | takes_comma) & is_sure]).size:
+        text, value = texts[noted[0]].as_py(), parsed.values[noted[0]]
+        parsed.guesses.append(f"read {text!r} as {value:g}; set --decimal if that is wrong")
+    return parsed
 
 
 def widenings(values: Values) -> tuple[Values, Values, Values]:

@@ -4,10 +4,9 @@ import io
 import re
 from typing import Any
 
-from rulemeld.data.reading.cells import Cells, RawTable, check_size
+from rulemeld.data.reading.cells import Cells, RawTable, Wanted, check_size
 from rulemeld.data.reading.delimited import read_delimited
 from rulemeld.data.reading.frames import read_frame
-from rulemeld.data.reading.header import Wanted
 from rulemeld.errors import InputError
 from rulemeld.settings.tables import ReadingSettings
 

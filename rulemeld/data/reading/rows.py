@@ -4,10 +4,9 @@ import re
 
 import numpy as np
 
-from rulemeld.data.reading.cells import Cells, Mask, RawTable, matching, unique_names
-from rulemeld.data.reading.header import Layout, Wanted, is_value
-from rulemeld.data.reading.missing import is_missing_number
-from rulemeld.data.reading.numbers import is_number
+from rulemeld.data.reading.cells import Cells, Mask, RawTable, Wanted, matching, unique_names
+from rulemeld.data.reading.header import Layout, is_value
+from rulemeld.data.reading.numbers import is_missing_number, is_number
 from rulemeld.logic.table import name_key
 
 _TOTAL = re.compile(r"(grand )?(totals?|totale|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
@@ -20,7 +19,7 @@ def keep_data(raw: RawTable, columns: list[Cells], layout: Layout, wanted: Wante
     Where every row is wanted, those inside the table stay, as rows without values.
     """
     named = max((i + 1 for i, name in enumerate(layout.header) if name), default=layout.width)
-    short, long = raw.widths < named, raw.widths > len(columns)
+    short, long = raw.excess < named - len(columns), raw.excess > 0
     while len(columns) > layout.width:
         long |= columns.pop().codes >= 0
     filled = sum((cells.codes >= 0 for cells in columns), long.astype(np.int32))
@@ -48,11 +47,10 @@ def keep_data(raw: RawTable, columns: list[Cells], layout: Layout, wanted: Wante
     raw.notes += [
         f"left out {raw.place(rows)} ({what})" for what, rows in left_out.items() if rows.any()
     ]
-    raw.too_short, raw.too_long = raw.lines[short & ~empty], raw.lines[long]
-    raw.lines = raw.lines[kept]
+    raw.lines, raw.excess = raw.lines[kept], (long.astype(np.int64) - (short & ~empty))[kept]
     given, keys = layout.header or [""] * layout.width, set(map(name_key, wanted.names))
     for name, heading, cells in zip(unique_names(given, raw.notes), given, columns, strict=False):
-        cells = cells if kept.all() else cells.take(kept)
+        cells = cells if kept.all() else cells.with_codes(cells.codes[kept])
         if heading or name in keys or len(cells.spellings):
             raw.columns[name] = cells
 
@@ -67,11 +65,9 @@ def _repeated_headers(columns: list[Cells], header: list[str], filled: Mask) -> 
     keyed = [(cells, name_key(name)) for cells, name in zip(columns, header, strict=False) if name]
     for cells, key in sorted(keyed, key=lambda own: len(own[0].spellings)):
         if rows.any():
-            among = np.zeros(len(cells.spellings) + 1, bool)
-            among[cells.codes[rows]] = True
-            if len(cells.spellings) > 1000 and not is_number(key):
-                among[:-1] &= matching(cells.spellings, r"[^-+.,\d]")
-            rows &= cells.rows(cells.test(among[:-1], lambda text: name_key(text) == key))  # noqa: B023
+            among = matching(cells.spellings, "" if is_number(key) else r"[^-+.,\d]")
+            among &= np.bincount(cells.codes[rows] + 1, minlength=len(among) + 1)[1:] > 0
+            rows &= cells.rows(cells.test(among, lambda text: name_key(text) == key))  # noqa: B023
     return rows if rows.sum() < filled.sum() else np.zeros_like(rows)
 
 

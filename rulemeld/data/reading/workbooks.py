@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from rulemeld.data.reading.cells import Cells, RawTable, check_size
+from rulemeld.data.reading.cells import Cells, RawTable, Wanted, check_size
 from rulemeld.data.reading.files import ZIP, check_unpacked
-from rulemeld.data.reading.header import SAMPLE_ROWS, Record, Wanted, find_layout
+from rulemeld.data.reading.header import SAMPLE_ROWS, Record, find_layout
 from rulemeld.data.reading.rows import keep_data
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.table import name_key, text_key
@@ -56,8 +56,8 @@ def read_workbook(raw: RawTable, content: bytes, reading: ReadingSettings, wante
     layout = find_layout(sample, reading, wanted, raw)
     lines = np.arange(1, len(rows) + 1)
     body = lines >= layout.first_line
-    raw.lines, raw.widths = lines[body], np.full(body.sum(), layout.width)
-    keep_data(raw, [cells.take(body) for cells in columns], layout, wanted)
+    raw.lines, raw.excess = lines[body], np.zeros(body.sum(), np.int64)
+    keep_data(raw, [cells.with_codes(cells.codes[body]) for cells in columns], layout, wanted)
 
 
 def _without_strays(raw: RawTable, content: bytes) -> bytes:

@@ -2,16 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import timedelta
 from fractions import Fraction
 
 import numpy as np
-import pyarrow as pa
 
-from rulemeld.data.reading.dates import Dates, parse_times
-from rulemeld.data.reading.missing import MISSING
-from rulemeld.data.reading.numbers import BOUND_SIGNS, parse_number, widenings
+from rulemeld.data.reading.kinds import code_values
+from rulemeld.data.reading.numbers import BOUND_SIGNS, MISSING, parse_number, widenings
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.table import (
     EPOCH,
@@ -45,11 +43,12 @@ class ColumnReader:
         feature: Feature,
         stem: str,
         conditions: list[Condition],
-        codes: Sequence[str],
+        codes: list[str],
         usual: bool,
     ) -> None:
         self._sql, self._feature, self._stem, self._codes = sql, feature, stem, codes
         self._stored = f"t.{sql.name(feature.name)}"  # SQLite takes an unknown name for a string
+        self._gaps = code_values(feature.kind, feature.style, codes).tolist()
         self.steps: dict[str, dict[str, str]] = {step: {} for step in STEPS}
         if feature.kind == "category" or feature.codes:
             self.value, self.unreadable = self._category(conditions, usual)
@@ -83,28 +82,24 @@ class ColumnReader:
         form = self._sql.date_text if self._feature.kind == "date" else None
         return self._sql.trim.format(t=(form or self._sql.text).format(x=self._stored), p=signs)
 
-    def _text(self, case: str, values: Iterable[float], signs: str = "") -> str:
+    def _text(self, case: str, signs: str = "") -> str:
         """The cell in one case. Missing codes that are no value are taken out at once."""
         text = f"{case}({self._trimmed(signs)})"
-        words = [code for code, own in zip(self._codes, values, strict=True) if math.isnan(own)]
+        words = [code for code, own in zip(self._codes, self._gaps, strict=True) if math.isnan(own)]
         if words := [word for word in words if re.search(r"\d|[^ -~]", word) or is_yes_no([word])]:
             is_code = self._is_among(self._trimmed(), words)
             text = f"CASE WHEN {is_code} THEN NULL{_GOES_ON}ELSE {text} END"
         return self._let("text", "text", text)
 
-    def _without(self, value: str, codes: Iterable[float]) -> str:
-        for code in codes:
+    def _without(self, value: str) -> str:
+        for code in self._gaps:
             value = value if math.isnan(code) else f"NULLIF({value}, {self.literal(code)})"
         return value
 
     def _number(self, conditions: list[Condition]) -> tuple[str, str]:
         sql, feature = self._sql, self._feature
-        is_flag = bool(feature.values) and set(feature.values) <= {0.0, 1.0}
-        codes = [
-            math.nan if code.strip(BOUND_SIGNS) != code else parse_number(code)
-            for code in self._codes
-        ]
-        text = self._text("LOWER", codes, "" if is_flag else BOUND_SIGNS.strip())
+        is_flag = feature.is_flag
+        text = self._text("LOWER", "" if is_flag else BOUND_SIGNS)
         pointed = f"CASE WHEN {text} NOT LIKE '%,___' THEN REPLACE({text}, ',', '.') END"
         plain = self._let("padded", "plain", pointed)
         stored, exact = plain, f"CAST({plain} AS DOUBLE PRECISION)"
@@ -136,7 +131,7 @@ class ColumnReader:
                 f"{_GOES_ON}OR {as_text} = 1 AND {text} LIKE '%_.___' AND ABS({value}) >= 1{fits}"
             )
         cuts = [c.value for c in conditions if c.value is not None]
-        short, lowest, highest = widenings(np.unique(np.array([*cuts, *codes], float)))
+        short, lowest, highest = widenings(np.unique(np.array([*cuts, *self._gaps], float)))
         cases = [
             f"WHEN {value} BETWEEN {low!r} AND {high!r} THEN {number_literal(own)}"
             for own, low, high in zip(
@@ -147,14 +142,11 @@ class ColumnReader:
         narrowed = _GOES_ON.join(
             ["CASE  -- as it was before it was stored in four bytes", *cases, f"ELSE {value} END"]
         )
-        return self._without(narrowed if cases else value, codes), unreadable
+        return self._without(narrowed if cases else value), unreadable
 
     def _date(self) -> tuple[str, str]:
         sql = self._sql
-        codes = Dates(pa.array(self._codes, pa.string())).read(
-            self._feature.date_order or "dmy", 2049
-        )
-        text = self._text("UPPER", codes)
+        text = self._text("UPPER")
         whole = sql.concat.format(text, "'-01'")
         is_month = f"{text} LIKE '1___-__' OR {text} LIKE '2___-__'"
         padded = self._let("padded", "padded", f"CASE WHEN {is_month} THEN {whole} ELSE {text} END")
@@ -175,11 +167,11 @@ class ColumnReader:
         may_be_date = (
             f"{sql.has(text, _NOT_ASCII)} OR COALESCE({is_day}, 1) = 1 AND {sql.has(text, '[0-9]')}"
         )
-        return self._without(value, codes), f"{value} IS NULL AND ({may_be_date})"
+        return self._without(value), f"{value} IS NULL AND ({may_be_date})"
 
     def _clock(self) -> tuple[str, str]:
-        sql, codes = self._sql, parse_times(pa.array(self._codes, pa.string()))
-        text = self._text("LOWER", codes)
+        sql = self._sql
+        text = self._text("LOWER")
         longer = sql.concat.format("'0'", text)
         padded = self._let(
             "padded", "padded", f"CASE WHEN {text} LIKE '_:%' THEN {longer} ELSE {text} END"

@@ -149,7 +149,7 @@ DIALECTS = {
     "sqlite": Dialect(
         number="CASE WHEN CAST({t} AS REAL) = {t} AND ABS({t}) < 1e308\n      THEN {exact} END",
         moment="""CASE WHEN LENGTH({t}) = 10 OR {t} GLOB '??????????[ T][0-9]*'
-        AND SUBSTR({t}, 20, 1) NOT GLOB '[0-9]' AND {t} NOT GLOB '*[. ][. +Z-]*'
+        AND SUBSTR({t}, 20, 1) NOT GLOB '[0-9]' AND {t} || ' ' NOT GLOB '*[. ][. +Z-]*'
       THEN DATETIME(SUBSTR({t}, 1, 19) || LTRIM(SUBSTR({t}, 20), '.0123456789'), '+0 days')
         || SUBSTR(PRINTF('%.6f', '0' || SUBSTR({t}, 20)), 2) END""",
         is_number="TYPEOF({x}) <> 'text'",
