@@ -13,7 +13,7 @@ from rulemeld.protocol.figures import (
     SiteFigures,
 )
 from rulemeld.protocol.queries import Part
-from rulemeld.runs.disclosure import hide_in_line, without_small_classes
+from rulemeld.runs.disclosure import hide_in_line, with_safe_curves, without_small_classes
 from rulemeld.runs.measurement import Measurement
 
 
@@ -30,6 +30,8 @@ def _score_rules(site: Site, query: ScoreRules) -> SiteFigures:
         metrics = measured.with_estimates(
             query.arrays["probabilities"], query.event, least if is_worth_curves else None
         )
+    if query.at is None:  # else there are no figures of all sites to subtract these from
+        metrics = with_safe_curves(metrics, measured.matches, least)
     metrics = without_small_classes(metrics, least)
     if len(classes) > MOST_CLASSES_IN_DETAIL:
         metrics = metrics.model_copy(update={"classes": {}})

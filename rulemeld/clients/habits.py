@@ -15,6 +15,7 @@ from rulemeld.data.features import FEW_VALUES
 from rulemeld.data.plausibility import (
     FAR_RATIO,
     Values,
+    is_proportional,
     is_rescaled,
     missing_codes,
     quartiles_of,
@@ -99,9 +100,9 @@ class Comparison:
         return False
 
     def _is_recoded(self, distinct: Values, sort: Sort) -> bool:
-        """The smaller part of the rows has values of its own, in place of the others'."""
+        """It has values of its own, in place of the others'. Too few others cannot show that."""
         is_lacking = ~np.isin(self._points, distinct)
-        if self._weight > 0.5 or is_lacking.mean() < 0.02:
+        if self._weight > 0.85 or is_lacking.mean() < 0.02:
             return False
         if sort == "flag" and distinct[0] > 0:
             return self._is_peculiar(distinct[1:], 0.9)
@@ -113,8 +114,8 @@ class Comparison:
     def _is_rescaled(self) -> bool:
         own = quartiles_of(self._values)
         sizes, pooled = (np.sort(np.abs(v[v != 0])) for v in (self._values, self._points))
-        low, start, stop, high = np.quantile(sizes, [0.02, 0.1, 0.9, 0.98])
-        if own is None or len(pooled) < _LEAST_ROWS or low <= np.median(pooled) <= high:
+        start, stop = np.quantile(sizes, [0.1, 0.9])
+        if own is None or len(pooled) < _LEAST_ROWS or start <= np.median(pooled) <= stop:
             return False
         # The others' quartiles, from what is left of the points once this site's rows are out.
         weight = self._weight * len(sizes) / len(self._values) * len(self._points) / len(pooled)
@@ -124,7 +125,11 @@ class Comparison:
         overlap = np.diff(np.interp([start, stop], pooled, left, left=0))[0] / max(left[-1], 1e-9)
         is_far = max(own[1] / median, median / own[1]) >= FAR_RATIO  # then some may be like it
         is_apart = self._stands_out(0.8, overlap, 0.45 if is_far else 0.12, len(sizes))
-        return is_apart and is_rescaled(own, (lower, median, upper))
+        # Sicker patients are the others' tail, which spreads less than another unit would make it.
+        far = lower if own[1] > median else upper  # the half that no site like this one reaches
+        least, most = sorted((far, median**2 / far))
+        may_be_tail = overlap > 0.02 and not is_proportional(own, (least, median, most))
+        return is_apart and not may_be_tail and is_rescaled(own, (lower, median, upper))
 
     def _is_peculiar(self, values: Values, ratio: float) -> bool:
         here, pooled = (np.isin(own, values).mean() for own in (self._values, self._points))

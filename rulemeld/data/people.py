@@ -64,6 +64,20 @@ def find_people(
     return People(order, keys, group, copies)
 
 
+def count_shared(known: Table, other: Table, label: str) -> int:
+    """How many of the other's rows are known ones. None are, if rows are often equal by chance."""
+    names = [name for name in own_cells(known, label, None) if other.find(name)]
+    if holds_images(known):
+        tables = [own_cells(own, label, None) for own in (known, other)]
+    else:
+        tables = [{n: own.columns[own.require(n)] for n in names} for own in (known, other)]
+    first, second = (
+        _hash_rows(c, len(own), 0) for c, own in zip(tables, (known, other), strict=True)
+    )
+    is_varied = len(np.unique(first)) > 0.99 * len(first)
+    return int(np.isin(second, first).sum()) if is_varied else 0
+
+
 def is_person_name(name: str) -> bool:
     """Whether a column is named like an identifier."""
     return bool(_PERSON.fullmatch(name_key(name)) or IDENTIFIER_NAME.search(name))
@@ -243,13 +257,14 @@ def _clusters(values: NDArray[Any], others: list[NDArray[np.intp]]) -> int:
     """
     _, level, sizes = np.unique(values, return_inverse=True, return_counts=True)
     is_repeated = sizes > 1
-    if is_repeated.sum() < 2 * _FEW_PEOPLE or len(others) < 2:
+    if is_repeated.sum() < _FEW_PEOPLE or len(others) < 2:
         return 0
-    alike = 0
+    # Fewer values are more often real categories, so their rows must be nearly the same.
+    alike, closeness = 0, 0.6 if is_repeated.sum() >= 2 * _FEW_PEOPLE else 0.05
     for ranks in others:
         means = np.bincount(level, ranks) / sizes
         squares = np.bincount(level, (ranks - means[level]) ** 2)
         within = (squares[is_repeated] / (sizes[is_repeated] - 1)).mean()
         to_next = (np.diff(means[is_repeated]) ** 2).mean() / 2
-        alike += bool(within < 0.6 * to_next and to_next > 0.3 * ranks.var())
+        alike += bool(within < closeness * to_next and to_next > 0.3 * ranks.var())
     return int(is_repeated.sum()) if alike >= max(len(others) / 2, 2) else 0

@@ -44,7 +44,14 @@ def doubt(column: Column, feature: Feature, there: str) -> str | None:
         if own[1] < feature.quartiles[1]:
             beyond = (values < low) | (values > high)
         is_outside = beyond.mean() >= 0.25 and surprise(beyond.mean(), 0.05, len(values)) > 8
-        if is_outside and is_rescaled(own, feature.quartiles):
+        ratio = own[1] / feature.quartiles[1]
+        # A skewed column's range is so wide that ten times the values may still lie within it.
+        is_far = max(ratio, 1 / ratio) >= 1.5 * FAR_RATIO and np.count_nonzero(values) >= 30
+        if (
+            (is_outside and is_rescaled(own, feature.quartiles))
+            or (is_far and is_proportional(own, feature.quartiles))
+            or (low > 0 and (values < 0).mean() > 0.5 and len(values) >= 10)
+        ):
             return f"runs from {values.min():.4g} to {values.max():.4g} here, {usual}"
     return None
 
@@ -97,6 +104,12 @@ def is_rescaled(first: Quartiles, second: Quartiles) -> bool:
     small, large = sorted((first, second), key=lambda own: own[1])
     is_stretched = large[2] - large[0] >= 1.4 * (small[2] - small[0])
     return large[1] / small[1] >= (_LEAST_RATIO if is_stretched else FAR_RATIO)
+
+
+def is_proportional(first: Quartiles, second: Quartiles) -> bool:
+    """Whether both spread as widely for their size, as they do in two units."""
+    own, other = (log(upper / lower) for lower, _, upper in (first, second))
+    return own <= 1.5 * other and other <= 1.5 * own
 
 
 def surprise(share: float, expected: float, rows: float) -> float:

@@ -112,11 +112,13 @@ def _entries(field: Field) -> Iterator[tuple[str, dict[str, Any]]]:
 def _measurement(field: Field, label: str) -> dict[str, Any]:
     """By custom the unit ends the label, in brackets, or is the field's whole note."""
     unit = _plain(field["note"])
-    if bracketed := re.fullmatch(rf"(.+?) ?[(\[]([^()\[\]]{{1,{_LONGEST_UNIT}}})[)\]]", label):
+    unit = unit if 0 < len(unit) <= _LONGEST_UNIT and unit.count(" ") <= 1 else ""
+    bracketed = re.fullmatch(rf"(.+?) ?[(\[]([^()\[\]]{{1,{_LONGEST_UNIT}}})[)\]]", label)
+    if bracketed and unit in ("", bracketed[2]) and bracketed[2].count(" ") <= 1:
         label, unit = bracketed.groups()
-    is_unit = 0 < len(unit) <= _LONGEST_UNIT and unit.count(" ") <= 1
-    limits = {key: parse_number(field[key]) for key in ("min", "max") if is_number(field[key])}
-    return {**_named(label), "type": "number", **({"unit": unit} if is_unit else {}), **limits}
+    written = {key: field[key].replace(",", ".") for key in ("min", "max")}
+    limits = {key: parse_number(text) for key, text in written.items() if is_number(text)}
+    return {**_named(label), "type": "number", **({"unit": unit} if unit else {}), **limits}
 
 
 def _choices(field: Field) -> dict[str, str]:

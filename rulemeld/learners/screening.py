@@ -61,6 +61,10 @@ def screen(
     for name, found in findings.items():
         if {None, "missing"} & set(found.values()):  # which is why the others seem to have more
             found = {site: own for site, own in found.items() if own != "recorded"}
+        if len(found) > 1:  # of two codings, that of most rows is the study's
+            found = {
+                s: own for s, own in found.items() if own != "coding" or 2 * site_rows[s] <= rows
+            }
         affected = sum(site_rows[site] for site in found)
         with_habit = sum(site_rows[site] for site, own in found.items() if own in _HABITS)
         are_few_left = 2 * affected > rows or len(site_rows) - len(found) < least_sites

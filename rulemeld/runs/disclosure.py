@@ -119,6 +119,25 @@ def without_small_classes(metrics: Metrics, least: int) -> Metrics:
     return _without(metrics, hide_in_line(counts, metrics.rows, least))
 
 
+def hidden_alike(metrics: Metrics, participants: Participants | None) -> Metrics:
+    """Figures on all of a site's rows must not show the classes that its participants hide."""
+    counts = participants.classes if participants else {}
+    hidden = [name for name, count in counts.items() if count is None]
+    return _without(metrics, hidden) if hidden else metrics
+
+
+def without_curves(metrics: Metrics) -> Metrics:
+    """The figures less the calibration plot and the net benefits."""
+    classes = {n: own.model_copy(update={"net_benefit": ()}) for n, own in metrics.classes.items()}
+    return metrics.model_copy(update={"calibration": (), "classes": classes})
+
+
+def with_safe_curves(metrics: Metrics, matches: NDArray[Any], least: int) -> Metrics:
+    """Beside those of all rows, a group's curves could show a rule that decides few of its own."""
+    support = matches.sum(axis=1)
+    return without_curves(metrics) if ((support > 0) & (support < least)).any() else metrics
+
+
 def _without(metrics: Metrics, classes: Collection[str]) -> Metrics:
     kept = {name: own for name, own in metrics.classes.items() if name not in classes}
     if metrics.event and classes:  # of two classes, nearly every figure tells their sizes
@@ -140,6 +159,8 @@ def guard_groups(
         return dict(groups)
     names, sizes = list(whole.classes), [own.rows for own in groups.values()]
     parts = [*groups.values()] + [Metrics(rows=whole.rows - sum(sizes))] * (whole.rows > sum(sizes))
+    if not all(own.calibration for own in parts if own.rows):  # or the others would give it away
+        groups = {group: without_curves(own) for group, own in groups.items()}
     guarded = dict(groups)
     if any(own.classes for own in parts):
         cells = [

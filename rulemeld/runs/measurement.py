@@ -21,7 +21,7 @@ from rulemeld.protocol.figures import ClassFigures, Metrics
 from rulemeld.protocol.queries import Part, SumQuery
 from rulemeld.protocol.scoring import CountJoins, CountMatches, CountModel, CountPairs, Within
 from rulemeld.protocol.training import Round
-from rulemeld.runs.disclosure import guard_groups, without_small_classes
+from rulemeld.runs.disclosure import guard_groups, with_safe_curves, without_small_classes
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.performance import with_estimates
 from rulemeld.runs.record import LocalRule
@@ -142,11 +142,14 @@ class SubgroupMeasurement:
     def read(self, totals: Iterator[Counts], whole: Metrics, least: int) -> dict[str, Metrics]:
         """Take those totals, and hide what rests on fewer than `least` rows."""
         probabilities, event = self._model.class_probabilities(), self._model.event
+        measured = {name: own.read(totals) for name, own in self._each.items()}
         found = {
-            name: own.read(totals).with_estimates(probabilities, event, least)
-            for name, own in self._each.items()
+            name: with_safe_curves(
+                own.with_estimates(probabilities, event, least), own.matches, least
+            )
+            for name, own in measured.items()
+            if own.metrics.rows
         }
-        found = {name: own for name, own in found.items() if own.rows}
         if least == 1:
             return found
         return guard_groups(

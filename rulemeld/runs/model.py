@@ -62,6 +62,7 @@ class RuleModel(Stored):
     format_version: int = MODEL_VERSION
     classes: tuple[str, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     majority: str
+    chosen_event: str | None = None
     rules: tuple[StoredRule, ...] = Field(max_length=MAX_RULES)
     otherwise: StoredRule
     class_formulas: bool
@@ -81,7 +82,15 @@ class RuleModel(Stored):
         if len(self.vocabulary.by_name) < len(self.vocabulary.features):
             raise ValueError("a column is listed twice")
         for rule in self.lines:
-            if not {rule.then, self.majority, *rule.evidence.rivals} <= classes:
+            if (
+                not {
+                    rule.then,
+                    self.majority,
+                    self.chosen_event or rule.then,
+                    *rule.evidence.rivals,
+                }
+                <= classes
+            ):
                 raise ValueError("a rule names an unknown class")
         for clause in (self.vocabulary.concepts, *(rule.when for rule in self.lines)):
             if unknown := [c for c in clause if not self.vocabulary.allows(c)]:
@@ -110,7 +119,7 @@ class RuleModel(Stored):
     @property
     def event(self) -> int | None:
         """Of two classes, the position of the one that figures speak of first."""
-        return event_of(self.classes, self.majority)
+        return event_of(self.classes, self.majority, self.chosen_event)
 
     def class_probabilities(self) -> NDArray[np.float64]:
         """Return a probability for each of `lines` and each class, `(rules + 1, classes)`."""

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rulemeld.errors import InputError
 from rulemeld.logic.estimates import Estimates, Floats, Outcomes, merge_small
+from rulemeld.logic.grammar import find_class
 from rulemeld.logic.table import is_yes_no, yes_no_key
+from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.figures import (
     MOST_CLASSES_IN_DETAIL,
     CalibrationPoint,
@@ -16,19 +19,31 @@ from rulemeld.protocol.figures import (
     NetBenefit,
     Spread,
 )
+from rulemeld.settings.run import Settings
 
 THRESHOLDS = (0.01, 0.02, *(step / 20 for step in range(1, 20)))
 DIAGNOSTICS = ("sensitivity", "specificity", "ppv", "npv")
 _MOST_POINTS = 20
 
 
-def event_of(classes: Sequence[str], majority: str) -> int | None:
-    """Of two classes, the one to speak of: yes, or else the rarer in training."""
+def event_of(classes: Sequence[str], majority: str, chosen: str | None = None) -> int | None:
+    """Of two classes, the one to speak of: the chosen one, yes, or else the rarer in training."""
     if len(classes) != 2:
         return None
+    if chosen is not None:
+        return classes.index(chosen)
     if is_yes_no(classes):
         return int(yes_no_key(classes[1]) == "yes")
     return int(classes[0] == majority)
+
+
+def chosen_event(settings: Settings, vocabulary: Vocabulary) -> str | None:
+    """The class that the setting `event` names, as the vocabulary spells it."""
+    if settings.event is None:
+        return None
+    if len(vocabulary.classes) != 2:
+        raise InputError("`event` chooses one of two classes, and this label has more.")
+    return vocabulary.classes[find_class(settings.event, vocabulary)]
 
 
 def with_estimates(

@@ -17,7 +17,7 @@ from rulemeld.protocol.scoring import SiteResult, SiteResults, TryRules
 from rulemeld.runs.disclosure import hide_in_line
 from rulemeld.runs.measurement import LocalMeasurement, Measurement, has_repeats
 from rulemeld.runs.model import RuleModel, class_probabilities
-from rulemeld.runs.performance import event_of
+from rulemeld.runs.performance import chosen_event, event_of
 from rulemeld.runs.record import (
     Curve,
     CurvePoint,
@@ -81,6 +81,7 @@ def evaluate(
     model = RuleModel(
         classes=config.agreed.classes,
         majority=scored.majority,
+        chosen_event=chosen_event(settings, config.agreed),
         rules=chosen.rules,
         otherwise=chosen.otherwise,
         class_formulas=learned.class_formulas,
@@ -180,7 +181,7 @@ def _measure(
             unneeded["coverage"] = None  # which would tell that support
         probabilities, event = (
             class_probabilities(lines, vocabulary.classes),
-            event_of(vocabulary.classes, majority),
+            event_of(vocabulary.classes, majority, chosen_event(settings, vocabulary)),
         )
         points[rules] = CurvePoint(
             literals=rules.literals,

@@ -33,6 +33,7 @@ from rulemeld.protocol.scoring import CountModel
 from rulemeld.protocol.training import Round
 from rulemeld.runs.folder import check_free, save_run
 from rulemeld.runs.learning_curves import flat_metrics
+from rulemeld.runs.performance import chosen_event
 from rulemeld.runs.record import LeftOut, RunRecord
 from rulemeld.server.breakdown import agree_on_subgroups
 from rulemeld.server.checkpoint import discarded_on_bad_input
@@ -218,7 +219,9 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
                 run.federation, settings, self._learner, learned, task.constraints, run.subgroups
             )
             left_out = (
-                self._leave_each_out(run.federation, settings) if settings.leave_site_out else None
+                self._leave_each_out(run.federation, settings, record)
+                if settings.leave_site_out
+                else None
             )
         table = run.tasks.table
         course = {
@@ -245,7 +248,9 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         """Log which strategy and learner this is."""
         log.debug("Strategy %s with the %s learner.", self._strategy.name, self._settings.learner)
 
-    def _leave_each_out(self, federation: GridFederation, settings: Settings) -> LeftOut | None:
+    def _leave_each_out(
+        self, federation: GridFederation, settings: Settings, whole: RunRecord
+    ) -> LeftOut | None:
         """Learn again without each site, and score those rules on all its rows."""
         scores, literals, sites = {}, {}, list(federation.site_rows)
         bare = federation.under(RunConfig(settings=federation.config.settings))
@@ -264,7 +269,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             except InputError as error:
                 warn_privately("No rules could be learned without %s. %s", site, error)
                 continue
-            if (found := score_left_out(federation, site, record)) is not None:
+            if (found := score_left_out(federation, site, record, whole)) is not None:
                 scores[site], literals[site] = found, record.metrics.literals
         advance("Sites left out", len(sites), len(sites))
         return summarise_left_out(scores, literals)
@@ -308,6 +313,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             if strategy.aggregator:
                 strategy.aggregator.check(federation)
             settings, config = federation.with_fixed_cohort(agree)
+            chosen_event(settings, config.agreed)  # a typo should not wait for the rules
             known = config.agreed.features if learner.reads_tables else ()
             subgroups = None if self._fold else agree_on_subgroups(federation.under(config), known)
             table = partition.validation(config.agreed) if partition else None

@@ -1,6 +1,7 @@
 """Score frozen rules at sites that took no part in learning them."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import fmean
@@ -18,6 +19,7 @@ from rulemeld.protocol.figures import Metrics, Participants, SiteFigures
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.secure_sums import MIN_SITES
 from rulemeld.runs import folder
+from rulemeld.runs.disclosure import hidden_alike
 from rulemeld.runs.measurement import Measurement, has_repeats
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.performance import spread_of
@@ -121,7 +123,13 @@ def _in_all(federation: GridFederation, model: RuleModel, settings: Settings) ->
     whole = measurement.read(iter(totals)).with_estimates(
         model.class_probabilities(), model.event, settings.min_count
     )
-    return break_down(federation, model, whole, "all", (query, counts), subgroups)
+    found = break_down(federation, model, whole, "all", (query, counts), subgroups)
+    everyone = found.participants
+    if whole.rows < settings.min_count:
+        return replace(found, metrics=Metrics(rows=whole.rows))
+    sites = {s: hidden_alike(own, everyone.sites.get(s)) for s, own in found.metrics.sites.items()}
+    shown = found.metrics.model_copy(update={"sites": sites, "spread": spread_of(sites)})
+    return replace(found, metrics=hidden_alike(shown, everyone))
 
 
 def _site_by_site(federation: GridFederation, model: RuleModel) -> Breakdown:
@@ -151,7 +159,9 @@ def _site_by_site(federation: GridFederation, model: RuleModel) -> Breakdown:
 def check_leaving_out(settings: Settings, sites: int, sums_securely: bool) -> None:
     """Refuse, before anything is learned, a run in which no site can be left out."""
     if sites < 2:
-        raise InputError("Leaving each site out takes at least two sites.")
+        raise InputError(
+            "Leaving each site out takes at least two sites, whose rows are not pooled."
+        )
     if sums_securely and not settings.meld.down_weight:
         raise InputError(
             "Sums without a site give away its counts, which meld.down-weight=false forbids. "
@@ -159,9 +169,13 @@ def check_leaving_out(settings: Settings, sites: int, sums_securely: bool) -> No
         )
 
 
-def score_left_out(federation: GridFederation, site: str, fold: RunRecord) -> Metrics | None:
-    """Score the rules that were learned without a site on all its rows."""
-    model = fold.model
+def score_left_out(
+    federation: GridFederation, site: str, fold: RunRecord, whole: RunRecord
+) -> Metrics | None:
+    """Score the rules learned without a site on all its rows, as the `whole` run would."""
+    event = whole.model.event
+    chosen = None if event is None else whole.model.classes[event]
+    model = fold.model.model_copy(update={"chosen_event": chosen})
     config = {"vocabulary": model.vocabulary, "details": model.details, "arrays": fold.arrays}
     asked = federation.under(federation.config.model_copy(update=config))
     answer = asked.exchange(each=[score_query(model, "all", at=site)]).each[0].get(site)
@@ -173,7 +187,8 @@ def score_left_out(federation: GridFederation, site: str, fold: RunRecord) -> Me
             "The rules learned without %s use %s, which it lacks or holds in another form.",
             *(site, listed(answer.doubted)),
         )
-    return answer.metrics
+    everyone = whole.metrics.participants
+    return hidden_alike(answer.metrics, everyone.sites.get(site) if everyone else None)
 
 
 def summarise_left_out(sites: Mapping[str, Metrics], literals: Mapping[str, int]) -> LeftOut | None:

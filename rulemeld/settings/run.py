@@ -181,6 +181,7 @@ class Settings(Section):
     drop: tuple[str, ...] = ()
     group: str | None = None
     subgroup: tuple[str, ...] = ()
+    event: str | None = None
     leave_site_out: bool = False
     test_data: str | None = None
     test_fraction: float = Field(default=0.2, ge=0, le=0.9)

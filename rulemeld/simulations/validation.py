@@ -5,15 +5,25 @@ from contextlib import suppress
 from typing import Any
 
 from rulemeld.clients.inference import OpenedRun
-from rulemeld.data.datasets import ClientDataset, checksums, hold_out, label_rows
-from rulemeld.data.partitions import Partition, mappings_for, split_by_column
+from rulemeld.data.datasets import ClientDataset, checksums, hold_out, label_rows, pool
+from rulemeld.data.partitions import (
+    Partition,
+    load_datasets,
+    mappings_for,
+    name_sources,
+    split_by_column,
+)
+from rulemeld.data.people import count_shared
 from rulemeld.data.sources import Source, load_table
 from rulemeld.errors import InputError
 from rulemeld.progress import muted
 from rulemeld.runs.record import Validation
 from rulemeld.server.validation import validate, validation_settings
 from rulemeld.settings.loading import load_settings
+from rulemeld.settings.tables import FileMapping
 from rulemeld.simulations.engines import local_grid
+
+_FEW_SHARED = 0.05
 
 
 def validate_simulated(
@@ -45,7 +55,8 @@ def validate_simulated(
                 "under another name."
             )
     for name, source in sources.items():
-        _refuse_training_data(run, name, source)
+        _refuse_training_file(run, name, source, own.get(name))
+    _refuse_training_rows(run, sites)
     settings = validation_settings(record, subgroup=tuple(subgroup))
     if not subgroup:  # the run's own subgroups apply where the data has their columns
         known = [name for name in settings.subgroup if all(site.train.find(name) for site in sites)]
@@ -56,12 +67,30 @@ def validate_simulated(
     return validate(grid, record, settings, learner, len(sites), simulated=True, check=False)
 
 
-def _refuse_training_data(run: OpenedRun, name: str, source: Source) -> None:
+def _refuse_training_file(
+    run: OpenedRun, name: str, source: Source, mapping: FileMapping | None
+) -> None:
     """A file of the run is known by its checksum, whatever it is called now."""
     settings, found = run.record.settings, {}
     with muted(), suppress(InputError):
-        site = hold_out(label_rows(name, load_table(source, settings), settings), settings)
+        site = hold_out(
+            label_rows(name, load_table(source, settings, mapping=mapping), settings), settings
+        )
         found = checksums([site], run.model.vocabulary)
     for other, checksum in run.record.history.checksums.items():
         if checksum == found.get(name):
             raise InputError(f"{name} holds the rows of {other}, which took part in the run.")
+
+
+def _refuse_training_rows(run: OpenedRun, sites: Sequence[ClientDataset]) -> None:
+    """While the run's files are where they were, any sizeable part of them is known too."""
+    settings, learned = run.record.settings, []
+    with muted(), suppress(InputError):
+        if settings.data and run.record.history.checksums:
+            learned = [own.train for own in load_datasets(name_sources(settings.data), settings)]
+    for site in sites if learned else ():
+        shared = count_shared(pool(learned, ""), site.train, site.label)
+        if shared >= max(_FEW_SHARED * len(site.train), 3):
+            raise InputError(
+                f"{site.name} holds {shared:,} of the rows that the rules were learned from."
+            )

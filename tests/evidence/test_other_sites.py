@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import rulemeld
@@ -206,3 +207,38 @@ def test_a_study_keeps_its_earlier_outcomes(files):
     with pytest.raises(rulemeld.RunError, match="'label' is not that of its invitation"):
         learn(Link(link), label="income", drop="ill")
     assert "no outcome 'age'" in command("study", "run", "study", "--label", "age", code=2).err
+
+
+def graded(seed, rows, **counts):
+    """`x` gives the classes `a` and `b`, but so many rows have others."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"x": rng.normal(size=rows).round(3), "z": rng.normal(size=rows).round(3)})
+    given = [name for name, count in counts.items() for _ in range(count)]
+    return frame.assign(y=[*given, *np.where(frame.x > 0, "a", "b")[len(given) :]])
+
+
+@pytest.mark.parametrize(("chosen", "event"), [(None, "b"), ("A", "a")])
+def test_every_site_left_out_speaks_of_the_same_class(chosen, event):
+    sites = {"ash": graded(0, 200, a=120), "elm": graded(1, 200, b=30), "oak": graded(2, 200, b=30)}
+    run = rulemeld.simulate(sites, leave_site_out=True, event=chosen, **QUICK)
+    left_out = run.metrics["site_left_out"]
+    assert {own["event"] for own in [run.metrics["test"], *left_out["sites"].values()]} == {event}
+    found = [own["classes"][event]["sensitivity"]["value"] for own in left_out["sites"].values()]
+    assert left_out["spread"]["sensitivity"]["mean"] == pytest.approx(np.mean(found))
+
+
+def test_figures_on_all_rows_hide_what_the_participants_hide():
+    sites = {name: graded(n, 100, rare=n) for name, n in (("ash", 2), ("elm", 20), ("oak", 25))}
+    run = rulemeld.simulate(sites, leave_site_out=True, **QUICK)
+    for site, own in run.metrics["site_left_out"]["sites"].items():
+        shown = run.metrics["participants"]["sites"][site]["classes"]
+        assert set(own["classes"]) == {name for name, count in shown.items() if count is not None}
+    (tiny,) = run.validate({"fir": graded(9, 1)}).metrics["validations"]
+    assert (tiny["metrics"]["accuracy"], tiny["metrics"]["classes"]) == (None, {})
+
+
+def test_part_of_the_training_rows_is_no_external_validation(tmp_path):
+    graded(0, 200).to_csv(file := tmp_path / "all.csv", index=False)
+    run = rulemeld.simulate(file, sites=2, **QUICK)
+    with pytest.raises(rulemeld.InputError, match=r"mixed holds \d\d of the rows that"):
+        run.validate({"mixed": pd.concat([graded(1, 200), graded(0, 200)[:50]])})

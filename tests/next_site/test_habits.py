@@ -163,3 +163,28 @@ def test_the_rules_of_three_hospitals_hold_at_the_fourth(real_data):
         for file in files
     ]
     assert np.mean(scores) > 0.73 and min(scores) > 0.65
+
+
+def test_the_largest_site_may_be_the_one_with_another_coding():
+    big = pd.concat([clinic(seed) for seed in range(3, 7)])
+    run = with_three_others(big.assign(anaemic=big.anaemic + 1))
+    assert "'anaemic'" in warnings_of(run) and "anaemic" not in run._model.vocabulary.by_name
+
+
+def skewed(seed, rows=300):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {"age": rng.normal(60, 12, rows).round(), "crp": rng.lognormal(2.5, 1, rows)}
+    )
+    return frame.assign(state=np.where((frame.crp > 30) & (frame.age > 50), "ill", "well"))
+
+
+def test_ten_times_a_skewed_value_is_another_unit_and_its_tail_is_not():
+    sites = {name: skewed(seed) for seed, name in enumerate("abc")}
+    tenfold, tail = skewed(3).eval("crp = 10 * crp"), skewed(4, 2500).query("crp > 40")
+    assert "another scale at d" in warnings_of(rulemeld.simulate(sites | {"d": tenfold}))
+    assert "another scale" not in warnings_of(rulemeld.simulate(sites | {"d": tail}))
+    run = rulemeld.simulate(sites)
+    assert run.evaluate(tail)["accuracy"] > 0.9
+    with pytest.raises(rulemeld.InputError, match="'crp' runs from"):
+        run.evaluate(tenfold)

@@ -127,3 +127,15 @@ def test_a_class_that_only_a_test_row_has_counts_as_a_mistake(strategy):
         run.metrics["test"]["confusion"][run.classes.index("rare")][run.classes.index("rare")] == 0
     )
     assert run.metrics["test"]["classes"]["rare"]["rows"] == 1
+
+
+def test_a_dozen_animals_with_many_rows_each_give_no_flattering_score():
+    rng, animal = np.random.default_rng(0), np.repeat(np.arange(16), 40)
+    cells = rng.normal(size=(16, 5))[animal] + 0.05 * rng.normal(size=(640, 5))
+    frame = pd.DataFrame(cells.round(2), columns=list("abcde"))
+    frame = frame.assign(
+        animal=[f"m{n}" for n in animal], y=rng.choice(["ill", "well"], 16)[animal]
+    )
+    run = rulemeld.simulate(frame, sites=3)
+    assert "'animal' look like one person's" in " ".join(run.history["warnings"])
+    assert run.metrics["test"]["rows"] % 40 == 0
