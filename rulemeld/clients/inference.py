@@ -159,9 +159,7 @@ class OpenedRun:
         own_mapping = None if mapping is None else load_mapping(mapping)
         known = [*model.features, *[Feature(label, "category", model.classes)] * (keys is None)]
         exports.check_keys(keys or ())
-        table = load_table(
-            data, settings, [label], known, own_mapping, needed=model.columns, keys=keys
-        )
+        table = load_table(data, settings, [label], known, own_mapping, by_model=True, keys=keys)
         self.check_range(table)
         if holds_images(table):
             return table
@@ -187,7 +185,9 @@ class OpenedRun:
 
     def _check_doubts(self, table: Table) -> None:
         """Refuse cells with a second reading that, alone or with the others, changes an answer."""
-        for doubts in [*zip(table.doubts), table.doubts] if table.doubts else ():
+        used = set(map(table.find, self.model.columns))
+        doubted = tuple(own for own in table.doubts if own.name in used)
+        for doubts in [*zip(doubted), doubted] if doubted else ():
             rival = replace(table, columns={**table.columns, **{d.name: d.rival for d in doubts}})
             if (self.deciding_rules(rival) != self.deciding_rules(table)).any():
                 raise refusal(table, doubts[0])

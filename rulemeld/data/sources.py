@@ -1,7 +1,7 @@
 """From a DATA argument to a table: a file, a folder of images, a built-in name or a DataFrame."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -39,12 +39,12 @@ def load_table(
     features: Sequence[Feature] = (),
     mapping: FileMapping | None = None,
     *,
-    needed: Collection[str] | None = None,
+    by_model: bool = False,
     keys: Sequence[str] | None = None,
 ) -> Table:
     """Read one source as `read_table` does, and pass on what the reader had to guess.
 
-    Without a model that has `needed` columns, any doubt about a column that is used is an error.
+    Unless a model is to judge them, doubts about a column that is not dropped are an error.
     """
     table = _find(source)
     if isinstance(table, Table) and (mapping or keys) and holds_images(table):
@@ -56,14 +56,14 @@ def load_table(
             settings.columns,
             expected=expected or [name for name in [settings.label] if name],
             features=features,
-            needed=needed,
+            by_model=by_model,
             keys=keys,
             mapping=mapping,
         )
     for note in table.notes:
         warn_privately("%s: %s", table.source, note)
     dropped = set(map(table.find, settings.dropped))
-    for doubt in table.doubts if needed is None else ():
+    for doubt in () if by_model else table.doubts:
         if doubt.name not in dropped:
             raise refusal(table, doubt)
     return table

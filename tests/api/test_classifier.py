@@ -30,8 +30,8 @@ def test_scikit_learns_own_checks():
     assert sum(result["status"] == "passed" for result in results) > 45
 
 
-@pytest.mark.parametrize("names", [(3, 7), (3.0, 7.0), ("None", "007"), (False, True)])
-def test_predictions_are_the_labels_as_given(wards, names):
+@pytest.mark.parametrize("names", [(3, 7), (3.0, 7.0), ("None", "007"), ("1", "2"), (False, True)])
+def test_predictions_are_the_labels_as_given(wards, names, tmp_path):
     rows, labels = wards
     labels = labels.map(dict(zip((3, 7), names, strict=True)))
     fitted = RuleClassifier(**QUICK).fit(rows, labels)
@@ -39,6 +39,39 @@ def test_predictions_are_the_labels_as_given(wards, names):
     assert fitted.classes_[fitted.predict_proba(rows).argmax(axis=1)].tolist() == labels.tolist()
     assert fitted.rules_["prediction"][fitted.apply(rows)].tolist() == labels.tolist()
     assert fitted.rules_["rule"].iloc[-1] == "otherwise"
+    fitted.run_.save(tmp_path / "fitted", report=False)
+    rulemeld.simulate(
+        rows.assign(y=labels), strategy="ddt", sites=1, out=tmp_path / "run", report=False
+    )
+    for found in (
+        RuleClassifier.load(tmp_path / "fitted").predict(rows),
+        rulemeld.load(tmp_path / "fitted").predict(rows)["prediction"],
+        RuleClassifier.load(tmp_path / "run").predict(rows.to_numpy()),
+    ):
+        assert list(map(repr, found.tolist())) == list(map(repr, labels.tolist()))
+
+
+@pytest.mark.parametrize(
+    "columns", [[0, 1], [2020, 2019], pd.MultiIndex.from_tuples([("a", "age"), ("a", "ward")])]
+)
+def test_columns_are_matched_by_names_of_any_type(wards, columns):
+    rows, labels = wards[0].set_axis(columns, axis=1), wards[1]
+    fitted = RuleClassifier(**QUICK).fit(rows, labels)
+    for classifier in fitted, RuleClassifier.load(fitted.run_):
+        assert classifier.predict(rows.iloc[:, ::-1]).tolist() == labels.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_an_array_keeps_its_columns_after_loading(wards, tmp_path):
+    rows, labels = wards
+    rows = rows[["ward", "age"]].assign(id=range(300))
+    RuleClassifier(sites=2, settings={"out": tmp_path, "report": False}).fit(rows, labels)
+    assert RuleClassifier.load(tmp_path).predict(rows.to_numpy()).tolist() == labels.tolist()
+
+
+def test_missing_labels_are_named(wards):
+    with pytest.raises(rulemeld.InputError, match="label is missing in rows 1, 299"):
+        RuleClassifier().fit(wards[0], ["a", None, *"ab" * 148, "b", None])
 
 
 def test_one_estimator_refitted_equals_fresh_ones(wards):

@@ -150,4 +150,4 @@ def test_the_algerian_file_trains_and_predicts_every_row(real_data, tmp_path):
         "line 171: cells are shifted"
         in command("simulate", data, *TRAIN[2:], "--out", tmp_path).err
     )
-    assert len(command("predict", tmp_path, data).out.splitlines()) == 1 + 244
+    assert len(command("predict", tmp_path, data).out.splitlines()) == 1 + 244 + 3  # a title inside

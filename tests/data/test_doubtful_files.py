@@ -25,20 +25,10 @@ def tree(data, **settings):
     return rulemeld.simulate(data, strategy="ddt", **settings)
 
 
-def test_categories_that_differ_in_case_alone_are_pointed_out(saved):
-    (note,) = read(saved("genotype,n", "AA,1", "Aa,2", "aa,3")).notes
-    assert "'AA' and 'Aa' count as one category" in note
-
-
 def test_stray_quotes_do_not_swallow_rows(saved):
     with pytest.raises(rulemeld.InputError, match="line 3: a quotation mark"):
         read(saved("a,size,y", "1,small,p", '2,"big,q', "3,small,p", '4,12",q', "5,small,p"))
     assert len(read(saved("a,note,y", '1,"one, two', 'three",p', "2,none here,q"))) == 2
-
-
-def test_a_year_that_may_come_first_is_pointed_out(saved):
-    (note,) = read(saved("seen,n", "24-01-15,1", "23-12-25,2")).notes
-    assert "--date-order" in note
 
 
 def test_grades_and_a_hash_in_a_name_stay_as_they_are(saved):

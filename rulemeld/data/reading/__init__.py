@@ -3,7 +3,7 @@
 import lzma
 import zipfile
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -39,7 +39,7 @@ def read_table(
     *,
     expected: Sequence[str] = (),
     features: Sequence[Feature] = (),
-    needed: Collection[str] | None = None,
+    by_model: bool = False,
     keys: Sequence[str] | None = None,
     mapping: FileMapping | None = None,
 ) -> Table:
@@ -47,12 +47,12 @@ def read_table(
 
     `expected` holds column names that the caller knows of, as a hint for finding the header.
     `features` are read as their kinds, since a few new rows may not show that `01` is a number.
-    With `needed`, the columns that a model's rules use, they are also read in its way. With `keys`,
+    With `by_model`, they are read just as in training, whatever the other rows show. With `keys`,
     which may be empty, it is to be predicted: every row stays, and those columns are carried.
     """
     names = [*expected, *(feature.name for feature in features)]
     names += [own.source or name for name, own in mapping.columns.items()] if mapping else []
-    wanted = Wanted(names, features, needed, every_row=keys is not None)
+    wanted = Wanted(names, features, by_model, every_row=keys is not None)
     if isinstance(source, Table):
         own = {n: Cells.of(c) if c.kind == "text" else c for n, c in source.columns.items()}
         raw = RawTable(source.source, own, np.arange(1, len(source) + 1))
@@ -66,6 +66,7 @@ def read_table(
         read_frame(raw := RawTable("the DataFrame"), source)
     if not raw.columns or not len(raw.lines):
         raise InputError(f"{raw.source} has no rows of data.")
+    raw.excess = raw.excess if raw.separator else np.zeros(len(raw.lines), np.int64)
     found = map(Table(raw.source, dict.fromkeys(raw.columns)).require, keys or ())  # type: ignore[arg-type]
     carried = {name: Cells.of(raw.columns[name]).as_column() for name in found}
     if mapping:

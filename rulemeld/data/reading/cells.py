@@ -1,6 +1,7 @@
 """A table whose layout is known and whose columns have no type yet."""
 
-from collections.abc import Callable, Collection, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from rulemeld.logic.vocabulary import Feature
 Mask = NDArray[np.bool_]
 Values = NDArray[np.float64]
 
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}$")
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\x1a\u200b\ufeff"
 
 
@@ -25,7 +27,7 @@ class Wanted(NamedTuple):
 
     names: Sequence[str]
     features: Sequence[Feature]
-    needed: Collection[str] | None
+    by_model: bool
     every_row: bool
 
 
@@ -80,9 +82,13 @@ class Cells:
     @classmethod
     def of_values(cls, values: Sequence[Any]) -> "Cells":
         """From Python values of any types, with None for an empty cell."""
-        texts = pa.array([value if type(value) is str else _spell(value) for value in values])
-        has_numbers = any(type(value) in (float, int) for value in values)
-        return replace(cls.of_texts(texts.cast(pa.string())), has_numbers=has_numbers)
+        kinds, texts = set(map(type, values)), [_spell(own) for own in values]
+        if float in kinds and any(type(own) is str and _THOUSANDS.match(own) for own in values):
+            # Such text hangs on the decimal mark, and the stored numbers beside it must not.
+            return cls.of_values([f"{v:.16e}" if type(v) is float else v for v in values])
+        return replace(
+            cls.of_texts(pa.array(texts, pa.string())), has_numbers=bool(kinds & {int, float})
+        )
 
     @classmethod
     def of(cls, column: "Column | Cells") -> "Cells":
@@ -97,9 +103,9 @@ class Cells:
         """How many rows have each spelling: `(spellings,)`."""
         return np.bincount(self.codes + 1, minlength=len(self.spellings) + 1)[1:]
 
-    def sample(self, size: int = 200) -> pa.Array:
+    def sample(self, size: int = 200) -> list[str]:
         """An even sample of the spellings."""
-        return self.spellings[:: 1 + len(self.spellings) // size]
+        return self.spellings[:: 1 + len(self.spellings) // size].to_pylist()
 
     def rows(self, spellings: Mask) -> Mask:
         """The `(rows,)` mask of the cells that have these spellings."""
@@ -128,8 +134,9 @@ class Cells:
     def _only(self, kept: Mask) -> "Cells":
         if kept.all():
             return self
-        codes = spread(kept.cumsum(dtype=np.int32) * kept - 1, self.codes, np.int32(-1))
-        return Cells(self.spellings.filter(kept), codes, self.has_numbers)
+        places = np.full(len(kept) + 1, -1, np.int32)
+        places[:-1][kept] = np.arange(np.count_nonzero(kept), dtype=np.int32)
+        return Cells(self.spellings.filter(kept), places[self.codes], self.has_numbers)
 
     def as_column(self, names: Sequence[str | None] | None = None) -> Column:
         """Return categories, in which each spelling may have another name, or None for missing."""
@@ -138,11 +145,9 @@ class Cells:
 
 
 def _spell(value: Any) -> str | None:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return (
-        format_number(value) if isinstance(value, float) else None if value is None else str(value)
-    )
+    if isinstance(value, float):
+        return format_number(value)
+    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 @dataclass
@@ -160,7 +165,7 @@ class RawTable:
     notes: list[str] = field(default_factory=list)
     declared: dict[str, dict[str, Any]] = field(default_factory=dict)
     separator: str | None = None
-    excess: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
+    excess: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     def place(self, rows: Mask) -> str:
         """Say where these rows are in the source, as in `lines 3, 8`."""
@@ -172,7 +177,7 @@ class RawTable:
         return f"{self.place(rows)}, column {name!r}: {first[:40]!r}"
 
 
-def name_places(lines: Sequence[int] | NDArray[Any], unit: str) -> str:
+def name_places(lines: Sequence[Any] | NDArray[Any], unit: str) -> str:
     """Return `line 3`, `lines 3, 8` or `lines 3, 8, 9, 12, 20 and 40 more`."""
     more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
     return f"{unit}{'s' if len(lines) > 1 else ''} {', '.join(map(str, lines[:5]))}{more}"

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from rulemeld.data.reading.cells import Cells, Mask, RawTable, Wanted, matching
+from rulemeld.data.reading.cells import Cells, Mask, RawTable, Wanted, matching, name_places
 from rulemeld.data.reading.dates import Dates
 from rulemeld.data.reading.kinds import type_cells
 from rulemeld.data.reading.numbers import Context, is_number, shown_mark
@@ -27,77 +27,60 @@ def type_columns(
     """Read each column as the settings, the model or the file declare, or as its cells suggest."""
     settings = dict.fromkeys(raw.columns, ColumnSettings()) | _under_own_names(raw, columns)
     known = _under_own_names(raw, {feature.name: feature for feature in wanted.features})
-    needed = _under_own_names(
-        raw, dict.fromkeys(raw.columns if wanted.needed is None else wanted.needed, True)
-    )
-    broken, short = (
-        np.broadcast_to(own, len(raw.lines)) for own in (raw.excess > 0, raw.excess < 0)
-    )
-    _report_rows(raw, broken, "more cells than there are columns", reading)
+    _report_rows(raw, broken := raw.excess > 0, "more cells than there are columns", reading)
     usual = Context("", reading, raw.separator, None, [], [], _habits(raw), (), False)
-    typed, strays, doubts, guessed = {}, {}, [], dict[str, list[str]]()
+    typed, levels, strays, doubts, guessed = {}, {}, {}, [], dict[str, list[str]]()
     for name, cells in raw.columns.items():
         context = _context(raw, usual._replace(name=name), settings[name], known.get(name))
-        if (feature := known.get(name)) and wanted.needed is not None:
-            context = context._replace(style=feature.style, span=feature.cuts, is_fixed=True)
-        column, strays[name], parsed = type_cells(
-            cells.blank(broken) if isinstance(cells, Cells) else cells, context
-        )
-        if feature and column.missing.all():
+        if name in known and wanted.by_model:
+            context = context._replace(
+                style=known[name].style, span=known[name].cuts, is_fixed=True
+            )
+        cells = Cells.of(cells).blank(broken) if broken.any() else cells
+        column, strays[name], parsed = type_cells(cells, context)
+        if name in known and column.missing.all():
             if strays[name].sum() >= 10:  # so many remarks and no value: it is another column
                 column, strays[name], parsed = type_cells(cells, context._replace(kind="category"))
-            elif not feature.has_missing:
+            elif not known[name].has_missing:
                 parsed.guesses.append("no values here, though none was missing in training")
-        order = tuple(
-            raw.declared.get(name, {}).get("order", ()) if not settings[name].type else ()
-        )
-        typed[name] = replace(column, style=Style(order=order)) if order else column
+        strays[name] &= name in known or not wanted.every_row  # else it has no say in a prediction
+        typed[name] = column
+        levels[name] = set(context.categories if context.is_fixed else column.names[:1000])
         for guess in parsed.guesses:
             guessed.setdefault(guess, []).append(name)
-        for flag, values in parsed.rivals if name in needed else ():
+        for flag, values in parsed.rivals:
             if (rows := abs(values - column.values) > 1e-6 * abs(values)).any():
                 rival = replace(column, values=np.where(rows, values, column.values))
                 doubts.append(Doubt(name, rival, raw.quote(name, rows), flag))
-    shifted = _shifted_rows(raw, typed, strays, known if wanted.needed is not None else {}, short)
+    shifted = _shifted_rows(raw, strays, levels)
     _report_rows(raw, shifted, "cells are shifted out of their columns", reading)
-    if (short := short & ~shifted).any():
+    if (short := (raw.excess < 0) & ~shifted).any():
         problem = f"{raw.place(short)}: fewer cells than there are columns"
         _report(raw, problem, "the last ones are read as missing", reading)
     for guess, names in guessed.items():
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        shown = ", ".join(map(repr, names[:3]))
-        raw.notes.append(f"column{'s' if len(names) > 1 else ''} {shown}{more}: {guess}")
+        raw.notes.append(f"{name_places(list(map(repr, names)), 'column')}: {guess}")
     for name, column in typed.items():
         typed[name] = _blank(column, shifted) if shifted.any() else column
         _report_cells(raw, name, typed[name], strays[name] & ~shifted, reading, settings[name].type)
     return Table(raw.source, typed, tuple(raw.notes), declared=raw.declared, doubts=tuple(doubts))
 
 
-def _context(
-    raw: RawTable, usual: Context, own: ColumnSettings, feature: Feature | None
-) -> Context:
+def _context(raw: RawTable, usual: Context, own: ColumnSettings, known: Feature | None) -> Context:
     declared, cells = raw.declared.get(usual.name, {}), raw.columns[usual.name]
     kind, categories = own.type or declared.get("type"), declared.get("order", ())
-    if feature and (feature.kind == "category" or feature.codes):
-        kind, categories = "category", feature.codes or feature.values
-    elif feature and own.type in (None, "number", "flag"):
-        kind = (
-            "time"
-            if feature.clock
-            else "flag"
-            if feature.is_flag
-            else feature.kind.replace("probability", "number")
-        )
-    elif (
-        kind == "flag"
-        and isinstance(cells, Cells)
-        and not any(map(is_number, cells.sample().to_pylist()))
-    ):
+    if known and (known.kind == "category" or known.codes):
+        kind, categories = "category", known.codes or known.values
+    elif known:
+        kind = "time" if known.clock else "flag" if known.is_flag else known.kind
+    elif kind == "flag" and not any(map(is_number, Cells.of(cells).sample())):
         kind = "category"
-    codes = [*(usual.reading.missing or ()), *own.missing]
-    context = usual._replace(kind=kind, categories=[*(own.categories or categories)], codes=codes)
+    context = usual._replace(
+        kind=kind,
+        categories=list(own.categories or categories),
+        codes=[*(usual.reading.missing or ()), *own.missing],
+    )
     if not own.type:
-        return context
+        return context._replace(style=replace(usual.style, order=tuple(declared.get("order", ()))))
     span = () if own.max is None else (own.min or own.max / 100, own.max)
     return context._replace(style=Style(_USUAL_MARKS.get(raw.separator)), span=span, is_fixed=True)
 
@@ -110,39 +93,26 @@ def _under_own_names(raw: RawTable, by_name: Mapping[str, Found]) -> dict[str, F
 
 def _habits(raw: RawTable) -> Style:
     """What the whole file shows, for a column that shows nothing itself."""
-    samples = [own.sample(40) for own in list(raw.columns.values())[:200] if isinstance(own, Cells)]
-    texts = pa.chunked_array(samples, pa.string()).combine_chunks()
+    columns = [own for own in list(raw.columns.values())[:200] if isinstance(own, Cells)]
+    texts = pa.array([text for own in columns for text in own.sample(40)], pa.string())
     mark = (raw.separator != "," and shown_mark(texts)) or _USUAL_MARKS.get(raw.separator)
     days = texts.filter(matching(texts, r"^\d\d?[-/]\d\d?[-/]"))
     return Style(mark, Dates(days).shown_order() if len(days) else None)
 
 
-def _shifted_rows(
-    raw: RawTable,
-    typed: dict[str, Column],
-    strays: dict[str, Mask],
-    known: dict[str, Feature],
-    short: Mask,
-) -> Mask:
+def _shifted_rows(raw: RawTable, strays: dict[str, Mask], levels: dict[str, set[str]]) -> Mask:
     """Find rows in which a lost or added separator has moved cells to other columns."""
-    shifted, names = np.zeros(len(raw.lines), dtype=bool), list(typed)
-    for position, name in enumerate(names):
-        if not raw.separator or name not in (known or typed) or not strays[name].any():
-            continue
-        shifted |= strays[name] & short
-        cells = {other: Cells.of(raw.columns[other]) for other in names[max(position - 1, 0) :]}
-        near = [
-            (cells[n], set(getattr(known.get(n), "values", ()) if known else typed[n].names))
-            for n in list(cells)[: 2 + bool(position)]
-        ]
-        for row in np.flatnonzero(strays[name] & ~shifted)[: None if known else 1000]:
-            words = (stray := cells[name].at(row)).split()
+    shifted, names = np.zeros(len(raw.lines), dtype=bool), list(strays)
+    columns = list(map(Cells.of, raw.columns.values())) if raw.separator else []
+    for at, (name, cells) in enumerate(zip(names, columns, strict=False)):
+        shifted |= strays[name] & (raw.excess < 0)
+        for row in np.flatnonzero(strays[name] & ~shifted):
+            words = (stray := cells.at(row)).split()
             is_fused = len(words) == 2 and all(map(is_number, words))
-            shifted[row] = (
-                is_fused and not all(cells[n].at(row) for n in names[position:])
-            ) or any(
-                stray in categories and is_number(own.at(row) or "0") for own, categories in near
-            )
+            shifted[row] = is_fused and not all(later.at(row) for later in columns[at:])
+            for near in (at - 1, at + 1):
+                if 0 <= near < len(names) and stray in levels[names[near]]:
+                    shifted[row] |= is_number(columns[near].at(row) or "0")
     return shifted
 
 
@@ -166,18 +136,14 @@ def _report_rows(raw: RawTable, rows: Mask, problem: str, reading: ReadingSettin
 def _report_cells(
     raw: RawTable, name: str, column: Column, strays: Mask, reading: ReadingSettings, declared: Any
 ) -> None:
-    kind = "time" if column.style.clock else column.kind
+    kind: str = "time" if column.style.clock else column.kind
     if declared == "probability":
-        kind, strays = (
-            "probability between 0 and 1",
-            strays | (column.values < 0) | (column.values > 1),
-        )
+        kind = "probability between 0 and 1"
+        strays = strays | (column.values < 0) | (column.values > 1)
     if strays.any():
         problem = f"{raw.quote(name, strays)} is not a {kind}"
         if declared:
-            raise InputError(
-                f"{raw.source}, {problem}. Correct it, or the column's `type` or `missing`."
-            )
+            raise InputError(f"{raw.source}, {problem}. Correct it, or add it to `missing`.")
         _report(raw, problem, "read as missing", reading)
 
 

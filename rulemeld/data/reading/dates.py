@@ -1,10 +1,10 @@
 """Dates as people write them, as days since 1970, and times and durations as minutes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
 from functools import cache
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -59,15 +59,10 @@ def _clocks(texts: pa.Array, otherwise: float) -> Values:
     plain = [re.sub(r"(?<=[-+]\d\d)$", "00", text.replace(" ", "")) for text in distinct]
     plain = [text.replace(",", ".").replace("utc", "z").upper() for text in plain]
     values = _by_formats(plain, _CLOCK_FORMATS, "1900")
-    left = [
-        i
-        for i in np.flatnonzero(np.isnan(values))
-        if not re.search(r":[6-9]|[ap]m|[-+z]", distinct[i])
-    ]
-    spans = [re.sub(r"(?<![:\d])(\d+:\d\d)$", r"\1:00", distinct[i].replace(",", "")) for i in left]
-    elapsed = pd.to_timedelta(
-        [own.upper() if "pt" in own else own for own in spans], errors="coerce"
-    )
+    left = np.isnan(values) & ~matching(encoded.dictionary, r":[6-9]|[ap]m|[-+z]")  # durations
+    spans = [text.upper() if "pt" in text else text for text in compress(distinct, left)]
+    spans = [re.sub(r"(?<![:\d])(\d+:\d\d)$", r"\1:00", text.replace(",", "")) for text in spans]
+    elapsed = pd.to_timedelta(spans, errors="coerce")
     values[left] = elapsed.to_numpy("m8[us]") / np.timedelta64(1, "us")
     return spread(values, encoded.indices.fill_null(-1).to_numpy(), otherwise)
 
@@ -85,32 +80,21 @@ class Dates:
         days, clocks = pc.extract_regex(pc.ascii_lower(texts), DATE.pattern).flatten()
         encoded = days.dictionary_encode()
         self._codes = encoded.indices.fill_null(-1).to_numpy()
-        self._days = [
-            (re.findall(rf"\d+|{_MONTH}", day), "." in day)
-            for day in encoded.dictionary.to_pylist()
-        ]
+        self._words = [re.findall(rf"\d+|{_MONTH}", day) for day in encoded.dictionary.to_pylist()]
+        self._are_dotted = matching(encoded.dictionary, r"\.")
         self._clock = _clocks(pc.if_else(pc.equal(clocks, ""), None, clocks), 0.0)
-        self.is_ordered = any(
-            len(w) == 3 and len(w[0]) < 3 and w[1].isdigit() for w, _ in self._days
-        )
+        self.is_ordered = matching(encoded.dictionary, r"^\d\d?\D{1,2}\d\d?\D{1,2}\d").any()
         self.read = cache(self._read)
 
-    def _parts(self, order: str) -> list[list[str]]:
+    def _parts(self, order: str) -> Iterator[list[str]]:
         """Year, month and day. With full stops, nobody puts the month first."""
-        found = []
-        for words, is_dotted in self._days:
-            are_pairs = order == "ymd" and [*map(len, words)] == [2, 2, 2]
-            is_month_first = words[0].isalpha() or (
-                order == "mdy" and words[1].isdigit() and not is_dotted
-            )
-            found.append(
-                words
-                if len(words[0]) == 4 or are_pairs
-                else [words[-1], *words[:-1]]
-                if is_month_first
-                else words[::-1]
-            )
-        return found
+        for words, is_dotted in zip(self._words, self._are_dotted, strict=True):
+            if len(words[0]) == 4 or (order == "ymd" and [*map(len, words)] == [2, 2, 2]):
+                yield words
+            elif words[0].isalpha() or (order == "mdy" and words[1].isdigit() and not is_dotted):
+                yield [words[-1], *words[:-1]]
+            else:
+                yield words[::-1]
 
     def short_years(self, order: str) -> np.ndarray:
         """The years that are written with two digits."""
@@ -126,15 +110,12 @@ class Dates:
         return (days + self._clock) / _MICROSECONDS_A_DAY
 
     def shown_order(self) -> Any:
-        """The order of day, month and year that these dates show, if they show just one."""
-        if not self.is_ordered:
-            return None
-        dmy, mdy, ymd = (self.read(order, 2049) for order in ("dmy", "mdy", "ymd"))
-        if (is_read := ~np.isnan(either := np.fmin(dmy, mdy))).any() and (
-            np.ptp(ymd[is_read]) < np.ptp(either[is_read]) / 2  # days taken for years lie far apart
-        ):
+        """The only order of day, month and year in which the most texts are dates, if any."""
+        orders = ("dmy", "mdy", "ymd") if self.is_ordered else ("dmy",) * 3
+        dmy, mdy, ymd = (~np.isnan(self.read(order, 2049)) for order in orders)
+        if ymd.sum() > (dmy | mdy).sum():
             return "ymd"
-        only_dmy, only_mdy = (np.isnan(own[is_read]).any() for own in (mdy, dmy))
+        only_dmy, only_mdy = (dmy > mdy).any(), (mdy > dmy).any()
         return None if only_dmy == only_mdy else "dmy" if only_dmy else "mdy"
 
 
@@ -144,39 +125,33 @@ def read_dates(cells: Cells, context: Context) -> Parsed:
     shown = given.date_order or found.shown_order()
     order = given.date_order or (not context.is_fixed and shown) or usual.date_order
     years, are_births = found.short_years(order or "dmy"), bool(_BIRTH.search(context.name))
-    settled, usual_last = (
-        given.last_year or usual.last_year,
-        date.today().year + 5 * (not are_births),
-    )
-    last = likely = settled or _likely_last_year(years, usual_last, 15 * (not are_births))
+    settled, latest = given.last_year or usual.last_year, date.today().year + 5 * (not are_births)
+    last = likely = settled or _likely_last_year(years, latest, 15 * (not are_births))
     if context.is_fixed and not settled and len(years):
-        middle = 1970 + round(np.mean(context.span or [np.nan]) / 365.25, 0)
-        last = int(np.fmin(middle + 50, usual_last if are_births or not context.span else np.inf))
+        around = (
+            1970 + round(float(np.mean(context.span)) / 365.25) + 50 if context.span else latest
+        )
+        last = min(around, latest) if are_births else around
 
     def read(order: str | None, last: int) -> Values:
         """A date that makes sense in only one order is read in that."""
-        values = found.read(order or "dmy", last)
-        if given.date_order or not np.isnan(values).any():
-            return values.copy()
-        return np.where(
-            np.isnan(values), found.read("dmy" if order == "mdy" else "mdy", last), values
-        )
+        values, other = found.read(order or "dmy", last), "dmy" if order == "mdy" else "mdy"
+        may_turn = np.isnan(values) & found.is_ordered & (not given.date_order)
+        return np.where(may_turn, found.read(other, last) if may_turn.any() else np.nan, values)
 
     parsed = Parsed(read(order, last), rivals=[("--last-year", read(order, likely))])
-    parsed.rivals += [
-        ("--date-order", read(own, last))
-        for own in (shown, order or "mdy")
-        if own and found.is_ordered
-    ]
+    rivals = [shown or order or "mdy", order or "mdy"] if found.is_ordered else []
+    if rivals and not given.date_order and not (context.is_fixed and order):
+        is_read = ~np.isnan(parsed.values)  # days that are taken for years lie far apart
+        spans = [
+            np.ptp(v[is_read]) for v in (found.read("ymd", last), parsed.values) if is_read.any()
+        ]
+        rivals += ["ymd"] * bool(spans and spans[0] < spans[1] / 2)
+    parsed.rivals += [("--date-order", read(own, last)) for own in dict.fromkeys(rivals)]
     if not context.is_fixed:
-        parsed.style = Style(
-            date_order=order if found.is_ordered else None, last_year=last if len(years) else None
-        )
+        parsed.style = Style(None, order if rivals else None, last if len(years) else None)
     if len(years) and not settled:
-        parsed.guesses.append(
-            f"read two-digit years as {last - 99} to {last}; if that is wrong, set "
-            "--last-year or --date-order"
-        )
+        parsed.guesses.append(f"read two-digit years as up to {last}; set --last-year if wrong")
     return parsed
 
 

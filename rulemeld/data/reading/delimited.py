@@ -91,7 +91,7 @@ def _regular(text: bytes, separator: str) -> tuple[bytes, str]:
         return re.sub(spaces, rb"\1\2", text.replace(b"\t", b" ")), " "
     if not separator.isascii():
         text, separator = text.replace(separator.encode(), b"\x1f"), "\x1f"
-    if b'"' in text and b' "' in text:
+    if text.find(b' "', 0, text.rfind(b'"') + 1) >= 0:
         before = re.escape(separator.encode())
         text = re.sub(rb"(?m)(^|%s) *+(%s)" % (before, _QUOTED), rb"\1\2", text)
     return text, separator
@@ -186,34 +186,24 @@ def _body(
         _count_inner_lines(raw, columns, separator)
     for column in columns:
         if pc.max(lengths := pc.binary_length(column)).as_py() > _MAX_CELL:
-            raise InputError(
-                f"{raw.source}, line {raw.lines[np.argmax(lengths)]}: a cell is longer than the "
-                f"limit of {_MAX_CELL:,} bytes."
-            )
+            place = f"{raw.source}, line {raw.lines[np.argmax(lengths)]}"
+            raise InputError(f"{place}: a cell is longer than the limit of {_MAX_CELL:,} bytes.")
     return [Cells.of_texts(columns.pop(0).combine_chunks()) for _ in range(width)]
 
 
 def _check_quotes(raw: RawTable, text: bytes, separator: str, start: int) -> None:
     """Arrow lets a stray quotation mark take in the lines after it."""
     cell = rb'Q *+\r?(?=[S\n]|\Z)|"[^"\n]*+"[^S\n]*+|[^"S\n][^S\n]*+|'.replace(b"Q", _QUOTED)
-    sound = re.compile(
-        (rb"(?:(?>%s)(?:[S\n]|\Z))*+" % cell).replace(b"S", b"\\x%02x" % ord(separator))
-    )
-    if (end := next(sound.finditer(text, start)).end()) < len(text):
+    cells = (rb"(?:(?>%s)(?:[S\n]|\Z))*+" % cell).replace(b"S", b"\\x%02x" % ord(separator))
+    if (end := next(re.compile(cells).finditer(text, start)).end()) < len(text):
         line = text.count(b"\n", 0, end) + 1
         raise InputError(f"{raw.source}, line {line}: {_UNCLOSED}.")
 
 
 def _count_inner_lines(raw: RawTable, columns: list[pa.ChunkedArray], separator: str) -> None:
     """Two stray quotation marks may make one cell of what are really whole rows."""
-    inner, is_swallowed = np.zeros(len(raw.lines), np.int64), np.zeros(len(raw.lines), bool)
-    for column in columns:
-        breaks = pc.count_substring(column, "\n").to_numpy()
-        if breaks.any():
-            expected = breaks * (len(columns) - 1)
-            found = pc.count_substring(column, separator).to_numpy()
-            is_swallowed |= (expected >= 4) & (found == expected)
-            inner += breaks
-    raw.lines += inner.cumsum() - inner
-    if is_swallowed.any():
+    joined = pc.binary_join_element_wise(*columns, "")
+    breaks, found = (pc.count_substring(joined, own).to_numpy() for own in ("\n", separator))
+    raw.lines += breaks.cumsum() - breaks
+    if (is_swallowed := (found >= 4) & (found == breaks * (len(columns) - 1))).any():
         raise InputError(f"{raw.source}, line {raw.lines[is_swallowed][0]}: {_UNCLOSED}.")

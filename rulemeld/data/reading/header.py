@@ -17,6 +17,7 @@ from rulemeld.settings.tables import ReadingSettings
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60
 _MOST_COLUMNS_JUDGED = 200
+_MARKED = re.compile(r"[-:]{3,}|(?!\(null\))[(\[{]\D.*[)\]}]")
 
 
 def is_value(text: str) -> bool:
@@ -158,11 +159,10 @@ def find_layout(
     header = _complete_names(sample, row)
     if sample.has_row_names and row == 0:
         notes.append("the header is one name short, so the first column is taken for row names")
+    categories = {value for feature in wanted.features for value in feature.values}
     for lower in range(row + 1, min(row + 4, len(sample.rows) - 1)):
-        is_plain = _is_heading(sample, lower, header)
-        if not is_plain and not (
-            lower == row + 1 < len(sample.rows) - 2 and _holds_units(sample, lower)
-        ):
+        is_plain = _is_heading(sample, lower, header) and categories.isdisjoint(sample.rows[lower])
+        if not is_plain and (lower > row + 1 or not _holds_units(sample, lower)):
             break
         if wanted.every_row and not is_plain:
             notes.append(f"{unit} {sample.lines[lower]} may hold units, but gets a prediction")
@@ -222,29 +222,22 @@ def _first_data_row(sample: _Sample, top: int, every_row: bool) -> int:
 
 def _is_heading(sample: _Sample, row: int, header: list[str]) -> bool:
     """Whether a row below the names cannot be data: bracketed units, questions, or a ruled line."""
-    cells = [cell for cell in sample.rows[row] if cell]
-    if sample.follows_gap(row):
-        return False
-    if sample.rows[row] == header or all(
-        re.fullmatch(r"[-:]{3,}|[(\[{]\D.*[)\]}]", c) for c in cells
-    ):
-        return len(cells) > 1 or len(header) > 1
-    words, new, known, values = sample.votes(row)
-    is_prose = (
-        sum(cell.count(" ") > 1 or cell[1:].endswith("?") for cell in cells) >= len(header) / 2
-    )
-    return is_prose and not values and not known and words + new > 1
+    cells, (words, new, known, values) = [*filter(None, sample.rows[row])], sample.votes(row)
+    sentences = sum(cell.count(" ") > 1 or cell[1:].endswith("?") for cell in cells)
+    is_new = words + new > 1 or len(sample.rows) > 4 * len(set(map(tuple, sample.rows)))
+    are_questions = sentences >= len(header) / 2 and is_new and not values + known
+    are_questions &= sample.rows.count(sample.rows[row]) == 1
+    is_marked = sample.rows[row] == header or all(map(_MARKED.fullmatch, cells))
+    return (is_marked or are_questions) and len(header) > 1 and not sample.follows_gap(row)
 
 
 def _holds_units(sample: _Sample, row: int) -> bool:
     """Whether a row below the names is probably no data, though remarks would look the same."""
-    cells = [cell for cell in sample.rows[row] if cell]
-    words, new, known, values = sample.votes(row)
+    cells, (words, new, known, values) = [*filter(None, sample.rows[row])], sample.votes(row)
+    if values or known or row + 2 > len(sample.rows):
+        return False
     are_words = words > 1 or (words + new > 1 and any(" " in cell for cell in cells))
-    is_unit = words == 1 and all(cell[0] in "([-" for cell in cells)
-    return not any(cell.strip("-:") for cell in cells) or (
-        not values and not known and (are_words or is_unit)
-    )
+    return are_words or all(cell[0] in "([-" for cell in cells)
 
 
 def _complete_names(sample: _Sample, row: int) -> list[str]:

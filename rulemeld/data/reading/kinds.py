@@ -64,7 +64,7 @@ def _without_codes(column: Column, context: Context) -> Column:
 
 
 def _as_numbers(cells: Cells, context: Context) -> Parsed | None:
-    texts, sample = cells.spellings, cells.sample().to_pylist()
+    texts, sample = cells.spellings, cells.sample()
     if not context.kind and not any(map(numbers.is_number, sample)) and not set(sample) <= MISSING:
         return None
     parsed = numbers.read_numbers(cells, context)
@@ -85,14 +85,13 @@ def _are_codes(cells: Cells, values: Values, bounds: Mask, sample: list[str]) ->
     """Whether reading these cells as numbers would lose what their spelling says."""
     texts, is_few, unread = cells.spellings, len(cells.spellings) <= _FEW, np.isnan(values)
     if not (values > np.floor(values)).any():
-        padded = cells.test(
-            matching(texts, r"^(0\d+|\d{16,})$"), lambda t: t[0] == "0" or int(t[:20]) > 2**53
-        )
-        are_grades = all(len(text.rstrip("+-")) < 2 for text in sample) and "-" in "".join(
-            t[1:] for t in sample
-        )
-        if padded.any() or are_grades:  # `007`, or `2-` beside `2`
-            return True
+        digits = texts.filter(matching(texts, r"^(0\d+|\d{16,})$")).to_pylist()
+        grades = {text[1:] for text in sample}
+        if any(own[0] == "0" or int(own[:20]) > 2**53 for own in digits) or {"-"} <= grades <= {
+            *"+-",
+            "",
+        }:
+            return True  # `007`, or `2-` beside `2`
     if is_few and bounds.any():  # `5` beside `>5`, or nothing but bounds
         plain = set(values[~unread & ~bounds])
         if not plain or len(plain | set(values[bounds])) < len(plain) + bounds.sum():
@@ -117,9 +116,7 @@ def _has_twins(cells: Cells, values: Values) -> bool:
 
 
 def _as_dates(cells: Cells, context: Context) -> Parsed | None:
-    if not context.kind and not any(
-        dates.DATE.match(t.lower()) for t in cells.sample().to_pylist()
-    ):
+    if not context.kind and not any(dates.DATE.match(t.lower()) for t in cells.sample()):
         return None
     parsed = dates.read_dates(cells, context)
     left = cells.spellings.filter(unread := np.isnan(parsed.values))
@@ -130,9 +127,12 @@ def _as_dates(cells: Cells, context: Context) -> Parsed | None:
 
 
 def _as_times(cells: Cells, context: Context) -> Parsed | None:
-    times = [text for text in cells.sample().to_pylist() if dates.TIME.match(text.lower())]
+    times = [text for text in cells.sample() if dates.TIME.match(text.lower())]
     if not context.kind and all(re.fullmatch(r"1:\d+", text) for text in times):
         return None  # there are none, or they are titres
+    long = [re.fullmatch(r"(2[4-9]|[3-9]\d):\d\d|(\d):\d\d:\d\d", text) for text in times]
+    if not context.kind and {own.lastindex for own in long if own} == {1, 2}:
+        return None  # 59:30 beside 1:02:10 is minutes, not hours
     return Parsed(dates.parse_times(cells.spellings), Style(clock=True))
 
 
@@ -140,7 +140,7 @@ def _strays_are_few(cells: Cells, values: Values, strays: Mask) -> bool:
     """Tell measurements with a few remarks from categories such as 2, 3, 4 and `more`."""
     is_read = ~np.isnan(values)
     if not strays.any():
-        return bool(is_read.any()) or set(cells.sample().to_pylist()) <= MISSING - {"None"}
+        return bool(is_read.any()) or set(cells.sample()) <= MISSING - {"None"}
     read, words = cells.counts[is_read].sum(), cells.counts[strays].sum()
     if len(np.unique(values[is_read][:10_000])) > _FEW / 2:
         return bool(words <= read / 9 or len(cells.spellings.filter(strays).unique()) <= 3)
@@ -150,12 +150,12 @@ def _strays_are_few(cells: Cells, values: Values, strays: Mask) -> bool:
 def _as_text(cells: Cells, context: Context, guesses: list[str]) -> Column:
     texts, names = cells.spellings.to_pylist(), dict[str, str | None]()
     gaps = set(MISSING if context.reading.missing is None else ()) - set(context.categories)
+    others = set(texts[:2000]) - MISSING
+    if not context.categories and (context.is_fixed or len(others) < 2 or not is_yes_no(others)):
+        gaps -= {"None", "Null"}  # beside anything but yes and no, these are answers
     if not context.is_fixed and len(texts) < 2000:
-        # Beside anything but yes and no, `None` is an answer. So is `NA` beside `EU` and `AS`.
-        others = set(texts) - MISSING
-        if not is_yes_no(others) or len(others) < 2:
-            are_places = len(others) > 1 and all(re.fullmatch("[A-Z]{2}", own) for own in others)
-            gaps -= {"None", "Null", "NA" * are_places}
+        if len(others) > 1 and all(re.fullmatch("[A-Z]{2}", own) for own in others):
+            gaps -= {"NA"}  # and so is this, beside `EU` and `AS`
         if "NA" in gaps and "NA" in texts:
             guesses.append("read 'NA' as missing; set --missing to keep it as a category")
         if not context.kind and 2 * sum(map(numbers.is_number, others)) > len(others):
@@ -170,7 +170,8 @@ def _as_text(cells: Cells, context: Context, guesses: list[str]) -> Column:
                 f"categories {other!r} and {name!r} apart. Store it as text."
             )
     names |= dict.fromkeys(gaps)
-    return cells.as_column([names.get(text, text) for text in texts])
+    column = cells.as_column([names.get(text, text) for text in texts])
+    return replace(column, style=Style(order=context.style.order))
 
 
 def _slips(texts: list[str], counts: np.ndarray) -> dict[str, str]:

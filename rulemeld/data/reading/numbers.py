@@ -99,23 +99,26 @@ def parse_number(text: str, mark: str = ".") -> float:
     for own in mark, _OTHER[mark]:
         bare = re.sub(f"[{_OTHER[own]} ']", "", text) if _GROUPINGS[own].fullmatch(text) else text
         if _PLAINS[own].fullmatch(bare + scale):
-            return (
-                value if math.isfinite(value := float(bare.replace(",", ".") + scale)) else math.nan
-            )
+            value = float(bare.replace(",", ".") + scale)
+            return value if math.isfinite(value) else math.nan
     return math.nan
 
 
 def parse_numbers(texts: pa.Array, mark: str = ".") -> Values:
     """`parse_number` for many texts, of which Arrow converts the plain ones."""
-    pointed = pc.replace_substring(texts, ",", ".") if mark == "," else texts
-    try:  # which is several times quicker than a pattern
-        if mark == "." or not may_hold(texts, b"."):
-            values = pointed.cast(pa.float64()).to_numpy()
-            return np.where(np.isinf(values), np.nan, values)
+    pointed = texts
+    if mark == ",":  # a point is no part of a plain number then
+        pointed = pc.replace_substring(texts, ".", "?") if may_hold(texts, b".") else texts
+        pointed = pc.replace_substring(pointed, ",", ".")
+    is_plain = pc.and_(pc.less(texts, ":"), pc.greater(texts, "-")).to_numpy(zero_copy_only=False)
+    try:  # a cast of all that may be numbers is several times quicker than a pattern
+        plain = (pointed if is_plain.all() else pointed.filter(is_plain)).cast(pa.float64())
     except pa.ArrowInvalid:
-        pass
-    values, is_plain = np.empty(len(texts)), matching(texts, f"^{_PLAINS[mark].pattern}$")
-    values[is_plain] = parse_numbers(pointed.filter(is_plain))
+        is_plain = matching(pointed, f"^{_PLAINS['.'].pattern}$")
+        plain = pointed.filter(is_plain).cast(pa.float64())
+    values = np.empty(len(texts))
+    values[is_plain] = plain.to_numpy()
+    values[np.isinf(values)] = np.nan
     others = texts.filter(~is_plain).dictionary_encode()
     parsed = np.array([parse_number(text, mark) for text in others.dictionary.to_pylist()])
     values[~is_plain] = parsed[others.indices.to_numpy()]
@@ -124,26 +127,25 @@ def parse_numbers(texts: pa.Array, mark: str = ".") -> Values:
 
 def shown_mark(texts: pa.Array) -> Any:
     """The decimal mark that more of the texts show, if there is one."""
-    point, comma = (
-        may_hold(texts, b".,") and matching(texts, own.pattern).sum() for own in _SHOWINGS.values()
-    )
+    point, comma = (matching(texts, own.pattern).sum() for own in _SHOWINGS.values())
     return None if point == comma else "." if point > comma else ","
 
 
 def read_numbers(cells: Cells, context: Context) -> Parsed:
     """Only in the form `1,250` or `1.250` does a number hang on which mark is the decimal one."""
     texts, given = cells.spellings, context.reading.decimal
-    shown = given or shown_mark(cells.sample(500))
+    has_commas, has_points = may_hold(texts, b","), may_hold(texts, b".") and not cells.has_numbers
+    is_plain = "," not in (given, context.style.decimal) and context.separator != ";"
+    is_plain = not has_commas and (is_plain or not has_points)
+    shown = given or (None if is_plain else shown_mark(texts[:: 1 + len(texts) // 500]))
     usual = given or (not context.is_fixed and shown) or context.style.decimal
     parsed = Parsed(parse_numbers(texts, "." if cells.has_numbers else shown or "."))
     if may_hold(texts, b"%"):
         parsed.guesses.append("read percentages as fractions, so that 5% is 0.05")
-    if (has_commas := may_hold(texts, b",")) and not context.is_fixed:
+    if (has_commas or (has_points and usual == ",")) and not context.is_fixed:
         parsed.style = Style(usual)
         parsed.guesses += ["read numbers with a decimal comma"] * (shown == "," != given)
-    has_points = may_hold(texts, b".") and not cells.has_numbers
-    marks = {"." * has_points, "," * has_commas} - {""}
-    if not marks or (marks == {shown} == {usual or "."} and not cells.has_numbers):
+    if is_plain or (shown == usual == "," and not has_points and not cells.has_numbers):
         return parsed
     rows = np.flatnonzero(matching(texts, rf"^\D*[1-9]\d{{0,2}}[,{'.' * has_points}]\d{{3}}\D*$"))
     by_point, by_comma = (parse_numbers(texts.take(rows), mark) for mark in ".,")
@@ -154,9 +156,8 @@ def read_numbers(cells: Cells, context: Context) -> Parsed:
     # The usual mark holds, unless it makes thousands that are far too large for the column.
     is_grouped = abs(first) > abs(other)
     takes_comma = (is_grouped & other_fits & ~fits) != (usual == ",")
-    is_sure = (
-        takes_comma == (shown == ",") if shown else ~is_grouped | (fits != other_fits) | bool(usual)
-    )
+    is_settled = ~is_grouped | (fits != other_fits) | bool(usual)
+    is_sure = takes_comma == (shown == ",") if shown else is_settled
     if context.separator == ";" and not shown:  # where the comma is the custom
         is_sure &= takes_comma | (fits & ~other_fits)
     parsed.values[rows], rival = np.where(takes_comma, by_comma, by_point), parsed.values.copy()

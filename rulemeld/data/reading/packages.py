@@ -34,15 +34,11 @@ def read_package(raw: RawTable, content: bytes, reader: str, encoding: str | Non
         return getattr(pyreadstat, reader)(io.BytesIO(content), encoding=encoding, **options)
 
     try:
-        _, about = read(
-            metadataonly=True, **({"user_missing": True} if reader == "read_sav" else {})
-        )
+        _, about = read(metadataonly=True, **{"user_missing": True} if "sav" in reader else {})
         check_size(raw.source, about.number_rows or 0, about.number_columns)
         read_frame(raw, read()[0])
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
-        raise InputError(
-            f"{raw.source} cannot be read ({error}). Set --encoding, or save it again."
-        ) from None
+        raise InputError(f"{raw.source} cannot be read: {error}. Try --encoding.") from None
     for name, own in zip(raw.columns, about.column_names, strict=True):
         spans = [(span["lo"], span["hi"]) for span in about.missing_ranges.get(own, ())]
         labels = about.variable_value_labels.get(own, {})
@@ -73,15 +69,9 @@ def read_arff(raw: RawTable, text: bytes, reading: ReadingSettings, wanted: Want
     attributes = re.findall(rf"(?im)^[ \t]*@attribute\s+({_WORD}|[^\s{{]+)\s*(\S)", head)
     if not body or not attributes or re.search(r"(?m)^[ \t]*\{", body[0]):
         raise InputError(f"{raw.source} is sparse ARFF, or has no data. Save it in the dense form.")
-    data = re.sub(
-        rf"(?m)^[ \t]*%.*\n?|(?<![^\s,])({_WORD})", lambda m: quoted(m[1]) if m[1] else "", body[0]
-    )
-    above = head.count("\n")
-    header = "\n" * above + ",".join(quoted(name) for name, _ in attributes)
-    layout = {"separator": ",", "header": True, "skip_lines": above}
-    read_delimited(
-        raw, (header + "\n" + data.lstrip()).encode(), reading.model_copy(update=layout), wanted
-    )
-    raw.declared = {
-        unquoted(name): {"type": "category"} for name, kind in attributes if kind == "{"
-    }
+    words = re.compile(rf"(?m)^[ \t]*%.*\n?|(?<![^\s,])({_WORD})")
+    data = words.sub(lambda found: quoted(found[1]) if found[1] else "", body[0]).lstrip()
+    layout = {"separator": ",", "header": True, "skip_lines": head.count("\n")}
+    header = "\n" * head.count("\n") + ",".join(quoted(name) for name, _ in attributes)
+    read_delimited(raw, f"{header}\n{data}".encode(), reading.model_copy(update=layout), wanted)
+    raw.declared = {unquoted(own): {"type": "category"} for own, kind in attributes if kind == "{"}

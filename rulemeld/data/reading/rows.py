@@ -30,7 +30,9 @@ def keep_data(raw: RawTable, columns: list[Cells], layout: Layout, wanted: Wante
     titles = _titles(columns, filled, headers, short)
     if wanted.every_row:
         notes = _footnotes(columns, titles, empty)
-        kept = ~_after(~(empty | notes)) | (empty.all() or _after(~empty).sum() == 1 > notes.sum())
+        kept = ~_after(~(empty | notes))
+        # A last empty row is a row. Several are what a spreadsheet adds below its table.
+        kept |= empty.all() or (not notes.any() and (~kept).sum() == 1)
         left_out = {"a footnote": notes & ~kept, "empty": empty & ~kept}
         columns = [cells.blank(headers) for cells in columns]
         if (odd := kept & (empty | headers)).any():
@@ -45,7 +47,7 @@ def keep_data(raw: RawTable, columns: list[Cells], layout: Layout, wanted: Wante
             "totals": totals,
         }
     raw.notes += [
-        f"left out {raw.place(rows)} ({what})" for what, rows in left_out.items() if rows.any()
+        f"left out {raw.place(own)} ({why})" for why, own in left_out.items() if own.any()
     ]
     raw.lines, raw.excess = raw.lines[kept], (long.astype(np.int64) - (short & ~empty))[kept]
     given, keys = layout.header or [""] * layout.width, set(map(name_key, wanted.names))

@@ -3,8 +3,7 @@
 import io
 import re
 import zipfile
-from collections import Counter
-from itertools import pairwise
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -49,15 +48,13 @@ def read_workbook(raw: RawTable, content: bytes, reading: ReadingSettings, wante
             row[column - left] = rows[first][column - left]
     columns = list(map(Cells.of_values, zip(*rows, strict=True)))
     filled = np.flatnonzero(sum(cells.codes >= 0 for cells in columns))
-    sampled = range(
-        reading.skip_lines or 0, min(filled[:SAMPLE_ROWS].max(initial=0) + 2, len(rows))
-    )
+    end = min(filled[:SAMPLE_ROWS].max(initial=0) + 2, len(rows))
+    sampled = range(reading.skip_lines or 0, end)
     sample = [Record(row + 1, [cells.at(row) for cells in columns]) for row in sampled]
     layout = find_layout(sample, reading, wanted, raw)
-    lines = np.arange(1, len(rows) + 1)
-    body = lines >= layout.first_line
-    raw.lines, raw.excess = lines[body], np.zeros(body.sum(), np.int64)
-    keep_data(raw, [cells.with_codes(cells.codes[body]) for cells in columns], layout, wanted)
+    raw.lines = np.arange(layout.first_line, len(rows) + 1)
+    raw.excess, start = np.zeros_like(raw.lines), layout.first_line - 1
+    keep_data(raw, [cells.with_codes(cells.codes[start:]) for cells in columns], layout, wanted)
 
 
 def _without_strays(raw: RawTable, content: bytes) -> bytes:
@@ -85,24 +82,14 @@ def _strays(sheet: bytes) -> set[bytes]:
     is_tall = last and int(last[1]) > _FAR_ROWS + sheet.count(b"</row>")
     if not is_tall and not re.search(rb' r="[A-Z]{2,3}\d+"[^>]*+(?<!/)>', sheet):
         return set()
-    cells = _CELL.findall(sheet)
-    places = {  # letters count from 10 in base 36
-        letters: sum((int(chr(c), 36) - 9) * 26**i for i, c in enumerate(letters[::-1]))
-        for letters in {letters for letters, _ in cells}
-    }
-    right = _edge(Counter(places[letters] for letters, _ in cells), _FAR_COLUMNS)
-    bottom = _edge(Counter(int(row) for _, row in cells), _FAR_ROWS)
-    return {c + row for c, row in cells if places[c] > right or int(row) > bottom}
-
-
-def _edge(cells: Counter[int], gap: int) -> int:
-    """The last row or column before a wide gap, beyond which lie only a few cells."""
-    beyond = cells.total()
-    for here, following in pairwise(sorted(cells)):
-        beyond -= cells[here]
-        if following - here > gap and beyond <= min(_MOST_STRAYS, cells.total() / 3):
-            return here
-    return max(cells, default=0)
+    cells, strays = _CELL.findall(sheet), set()
+    number = cache(lambda letters: reduce(lambda total, own: 26 * total + own - 64, letters, 0))
+    axes = [number(own) for own, _ in cells], [int(row) for _, row in cells]
+    for places, gap in zip(map(np.array, axes), (_FAR_COLUMNS, _FAR_ROWS), strict=True):
+        order = places.argsort()[-1 - min(_MOST_STRAYS, len(cells) // 3) :]
+        is_beyond = np.maximum.accumulate(np.diff(places[order]) > gap)
+        strays |= {b"".join(cells[i]) for i in order[1:][is_beyond]}
+    return strays
 
 
 def _sheet_name(names: list[str], wanted: str, source: str) -> str:

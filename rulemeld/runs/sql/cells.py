@@ -188,9 +188,7 @@ class ColumnReader:
             f"AND {sql.substr}({full}, 4, 1) < '6' AND {sql.substr}({full}, 7, 1) < '6' "
             f"THEN {full} END",
         )
-        return self._without(
-            value, codes
-        ), f"{value} IS NULL AND {sql.has(text, _NOT_ASCII, '[0-9]')}"
+        return self._without(value), f"{value} IS NULL AND {sql.has(text, _NOT_ASCII, '[0-9]')}"
 
     def _category(self, conditions: list[Condition], usual: bool) -> tuple[str, str]:
         sql, feature = self._sql, self._feature
