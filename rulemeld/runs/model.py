@@ -85,16 +85,10 @@ class RuleModel(Stored):
             raise ValueError("the classes repeat, or are not those of the vocabulary")
         if len(self.vocabulary.by_name) < len(self.vocabulary.features):
             raise ValueError("a column is listed twice")
+        if self.chosen_event not in (None, *classes):
+            raise ValueError("the event is no class")
         for rule in self.lines:
-            if (
-                not {
-                    rule.then,
-                    self.majority,
-                    self.chosen_event or rule.then,
-                    *rule.evidence.rivals,
-                }
-                <= classes
-            ):
+            if not {rule.then, self.majority, *rule.evidence.rivals} <= classes:
                 raise ValueError("a rule names an unknown class")
         for clause in (self.vocabulary.concepts, *(rule.when for rule in self.lines)):
             if unknown := [c for c in clause if not self.vocabulary.allows(c)]:

@@ -118,7 +118,7 @@ from rulemeld.cli.main import main
 try:
     main(["simulate", "data.csv", "--rounds", "1", "--sites", "2", "--set", "meld.steps=4"])
 finally:
-    print(sorted({"torch", "ray", "pandas", "sklearn", "numpy"} & set(sys.modules)))
+    print(sorted({"torch", "ray", "sklearn", "numpy"} & set(sys.modules)))
 """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True

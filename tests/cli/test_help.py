@@ -12,7 +12,7 @@ from rulemeld.cli.main import app
 from tests.command_line import command
 
 READING = """--separator --encoding --sheet --header --no-header --skip-lines --decimal
-    --date-order --missing --malformed --help-more"""
+    --date-order --last-year --missing --malformed --help-more"""
 LEARNING = f"""DATA --label --drop --max-literals --out --overwrite --config --set --codebook
     --mapping --group --sites
     --site-column --test-fraction --test-data --subgroup --leave-site-out
@@ -26,12 +26,12 @@ SURFACE = {
     "sweep": "FILE --out --ray-address --workers --serial --only --set --overwrite",
     "codebook": f"DATA --label --out {READING}",
     "show": "RUN --max-literals --view --class",
-    "predict": f"RUN DATA --max-literals --backbone --mapping --no-check {READING}",
+    "predict": f"RUN DATA --max-literals --backbone --mapping --no-check --key {READING}",
     "evaluate": f"""RUN DATA --max-literals --json --backbone --mapping --no-check --group
         --subgroup {READING}""",
     "validate": f"""RUN DATA --study --site --site-column --mapping --max-literals --json --backbone
         --no-check --group --subgroup {READING}""",
-    "export": "RUN --to --table --max-literals --view --class",
+    "export": "RUN --to --table --dialect --key --explain --max-literals --view --class",
     "review": """RUN --edits --out --max-literals --data --test-data --study --backbone --overwrite
         --no-report""",
     "ground": """RUN IMAGES --names --per-predicate --search --fill --segmenter --seed --out

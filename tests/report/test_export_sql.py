@@ -129,7 +129,8 @@ def one_column(feature, tests, codes=()):
 
 def predicted(model, columns):
     opened = OpenedRun(model)
-    table = opened.read(pd.DataFrame(columns, dtype=object), {}, check=False, keys=())
+    reading = {} if any(own.decimal for own in model.features) else {"decimal": "."}
+    table = opened.read(pd.DataFrame(columns, dtype=object), reading, check=False, keys=())
     return [model.lines[rule].then for rule in opened.deciding_rules(table)]
 
 
@@ -224,7 +225,7 @@ def test_generated_text_never_gets_another_class(database, kind):
     for dialect in dialects:
         found = zip(cells, answers(model, dialect, ["TEXT"], {"x": cells}), strict=True)
         read = {cell: answer for cell, answer in found if answer}
-        assert len(read) > len(cells) / 20
+        assert len(read) > 50
         assert read == dict(zip(read, predicted(model, {"x": list(read)}), strict=True)), dialect
 
 

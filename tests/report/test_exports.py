@@ -94,7 +94,7 @@ def test_latex_compiles(model):
     ("flags", "message"),
     [
         (["--to", "sqll"], "Did you mean 'sql'"),
-        (["--to", "csv", "--table", "t"], "needs --to sql"),
+        (["--to", "csv", "--table", "t"], "need --to sql"),
         (["--to", "sql", "--table", ""], "not a table's name"),
     ],
 )

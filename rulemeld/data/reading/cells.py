@@ -38,7 +38,9 @@ def matching(texts: pa.Array, pattern: str) -> Mask:
 
 def may_hold(texts: pa.Array, characters: bytes) -> bool:
     """Whether any text may have one of these. That is far quicker to find than a pattern."""
-    return any(map(bytes(texts.buffers()[2] or b"").__contains__, characters))
+    used = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+    span = range(used.min(initial=255), int(used.max(initial=0)) + 1)
+    return any(own in span and (used == own).any() for own in characters)
 
 
 def spread(per_spelling: Any, codes: NDArray[Any], otherwise: Any) -> NDArray[Any]:
@@ -71,13 +73,19 @@ class Cells:
     @classmethod
     def of_texts(cls, texts: pa.Array) -> "Cells":
         """From strings, among which a null is an empty cell too."""
-        if len(texts) > 2000 and len(pc.unique(texts[:2000])) > 1500:
-            spellings, codes = texts, np.arange(len(texts), dtype=np.int32)
-        else:
+        if len(texts) <= 2000 or len(pc.unique(texts[:2000])) < 1500:
             encoded = texts.dictionary_encode()
-            spellings, codes = encoded.dictionary, encoded.indices.fill_null(-1).to_numpy()
-        spellings = tidy(spellings)
-        return cls(spellings, codes)._only(pc.binary_length(spellings).fill_null(0).to_numpy() > 0)
+            own = cls(tidy(encoded.dictionary), encoded.indices.fill_null(-1).to_numpy())
+            return own._only(pc.binary_length(own.spellings).to_numpy() > 0)
+        # Most differ, so each row keeps its own. Empty ones go without copying the others.
+        texts = tidy(texts.fill_null(""))
+        offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
+        is_filled = offsets[1:] > offsets[:-1]
+        kept = pa.py_buffer(offsets[np.append(is_filled, True)])
+        spellings = pa.StringArray.from_buffers(int(is_filled.sum()), kept, texts.buffers()[2])
+        codes = np.full(len(texts), -1, np.int32)
+        codes[is_filled] = np.arange(len(spellings), dtype=np.int32)
+        return cls(spellings, codes)
 
     @classmethod
     def of_values(cls, values: Sequence[Any]) -> "Cells":
@@ -109,7 +117,8 @@ class Cells:
 
     def rows(self, spellings: Mask) -> Mask:
         """The `(rows,)` mask of the cells that have these spellings."""
-        return spread(spellings, self.codes, False)
+        is_any = spellings.any()
+        return spread(spellings, self.codes, False) if is_any else np.zeros(len(self.codes), bool)
 
     def test(self, among: Mask, test: Callable[[str], object]) -> Mask:
         """Those of these spellings that pass a test."""
@@ -134,9 +143,8 @@ class Cells:
     def _only(self, kept: Mask) -> "Cells":
         if kept.all():
             return self
-        places = np.full(len(kept) + 1, -1, np.int32)
-        places[:-1][kept] = np.arange(np.count_nonzero(kept), dtype=np.int32)
-        return Cells(self.spellings.filter(kept), places[self.codes], self.has_numbers)
+        codes = spread(kept.cumsum() * kept - 1, self.codes, np.int32(-1))
+        return Cells(self.spellings.filter(kept), codes, self.has_numbers)
 
     def as_column(self, names: Sequence[str | None] | None = None) -> Column:
         """Return categories, in which each spelling may have another name, or None for missing."""

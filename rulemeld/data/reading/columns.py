@@ -43,7 +43,8 @@ def type_columns(
                 column, strays[name], parsed = type_cells(cells, context._replace(kind="category"))
             elif not known[name].has_missing:
                 parsed.guesses.append("no values here, though none was missing in training")
-        strays[name] &= name in known or not wanted.every_row  # else it has no say in a prediction
+        if wanted.every_row and name not in known:  # it has no say in a prediction
+            strays[name][:] = False
         typed[name] = column
         levels[name] = set(context.categories if context.is_fixed else column.names[:1000])
         for guess in parsed.guesses:

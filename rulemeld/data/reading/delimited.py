@@ -119,7 +119,7 @@ def _score(rows: list[list[str]]) -> float:
     return max(widths.values()) / len(rows) + clean / len(cells)
 
 
-def _parse(text: Any, separator: str, width: int) -> tuple[list[pa.ChunkedArray], list[Any]]:
+def _parse(text: bytes, separator: str, width: int, start: int = 0, end: int | None = None) -> Any:
     """Return the columns of the rows that have this width, and the other rows unsplit."""
     names, ragged = list(map(str, range(width))), []
 
@@ -128,11 +128,11 @@ def _parse(text: Any, separator: str, width: int) -> tuple[list[pa.ChunkedArray]
         return "skip"
 
     table = csv.read_csv(
-        pa.BufferReader(text or b"\n"),
+        pa.BufferReader(memoryview(text)[start:end] or b"\n"),
         csv.ReadOptions(use_threads=False, block_size=2 * _MAX_LINE, column_names=names),
         csv.ParseOptions(
             delimiter=separator,
-            newlines_in_values=True,
+            newlines_in_values=text.find(b'"', start) >= 0,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
@@ -166,7 +166,7 @@ def _body(
     if start == end:
         return []
     try:
-        columns, ragged = _parse(memoryview(text)[start:end], separator, width)
+        columns, ragged = _parse(text, separator, width, start, end)
     except pa.ArrowInvalid:
         _check_quotes(raw, text, separator, start)
         raise

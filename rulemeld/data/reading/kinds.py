@@ -72,7 +72,8 @@ def _as_numbers(cells: Cells, context: Context) -> Parsed | None:
     if context.kind == "flag" or (not context.kind and len(texts) < _FEW and is_yes_no(words)):
         values[cells.test(np.isnan(values), lambda text: category_key(text) in YES)] = 1
         values[cells.test(np.isnan(values), lambda text: category_key(text) in NO)] = 0
-    bounds = ~np.isnan(values) & (may_hold(texts, b"<>+\xe2") and matching(texts, _BOUND))
+    bounds = matching(texts, _BOUND) if may_hold(texts, b"<>+\xe2") else np.zeros(len(texts), bool)
+    bounds &= ~np.isnan(values)
     if not context.kind and _are_codes(cells, values, bounds, sample):
         return None
     if bounds.any():

@@ -42,6 +42,7 @@ _PLAINS, _GROUPINGS, _SHOWINGS = (
     {m: re.compile(form.replace("M", f"\\{m}").replace("O", f"\\{o}")) for m, o in _OTHER.items()}
     for form in (_PLAIN, _GROUPED, _SHOWS)
 )
+_TENS = 10.0 ** np.arange(23)  # all that are exact
 _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "≤": "<", "≥": ">"})
 _CURRENCY = re.compile(r"^([-+(]?)[$€£¥₹] ?| ?[$€£¥₹](?=\)?$)")
 
@@ -107,10 +108,12 @@ def parse_number(text: str, mark: str = ".") -> float:
 def parse_numbers(texts: pa.Array, mark: str = ".") -> Values:
     """`parse_number` for many texts, of which Arrow converts the plain ones."""
     pointed = texts
-    if mark == ",":  # a point is no part of a plain number then
-        pointed = pc.replace_substring(texts, ".", "?") if may_hold(texts, b".") else texts
-        pointed = pc.replace_substring(pointed, ",", ".")
-    is_plain = pc.and_(pc.less(texts, ":"), pc.greater(texts, "-")).to_numpy(zero_copy_only=False)
+    if mark == "," and len(texts):  # a point is no part of a plain number then
+        swapped = pa.py_buffer(bytes(texts.buffers()[2]).translate(bytes.maketrans(b",.", b".?")))
+        pointed = pa.StringArray.from_buffers(len(texts), texts.buffers()[1], swapped)
+    is_plain = np.ones(len(texts), bool)
+    if may_hold(texts, b"?Nn#"):  # as most words for missing do
+        is_plain = pc.less(texts, ":").to_numpy(zero_copy_only=False)
     try:  # a cast of all that may be numbers is several times quicker than a pattern
         plain = (pointed if is_plain.all() else pointed.filter(is_plain)).cast(pa.float64())
     except pa.ArrowInvalid:
@@ -175,20 +178,25 @@ def widenings(values: Values) -> tuple[Values, Values, Values]:
     1.2 is then written as 1.20000005 or 1.2000000477. With more digits, the span is narrower.
     """
     with np.errstate(all="ignore"):
-        scale = 10.0 ** np.clip(5 - np.floor(np.log10(np.abs(values))), 0, 22)
+        scale = _TENS.take(np.ceil(5 - np.log10(abs(values))).astype(int), mode="clip")
         digits = np.round(values * scale)
         short = digits / scale
         wide = short.astype(np.float32).astype(np.float64)
-        margin = np.abs(short) * np.where(digits % 100, 1e-10, 5e-9) * (scale > 1) * (scale < 1e22)
+        margin = (
+            np.abs(short)
+            * np.where(digits.astype(int) % 100, 1e-10, 5e-9)
+            * (scale > 1)
+            * (scale < 1e22)
+        )
         margin = np.minimum(margin, np.abs(wide - short) / 2)
     return short, np.where(margin > 0, wide - margin, np.nan), wide + margin
 
 
 def narrowed(values: Values) -> Values:
     """Give back their own digits to numbers that were saved from four bytes."""
-    with np.errstate(all="ignore"):
-        near = np.abs(values.astype(np.float32) / values - 1) <= 5.1e-9
-    rows = np.flatnonzero(near & (values != np.floor(values)))
+    # Such a number's last 29 bits are nearly zero, or nearly full.
+    last_bits = (values.view(np.uint64).astype(np.uint32) + 46_000_000) & (2**29 - 1)
+    rows = np.flatnonzero((last_bits < 92_000_000) & (values > np.floor(values)))
     short, low, high = widenings(values[rows])
     if (is_wide := (low <= values[rows]) & (values[rows] <= high)).any():
         values = values.copy()

@@ -3,8 +3,9 @@
 import re
 
 import numpy as np
+import pyarrow.compute as pc
 
-from rulemeld.data.reading.cells import Cells, Mask, RawTable, Wanted, matching, unique_names
+from rulemeld.data.reading.cells import Cells, Mask, RawTable, Wanted, unique_names
 from rulemeld.data.reading.header import Layout, is_value
 from rulemeld.data.reading.numbers import is_missing_number, is_number
 from rulemeld.logic.table import name_key
@@ -67,7 +68,8 @@ def _repeated_headers(columns: list[Cells], header: list[str], filled: Mask) -> 
     keyed = [(cells, name_key(name)) for cells, name in zip(columns, header, strict=False) if name]
     for cells, key in sorted(keyed, key=lambda own: len(own[0].spellings)):
         if rows.any():
-            among = matching(cells.spellings, "" if is_number(key) else r"[^-+.,\d]")
+            least = ":" if key[:1].isalpha() else ""  # which spares a look at numbers
+            among = pc.greater(cells.spellings, least).to_numpy(zero_copy_only=False)
             among &= np.bincount(cells.codes[rows] + 1, minlength=len(among) + 1)[1:] > 0
             rows &= cells.rows(cells.test(among, lambda text: name_key(text) == key))  # noqa: B023
     return rows if rows.sum() < filled.sum() else np.zeros_like(rows)

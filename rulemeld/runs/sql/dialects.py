@@ -190,7 +190,7 @@ DIALECTS = {
         is_day="{t} > '0001' AND CAST({t} AS DATE) + INTERVAL 0 DAY IS NOT NULL",
         text="CAST({x} AS CHAR CHARACTER SET utf8mb4) COLLATE utf8mb4_bin",
         trim="REGEXP_REPLACE({t}, '^[[:space:]{p}]+|[[:space:]{p}]+$', '')",
-        rtrim="TRIM(TRAILING '{p}' FROM {t})",
+        rtrim="REGEXP_REPLACE({t}, '(?<![ {p}])[{p}]+$', '')",  # `=` ignores a last space
         concat="CONCAT({}, {})",
         brackets="``",
         backslash="may escape",
@@ -205,6 +205,7 @@ DIALECTS = {
         text="CAST({x} AS NVARCHAR(4000)) COLLATE Latin1_General_BIN2",
         date_text="CONVERT(NVARCHAR(4000), {x}, 126) COLLATE Latin1_General_BIN2",
         trim="TRIM(CHAR(9) + CHAR(10) + CHAR(13) + N' {p}' FROM {t})",
+        rtrim="IIF(RTRIM({t}, '{p}') LIKE '% ', {t}, RTRIM({t}, '{p}'))",
         search="{t} LIKE N'%{p}%'",
         has_regex=False,
         concat="{} + {}",
