@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from rulemeld.data.reading.cells import Cells, RawTable, Wanted, check_size, tidy
+from rulemeld.data.reading.files import MAX_LINE
 from rulemeld.data.reading.header import SAMPLE_ROWS, Record, find_layout
 from rulemeld.data.reading.numbers import is_number
 from rulemeld.data.reading.rows import keep_data
 from rulemeld.errors import InputError
 from rulemeld.settings.tables import ReadingSettings
 
-_MAX_LINE, _MAX_CELL = 4 << 20, 131_072  # bytes
+_MAX_CELL, _MAX_RAGGED = 131_072, 2_000_000  # bytes, and rows of another width than the rest
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "pipes"}
 _ANY_SEPARATOR = re.compile('[\t;,|"]')
 _QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
@@ -34,9 +35,6 @@ def read_delimited(raw: RawTable, text: bytes, reading: ReadingSettings, wanted:
         text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     lines = text.count(b"\n")
     check_size(raw.source, lines - 1, 1)
-    for start in range(0, len(text) - _MAX_LINE, _MAX_LINE // 4):
-        if text.find(b"\n", start, start + _MAX_LINE) < 0:
-            raise InputError(f"{raw.source} has a line beyond the limit of {_MAX_LINE >> 20} MiB.")
     head = _head(text, skipped)
     declared = _DECLARATION.fullmatch(head[0].decode()) if head else None
     skipped += bool(declared)
@@ -125,11 +123,11 @@ def _parse(text: bytes, separator: str, width: int, start: int = 0, end: int | N
 
     def set_aside(row: Any) -> str:
         ragged.append(row)
-        return "skip"
+        return "skip" if len(ragged) <= _MAX_RAGGED else "error"
 
     table = csv.read_csv(
         pa.BufferReader(memoryview(text)[start:end] or b"\n"),
-        csv.ReadOptions(use_threads=False, block_size=2 * _MAX_LINE, column_names=names),
+        csv.ReadOptions(use_threads=False, block_size=2 * MAX_LINE, column_names=names),
         csv.ParseOptions(
             delimiter=separator,
             newlines_in_values=text.find(b'"', start) >= 0,
@@ -169,7 +167,8 @@ def _body(
         columns, ragged = _parse(text, separator, width, start, end)
     except pa.ArrowInvalid:
         _check_quotes(raw, text, separator, start)
-        raise
+        problem = f"more than the limit of {_MAX_RAGGED:,} rows of other widths, or a huge row"
+        raise InputError(f"{raw.source} has {problem}.") from None
     count = len(columns[0]) + len(ragged)
     raw.lines, raw.excess = np.arange(count) + first_line, np.zeros(count, np.int64)
     if ragged:

@@ -12,6 +12,7 @@ from typing import IO
 from rulemeld.errors import InputError, suggest
 
 ZIP = b"PK\x03\x04"
+MAX_LINE = 4 << 20
 _UNPACKED_BYTES, _UNPACKED_RATIO = 512 << 20, 100  # beyond both, it is no ordinary table
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -92,6 +93,9 @@ def encoding_of(content: bytes) -> str:
 
 def as_utf8(content: bytes, encoding: str | None, source: str, notes: list[str]) -> bytes:
     """Return text in UTF-8, with a note on a code page that was guessed."""
+    for at in range(0, len(content) - MAX_LINE, MAX_LINE // 4):
+        if all(content.find(end, at, at + MAX_LINE) < 0 for end in b"\n\r"):
+            raise InputError(f"{source} has a line beyond the limit of {MAX_LINE >> 20} MiB.")
     chosen = encoding or encoding_of(content)
     if chosen == "ascii" and content.isascii():
         return content

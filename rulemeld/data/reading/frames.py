@@ -40,7 +40,9 @@ def read_parquet(raw: RawTable, content: bytes) -> None:
         is_text = not pa.types.is_primitive(kind) and not pa.types.is_dictionary(kind)
         for batch in parquet.iter_batches(_BATCH if is_text else about.num_rows, columns=[field]):
             parts.append(batch.column(fields[:position].count(field)))
-            check_unpacked(raw.source, size := size + parts[-1].nbytes, len(content))
+            distinct = getattr(parts[-1], "dictionary", parts[-1])
+            size += len(batch) * distinct.nbytes // max(len(distinct), 1)
+            check_unpacked(raw.source, size, len(content))
         _add(raw, name, pa.chunked_array(parts).combine_chunks())
     for own in (schema.pandas_metadata or {}).get("columns", ()):
         if (own["metadata"] or {}).get(
