@@ -1,6 +1,6 @@
 """Rules as a scikit-learn classifier."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -71,7 +71,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         classifier.classes_ = np.sort(opened._model.labels)
         classifier._columns = [*(opened._model.frame_columns or opened._model.vocabulary.by_name)]
         classifier.n_features_in_ = len(classifier._columns)
-        if classifier._columns != _names(range(classifier.n_features_in_)):
+        if classifier._columns != [*map(_name, range(classifier.n_features_in_))]:
             classifier.feature_names_in_ = np.array(classifier._columns, dtype=object)
         return classifier._adopt(opened)
 
@@ -84,8 +84,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         if len(missing := np.flatnonzero(pd.isna(targets))):
             raise InputError(
                 "Input y contains NaN or None: the label is missing in "
-                f"{name_places(missing, 'row')}, "
-                "counted from 0. Leave those rows out."
+                f"{name_places(missing, 'row')}, counted from 0. Leave those rows out."
             )
         check_classification_targets(targets)
         self._columns = list(frame.columns)
@@ -125,15 +124,15 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
     def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
         """Named columns are matched by name, as in a file. Others are matched by position."""
+        known = [] if reset else self._columns
         if isinstance(X, pd.DataFrame):
-            names = _names(X.columns)
+            names = [str(own) if str(own) in known else _name(own) for own in X.columns]
             is_numbered = X.columns.equals(pd.RangeIndex(X.shape[1]))
-            if reset or not is_numbered or not set(names).isdisjoint(self._columns):
+            if reset or not is_numbered or not set(names).isdisjoint(known):
                 return X.set_axis(names, axis=1)
         array = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan")
-        return pd.DataFrame(
-            array, columns=_names(range(array.shape[1])) if reset else self._columns
-        )
+        numbered = [*map(_name, range(array.shape[1]))]
+        return pd.DataFrame(array, columns=known or getattr(self, "feature_names_in_", numbered))
 
     def _settings(self, rows: int, *, is_grouped: bool) -> dict[str, Any]:
         seed = self.random_state
@@ -169,16 +168,11 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         return self
 
 
-def _names(columns: Iterable[Any]) -> list[str]:
+def _name(column: Any) -> str:
     """The column 3 is `x3`, as an array's is, and the levels of a MultiIndex are joined by `_`."""
-    return [
-        f"x{name}"
-        if isinstance(name, Integral)
-        else "_".join(map(str, name)).strip("_")
-        if isinstance(name, tuple)
-        else str(name)
-        for name in columns
-    ]
+    if isinstance(column, tuple):
+        return "_".join(map(str, column)).strip("_")
+    return f"x{column}" if isinstance(column, Integral) else str(column)
 
 
 def _split(table: Table, groups: ArrayLike) -> dict[str, Table]:

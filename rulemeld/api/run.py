@@ -83,10 +83,9 @@ class Run:
     ) -> "DataFrame":
         """Return `prediction`, `probability` and `rule` for each row, in the rows' order.
 
-        The `keys` are columns to carry through, and images get their path, as `image`.
-        `mapping` is a mapping's file, or a dict of that
-        form. Without `check`, data unlike the training rows is no error. Other keyword arguments
-        are settings of the `[reading]` section.
+        The `keys` are columns to carry through, and images get their path, as `image`. `mapping`
+        is a mapping's file, or a dict of that form. Without `check`, data unlike the training rows
+        is no error. Other keyword arguments are settings of the `[reading]` section.
         """
         from pandas import DataFrame
 
@@ -237,9 +236,8 @@ def remembering(run: Run, columns: Iterable[str], labels: Any, out: str | Path |
     from pandas import Series
     from pandas.api.types import infer_dtype
 
-    kind = {"string": "str", "floating": "float"}.get(
-        infer_dtype(Series(labels).astype(object).dropna())
-    )
+    found = infer_dtype(Series(labels).astype(object).dropna())
+    kind = {"string": "str", "floating": "float"}.get(found)
     model = run._model.model_copy(update={"frame_columns": tuple(columns), "label_type": kind})
     if out is not None:
         folder.save_model(model, Path(out))

@@ -157,9 +157,12 @@ class OpenedRun:
         usual = ReadingSettings(missing=model.reading.missing)
         settings = override(Settings(reading=usual, columns=codebook), reading=reading)
         own_mapping = None if mapping is None else load_mapping(mapping)
-        known = [*model.features, *[Feature(label, "category", model.classes)] * (keys is None)]
-        exports.check_keys(keys or ())
-        table = load_table(data, settings, [label], known, own_mapping, by_model=True, keys=keys)
+        known = [*model.features, Feature(label, "category", model.classes, has_missing=True)]
+        names = [own.name for own in known]
+        if keys is not None:  # categories that no rule uses may be anything
+            exports.check_keys(keys)
+            known = [own for own in known if own.kind != "category" or own.name in model.columns]
+        table = load_table(data, settings, names, known, own_mapping, by_model=True, keys=keys)
         self.check_range(table)
         if holds_images(table):
             return table
@@ -179,15 +182,14 @@ class OpenedRun:
     def deciding_rules(self, table: Table) -> NDArray[np.intp]:
         """The position of the rule that decides each row of a table."""
         encoded = conform(table, self.model.vocabulary.only(self.model.columns).features)
-        return Rows(encoded, np.zeros(len(table), np.intp)).first_match(
-            self.model.rule_list.clauses
-        )
+        rows = Rows(encoded, np.zeros(len(table), np.intp))
+        return rows.first_match(self.model.rule_list.clauses)
 
     def _check_doubts(self, table: Table) -> None:
         """Refuse cells with a second reading that, alone or with the others, changes an answer."""
         used = set(map(table.find, self.model.columns))
         doubted = tuple(own for own in table.doubts if own.name in used)
-        for doubts in [*zip(doubted), doubted] if doubted else ():
+        for doubts in [*((own,) for own in doubted), doubted] if doubted else ():
             rival = replace(table, columns={**table.columns, **{d.name: d.rival for d in doubts}})
             if (self.deciding_rules(rival) != self.deciding_rules(table)).any():
                 raise refusal(table, doubts[0])

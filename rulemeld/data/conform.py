@@ -43,11 +43,10 @@ def blanked(table: Table, features: Iterable[Feature], site: str | None) -> Tabl
 def warn_of_new_categories(table: Table, features: Iterable[Feature]) -> None:
     """Warn of unlisted categories; if training had rare ones too, only when most rows have one."""
     for feature in features:
-        if (name := table.find(feature.name)) and (column := table.columns[name]).kind == "text":
-            known = feature.codes or tuple(map(str, feature.values))
-            is_new = (recode(column, known).values == len(known)) & (
-                feature.kind == "category" or bool(feature.codes)
-            )
+        known = feature.codes or tuple(map(str, feature.values)) * (feature.kind == "category")
+        name = table.find(feature.name)
+        if known and name and (column := table.columns[name]).kind == "text":
+            is_new = recode(column, known).values == len(known)
             if is_new.sum() > feature.has_others * len(table) / 2:
                 log.warning(
                     "%s: in %d row(s), %r has a category that the rules do not know: %s.",
@@ -70,9 +69,8 @@ def recode(column: Column, categories: Sequence[str]) -> Column:
 def positions_in(column: Column, codes: Sequence[str]) -> Column:
     """Return ordered categories as numbers, and any other text as missing."""
     positions = recode(column, codes).values
-    return Column.of_numbers(
-        np.where((positions >= 0) & (positions < len(codes)), positions, np.nan)
-    )
+    is_known = (positions >= 0) & (positions < len(codes))
+    return Column.of_numbers(np.where(is_known, positions, np.nan))
 
 
 def class_positions(table: Table, label: str, classes: Sequence[str]) -> NDArray[np.int32]:

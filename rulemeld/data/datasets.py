@@ -118,9 +118,8 @@ def label_rows(
             f"classes (at most {MAX_CLASSES:,}), not measurements: choose another with --label."
         )
     if missing.any():
-        _check_same_rows(
-            table.without([label, *filter(None, map(table.find, settings.dropped))]), missing
-        )
+        unread = [label, *filter(None, map(table.find, settings.dropped))]
+        _check_same_rows(table.without(unread), missing)
         warn_privately("%s: left out %d row(s) with no label.", table.source, missing.sum())
         table = table.take(~missing)
     return ClientDataset(name, label, table, table.take(np.arange(0)), int(missing.sum()))
@@ -138,8 +137,7 @@ def _check_same_rows(table: Table, unlabelled: NDArray[np.bool_]) -> None:
         cause = f", and {repeated[0]!r} repeats" if repeated else ""
         raise InputError(
             f"In {table.source}, the rows with a label hold no values of {listed(apart)}. "
-            "Those are "
-            f"in other rows{cause}. Join each person's rows into one."
+            f"Those are in other rows{cause}. Join each person's rows into one."
         )
 
 
@@ -147,9 +145,8 @@ def check_pairs(table: Table, settings: Settings) -> None:
     """Refuse a column of two numbers, such as 140/95, which would pass for free text."""
     for name, column in table.columns.items():
         sample = column.names[:200]
-        is_paired = len(sample) > 20 and sum(map(bool, map(_PAIR.fullmatch, sample))) > 0.9 * len(
-            sample
-        )
+        pairs = len(list(filter(_PAIR.fullmatch, sample)))
+        is_paired = pairs > max(20, 0.9 * len(sample))
         if is_paired and not entry_for(name, settings.columns).type and not is_person_name(name):
             raise PrivateInputError(
                 f"In {table.source}, the column {name!r} holds two numbers, as in {sample[0]!r}. "

@@ -58,10 +58,8 @@ def _from_sample(table: Table, settings: Settings) -> dict[str, Any]:
     }
     declared = table.declared.get(sample.label, {})
     classes = _categories(table.columns[sample.label]) | declared.get("labels", {})
-    columns[sample.label] = {
-        "categories": classes,
-        **{k: v for k, v in declared.items() if k == "missing"},
-    }
+    gaps = {"missing": declared["missing"]} if "missing" in declared else {}
+    columns[sample.label] = {"categories": classes, **gaps}
     # A column with a type does not show how it is written, so the settings have to say it.
     style = vars(common_style(column.style for column in table.columns.values()))
     reading = {
@@ -80,13 +78,9 @@ def _declared(column: Column, declared: Mapping[str, Any]) -> dict[str, Any]:
     """What the file says of a column comes before what its rows suggest."""
     entry = _entry(column)
     labels = {name: name for name in declared.get("order", ())} or declared.get("labels", {})
-    is_labelled = set(names_in(column)) <= labels.keys() and len(set(labels.values())) == len(
-        labels
-    )
-    if labels and is_labelled:
-        entry = {"categories": labels} | (
-            {"ordered": True} if declared.get("ordered") or declared.get("order") else {}
-        )
+    if 0 < len(labels) == len(set(labels.values())) and set(names_in(column)) <= labels.keys():
+        is_ordered = declared.get("ordered") or declared.get("order")
+        entry = {"categories": labels, **({"ordered": True} if is_ordered else {})}
     if missing := [*entry.get("missing", ()), *declared.get("missing", ())]:
         entry["missing"] = missing
     return {key: own for key, own in declared.items() if key == "display-name"} | entry

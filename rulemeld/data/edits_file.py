@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rulemeld.data.reading.files import encoding_of, existing
+from rulemeld.data.reading.files import encoding_of
+from rulemeld.data.sources import nearest_file
 from rulemeld.errors import InputError
 from rulemeld.logic.edits import Edits
 from rulemeld.storage import TOML_KEY, check_version
@@ -22,7 +23,11 @@ def read_edits(source: str | Path | Sequence[str]) -> Edits:
     """`source` is a file, or the lines of one."""
     if not isinstance(source, str | Path):
         return Edits.of(_without_version("\n".join(source), "The edits' text"), "the edits")
-    path = existing(source, "the text file that holds the edits")
+    path = Path(source).expanduser()
+    if path.is_dir():
+        raise InputError(f"{source} is a folder. Name the text file that holds the edits.")
+    if not path.exists():
+        raise InputError(f"{source} does not exist.{nearest_file(path)}")
     try:
         text = _without_version(_decode(path, str(source)), str(source))
     except OSError as error:

@@ -158,8 +158,9 @@ class ValueHistogram:
             steps = round((high - low) * 10.0**decimals)
             inside = np.linspace(low, high, max(steps, 1) + 1)[1:-1]
             if abs(decimals) > 15:  # NumPy would round to a neighbour of the round number
-                inside = np.array([round(edge, decimals) for edge in inside.tolist()])
-            parts.append(inside if abs(decimals) > 15 else np.round(inside, decimals))
+                parts.append(np.array([round(edge, decimals) for edge in inside.tolist()]))
+            else:
+                parts.append(np.round(inside, decimals))
         finer = np.unique(np.concatenate(parts)) + 0.0  # adding zero turns -0 into 0
         return finer if len(finer) > len(parts[0]) else None
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | Path | DataFrame | Table"
 
 DEFAULT = "breast-cancer"
+_FLAG_VALUES = {"--decimal": " (a point or a comma)", "--date-order": " (dmy, mdy or ymd)"}
 
 
 def load_table(
@@ -73,9 +74,8 @@ def refusal(table: Table, doubt: Doubt) -> InputError:
     """The error for cells that can be read in two ways."""
     row = np.flatnonzero(abs(table.columns[doubt.name].values - doubt.rival.values) > 0)[:1]
     first, second = (own.take(row).cells()[0] for own in (table.columns[doubt.name], doubt.rival))
-    return InputError(
-        f"{table.source}, {doubt.cells} may be {first} or {second}. Say which with {doubt.flag}."
-    )
+    way_on = f"Say which with {doubt.flag}{_FLAG_VALUES.get(doubt.flag, '')}."
+    return InputError(f"{table.source}, {doubt.cells} may be {first} or {second}. {way_on}")
 
 
 def is_built_in(source: str | Path) -> bool:
@@ -93,12 +93,18 @@ def _find(source: Source) -> Source:
             problem = f"There is no file or folder {source}."
             if str(source) == path.stem:
                 problem += f" Nor is it a built-in data set. {suggest(path.name, BUILT_IN)}"
-            raise InputError(problem)
+            raise InputError(problem + nearest_file(path))
         if path.is_dir():
             return read_image_folder(path)
         if is_meant_as_image(path):
             return table_of_images([path])
     return source
+
+
+def nearest_file(path: Path) -> str:
+    """A sentence that offers a file of nearly this name, if there is one."""
+    siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    return f" {advice}" if (advice := suggest(path.name, siblings)).startswith("Did") else ""
 
 
 def _bundled(name: str, label: str) -> Table:

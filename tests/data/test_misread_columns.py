@@ -121,3 +121,12 @@ def test_a_drafted_codebook_says_how_the_samples_dates_are_written(tmp_path):
     command("codebook", tmp_path / "t.csv", "--out", tmp_path / "book.toml")
     run, _ = learn(tmp_path, frame, codebook=tmp_path / "book.toml")
     assert "2024-05-1" in run.rules[0]
+
+
+def test_codes_that_are_stored_as_numbers_match_unless_they_have_merged(tmp_path):
+    frame = pd.DataFrame({"a": cycle("07", "08"), "b": cycle("1.1", "1.10", "2"), "y": STEP % 2})
+    run, path = learn(tmp_path, frame)
+    assert run.predict(pd.read_csv(path))["prediction"].tolist() == frame.y.tolist()
+    run, path = learn(tmp_path, frame.assign(y=STEP % 3 == 0))
+    with pytest.raises(rulemeld.InputError, match=r"cannot tell its categories '1\.1' and '1\.10'"):
+        run.predict(pd.read_csv(path))

@@ -4,7 +4,9 @@ import gzip
 
 import pytest
 
+from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
+from rulemeld.settings.run import Settings
 from tests.data.tables import cells_of, read, read_text
 
 PLAIN = "age,city,ill\n63,Bern,yes\n41,Oslo,no\n55,Bern,no\n29,Oslo,yes\n"
@@ -194,7 +196,7 @@ def test_unreadable_files_get_one_message(tmp_path, content, message):
 def test_a_wrong_path_gets_the_nearest_file(tmp_path):
     read_text(tmp_path, PLAIN)
     with pytest.raises(InputError, match=r"Did you mean 'table\.csv'"):
-        read(tmp_path / "tabel.csv")
+        load_table(tmp_path / "tabel.csv", Settings())
 
 
 @pytest.mark.parametrize(

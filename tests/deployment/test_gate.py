@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 
@@ -113,6 +114,17 @@ def test_a_rare_category_or_class_is_not_named_even_when_asked_for(sites, tmp_pa
     assert names == {"ward": ("attic", "east", "north", "south", "west")}
     assert federation.ask(Describe())["ash"].table.classes == ("no", "yes")
     assert rows_counted(agreed(Link(sites))) == 485
+
+
+def test_a_declared_order_leaves_only_if_each_category_is_common(sites, tmp_path):
+    rows = pd.read_csv(tmp_path / "ash.csv")
+    wards = sorted(set(rows.ward))
+    for levels, sent in (wards, tuple(wards)), ([*wards, "attic"], ()):
+        rows.assign(ward=pd.Categorical(rows.ward, levels, ordered=True)).to_parquet(
+            tmp_path / "ash.csv"
+        )
+        federation = GridFederation(Link(sites), load_settings(label="ill"), 4)
+        assert federation.ask(Describe())["ash"].table.styles["ward"].order == sent
 
 
 def test_the_budget_survives_a_restart_and_a_torn_line(sites):

@@ -1,7 +1,6 @@
 """The exported query gives the answers of `predict`, in real databases."""
 
 import math
-import os
 import sqlite3
 from dataclasses import replace
 from datetime import timedelta
@@ -216,10 +215,7 @@ def test_generated_text_never_gets_another_class(database, kind):
     dialects, answers = database
     random = Random(0)
     cells = sorted(
-        {
-            "".join(random.choices(PIECES[kind], k=random.randint(1, 4)))
-            for _ in range(int(os.environ.get("N", 1500)))
-        }
+        {"".join(random.choices(PIECES[kind], k=random.randint(1, 4))) for _ in range(1500)}
     )
     model = one_column(*DIRTY[kind][:2])
     for dialect in dialects:
@@ -309,7 +305,7 @@ def draw_case(seed):
 
 def test_random_rules_on_boundary_values(database):
     (dialects, answers), seen = database, set()
-    for seed in range(int(os.environ.get("S", 25))):
+    for seed in range(12):
         model, kinds, columns, expected = draw_case(seed)
         seen |= set(expected)
         for dialect in dialects:

@@ -27,8 +27,6 @@ from rulemeld.settings.tables import ColumnSettings, FileMapping, ReadingSetting
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["read_table"]
-
 _DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException
 
 

@@ -94,9 +94,8 @@ class Cells:
         if float in kinds and any(type(own) is str and _THOUSANDS.match(own) for own in values):
             # Such text hangs on the decimal mark, and the stored numbers beside it must not.
             return cls.of_values([f"{v:.16e}" if type(v) is float else v for v in values])
-        return replace(
-            cls.of_texts(pa.array(texts, pa.string())), has_numbers=bool(kinds & {int, float})
-        )
+        cells = cls.of_texts(pa.array(texts, pa.string()))
+        return replace(cells, has_numbers=bool(kinds & {int, float}))
 
     @classmethod
     def of(cls, column: "Column | Cells") -> "Cells":
@@ -176,7 +175,7 @@ class RawTable:
     excess: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     def place(self, rows: Mask) -> str:
-        """Say where these rows are in the source, as in `lines 3, 8`."""
+        """Say where these rows are in the source."""
         return name_places(self.lines[rows], self.unit)
 
     def quote(self, name: str, rows: Mask) -> str:

@@ -32,10 +32,8 @@ def type_columns(
     typed, levels, strays, doubts, guessed = {}, {}, {}, [], dict[str, list[str]]()
     for name, cells in raw.columns.items():
         context = _context(raw, usual._replace(name=name), settings[name], known.get(name))
-        if name in known and wanted.by_model:
-            context = context._replace(
-                style=known[name].style, span=known[name].cuts, is_fixed=True
-            )
+        if wanted.by_model and (own := known.get(name)):
+            context = context._replace(style=own.style, span=own.cuts, is_fixed=True)
         cells = Cells.of(cells).blank(broken) if broken.any() else cells
         column, strays[name], parsed = type_cells(cells, context)
         if name in known and column.missing.all():

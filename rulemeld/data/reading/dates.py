@@ -15,15 +15,11 @@ from rulemeld.data.reading.cells import Cells, Values, matching, spread
 from rulemeld.data.reading.numbers import Context, Parsed
 from rulemeld.logic.table import Style
 
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_MONTH, _NTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", r"\d\d?(?:st|nd|rd|th|\.)?"
 _DAYS = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]Y|\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d"
     r"|N[- /]?M[.,]?[- /]?Y|M\.? N,? Y|[12]\d{3}[-/](?:\d\d?|M)|\d\d?[-/][12]\d{3}|M[.,]?[- /]Y"
-).translate(
-    str.maketrans(
-        {"M": f"{_MONTH}[a-z]{{0,6}}", "N": r"\d\d?(?:st|nd|rd|th|\.)?", "Y": r"(?:\d{4}|\d\d)"}
-    )
-)
+).translate(str.maketrans({"M": _MONTH + "[a-z]{0,6}", "N": _NTH, "Y": r"(?:\d{4}|\d\d)"}))
 _CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?"
 _UNIT = r"\d+(?:\.\d+)? ?(?:days?|h|hrs?|hours?|mins?|minutes?|secs?|seconds?),? ?"
 DATE = re.compile(rf"^(?P<day>{_DAYS})(?:(?:t|:|,? +)(?P<clock>{_CLOCK}))?$")

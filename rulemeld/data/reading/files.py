@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from rulemeld.errors import InputError, suggest
+from rulemeld.errors import InputError
 
 ZIP = b"PK\x03\x04"
 MAX_LINE = 4 << 20
@@ -21,29 +21,15 @@ _ENCODINGS = (
 _ASCII_LINE = re.compile(rb"(?m)^[\x01-\x09\x0b-\x7f]*+\n")
 
 
-def existing(source: str | Path, what: str) -> Path:
-    """Return the path of a file or a pipe, or name the nearest that exists."""
-    path = Path(source).expanduser()
-    if path.is_dir():
-        raise InputError(f"{source} is a folder. Name {what}.")
-    if not path.exists():
-        siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-        advice = suggest(path.name, siblings)
-        raise InputError(
-            f"{source} does not exist. {advice if advice.startswith('Did') else 'Check the path.'}"
-        )
-    return path
-
-
-def read_bytes(source: str | Path) -> bytes:
+def read_bytes(source: str) -> bytes:
     """Return a file's content, unpacked if it is gzip, bz2, xz, or a zip of one file."""
-    content = existing(source, "the table's file").read_bytes()
-    if (stream := _unpacker(content, str(source))) is None:
+    content = Path(source).expanduser().read_bytes()
+    if (stream := _unpacker(content, source)) is None:
         return content
     unpacked = io.BytesIO()
     while block := stream.read(1 << 24):
         unpacked.write(block)
-        check_unpacked(str(source), unpacked.tell(), len(content))
+        check_unpacked(source, unpacked.tell(), len(content))
     return unpacked.getvalue()
 
 

@@ -44,10 +44,8 @@ def read_parquet(raw: RawTable, content: bytes) -> None:
             size += len(batch) * distinct.nbytes // max(len(distinct), 1)
             check_unpacked(raw.source, size, len(content))
         _add(raw, name, pa.chunked_array(parts).combine_chunks())
-    for own in (schema.pandas_metadata or {}).get("columns", ()):
-        if (own["metadata"] or {}).get(
-            "ordered"
-        ) is False:  # Parquet keeps no numbers as categories
+    for own in (schema.pandas_metadata or {}).get("columns", ()):  # for categories of numbers
+        if (own["metadata"] or {}).get("ordered") is False:
             raw.declared[own["name"]] = {"type": "category"}
 
 
@@ -63,10 +61,8 @@ def read_frame(raw: RawTable, frame: "pd.DataFrame") -> None:
         try:
             _add(raw, name, pa.table([series], ["0"])[0].combine_chunks())
         except (pa.ArrowException, TypeError, OverflowError):  # mixed types, or sparse
-            values = np.where(series.isna(), None, series.to_numpy(object))  # type: ignore[call-overload]
-            raw.columns[name] = Cells.of_values(
-                [v.item() if isinstance(v, np.generic) else v for v in values]
-            )
+            values = [own.item() if isinstance(own, np.generic) else own for own in series]
+            raw.columns[name] = Cells.of_values(values).blank(series.isna().to_numpy(bool))
 
 
 def _start(raw: RawTable, rows: int, headings: list[str]) -> list[str]:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -22,9 +21,7 @@ _MARKED = re.compile(r"[-:]{3,}|(?!\(null\))[(\[{]\D.*[)\]}]")
 
 def is_value(text: str) -> bool:
     """Whether a cell is a number, a date or a time."""
-    return is_number(text) or (
-        len(text) < 60 and any(own.match(text.lower()) for own in (DATE, TIME))
-    )
+    return is_number(text) or bool(DATE.match(start := text[:60].lower()) or TIME.match(start))
 
 
 class Record(NamedTuple):
@@ -34,8 +31,7 @@ class Record(NamedTuple):
     cells: list[str]
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """`header` is empty where there is none. Data start on `first_line`."""
 
     header: list[str]
@@ -112,9 +108,7 @@ class _Sample:
     def is_clearly_names(self, row: int) -> bool:
         words, new, known, values = self.votes(row)
         enough = max(1, sum(holds_values for _, holds_values in self.columns) / 3)
-        return values == 0 and (
-            (words >= enough and words + new > known) or (new > 2 and not known)
-        )
+        return not values and ((words >= enough and words + new > known) or (new > 2 and not known))
 
     def may_be_names(self, row: int, expect_none: bool) -> bool:
         words, new, known, values = self.votes(row)

@@ -33,10 +33,9 @@ _MISSING_AMONG_NUMBERS = frozenset({
 BOUND_SIGNS = "<>=+"
 
 _OTHER = {".": ",", ",": "."}
+# M is the decimal mark, and O the other one.
 _PLAIN = r"[-+]?(?:[0-9]+(?:[M][0-9]*)?|[M][0-9]+)(?:[eE][-+]?[0-9]+)?"
-_GROUPED = (
-    r"[-+]?[1-9][0-9]{0,2}(?:([O '])[0-9]{3}(?:\1[0-9]{3})*|(?:,[0-9]{2})+,[0-9]{3})(?:[M][0-9]*)?"
-)
+_GROUPED = r"[-+]?[1-9]\d{0,2}(?:([O '])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})(?:[M]\d*)?"
 _SHOWS = r"^[^OM]*(\d{4}|\b0)M\d[^OM]*$|M(\d\d?|\d{4,})(\D*$|[eE])|O\d{3}[MO]"
 _PLAINS, _GROUPINGS, _SHOWINGS = (
     {m: re.compile(form.replace("M", f"\\{m}").replace("O", f"\\{o}")) for m, o in _OTHER.items()}

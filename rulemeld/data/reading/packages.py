@@ -65,7 +65,7 @@ def read_arff(raw: RawTable, text: bytes, reading: ReadingSettings, wanted: Want
     def quoted(word: str) -> str:
         return '"' + unquoted(word).replace('"', '""') + '"'
 
-    head, *body = re.split(r"(?im)^\s*?@data\b.*", text.decode(), maxsplit=1)
+    head, *body = re.split(r"(?im)^[ \t]*@data\b.*", text.decode(), maxsplit=1)
     attributes = re.findall(rf"(?im)^[ \t]*@attribute\s+({_WORD}|[^\s{{]+)\s*(\S)", head)
     if not body or not attributes or re.search(r"(?m)^[ \t]*\{", body[0]):
         raise InputError(f"{raw.source} is sparse ARFF, or has no data. Save it in the dense form.")

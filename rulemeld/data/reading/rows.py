@@ -47,9 +47,8 @@ def keep_data(raw: RawTable, columns: list[Cells], layout: Layout, wanted: Wante
             "a title or footnote": titles,
             "totals": totals,
         }
-    raw.notes += [
-        f"left out {raw.place(own)} ({why})" for why, own in left_out.items() if own.any()
-    ]
+    for reason in filter(lambda reason: left_out[reason].any(), left_out):
+        raw.notes.append(f"left out {raw.place(left_out[reason])} ({reason})")
     raw.lines, raw.excess = raw.lines[kept], (long.astype(np.int64) - (short & ~empty))[kept]
     given, keys = layout.header or [""] * layout.width, set(map(name_key, wanted.names))
     for name, heading, cells in zip(unique_names(given, raw.notes), given, columns, strict=False):

@@ -6,6 +6,7 @@ may fail, whatever the text is.
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from rulemeld.errors import InputError
 
@@ -21,7 +22,8 @@ _CHARACTERS = "".join(map(chr, [*range(32, 127), *range(192, 256)]))
 class Dialect:
     """`number` and `moment` give NULL for text that they cannot read. A moment is in UTC.
 
-    `is_day` tests a text of the form 0000-00-00, and `is_number` how a column is stored.
+    `is_day` tests a text of the form 0000-00-00, and `is_number` how a column is stored. A
+    template's `{exact}` is the number with all its digits. `search` finds a pattern in a text.
     """
 
     number: str
@@ -39,6 +41,7 @@ class Dialect:
     concat: str = "{} || {}"
     substr: str = "SUBSTR"
     brackets: str = '""'
+    escapes_names: bool = False
     prefix: str = ""
     backslash: str | None = None
     fence: str = ""  # keeps the engine from copying an expression into each of its uses
@@ -46,7 +49,7 @@ class Dialect:
     def name(self, name: str) -> str:
         """Quote the name of a column or a table."""
         left, right = self.brackets[0], self.brackets[1]
-        if self is DIALECTS["bigquery"]:
+        if self.escapes_names:
             return left + re.sub(r"([\\`])", r"\\\1", _without_nul(name)) + right
         return left + _without_nul(name).replace(right, right * 2) + right
 
@@ -92,7 +95,7 @@ def _with_regex(
     naive: str,
     zoned: str,
     minutes: str = "(:?[03]0|:?45)?",
-    **others: str,
+    **others: Any,
 ) -> Dialect:
     """An engine whose casts are given only text of a form that they read as `predict` does."""
 
@@ -106,7 +109,7 @@ def _with_regex(
         f"CASE WHEN {test(_NUMBER)}\n      THEN {number} END",
         f"CASE WHEN {test(_TIME % (_OFFSET + minutes))}\n      THEN {moment} END",
         search=search,
-        **others,  # type: ignore[arg-type]
+        **others,
     )
 
 
@@ -233,6 +236,7 @@ DIALECTS = {
         "SAFE_CAST({t} AS TIMESTAMP)",
         is_number="TYPEOF({x}) <> 'STRING'",
         is_day="SAFE_CAST({t} AS DATE) IS NOT NULL",
+        escapes_names=True,
         text="CAST({x} AS STRING)",
         brackets="``",
         backslash="escapes",
