@@ -205,6 +205,9 @@ class Settings(Section):
     objective: Literal["macro-f1", "accuracy"] = "macro-f1"
     costs: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
     max_literals: int | None = Field(default=None, ge=1)
+    epsilon: float | None = Field(default=None, ge=0.001, le=100)
+    honest_sites: int | None = Field(default=None, ge=1, le=10_000)
+    site_evidence: bool = True
     min_count: int = Field(default=5, ge=1)
     edits: str | None = None
 

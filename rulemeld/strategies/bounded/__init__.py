@@ -1,0 +1,1 @@
+"""meld's search under differential privacy. It sees noisy totals, and knows no mechanism."""
