@@ -63,6 +63,8 @@ class _Client:
 
     def reply(self, message: Message, context: Context) -> Message:
         gate = Gate(message, context)
+        if (content := gate.earlier_reply()) is not None:
+            return gate.release(content)
         try:
             gate.open()
             with names_restored():

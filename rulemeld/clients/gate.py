@@ -30,12 +30,13 @@ from rulemeld.protocol.scoring import CrossCheck, TryRules
 from rulemeld.protocol.searching import CheckLabels
 from rulemeld.protocol.secure_sums import Cohort, MaskKey, UnsafeSum
 from rulemeld.protocol.training import GrowTree, SumWeights, Update
-from rulemeld.runtime.flower import wire_size
+from rulemeld.runtime.flower import from_bytes, to_bytes, wire_size
 from rulemeld.storage import write_atomically
 from rulemeld.vision.cache import cache_folder
 
 _audit_log_in = cache(AuditLog)
 _TRAINED = "rulemeld.trained"  # in the node's own state, which stays at the site
+_LAST_REPLY = "rulemeld.last-reply"
 _SITE_EVIDENCE = (TryRules, CrossCheck, CheckLabels, CompareColumns, ScoreRules)
 _SECRET = "fingerprint.key"
 _WITHHELD = "The details stay there; its operator sees them with `rulemeld site log`."
@@ -55,6 +56,12 @@ class Gate:
         self._cohort: tuple[str, ...] = ()
         self.policy: Policy | None = None
         self.new_key: MaskKey | None = None
+
+    def earlier_reply(self) -> RecordDict | None:
+        """The reply that has left already, if the server is asking again. It costs nothing more."""
+        kept: Any = self._context.state.get(_LAST_REPLY, {})
+        is_repeat = kept.get("trip") == self._message.metadata.group_id
+        return from_bytes(kept["content"]) if is_repeat else None
 
     def open(self) -> None:
         """Read the policy, so that a change holds at once. A spent budget lets nothing in."""
@@ -97,6 +104,9 @@ class Gate:
                 bytes_out=wire_size(content),
                 note=self._note,
             )
+        if (trip := self._message.metadata.group_id).startswith(codec.TRIP):
+            kept: Any = {"trip": trip, "content": to_bytes(content)}
+            self._context.state[_LAST_REPLY] = ConfigRecord(kept)
         return Message(content, reply_to=self._message)
 
     def _answer_masked(self, site: Site, queries: Sequence[Query], cohort: Cohort) -> list[Payload]:

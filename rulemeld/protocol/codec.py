@@ -30,6 +30,7 @@ from rulemeld.protocol.training import RoundAnswer
 from rulemeld.runtime.flower import unchecked, unchecked_array
 
 HEADER = "rulemeld"
+TRIP = "trip-"  # begins the `group_id` that a message shares with its repeats
 _BLOBS = "rulemeld.arrays"
 _IN_RECORDS = b""  # in the header, in place of the JSON of a round's answer
 _RULES = '{"rules":'

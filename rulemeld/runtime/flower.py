@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common.constant import ErrorCode
+from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
+from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict
 from flwr.serverapp import Grid
 from flwr.supercore.constant import TaskType
 from flwr.supercore.inflatable import inflatable_utils as objects
@@ -62,6 +64,16 @@ def unchecked_array(dtype: str, shape: tuple[int, ...], stype: str, data: bytes)
     array = object.__new__(Array)
     vars(array).update(dtype=dtype, shape=shape, stype=stype, data=data)
     return array
+
+
+def to_bytes(content: RecordDict) -> bytes:
+    """A message's content as one value, which a record can hold."""
+    return recorddict_to_proto(content).SerializeToString()
+
+
+def from_bytes(stored: bytes) -> RecordDict:
+    """The reverse of `to_bytes`."""
+    return recorddict_from_proto(ProtoRecordDict.FromString(stored))
 
 
 def wire_size(content: RecordDict) -> int:

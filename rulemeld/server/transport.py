@@ -1,5 +1,6 @@
-"""One round trip to some nodes, through timeouts and restarts."""
+"""One round trip to some nodes, through timeouts, restarts and lost messages."""
 
+import secrets
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -9,6 +10,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from rulemeld.progress import log
+from rulemeld.protocol.codec import TRIP
 from rulemeld.protocol.queries import Problem
 from rulemeld.protocol.secure_sums import Cohort, MaskKey
 from rulemeld.runtime.flower import FOR_THE_SUPERLINK, Pauses, is_lost_on_the_way
@@ -16,6 +18,7 @@ from rulemeld.settings.run import NetworkSettings
 
 MAX_ATTEMPTS = 3  # a query may itself be what brings a node down
 _ROLL_CALL_SECONDS = 1
+_FIRST_REPEAT_SECONDS = 30  # or an eighth of the timeout, if that is less
 
 Outcome = Message | Problem
 
@@ -81,7 +84,8 @@ class Transport:
     def send(self, messages: Mapping[int, Message]) -> Iterator[tuple[int, Outcome]]:
         """Give each node's reply, or why there is none.
 
-        A node that is away is waited for, and asked again when it is back.
+        A node that is away is waited for, and asked again when it is back. So is one that is
+        silent, since Flower counts a message as delivered although its HTTP response was lost.
         """
         if not any(connected := self.roll_call().values()) and len(connected) >= len(messages):
             return self._send_once(messages)
@@ -93,7 +97,7 @@ class Transport:
 
     def _send_once(self, messages: Mapping[int, Message]) -> Iterator[tuple[int, Outcome]]:
         """For a Grid without a SuperLink, which cannot tell that a node has restarted."""
-        sent = [_copy(message, ttl=None) for message in messages.values()]
+        sent = [_copy(message, message.metadata.group_id) for message in messages.values()]
         awaited = dict.fromkeys(messages, True)
         for reply in self.grid.send_and_receive(sent, timeout=self.timeout):
             if awaited.pop(reply.metadata.src_node_id, False):
@@ -103,17 +107,25 @@ class Transport:
 
 @dataclass
 class _Trip:
+    """Its messages share a `name`, by which a site knows a repeat, and sends the same reply."""
+
     transport: Transport
     messages: Mapping[int, Message]
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     attempts: Counter[int] = field(default_factory=Counter)
     away_since: dict[int, float] = field(default_factory=dict)
     under_way: dict[str, tuple[int, str]] = field(default_factory=dict)  # (node, connected at)
+    asked_at: dict[int, tuple[float, float]] = field(default_factory=dict)  # (first, last)
+    name: str = field(default_factory=lambda: TRIP + secrets.token_hex(8))
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def _time_left(self) -> float:
+        return self.started + self.transport.timeout - time.monotonic()
 
     def run(self) -> dict[int, Outcome]:
-        deadline = time.monotonic() + self.transport.timeout
         pauses, next_roll_call = Pauses(longest=1, shortest=FOR_THE_SUPERLINK), 0.0
-        while len(self.outcomes) < len(self.messages) and time.monotonic() < deadline:
+        while len(self.outcomes) < len(self.messages) and self._time_left > 0:
             if time.monotonic() >= next_roll_call:
                 self._follow(self.transport.roll_call())
                 next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
@@ -127,9 +139,21 @@ class _Trip:
         for message_id, (node, since) in list(self.under_way.items()):
             if connected.get(node) != since:
                 del self.under_way[message_id]
-        idle = self.messages.keys() - self.outcomes.keys()
-        idle -= {node for node, _ in self.under_way.values()}
-        self._push([n for n in sorted(idle) if self._is_ready(n, connected)], connected)
+        busy = {node for node, _ in self.under_way.values()}
+        idle = self.messages.keys() - self.outcomes.keys() - busy
+        ready = [node for node in sorted(idle) if self._is_ready(node, connected)]
+        self.attempts.update(ready)
+        self.asked_at |= dict.fromkeys(ready, (time.monotonic(),) * 2)
+        self._push([*ready, *filter(self._is_overdue, sorted(busy))], connected)
+
+    def _is_overdue(self, node: int) -> bool:
+        """Each wait is twice the last, so that few repeats pile up at a site that is only slow."""
+        (first, last), now = self.asked_at[node], time.monotonic()
+        if now - last < last - first + min(_FIRST_REPEAT_SECONDS, self.transport.timeout / 8):
+            return False
+        log.info("%s has not answered yet, and is asked again.", self.transport.names[node])
+        self.asked_at[node] = first, now
+        return True
 
     def _is_ready(self, node: int, connected: Collection[int]) -> bool:
         name, now = self.transport.names[node], time.monotonic()
@@ -147,8 +171,7 @@ class _Trip:
         return False
 
     def _push(self, nodes: list[int], connected: Mapping[int, str]) -> None:
-        self.attempts.update(nodes)
-        sent = [_copy(self.messages[node], ttl=self.transport.timeout) for node in nodes]
+        sent = [_copy(self.messages[node], self.name, max(self._time_left, 1)) for node in nodes]
         for node, message_id in zip(nodes, self.transport.grid.push_messages(sent), strict=False):
             if message_id:
                 self.under_way[message_id] = node, connected[node]
@@ -161,13 +184,14 @@ class _Trip:
         for reply in replies:  # the SuperLink itself answers for a node that is gone
             node, _ = self.under_way.pop(reply.metadata.reply_to_message_id)
             if not is_lost_on_the_way(reply):
-                self.outcomes[node] = reply
+                self.outcomes.setdefault(node, reply)
+        self.under_way = {m: to for m, to in self.under_way.items() if to[0] not in self.outcomes}
         return bool(replies)
 
 
-def _copy(message: Message, ttl: float | None) -> Message:
+def _copy(message: Message, group_id: str, ttl: float | None = None) -> Message:
     """A message can be sent only once."""
     about = message.metadata
     return Message(
-        message.content, about.dst_node_id, about.message_type, ttl=ttl, group_id=about.group_id
+        message.content, about.dst_node_id, about.message_type, ttl=ttl, group_id=group_id
     )

@@ -51,7 +51,8 @@ class Link(LocalGrid):
     """Reports connections as a SuperLink does. `events[n](link)` runs before round trip n.
 
     A site that is `away` is not connected, a `silent` one never replies, and a `doomed` one
-    restarts once it has taken its next message.
+    restarts once it has taken its next message. `lost[site]` says whether its next "message" goes
+    missing, or its next "reply".
     """
 
     def __init__(self, configs, events=None, run_config=None):
@@ -59,6 +60,7 @@ class Link(LocalGrid):
         self.nodes = dict(zip(configs, self.get_node_ids(), strict=True))
         self.events = dict(events or {})
         self.away, self.silent, self.doomed = set(), set(), set()
+        self.lost = {}
         self.trips = 0
         self.replies = []
         self._starts = count()
@@ -83,7 +85,10 @@ class Link(LocalGrid):
         ids = []
         for message in messages:
             name = names[message.metadata.dst_node_id]
-            if name in self.away | self.silent | self.doomed:
+            loss = self.lost.pop(name, None)
+            if loss == "reply":
+                super().pull_messages(super().push_messages([message]))
+            if loss or name in self.away | self.silent | self.doomed:
                 ids.append(f"lost {self.trips} {name}")
                 if name in self.doomed:
                     self.doomed.remove(name)

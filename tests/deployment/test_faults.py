@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+from rulemeld.clients.audit_log import AuditLog
 from rulemeld.errors import InputError, RunError
 from rulemeld.protocol import codec
 from rulemeld.protocol.scoring import CountMatches
@@ -42,6 +45,20 @@ def test_the_others_go_on_without_a_site_and_it_joins_in_again(sites, secure, ca
     link.away.clear()
     assert rows_counted(federation) == 480
     assert "Going on without cedar: it is not connected." in caplog.text
+
+
+@pytest.mark.parametrize(("secure", "loss"), [(True, "message"), (True, "reply"), (False, "reply")])
+def test_what_is_lost_is_asked_again_and_charged_once(sites, secure, loss):
+    link = Link(sites)
+    federation = agreed(link, secure_sums=secure, timeout=8)
+    logs = [AuditLog(Path(site["folder"])) for site in sites.values()]
+    budget = logs[1].queries_answered() + 1
+    (logs[1].path.parent / "policy.toml").write_text(f"max-questions = {budget}")
+    link.lost["birch"], before = loss, federation.exchanges
+    assert rows_counted(federation) == 480
+    assert federation.exchanges == before + 1  # under the same masks
+    assert [own.queries_answered() for own in logs] == [budget] * 4
+    assert bool(list(logs[1].entries())[-1].items) == (loss == "message")
 
 
 def test_a_client_that_hangs_is_given_up_at_the_timeout(sites, caplog):
