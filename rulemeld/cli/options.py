@@ -27,6 +27,10 @@ SubgroupOption = Annotated[
     list[str] | None,
     option("COL", "Figures for each of its values too; repeatable.", panel=_FIGURES),
 ]
+EpsilonOption = Annotated[
+    float | None,
+    option("E", "Add noise, for differential privacy. Less is safer.", panel="Privacy"),
+]
 LeaveSiteOutOption = Annotated[
     bool | None,
     option("", "Also learn without each site, and test there.", "--leave-site-out", panel=_FIGURES),

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from rulemeld.cli.options import (
+    EpsilonOption,
     LeaveSiteOutOption,
     SubgroupOption,
     one_of,
@@ -77,6 +78,7 @@ def _command(
     test_data: Annotated[str | None, _sites("DATA", "Test on this instead.")] = None,
     subgroup: SubgroupOption = None,
     leave_site_out: LeaveSiteOutOption = None,
+    epsilon: EpsilonOption = None,
     strategy: Annotated[str | None, _method("NAME", _or_own(one_of(STRATEGIES)))] = None,
     learner: Annotated[str | None, _method("NAME", _or_own(one_of(LEARNERS)))] = None,
     backbone: Annotated[

@@ -28,13 +28,18 @@ def create(
     mapping: Annotated[
         Path | None, option("FILE", "Renames, recodes and converts this site's columns.")
     ] = None,
+    allow_exact: Annotated[
+        bool, option("", "Agree to send exact counts, with no bound.", "--allow-exact")
+    ] = False,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Make a site folder with its key and its policy."""
     from rulemeld.deployment.site import SiteFolder
 
-    site = SiteFolder.create(folder, invitation, data, name, reading, backbone, mapping)
+    site = SiteFolder.create(
+        folder, invitation, data, name, reading, backbone, mapping, allow_exact=allow_exact
+    )
     print(f"Send the lead {site.public_key}")
     print(f"This site's key has the fingerprint {site.fingerprint}")
     print(f"The study's certificate has the fingerprint {site.invitation.fingerprint}")
@@ -44,12 +49,13 @@ def create(
 @commands.command()
 def check(folder: Folder) -> None:
     """Hold the data against the study, and say what a run would send. Nothing is sent."""
-    from rulemeld.clients.masking import describe_terms
     from rulemeld.deployment.inspection import inspect
+    from rulemeld.deployment.promises import enforced
 
     inspection = inspect(site := _open(folder))
     print("A run would send:", *inspection.outgoing, sep="\n- ")
-    print("In secure sums:", *describe_terms(site.node_config), sep="\n- ")
+    print("This site enforces:", *enforced(site), sep="\n- ")
+    site.note_seen(inspection.names)
     inspection.require_fit()
     print(f"{inspection.data} fits the study.")
 

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rulemeld.cli.options import LeaveSiteOutOption, SubgroupOption, one_of, option, read_settings
+from rulemeld.cli.options import (
+    EpsilonOption,
+    LeaveSiteOutOption,
+    SubgroupOption,
+    one_of,
+    option,
+    read_settings,
+)
 from rulemeld.errors import InputError
 from rulemeld.learners import LEARNERS
 
@@ -44,6 +51,7 @@ def create(
     backbone: Annotated[
         str | None, option("NAME", "The net for images, its file, or MODULE:FUNCTION (resnet18).")
     ] = None,
+    epsilon: EpsilonOption = None,
     config: Annotated[Path | None, option("FILE", "A TOML file of settings.")] = None,
     assignments: Assignments = None,
 ) -> None:
@@ -52,7 +60,13 @@ def create(
 
     flags = {"label": label, "strategy": strategy, "learner": learner, "backbone": backbone}
     settings = read_settings(
-        config, assignments, drop=drop or None, codebook=codebook, group=group, **flags
+        config,
+        assignments,
+        drop=drop or None,
+        codebook=codebook,
+        group=group,
+        epsilon=epsilon,
+        **flags,
     )
     _show_invitation(Study.create(folder, address, settings, like, classes or ()))
 
@@ -131,6 +145,7 @@ def run(
     label: Annotated[str | None, option("COL", "One of the study's outcomes (the latest).")] = None,
     subgroup: SubgroupOption = None,
     leave_site_out: LeaveSiteOutOption = None,
+    epsilon: EpsilonOption = None,
     assignments: Assignments = None,
     resume: Annotated[bool, option("", "Continue the unfinished run.", "--resume")] = False,
     overwrite: Annotated[bool, option("", "Replace the run.", "--overwrite")] = False,
@@ -147,6 +162,7 @@ def run(
         study.settings_file_for(label),
         assignments,
         subgroup=subgroup or None,
+        epsilon=epsilon,
         out=out,
         edits=edits,
         **flags,

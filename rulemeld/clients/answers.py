@@ -31,6 +31,7 @@ from rulemeld.protocol.columns import (
     Description,
     NameCategories,
 )
+from rulemeld.protocol.noisy import CountNoisily
 from rulemeld.protocol.queries import Counted, Payload, Query, SumQuery
 from rulemeld.protocol.scoring import (
     Agreement,
@@ -51,7 +52,7 @@ from rulemeld.settings.run import LrXflSettings
 
 def query_types(site: Site) -> dict[str, type[Query]]:
     """The queries that this site understands, by their names on the wire."""
-    kinds: list[type[Query]] = [*_HANDLERS, *site.learner_handlers, SumWeights]
+    kinds: list[type[Query]] = [*_HANDLERS, *site.learner_handlers, SumWeights, CountNoisily]
     return {kind.__name__: kind for kind in kinds}
 
 

@@ -78,7 +78,7 @@ class _Client:
 
     def _answer(self, message: Message, context: Context, gate: Gate) -> RecordDict:
         sealed = codec.read_config(message.content)
-        site = self._site(sealed, context, gate.policy)
+        site = self._site(sealed, context, gate)
         answers = gate.answer(site, _queries(message, site))
         return codec.encode_reply(
             site.data.name, sealed.digest, answers, gate.requires_secure_sums, gate.new_key
@@ -89,14 +89,15 @@ class _Client:
             return site.data.name
         return site_name(context)
 
-    def _site(self, sealed: codec.SealedConfig, context: Context, policy: Policy | None) -> Site:
+    def _site(self, sealed: codec.SealedConfig, context: Context, gate: Gate) -> Site:
         if self._opened_for != (context.run_id, sealed.digest):
             self._opened_for, self._sites = None, {}
             self._config = sealed.open()
             self._opened_for = context.run_id, sealed.digest
-        node = context.node_id, policy
+        gate.admit(self._config.settings)
+        node = context.node_id, gate.policy
         if node not in self._sites:
-            self._sites[node] = self._open(context, policy)
+            self._sites[node] = self._open(context, gate.policy)
         ready_backbone(context, self._config.settings, self._model)
         return self._sites[node]
 

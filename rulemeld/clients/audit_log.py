@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, JsonValue, ValidationError
 
+from rulemeld.clients.wording import in_words
 from rulemeld.errors import InputError
-from rulemeld.protocol.queries import Counted, Payload, Problem
+from rulemeld.protocol.noisy import CountNoisily
+from rulemeld.protocol.queries import Counted, Payload, Problem, Query
+from rulemeld.settings.run import Settings
 from rulemeld.storage import check_version, write_atomically
 
 AUDIT_LOG_VERSION = 1
@@ -22,19 +25,42 @@ _ARRAYS = "sent"
 
 
 class Item(BaseModel, defer_build=True):
-    """One answer. `arrays` names a file with its numbers, as they were before any mask."""
+    """One answer. `arrays` names a file with its numbers, as they were before any mask.
 
-    question: str  # the query's name
+    `question` is the query's name, `asked` its fields, and `words` say the same to a person. The
+    `noise` is the standard deviation of what this site added to each count. Release 0.1.0 kept
+    only the name.
+    """
+
+    question: str
+    asked: dict[str, JsonValue] | None = None
+    words: str | None = None
+    noise: float | None = None
     answer: str
     fields: dict[str, JsonValue]
     numbers: int
     arrays: str | None
 
 
+class RunTerms(BaseModel, defer_build=True):
+    """What a run was for, and on which terms."""
+
+    label: str | None
+    strategy: str
+    epsilon: float | None
+    secure_sums: bool
+    site_evidence: bool
+
+    @classmethod
+    def of(cls, settings: Settings, secure_sums: bool) -> "RunTerms":
+        """The settings that reach a site do not say whether it is asked for secure sums."""
+        return cls(**settings.model_dump(include=set(cls.model_fields)), secure_sums=secure_sums)
+
+
 class Entry(BaseModel, defer_build=True):
     """One reply. In a secure sum it has a `step`, and `cohort` names the sum's sites.
 
-    `note` is for the operator, and was not sent.
+    `note` is for the operator, and was not sent. `spent` is the ledger's rho after a noisy reply.
     """
 
     format_version: int = AUDIT_LOG_VERSION
@@ -46,6 +72,8 @@ class Entry(BaseModel, defer_build=True):
     bytes_out: int
     items: list[Item]
     note: str | None
+    terms: RunTerms | None = None
+    spent: float | None = None
 
     @property
     def answered(self) -> int:
@@ -94,11 +122,14 @@ class AuditLog:
         self._counted_bytes = size
         return self._answered
 
-    def record(self, answers: list[tuple[str, Payload]], **about: Any) -> None:
-        """Append one reply: each query's name with its answer, and the other fields of `Entry`."""
+    def record(self, answers: list[tuple[Query | None, Payload]], **about: Any) -> None:
+        """Append one reply: each query with its answer, and the other fields of `Entry`."""
         items = [
             Item(
-                question=query,
+                question=type(query).__name__ if query else "message",
+                asked=query and query.model_dump(mode="json"),
+                words=query and in_words(query),
+                noise=query.noise.in_total(1) if isinstance(query, CountNoisily) else None,
                 answer=type(answer).__name__,
                 fields=answer.model_dump(mode="json", by_alias=True),
                 numbers=sum(array.size for array in answer.arrays.values()),

@@ -4,12 +4,15 @@ import json
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 from flwr.app import Context, UserConfig
 
 from rulemeld.clients import limits
-from rulemeld.clients.limits import CELL_MEANINGS, Policy, check_invited
+from rulemeld.clients.limits import Policy
+from rulemeld.clients.terms import CELL_MEANINGS
 from rulemeld.data.codebook import refuse
 from rulemeld.data.datasets import ClientDataset, OnBreaches, hold_out, label_rows
+from rulemeld.data.declared import with_fixed_kinds, within_codebook
 from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
@@ -57,9 +60,9 @@ def open_own_data(
     on_breaches: OnBreaches = refuse,
 ) -> ClientDataset:
     """A real site's data path comes from its own node config, never from the server."""
-    check_invited(context.node_config, config.settings)
     limits.check_backbone(config.details.get("backbone"), config)
-    settings, table = config.settings, read_own_table(context.node_config, config.settings)
+    settings = with_fixed_kinds(config.settings) if config.settings.epsilon else config.settings
+    table = read_own_table(context.node_config, settings)
     label = settings.label or [*table.columns][-1]
     limits.check_columns(filter(None, [settings.label, *settings.subgroup]), policy)
     for what, name in (("label", settings.label), ("group", settings.group)):
@@ -71,6 +74,11 @@ def open_own_data(
     own = settings.model_copy(update={"label": label, "drop": drop})
     if label in drop[len(settings.drop) :]:
         raise limits.Refusal("its policy does not allow its last column")
+    if settings.epsilon:
+        table = within_codebook(table, config.settings)
+        return hold_out(
+            ClientDataset(site_name(context), label, table, table.take(np.arange(0))), own
+        )
     data = hold_out(label_rows(site_name(context), table, own, on_breaches), own)
     if config.vocabulary is None:
         return data

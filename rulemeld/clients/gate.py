@@ -8,16 +8,19 @@ import hmac
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from rulemeld.clients import answers, limits
-from rulemeld.clients.audit_log import AuditLog
+from rulemeld.clients.audit_log import AuditLog, RunTerms
+from rulemeld.clients.ledger import Ledger
 from rulemeld.clients.limits import Policy, Refusal, load_policy
 from rulemeld.clients.masking import Masker, StaleKey
+from rulemeld.clients.noise import noisy_counts
+from rulemeld.clients.terms import Terms
 from rulemeld.errors import InputError, PrivateInputError, RunError
 from rulemeld.learners.base import Site
 from rulemeld.logic.fixed_point import fedavg_term
@@ -25,12 +28,14 @@ from rulemeld.progress import log
 from rulemeld.protocol import codec
 from rulemeld.protocol.columns import CompareColumns, Describe, Description
 from rulemeld.protocol.figures import ScoreRules
+from rulemeld.protocol.noisy import CountNoisily
 from rulemeld.protocol.queries import Counted, Payload, Problem, Query, SumQuery
 from rulemeld.protocol.scoring import CrossCheck, TryRules
 from rulemeld.protocol.searching import CheckLabels
 from rulemeld.protocol.secure_sums import Cohort, MaskKey, UnsafeSum
 from rulemeld.protocol.training import GrowTree, SumWeights, Update
 from rulemeld.runtime.flower import from_bytes, to_bytes, wire_size
+from rulemeld.settings.run import Settings
 from rulemeld.storage import write_atomically
 from rulemeld.vision.cache import cache_folder
 
@@ -51,8 +56,13 @@ class Gate:
         self._is_real = is_real(context)
         folder = context.node_config.get("folder")
         self._audit_log = _audit_log_in(Path(str(folder))) if folder else None
-        self._given: list[tuple[str, Payload]] = []
+        self._ledger = Ledger(Path(str(folder))) if folder and self._is_real else None
+        self._is_simulated = not self._is_real and "partition-id" in context.node_config
+        self._terms = Terms()
+        self._run_terms: RunTerms | None = None
+        self._given: list[tuple[Query | None, Payload]] = []
         self._note: str | None = None
+        self._spent: float | None = None
         self._cohort: tuple[str, ...] = ()
         self.policy: Policy | None = None
         self.new_key: MaskKey | None = None
@@ -66,7 +76,15 @@ class Gate:
     def open(self) -> None:
         """Read the policy, so that a change holds at once. A spent budget lets nothing in."""
         self.policy = _read_policy(self._context) if self._is_real else None
+        self._terms = Terms.read(self._context.node_config)
         self._check_budget(1)
+
+    def admit(self, settings: Settings) -> None:
+        """Hold the run to the invitation and to the operator's consent, before any data is read."""
+        is_secure = codec.read_field(self._message.content, "secure", bool)
+        self._run_terms = RunTerms.of(settings, is_secure)
+        if self.policy:
+            self._terms.check_run(settings, self.policy)
 
     @property
     def requires_secure_sums(self) -> bool:
@@ -76,20 +94,22 @@ class Gate:
     def answer(self, site: Site, queries: Sequence[Query]) -> list[Payload]:
         """Answer one request. What the policy refuses in the open gets a Problem in its place."""
         self._check_budget(len(queries))
-        request = self._message.content
+        request, settings = self._message.content, site.config.settings
+        if any(isinstance(query, CountNoisily) != bool(settings.epsilon) for query in queries):
+            raise Refusal("it adds noise in a run with an epsilon, and answers nothing else there")
         if (cohort := codec.read_cohort(request)) is not None:
             return self._answer_masked(site, queries, cohort)
         # A run starts with `Describe`. Later, an empty request asks for a key alone.
         wants_key = not queries or any(isinstance(query, Describe) for query in queries)
         if wants_key and codec.read_field(request, "secure", bool):
-            self.new_key = Masker(self._context, site.data.name).new_key()
-        self._given = [(type(q).__name__, self._in_the_open(site, q)) for q in queries]
+            self.new_key = Masker(self._context, site.data.name, self._terms).new_key()
+        self._given = [(query, self._in_the_open(site, query)) for query in queries]
         return [answer for _, answer in self._given]
 
     def problem(self, error: Exception) -> Problem:
         """Put one Problem in place of the whole reply."""
         problem = self._explain(error)
-        self._given = [("message", problem)]
+        self._given = [(None, problem)]
         return problem
 
     def release(self, content: RecordDict) -> Message:
@@ -103,6 +123,8 @@ class Gate:
                 bytes_in=wire_size(self._message.content),
                 bytes_out=wire_size(content),
                 note=self._note,
+                terms=self._run_terms,
+                spent=self._spent,
             )
         if (trip := self._message.metadata.group_id).startswith(codec.TRIP):
             kept: Any = {"trip": trip, "content": to_bytes(content)}
@@ -111,7 +133,7 @@ class Gate:
 
     def _answer_masked(self, site: Site, queries: Sequence[Query], cohort: Cohort) -> list[Payload]:
         """A secure sum takes all of its sum queries or none. The others are answered beside it."""
-        masker = Masker(self._context, site.data.name)
+        masker = Masker(self._context, site.data.name, self._terms)
         summed = {i: query for i, query in enumerate(queries) if isinstance(query, SumQuery)}
         masker.check(cohort, list(summed.values()))
         for query in summed.values():
@@ -123,7 +145,7 @@ class Gate:
         ]
         counts = [(query, given[i].arrays["counts"]) for i, query in summed.items()]
         masked = masker.mask(counts, cohort, codec.fingerprint(self._message.content))
-        self._given = [(type(q).__name__, own) for q, own in zip(queries, given, strict=True)]
+        self._given = list(zip(queries, given, strict=True))
         self._cohort = cohort.sites
         for i, words in zip(summed, masked, strict=True):
             given[i] = Counted(arrays={"counts": words})
@@ -131,35 +153,76 @@ class Gate:
 
     def _in_the_open(self, site: Site, query: Query) -> Payload:
         try:
+            if isinstance(query, SumQuery):  # before any noise is paid for
+                self._check_unmasked(query)
             given = self._within_limits(site, query)
             is_secure = codec.read_field(self._message.content, "secure", bool)
             if isinstance(given, Update) and is_secure:  # its weights wait here for their sum
                 kept: Any = {"for": self._key_of(query), "weights": codec.to_blob(given.arrays)}
                 self._context.state[_TRAINED] = ConfigRecord(kept)
                 given = given.model_copy(update={"arrays": {}})
-            if given.arrays and self.requires_secure_sums:
-                raise Refusal("its policy sends counts and weights only in secure sums")
+            if given.arrays:
+                self._check_unmasked(query)
         except Refusal as refusal:
             return self._explain(refusal)
         return given
 
+    def _check_unmasked(self, query: Query) -> None:
+        if self.requires_secure_sums:
+            raise Refusal("its policy sends counts and weights only in secure sums")
+        # Under an epsilon these are its own figures, by which a lone site validates rules.
+        is_own = isinstance(query, CountNoisily) and query.part == "all" and self._gives_evidence
+        if self._terms.sums_securely and not is_own:
+            raise Refusal(
+                "its invitation promises secure sums, which take three sites. To go without them, "
+                "it needs a new one with network.secure-sums = false"
+            )
+
+    @property
+    def _gives_evidence(self) -> bool:
+        is_wanted = self._run_terms is None or self._run_terms.site_evidence
+        return is_wanted and (self.policy is None or self.policy.site_evidence)
+
     def _within_limits(self, site: Site, query: Query) -> Payload:
+        if isinstance(query, _SITE_EVIDENCE) and not self._gives_evidence:
+            raise Refusal(
+                "its policy or the run's site-evidence lets it give no evidence of its own"
+            )
         if self.policy is None:
             return self._respond(site, query)
-        policy = self.policy
-        if isinstance(query, _SITE_EVIDENCE) and not policy.site_evidence:
-            raise Refusal("its policy gives no evidence of its own")
+        policy = self.policy.model_copy(update={"site_evidence": self._gives_evidence})
         if isinstance(query, GrowTree):
             query = query.model_copy(update={"min_leaf": policy.min_rows})
         limits.check_query(query, site, policy)
-        return limits.trim(self._respond(site, query), site, policy)
+        answer = limits.trim(self._respond(site, query), site, policy)
+        if isinstance(answer, Description):
+            self._terms.check_names(answer, site.config.settings)
+        return answer
+
+    def _noised(self, site: Site, query: CountNoisily) -> Counted:
+        cohort = codec.read_cohort(self._message.content)
+        sites = cohort.sites if cohort else (site.data.name,)
+        most = len(sites) if self._is_simulated else min(len(sites), self._terms.sharers)
+        if query.sharers > most:
+            raise Refusal(f"it shares its noise among at most {most} honest-sites")
+        draw = partial(noisy_counts, site, query, is_simulated=self._is_simulated)
+        if self._is_simulated:
+            return Counted.of(draw())
+        budget = self.policy and self._terms.budget(self.policy)
+        if self._ledger is None or budget is None:
+            raise Refusal(
+                "it has no budget: that takes a site folder, and max-epsilon in its policy"
+            )
+        counts = self._ledger.answer(site, query, sites, budget, draw)
+        self._spent = self._ledger.spent
+        return Counted.of(counts)
 
     def _signed(self, description: Description, site: Site) -> Description:
         """Sign the hash of the data with a secret, so that nobody can test a guess against it.
 
         The study's settings are signed too: else varying them could show which rows are equal.
         """
-        if not self._is_real and "partition-id" in self._context.node_config:
+        if self._is_simulated:
             return description  # a simulation's server has the rows themselves
         settings = site.config.settings.model_dump_json(exclude={"min_count", "ddt"})  # tightened
         signed = (description.fingerprint + settings).encode()
@@ -167,6 +230,8 @@ class Gate:
         return description.model_copy(update={"fingerprint": signature.hexdigest()})
 
     def _respond(self, site: Site, query: Query) -> Payload:
+        if isinstance(query, CountNoisily):
+            return self._noised(site, query)
         if not isinstance(query, SumWeights):
             answer = answers.answer(site, query)
             return self._signed(answer, site) if isinstance(answer, Description) else answer
@@ -240,6 +305,7 @@ def _secret(context: Context, name: str) -> bytes:
 
 
 def _read_policy(context: Context) -> Policy:
-    """A node that was started without a site folder has the default policy."""
-    folder = context.node_config.get("folder")
-    return load_policy(Path(str(folder))) if folder else Policy()
+    """A node that was started without a site folder has the default policy, but for consent."""
+    if folder := context.node_config.get("folder"):
+        return load_policy(Path(str(folder)))
+    return Policy(allow_exact=context.node_config.get("allow-exact") in (True, "true"))

@@ -6,10 +6,8 @@ The policy never travels, so no server can change it.
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from flwr.app import UserConfig
 from pydantic import Field
 
 from rulemeld.data.conform import recode
@@ -27,17 +25,18 @@ from rulemeld.protocol.queries import Payload, Query, RunConfig
 from rulemeld.protocol.scoring import CountJoins
 from rulemeld.protocol.searching import CountBins
 from rulemeld.protocol.training import Tree, Update
-from rulemeld.settings.loading import read_file, read_versioned, validate
-from rulemeld.settings.run import Settings
+from rulemeld.settings.loading import read_file
 from rulemeld.settings.tables import Section
 
-POLICY_VERSION = 1
+POLICY_VERSION = 2
 POLICY_FILE = "policy.toml"
 
 
 class Policy(Section):
     """A site's `policy.toml`. docs/privacy.md explains each key."""
 
+    allow_exact: bool = False
+    max_epsilon: float | None = Field(default=None, ge=0, le=1000)
     columns: tuple[str, ...] | None = None
     min_rows: int = Field(default=5, ge=1)
     max_rule_length: int | None = Field(default=None, ge=1)
@@ -211,47 +210,3 @@ def _longest_clause(query: Query) -> int:
                 parts = (max(map(len, query.formulas[member]), default=0) for member in members)
                 longest = max(longest, sum(parts))
     return longest
-
-
-INVITATION_VERSION = 1
-CELL_MEANINGS = {"missing", "decimal", "date_order", "malformed"}
-
-
-def check_invited(node_config: UserConfig, settings: Settings) -> None:
-    """Hold a run to the invitation, which is what the operator saw and checked.
-
-    These settings decide what is read and how. A server that could vary them could probe single
-    cells through the errors and row counts that follow, or have a file of its choice opened as a
-    backbone. A node that was started without an invitation takes the server's word.
-    """
-    if "invitation" not in node_config:
-        return
-    invitation = read_versioned(str(node_config["invitation"]), INVITATION_VERSION)
-    outcomes = [invitation.get("settings", {}), *invitation.get("earlier", ())]
-    invited = [validate(Settings, own) for own in outcomes]
-    terms = next((own for own in invited if own.label == settings.label), invited[0])
-    agreed = _binding(terms)
-    changed = [key for key, value in _binding(settings).items() if value != agreed[key]]
-    if not _unread(terms) <= _unread(settings):
-        changed.append("drop")
-    if changed:
-        raise Refusal(f"the run's {changed[0]!r} is not that of its invitation: send it a new one")
-
-
-def _unread(settings: Settings) -> set[str]:
-    return set(map(name_key, settings.dropped)) - set(map(name_key, settings.subgroup))
-
-
-def _binding(settings: Settings) -> dict[str, Any]:
-    unbound = {"cuts", "display_name", "unit", "keep"}
-    columns = {
-        n: c.model_dump(exclude=unbound, exclude_defaults=True) for n, c in settings.columns.items()
-    }
-    return {
-        "label": settings.label,
-        "group": settings.group,
-        "learner": settings.learner,
-        "backbone": settings.backbone,
-        "reading": settings.reading.model_dump(include=CELL_MEANINGS),
-        "columns": {name: entry for name, entry in columns.items() if entry},
-    }

@@ -6,7 +6,7 @@ invitation names a smaller quorum. It relies on the others to do the same in its
 why each signs its terms, and why they must all be equal.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,12 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from flwr.app import ConfigRecord, Context
 from numpy.typing import NDArray
 
-from rulemeld.clients.limits import INVITATION_VERSION, Refusal
-from rulemeld.learners import LEARNERS, make_learner
+from rulemeld.clients.limits import Refusal
+from rulemeld.clients.terms import Terms
 from rulemeld.protocol import secure_sums
 from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.roster import ROSTER, ROSTER_KEY, Roster, read_private_key, sign
-from rulemeld.protocol.secure_sums import MIN_SITES, Cohort, MaskKey
-from rulemeld.settings.loading import read_versioned, validate
-from rulemeld.settings.run import Settings
+from rulemeld.protocol.secure_sums import Cohort, MaskKey
 from rulemeld.storage import write_atomically
 
 # The secret and the number of its last sum. They share a record, so they are lost only together.
@@ -34,7 +32,7 @@ class StaleKey(Exception):
 
 
 @dataclass(frozen=True)
-class _Terms:
+class _Partners:
     """With whom a site sums, and with how few of them."""
 
     roster: Roster
@@ -59,18 +57,18 @@ class _Terms:
 class Masker:
     """For one message. A node whose config names no `key` has no roster, and trusts any cohort."""
 
-    def __init__(self, context: Context, name: str) -> None:
+    def __init__(self, context: Context, name: str, terms: Terms) -> None:
         self._context = context
         self._name = name
-        self._invited = _invited(context.node_config)
+        self._terms = terms
 
     def new_key(self) -> MaskKey:
         """Replace the site's mask key, and return the public half."""
         secret = X25519PrivateKey.generate()
         key = MaskKey(site=self._name, public=secure_sums.public_half(secret))
-        if terms := self._terms():
+        if partners := self._partners():
             key = key.model_copy(
-                update={"roster": terms.roster.fingerprint, "quorum": terms.quorum}
+                update={"roster": partners.roster.fingerprint, "quorum": partners.quorum}
             )
             signature = sign(key.statement(self._context.run_id), read_private_key(self._key_file))
             key = key.model_copy(update={"signature": signature.hex()})
@@ -80,10 +78,10 @@ class Masker:
     def check(self, cohort: Cohort, queries: Sequence[SumQuery]) -> None:
         """Refuse a sum, before anything is counted for it."""
         self._secret_for(cohort)
-        if terms := self._terms():
-            terms.check(cohort, self._context.run_id)
-        if any(query.without for query in queries) and not _may_set_aside(self._invited):
-            raise Refusal("its invitation has meld.down-weight off, so no sum may leave a site out")
+        if partners := self._partners():
+            partners.check(cohort, self._context.run_id)
+        if any(query.without for query in queries) and not self._terms.may_set_aside:
+            raise Refusal("its invitation lets no sum leave a site out")
 
     def mask(
         self, answers: Sequence[tuple[SumQuery, NDArray[Any]]], cohort: Cohort, request: str
@@ -107,11 +105,11 @@ class Masker:
     def _key_file(self) -> Path:
         return Path(str(self._context.node_config["key"]))
 
-    def _terms(self) -> _Terms | None:
+    def _partners(self) -> _Partners | None:
         if "key" not in self._context.node_config:
             return None
         roster = self._roster()
-        return _Terms(roster, _quorum(roster, self._invited))
+        return _Partners(roster, self._terms.quorum(len(roster.keys)))
 
     def _roster(self) -> Roster:
         """The first roster that a run brings is kept. Only the operator can take a site off it."""
@@ -122,9 +120,11 @@ class Masker:
         except ValueError as error:
             raise Refusal(f"it cannot read the run's roster: {error}") from None
         # More sites only add masks to a site's own, as long as every one of them must take part.
-        is_whole = not (self._invited.network.quorum or self._invited.fraction_train < 1)
-        if kept and is_whole and set(kept.text.splitlines()) < set(offered.text.splitlines()):
-            kept = None  # and the smaller one serves no more, which protects the new sites
+        has_grown = kept and set(kept.text.splitlines()) < set(offered.text.splitlines())
+        if has_grown and not self._terms.has_quorum:
+            if self._terms.may_set_aside:  # then the smaller one may go on serving for reviews
+                return offered
+            kept = None
         if kept and offered.keys and kept.text != offered.text:
             raise Refusal(
                 f"the run's roster has the fingerprint {offered.fingerprint}, and its own "
@@ -137,42 +137,6 @@ class Masker:
         if file and not kept:
             write_atomically(file, roster.text)
         return roster
-
-
-def describe_terms(node_config: Mapping[str, Any]) -> Iterator[str]:
-    """Tell the operator of a site folder what it holds secure sums to."""
-    invited = _invited(node_config)
-    if roster := Roster.read(Path(node_config["folder"], ROSTER)):
-        yield f"the roster is {', '.join(roster.keys)}, with the fingerprint {roster.fingerprint}"
-    else:
-        yield f"the roster will be that of the first run, unless you copy the study's {ROSTER} here"
-    if invited.network.quorum or invited.fraction_train < 1:
-        yield (
-            "the invitation's network.quorum or fraction-train lets a sum go on without a site, "
-            "which can show the server that site's counts"
-        )
-    else:
-        yield "every site on the roster must take part"
-    if _may_set_aside(invited):
-        yield "a site with doubtful labels or columns can be set aside, which shows its counts"
-
-
-def _invited(node_config: Mapping[str, Any]) -> Settings:
-    """A node without an invitation holds sums to the default settings."""
-    file = node_config.get("invitation")
-    invitation = read_versioned(str(file), INVITATION_VERSION) if file else {}
-    return validate(Settings, invitation.get("settings", {}))
-
-
-def _quorum(roster: Roster, invited: Settings) -> int:
-    sample = int(len(roster.keys) * invited.fraction_train + 1e-9)
-    return max(invited.network.quorum or sample, MIN_SITES)
-
-
-def _may_set_aside(invited: Settings) -> bool:
-    """A vocabulary that follows the sites' weights leaves some out under any strategy."""
-    follows_sites = invited.learner in LEARNERS and make_learner(invited).follows_sites
-    return invited.meld.down_weight or follows_sites
 
 
 def _roster_file(node_config: Mapping[str, Any]) -> Path | None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rulemeld.data.codebook import Breach, apply_codebook, find_breaches, refuse
 from rulemeld.data.conform import blanked, recode
 from rulemeld.data.image_folders import CLASS, IMAGE, holds_images, image_paths
-from rulemeld.data.people import find_people, is_person_name
+from rulemeld.data.people import declared_people, find_people, is_person_name
 from rulemeld.errors import InputError
 from rulemeld.logic.sampling import is_drawn
 from rulemeld.logic.schema import Schema, common_order, describe, names_in
@@ -130,7 +130,8 @@ def arrange(site: ClientDataset, settings: Settings) -> ClientDataset:
     if given == site.label:
         raise InputError(f"{given!r} cannot be both the label and the group column.")
     typed = {name_key(name) for name, own in settings.columns.items() if own.type}
-    order, keys, group, copies = find_people(table, site.label, settings.seed, given, typed)
+    find = declared_people if settings.epsilon else partial(find_people, typed=typed)
+    order, keys, group, copies = find(table, site.label, settings.seed, given)
     # A column that merely stays the same for a person, such as a height, is still of use.
     is_identifier = group and (given or is_person_name(group) or table.columns[group].names)
     for_figures = set(map(name_key, settings.subgroup))
@@ -140,7 +141,11 @@ def arrange(site: ClientDataset, settings: Settings) -> ClientDataset:
     ordered = on_all_cores(partial(_in_order, order), columns, len(table) * len(columns))
     table = replace(table, columns=dict(zip(table.columns, ordered, strict=True)), keys=keys)
     return replace(
-        site, train=table, test=table.take(np.arange(0)), group=group, copies=copies / len(table)
+        site,
+        train=table,
+        test=table.take(np.arange(0)),
+        group=group,
+        copies=copies / max(len(table), 1),
     )
 
 
@@ -158,7 +163,7 @@ def hold_out(site: ClientDataset, settings: Settings) -> ClientDataset:
     """Arrange the rows, and move the test rows aside, unless that would leave none."""
     site = arrange(site, settings)
     chosen = is_drawn(site.train.keys, settings.test_fraction)
-    if chosen.all() or not chosen.any():
+    if not chosen.any() or (chosen.all() and not settings.epsilon):
         return site
     return replace(site, train=site.train.take(~chosen), test=site.train.take(chosen))
 

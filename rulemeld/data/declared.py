@@ -30,7 +30,9 @@ def declared_vocabulary(settings: Settings) -> Vocabulary:
             "its categories. `rulemeld codebook SAMPLE --label COL` drafts one for --codebook."
         )
     unused = set(map(name_key, [label, settings.group or "", *settings.dropped]))
-    names = sorted((name for name in settings.columns if name_key(name) not in unused), key=name_key)
+    names = sorted(
+        (name for name in settings.columns if name_key(name) not in unused), key=name_key
+    )
     if not names:
         raise InputError("With an epsilon, only the codebook's columns are used, and it has none.")
     return Vocabulary(label, classes, tuple(_feature(n, settings.columns[n]) for n in names), ())
@@ -53,10 +55,24 @@ def _feature(name: str, entry: ColumnSettings) -> Feature:
         return replace(plain, kind="category", values=codes, labels=labels * (labels != codes))
     if entry.type == "flag":
         return replace(plain, kind="category", values=("0", "1"))
-    if entry.type in (None, "category"):
+    if entry.type == "category" or (entry.type, entry.min, entry.max) == (None, None, None):
         lack = "categories" if entry.type else "type"
-        raise InputError(f"With an epsilon, the codebook must give {name!r} its {lack}, or drop it.")
+        raise InputError(
+            f"With an epsilon, the codebook must give {name!r} its {lack}, or drop it."
+        )
     return plain
+
+
+def with_fixed_kinds(settings: Settings) -> Settings:
+    """The settings under which no column's kind is guessed from its cells."""
+    kinds = {own.name: own.kind for own in declared_vocabulary(settings).features}
+    kinds |= {settings.group: "category"} if settings.group else {}
+    columns = {
+        name: entry_for(name, settings.columns).model_copy(update={"type": kind})
+        for name, kind in kinds.items()
+        if not entry_for(name, settings.columns).categories
+    }
+    return settings.model_copy(update={"columns": settings.columns | columns})
 
 
 def within_codebook(table: Table, settings: Settings) -> Table:
@@ -83,7 +99,8 @@ def declared_rows(table: Table, vocabulary: Vocabulary) -> Rows:
     """Rows to which the codebook has been applied, as the declared vocabulary spells them."""
     labels = recode(table.columns[table.require(vocabulary.label)], vocabulary.classes).values
     columns = dict(_declared_columns(table, vocabulary))
-    return Rows(Table(table.source, columns), labels, len(vocabulary.classes))
+    rows = Rows(Table(table.source, columns), labels, len(vocabulary.classes))
+    return rows.take((labels >= 0) & (labels < rows.classes))
 
 
 def _declared_columns(table: Table, vocabulary: Vocabulary) -> Iterator[tuple[str, Column]]:
@@ -122,7 +139,9 @@ def _drafted(column: Column) -> dict[str, object]:
     if column.kind == "text":
         names = distinct_names(found := names_in(column), key_for(found))
         is_listed = 1 < len(names) <= _MOST_DRAFTED or is_yes_no(names)
-        return {"type": "category", "categories": {n: n for n in names}} if is_listed and names else {}
+        return (
+            {"type": "category", "categories": {n: n for n in names}} if is_listed and names else {}
+        )
     values = np.unique(column.values[~column.missing])
     if column.kind == "date" or len(values) > FEW_VALUES or (values % 1).any():
         return {"type": column.kind}

@@ -64,6 +64,23 @@ def find_people(
     return People(order, keys, group, copies)
 
 
+def declared_people(table: Table, label: str, seed: int, group: str | None) -> People:
+    """Under differential privacy: a person counts with one row, and nobody is looked for.
+
+    Adding a person then adds one row to one side of the split, and moves no other.
+    """
+    cells = {name: own for name, own in table.columns.items() if name not in (label, group)}
+    content = _hash_rows(cells, len(table), seed, 0)
+    alike = content + _hash_cells(table.columns[label], salt(seed, "label"), 0)
+    person = np.zeros(len(table), np.uint64)
+    if group:
+        person = _hash_cells(table.columns[group], salt(seed, "person"), 0)
+    order = np.lexsort((scramble(alike + person), person))
+    order = order[(np.diff(person[order], prepend=np.uint64(0)) != 0) | (person[order] == 0)]
+    keys = content[order] + _turns((alike + person)[order]) * _GOLDEN
+    return People(order, np.where(person[order], person[order], keys), group, 0)
+
+
 def is_person_name(name: str) -> bool:
     """Whether a column is named like an identifier."""
     return bool(_PERSON.fullmatch(name_key(name)) or IDENTIFIER_NAME.search(name))
@@ -102,11 +119,11 @@ def _may_identify(column: Column) -> bool:
     return bool(np.fmax.reduce(values) > 1 and not (values > np.floor(values)).any())
 
 
-def _hash_rows(columns: Mapping[str, Column], rows: int, seed: int) -> Keys:
+def _hash_rows(columns: Mapping[str, Column], rows: int, seed: int, loose_bits: int = 8) -> Keys:
     def hashed(names: list[str]) -> Keys:
         total = np.zeros(rows, np.uint64)
         for name in names:
-            total += _hash_cells(columns[name], salt(seed, "cells", name_key(name)))
+            total += _hash_cells(columns[name], salt(seed, "cells", name_key(name)), loose_bits)
         return total
 
     names = list(columns)
@@ -156,12 +173,16 @@ def _deal_copies(
     )
     is_crowd = (sizes > max(rows / 20, 10 * rows / kinds)) | are_natural
     # Only rows of one class are interchangeable. So a corrected label moves no other row.
-    alike = content + outcome
-    by_kind = alike.argsort(kind="stable")
-    turn = np.empty(rows, np.uint64)
-    turn[by_kind] = np.arange(rows) - alike[by_kind].searchsorted(alike[by_kind])
+    turn = _turns(content + outcome)
     copies = int((sizes - 1)[~is_crowd].sum())
     return content + turn * is_crowd[kind] * _GOLDEN, copies * (copies > rows**2 * chance)
+
+
+def _turns(hashes: Keys) -> Keys:
+    """Number the rows that share a hash, from 0."""
+    by_kind, turn = hashes.argsort(kind="stable"), np.empty(len(hashes), np.uint64)
+    turn[by_kind] = np.arange(len(hashes)) - hashes[by_kind].searchsorted(hashes[by_kind])
+    return turn
 
 
 def _twins(columns: Mapping[str, Column], seed: int) -> tuple[float, bool]:

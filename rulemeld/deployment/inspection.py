@@ -1,6 +1,6 @@
 """What an operator is told: whether the data fits the study, and what a run would send."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,17 +10,18 @@ from rulemeld.clients import limits
 from rulemeld.clients.audit_log import AuditLog
 from rulemeld.clients.datasets import open_learner, open_own_data
 from rulemeld.clients.limits import Policy
+from rulemeld.clients.terms import NO_CONSENT
 from rulemeld.data.codebook import Breach
 from rulemeld.data.datasets import FEW_COPIES, ClientDataset
-from rulemeld.data.image_folders import IMAGE, holds_images, own_range
+from rulemeld.data.image_folders import holds_images
 from rulemeld.data.plausibility import doubt, missing_codes
-from rulemeld.data.reading.dates import ORDER_NAMES
 from rulemeld.deployment.invitation import Invitation, SampleColumn
+from rulemeld.deployment.promises import listed_names, outgoing
 from rulemeld.deployment.site import MAPPING_FILE, SiteFolder
 from rulemeld.errors import InputError, suggest
 from rulemeld.importing import is_reference
 from rulemeld.learners import make_learner
-from rulemeld.logic.schema import Schema, describe, names_in
+from rulemeld.logic.schema import Schema, describe
 from rulemeld.logic.table import Column, key_for, name_key
 from rulemeld.logic.vocabulary import Feature, FeatureKind
 from rulemeld.progress import log
@@ -28,7 +29,6 @@ from rulemeld.protocol.codec import release
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import ColumnSettings
-from rulemeld.vision.intensity import format_span
 from rulemeld.vision.own_models import OwnModel, is_own
 
 # For each kind of column in a study, what a site's reader may take such a column for.
@@ -38,6 +38,7 @@ _FITTING_KINDS = {
     "text": ("text", "yes/no", "binary", "empty"),
 }
 _MOST_LISTED = 12
+_NO_CONSENT = f"The data fits, but the site will refuse this study's runs: {NO_CONSENT}."
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,15 @@ class Inspection:
     """What a run would send, and what does not fit.
 
     `faults` would stop a run, or keep the site out of it. A run survives `doubts`, but loses data.
+    `names` are the columns and classes in `outgoing`.
     """
 
     data: Path
     outgoing: list[str]
     faults: list[str]
     doubts: list[str]
+    names: list[str]
+    lacks_consent: bool
 
     def require_fit(self) -> None:
         """Raise one InputError that lists all that does not fit, if anything does not."""
@@ -58,12 +62,14 @@ class Inspection:
             way_on = f"Correct the file, or put a mapping in the site's {MAPPING_FILE}."
             listing = "\n- ".join([f"{self.data} does not fit the study.", *problems])
             raise InputError(f"{listing}\n{way_on}")
+        if self.lacks_consent:
+            raise InputError(_NO_CONSENT)
 
     def require_usable(self) -> None:
         """The same, but only warn of doubts."""
         if self.faults:
             self.require_fit()
-        for problem in self.doubts:
+        for problem in [*self.doubts, *[_NO_CONSENT] * self.lacks_consent]:
             log.warning("%s", problem)
 
 
@@ -77,7 +83,8 @@ def inspect(site: SiteFolder) -> Inspection:
     learner = open_learner(context, settings, make_learner)
     breaches: list[Breach] = []
     try:
-        config = RunConfig(settings=settings)
+        # Read as for exact counts: a run with an epsilon passes over faults in silence.
+        config = RunConfig(settings=settings.model_copy(update={"epsilon": None}))
         data = open_own_data(context, config, learner, policy, lambda _, own: breaches.extend(own))
     except limits.Refusal as refusal:
         raise InputError(f"{site.policy_file}: {refusal}, which is the study's label.") from None
@@ -90,13 +97,22 @@ def inspect(site: SiteFolder) -> Inspection:
     faults += _backbone_faults(site)
     doubts += _odd_values(data, site.invitation, {name_key(own.column) for own in breaches})
     doubts += _repeats(data, settings)
-    if not named:
+    if not (named or settings.epsilon):
         faults.append(f"No class has the {policy.min_rows} training rows that min-rows asks for.")
     for caution in _cautions(site, schema, named):
         log.warning("%s", caution)
     if policy.max_questions is not None and answered >= policy.max_questions:
         log.warning("The budget of %d questions is used up.", policy.max_questions)
-    return Inspection(site.data, list(_outgoing(data, schema, settings, policy)), faults, doubts)
+    return Inspection(
+        site.data,
+        list(outgoing(data, schema, settings, policy)),
+        faults,
+        doubts,
+        names=[]
+        if settings.epsilon
+        else [data.label, *named, *filter(None, [data.group]), *dict(schema.columns)],
+        lacks_consent=not (settings.epsilon or policy.allow_exact),
+    )
 
 
 def _column_problems(
@@ -215,16 +231,21 @@ def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Itera
     settings = study.run_settings
     if study.other_labels:
         yield (
-            f"The study may also run, review and validate rules for {_listed(study.other_labels)}."
+            "The study may also run, review and validate rules for "
+            f"{listed_names(study.other_labels)}."
         )
     if study.rulemeld != release():
         yield f"The study uses rulemeld {study.rulemeld}, and this site {release()}."
     if not study.columns and not study.classes and not settings.columns:
         yield "The invitation lists no columns or classes, so only the label column was checked."
-    if named and (rare := [name for name in schema.classes if name not in named]):
+    if (
+        named
+        and not settings.epsilon
+        and (rare := [name for name in schema.classes if name not in named])
+    ):
         yield (
             f"Classes with fewer than {policy.min_rows} training rows are not named, and their "
-            f"rows count only if another site names them: {_listed(rare)}."
+            f"rows count only if another site names them: {listed_names(rare)}."
         )
     if policy.require_secure_sums and settings.network.secure_sums is False:
         yield "The policy requires secure sums, which the study has turned off."
@@ -234,41 +255,3 @@ def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Itera
             f"The study asks about rules of up to {longest} conditions, and the policy allows "
             f"{policy.max_rule_length}. Ask the lead to lower meld.max-rule-length."
         )
-
-
-def _outgoing(
-    data: ClientDataset, schema: Schema, settings: Settings, policy: Policy
-) -> Iterator[str]:
-    columns, is_images = data.train.columns, holds_images(data.train)
-    yield f"the numbers of training rows ({len(data.train)}) and test rows ({len(data.test)})"
-    classes = limits.common_names(columns[data.label], policy)
-    yield f"the label {data.label!r} and its classes: {_listed(classes)}"
-    yield "the columns' names and kinds: " + ", ".join(f"{n} ({k})" for n, k in schema.columns)
-    yield "a signed fingerprint, which shows only whether the data has changed"
-    if is_images and (span := own_range([data.train, data.test], settings)):
-        yield f"the intensity range that the images' tags give: {format_span(span)}"
-    if schema.date_order:
-        yield f"that dates are written with the {ORDER_NAMES[schema.date_order]}"
-    for name, kind in schema.columns:
-        if kind in ("text", "yes/no") and not (is_images and name == IMAGE):
-            common = limits.common_names(columns[name], policy)
-            kept = len(names_in(columns[name])) - len(common)
-            yield f"categories of {name!r}: {_listed(common)}; {kept} rarer one(s) stay here"
-    what = "counts of rows and sums over images" if is_images else "counts of rows"
-    how = "in the open" if settings.network.secure_sums is False else "in secure sums"
-    if settings.network.secure_sums is None and not policy.require_secure_sums:
-        how += " unless the study has under three sites or turns them off"
-    yield f"{what}, and any weights, {how}"
-    if settings.strategy != "meld" or settings.rounds:
-        yield f"rules learned here, each true of at least {policy.min_rows} rows"
-    if policy.site_evidence:
-        yield (
-            "how well the study's rules do here, and its rows by class and missing cells, from "
-            f"{policy.min_rows} rows on"
-        )
-        yield "which columns are plainly recorded otherwise here than at the other sites"
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + more or "none"

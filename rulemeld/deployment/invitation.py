@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from rulemeld.clients.limits import INVITATION_VERSION
+from rulemeld.clients.terms import INVITATION_VERSION
 from rulemeld.deployment import files
 from rulemeld.deployment.credentials import certificate_fingerprint
 from rulemeld.errors import InputError

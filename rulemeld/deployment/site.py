@@ -1,14 +1,15 @@
 """An operator's site folder: the key, the place of the data, the policy and the audit log."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from rulemeld.clients.limits import CELL_MEANINGS, POLICY_FILE, POLICY_VERSION, Policy, load_policy
+from rulemeld.clients.limits import POLICY_FILE, POLICY_VERSION, Policy, load_policy
+from rulemeld.clients.terms import CELL_MEANINGS, SEEN_FILE, SEEN_VERSION
 from rulemeld.deployment import credentials, files
 from rulemeld.deployment.invitation import Invitation
 from rulemeld.errors import InputError
@@ -65,6 +66,8 @@ class SiteFolder:
         reading: Mapping[str, Any] | None = None,
         backbone: str | None = None,
         mapping: Path | None = None,
+        *,
+        allow_exact: bool = False,
     ) -> "SiteFolder":
         """Make the folder, with a new key. `reading` overrides the invitation's file layout."""
         invited = Invitation.read(invitation)
@@ -93,7 +96,7 @@ class SiteFolder:
             invited.write(draft / "invitation.toml")
             if mapping is not None:
                 write_atomically(draft / MAPPING_FILE, mapping.read_bytes())
-            write_atomically(draft / POLICY_FILE, _POLICY)
+            write_atomically(draft / POLICY_FILE, _POLICY % str(allow_exact).lower())
             write_atomically(draft / "private.key", private_key, secret=True)
             write_atomically(draft / f"{name}.pub", public_key.line)
         return cls(folder)
@@ -124,15 +127,28 @@ class SiteFolder:
             "learner": self.learner or "",
         }
 
+    def note_seen(self, names: Iterable[str]) -> None:
+        """Keep the names that the operator has just been shown. Only those may leave."""
+        seen = {"names": list(names)}
+        files.write_versioned(self.folder / SEEN_FILE, seen, SEEN_VERSION, _SEEN_HEADING)
+
     def running(self) -> AbstractContextManager[None]:
         """Hold the lock that lets only one node run."""
         return files.locked(self.home / "run.lock", f"{self.folder} is running already.")
 
 
 _SITE_HEADING = "Where this site's data is, and under [reading] how the file is laid out."
+_SEEN_HEADING = "The columns and classes that `rulemeld site check` last showed."
 _POLICY = f"""\
 # This site's own limits. No server can loosen them. A change holds from the next message on.
 {TOML_KEY} = {POLICY_VERSION}
+
+# Send exact counts, weights and this site's own figures, which can tell of single people.
+# Without it, the site takes part only in studies with an epsilon.
+allow-exact = %s
+
+# The epsilon of all runs together. Unset: that of the invitation, which allows one run.
+# max-epsilon = 4
 
 # The only columns that may be used, the label among them. Unset: all of them.
 # columns = ["age", "sex", "outcome"]

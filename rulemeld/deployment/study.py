@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from rulemeld.data.datasets import arrange, label_rows
+from rulemeld.data.declared import declared_vocabulary
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.plausibility import sample_facts
 from rulemeld.data.sources import load_table
@@ -253,6 +254,8 @@ def check_settings(settings: Settings) -> None:
     strategy = choose_strategy(settings)
     strategy.check_for_real_sites(settings)
     strategy.check(settings)
+    if settings.epsilon:
+        declared_vocabulary(settings)
 
 
 _SPEC_HEADING = """\

@@ -172,7 +172,7 @@ def _screen(
             for name, habit in answer.habits.items():
                 findings.setdefault(name, {}).setdefault(site, habit)
     # Blanking sums without some sites, which sites that were invited under this setting refuse.
-    needs_all = federation.sums_securely and not federation.config.settings.meld.down_weight
+    needs_all = federation.sums_securely and not federation.config.settings.may_set_aside
     left_out, blanked = screening.screen(
         {name: findings[name] for name in sorted(findings.keys() & open_to_doubt)},
         federation.site_rows,

@@ -33,7 +33,7 @@ class CountNoisily(SumQuery):
     part: Part
     rho: float = Field(ge=1e-15, le=1e4)
     sharers: int = Field(ge=1, le=10_000)
-    account: str = Field(max_length=100)
+    account: str
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -57,6 +57,14 @@ class Validation(Stored):
     participants: Participants
 
 
+class Privacy(Stored):
+    """The bound of a run with an epsilon, if so many sites added their share of the noise."""
+
+    epsilon: float
+    delta: float
+    honest_sites: int
+
+
 class RunMetrics(Stored):
     """`metrics.json`. `learner` holds those that only some learners have.
 
@@ -74,6 +82,7 @@ class RunMetrics(Stored):
     site_tests: dict[str, SiteMetrics]
     learner: dict[str, JsonValue] = Field(default_factory=dict)
     server_rows: int = 0
+    privacy: Privacy | None = None
     participants: Participants | None = None
     site_left_out: LeftOut | None = None
     validations: tuple[Validation, ...] = ()
@@ -160,6 +169,7 @@ def deciding_round(rounds: Sequence[Round]) -> Round | None:
 class History(Stored):
     """`history.json`. `set_aside` names the sites whose labels disagreed with the others'.
 
+    Under an epsilon no site tells its number of rows, and `site_rows` are 0.
     `unused_columns` are those that sites have and the vocabulary does not.
     `checksums` are those of simulated sites' rows, and empty for real sites. `edits` are the
     expert's standing edits, written out in full. `balanced` says that
@@ -271,6 +281,8 @@ class RunRecord:
         if self.curve.points:
             smallest = self.curve.points[0].literals
             return f"This run's smallest rules have {smallest} conditions, not {max_literals}."
+        if self.metrics.privacy:
+            return "A run with an epsilon keeps no other sizes. Give max-literals to a new run."
         if self.history.reviews:
             return "A reviewed version has no score-against-size curve. Use the first version."
         return "This run has no score-against-size curve: only `meld` keeps one."

@@ -29,7 +29,12 @@ def summarise(record: RunRecord, most_rules: int | None = None) -> str:
             "",
             f"Validated at {', '.join(found.sites)}. {list_metrics(found.metrics, 'new')}",
         ]
-    if not left_out and not record.validations and metrics.sites > 1:
+    if privacy := metrics.privacy:
+        lines.append(
+            f"Every count has noise, for an epsilon of {privacy.epsilon:g}. The intervals "
+            "allow for it."
+        )
+    elif not left_out and not record.validations and metrics.sites > 1:
         lines.append("These figures speak of these sites only. --leave-site-out tests at others.")
     if metrics.learner:
         lines += ["", *_list_own(metrics.learner)]

@@ -8,6 +8,7 @@ from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.optimism import breadth_of
 from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.columns import CountMissing
 from rulemeld.protocol.federation import Federation
@@ -78,19 +79,8 @@ def evaluate(
     )
     scored = _measure(federation, settings, learned, witnesses, has_model, absent)
     chosen = scored.points[learned.rules]
-    model = RuleModel(
-        classes=config.agreed.classes,
-        majority=scored.majority,
-        rules=chosen.rules,
-        otherwise=chosen.otherwise,
-        class_formulas=learned.class_formulas,
-        allows_for_choice=True,
-        learner=settings.learner,
-        details=config.details,
-        reading=ReadingSettings(**settings.reading.model_dump(include=_CELL_MEANINGS)),
-        missing_codes={name: c.missing for name, c in settings.columns.items() if c.missing},
-        codebook={name: own for name, own in settings.columns.items() if not own.drop},
-        vocabulary=config.agreed,
+    model = model_of(chosen, scored.majority, config.agreed, settings).model_copy(
+        update={"class_formulas": learned.class_formulas, "details": config.details}
     )
     test, participants = chosen.test, None
     if learned.rules_are_model:
@@ -127,6 +117,26 @@ def evaluate(
             record, [s for s, own in participants.sites.items() if None in own.classes.values()]
         )
     return record
+
+
+def model_of(
+    point: CurvePoint, majority: str, vocabulary: Vocabulary, settings: Settings
+) -> RuleModel:
+    """A list with its evidence, and all that is needed to apply it."""
+    return RuleModel(
+        classes=vocabulary.classes,
+        majority=majority,
+        rules=point.rules,
+        otherwise=point.otherwise,
+        class_formulas=False,
+        allows_for_choice=True,
+        learner=settings.learner,
+        details={},
+        reading=ReadingSettings(**settings.reading.model_dump(include=_CELL_MEANINGS)),
+        missing_codes={name: c.missing for name, c in settings.columns.items() if c.missing},
+        codebook={name: own for name, own in settings.columns.items() if not own.drop},
+        vocabulary=vocabulary,
+    )
 
 
 def _measure(

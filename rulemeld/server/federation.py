@@ -249,7 +249,8 @@ class GridFederation(Federation):
             self._check_unchanged(answers, self._carry_out(request, content, messages))
         self._manager.note(answers)
         known = self._manager.descriptions.keys()
-        if self.config.vocabulary and not is_describing and not known >= set(answers.sites):
+        is_due = self.config.vocabulary and not (is_describing or self.config.settings.epsilon)
+        if is_due and not known >= set(answers.sites):
             self.describe()  # a site was away while the vocabulary was agreed
         return answers
 

@@ -31,6 +31,7 @@ from rulemeld.runs import folder
 from rulemeld.runs.folder import save_run
 from rulemeld.runs.record import Curve, CurvePoint, Review, RunRecord, Score
 from rulemeld.runs.report.sections import private_warnings
+from rulemeld.server import bounded
 from rulemeld.server.breakdown import agree_on_subgroups
 from rulemeld.server.evaluation import evaluate, site_metrics
 from rulemeld.server.federation import GridFederation
@@ -77,6 +78,8 @@ def review(
     Sites that have joined since the run are left out: they validate, and do not review.
     """
     parent, before = draft.parent, draft.parent.model.rule_list
+    if parent.settings.epsilon:
+        return _review_noisily(grid, draft, simulated)
     with collect_warnings() as warnings:
         only = None if simulated else parent.history.site_rows
         federation = _connect(
@@ -99,6 +102,24 @@ def review(
         with collect_warnings() as advice:
             _advise(draft, scored)
     return _next_version(draft, scored, _entry(draft, scored, scores, advice), warnings)
+
+
+def _review_noisily(grid: Grid, draft: Draft, simulated: bool) -> RunRecord:
+    """It costs the sites as much as a run."""
+    parent, vocabulary = draft.parent, draft.parent.model.vocabulary
+    lists, names = (parent.model.rule_list, draft.rules), list(parent.history.site_rows)
+    account = "\n".join(line for rules in lists for line in format_rules(rules, vocabulary))
+    sites = bounded.NoisySites(
+        grid, draft.settings, vocabulary, names, account, simulated=simulated
+    )
+    with collect_warnings() as warnings:
+        counts = sites.count_matches(lists, **bounded.parts_of(parent.settings, 1))
+        scored = sites.score(lists, counts, vocabulary, draft.constraints)
+        scores = [
+            Score.of(own.literals, own.test if scored.metrics.test.rows else own.train, {})
+            for own in scored.curve.points
+        ]
+    return _next_version(draft, scored, _entry(draft, scored, scores, []), warnings)
 
 
 def serve_review(grid: Grid, run_config: Mapping[str, Any]) -> None:

@@ -34,6 +34,7 @@ from rulemeld.protocol.training import Round
 from rulemeld.runs.folder import check_free, save_run
 from rulemeld.runs.learning_curves import flat_metrics
 from rulemeld.runs.record import LeftOut, RunRecord
+from rulemeld.server import bounded
 from rulemeld.server.breakdown import agree_on_subgroups
 from rulemeld.server.checkpoint import discarded_on_bad_input
 from rulemeld.server.evaluation import evaluate
@@ -123,6 +124,11 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         self.summary()
         try:
             with discarded_on_bad_input(settings):
+                if settings.epsilon:
+                    self._warnings = list(self._first_warnings)
+                    with collect_warnings(self._warnings):
+                        record = bounded.learn(grid, settings, self._partition)
+                    return RunResult(**vars(result), run=self._saved(record, settings))
                 run = self._connect(grid, settings, is_own_loop=False)
                 result.arrays = initial_arrays or to_record(run.state.weights if rounds else {})
                 for number in range(1, rounds + 1):
@@ -145,6 +151,8 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
 
         In a loop of your own, the first call connects, and may be given empty `arrays`.
         """
+        if self._settings.epsilon:
+            raise InputError("A run with an epsilon has no rounds. Call `start`.")
         if self._under_way is None:
             self._connect(grid, self._settings_for(None, None), is_own_loop=True)
         self._adopt_arrays(arrays)
@@ -231,12 +239,16 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             settings=settings.for_keeping(),
             metrics=record.metrics.model_copy(update=course),
         )
-        record = record.with_warnings(self._warnings).with_history(
+        record = record.with_history(
             noisy_sites=self._noisy_sites,
             split="content",
             edits=format_constraints(task.constraints, task.vocabulary),
             checksums=checksums(self._partition.sites if self._partition else (), task.vocabulary),
         )
+        return self._saved(record, settings)
+
+    def _saved(self, record: RunRecord, settings: Settings) -> Finished:
+        record = record.with_warnings(self._warnings)
         if settings.out is not None:
             save_run(record, Path(settings.out), report=settings.report)
         return self._present(record)

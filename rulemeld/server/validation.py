@@ -12,6 +12,7 @@ from rulemeld.data.conform import listed
 from rulemeld.errors import InputError
 from rulemeld.learners.base import BaseLearner
 from rulemeld.learners.own import stand_in
+from rulemeld.logic.grammar import format_rules
 from rulemeld.logic.table import key_for
 from rulemeld.progress import log
 from rulemeld.protocol.figures import Metrics, Participants, SiteFigures
@@ -22,6 +23,7 @@ from rulemeld.runs.measurement import Measurement, has_repeats
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.performance import spread_of
 from rulemeld.runs.record import LeftOut, RunRecord, Validation
+from rulemeld.server.bounded import NoisySites
 from rulemeld.server.breakdown import (
     Breakdown,
     agree_on_subgroups,
@@ -52,6 +54,10 @@ def validate(
     check: bool = True,
 ) -> Validation:
     """`sites` are the names of those to ask, or else how many nodes to wait for."""
+    if settings.epsilon and not simulated:
+        found, names = _noisily(grid, record, settings, sites)
+        return _validation(record, found, names, simulated=False)
+    settings = settings.model_copy(update={"epsilon": None})  # simulated rows are the user's own
     model, count = record.model, sites if isinstance(sites, int) else len(sites)
     are_too_few = count < MIN_SITES and not simulated
     network = {"quorum": count, **({"secure_sums": False} if count < MIN_SITES else {})}
@@ -74,7 +80,9 @@ def validate(
     )
     federation = federation.leaving_out(took_part).under(config)
     _check_classes(federation, model)
-    if are_too_few and (count == 1 or settings.network.secure_sums or federation.requiring):
+    if are_too_few and (
+        count == 1 or settings.network.secure_sums is not False or federation.requiring
+    ):
         found = _site_by_site(federation, model)
     else:
         found = _in_all(federation, model, settings)
@@ -84,16 +92,41 @@ def validate(
             "learned from. "
             "Its operator can mend that with a mapping, or --no-check goes on regardless."
         )
+    validation = _validation(record, found, tuple(federation.site_rows), simulated)
+    return validation.model_copy(update={"unlabelled_rows": federation.unlabelled})
+
+
+def _validation(
+    record: RunRecord, found: Breakdown, sites: tuple[str, ...], simulated: bool
+) -> Validation:
     return Validation(
         date=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-        sites=tuple(federation.site_rows),
+        sites=sites,
         simulated=simulated,
-        literals=model.rule_list.literals,
-        unlabelled_rows=federation.unlabelled,
-        doubted=found.doubted,
-        metrics=found.metrics,
-        participants=found.participants,
+        literals=record.model.rule_list.literals,
+        unlabelled_rows=0,
+        **vars(found),
     )
+
+
+def _noisily(
+    grid: Grid, record: RunRecord, settings: Settings, sites: Collection[str] | int
+) -> tuple[Breakdown, tuple[str, ...]]:
+    """One noisy count, which costs the new sites as much as a run."""
+    model, rules = record.model, record.model.rule_list
+    if settings.subgroup:
+        raise InputError("A run with an epsilon has no figures for subgroups.")
+    if (sites if isinstance(sites, int) else len(sites)) < (settings.honest_sites or MIN_SITES):
+        network = settings.network.model_copy(update={"secure_sums": None})
+        settings = settings.model_copy(update={"honest_sites": None, "network": network})
+    account = "\n".join(format_rules(rules, model.vocabulary))
+    asked = NoisySites(grid, settings, model.vocabulary, sites, account, simulated=False)
+    (noisy,) = asked.count_matches([rules], all=1)
+    if took_part := sorted(record.history.site_rows.keys() & asked.names):
+        raise InputError(f"{took_part[0]} took part in the run. Validate it at other sites alone.")
+    measured = asked.measured(rules, noisy.tables[0], noisy.sd)
+    metrics = measured.with_estimates(model.class_probabilities(), model.event, 1)
+    return Breakdown(metrics, Participants(rows=metrics.rows), {}), asked.names
 
 
 def _check_classes(federation: GridFederation, model: RuleModel) -> None:
@@ -152,7 +185,9 @@ def check_leaving_out(settings: Settings, sites: int, sums_securely: bool) -> No
     """Refuse, before anything is learned, a run in which no site can be left out."""
     if sites < 2:
         raise InputError("Leaving each site out takes at least two sites.")
-    if sums_securely and not settings.meld.down_weight:
+    if not settings.site_evidence:
+        raise InputError("--leave-site-out needs each site's figures, which site-evidence forbids.")
+    if sums_securely and not settings.may_set_aside:
         raise InputError(
             "Sums without a site give away its counts, which meld.down-weight=false forbids. "
             "Go without either that or --leave-site-out."

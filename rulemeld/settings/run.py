@@ -253,6 +253,11 @@ class Settings(Section):
         return None if self.partition == "iid" else float(self.partition.partition(":")[2])
 
     @property
+    def may_set_aside(self) -> bool:
+        """Whether a secure sum may leave a site out, which gives that site's counts away."""
+        return self.meld.down_weight and self.site_evidence
+
+    @property
     def dropped(self) -> tuple[str, ...]:
         """The columns that `drop` or the codebook leaves out."""
         return (*self.drop, *(name for name, own in self.columns.items() if own.drop))

@@ -24,6 +24,7 @@ from rulemeld.strategies.hooks import Aggregator, Weighting
 
 PAPER_VALIDATION_FRACTION = 0.1
 _GIVEN = "<own code>"  # the aggregator of a round whose average the user replaced
+_EXACT_KEYS = ("learner", "backbone", "rounds", "subgroup", "leave_site_out")
 _SIMULATION_KEYS = (
     *("data", "test_data", "validation_fraction", "site_column", "partition", "noisy_sites"),
     *("engine", "mappings"),
@@ -201,6 +202,24 @@ class Strategy:
             )
         if settings.edits is not None:
             read_edits(settings.edits)
+        if settings.epsilon:
+            self._check_bounded(settings)
+        elif settings.honest_sites:
+            raise InputError(
+                "honest-sites share the noise of an epsilon. Give one, or leave it out."
+            )
+
+    def _check_bounded(self, settings: Settings) -> None:
+        if self.name != "meld":
+            raise InputError(f"{self.name} cannot keep to an epsilon. Only meld can.")
+        meld = settings.meld.model_dump(by_alias=True, exclude_defaults=True)
+        unfit = [key for key in _EXACT_KEYS if getattr(settings, key) not in (default_of(key), 0)]
+        unfit += ["network.quorum"] * bool(settings.network.quorum) + ["meld.steps"] * (
+            "steps" in meld
+        )
+        if unfit:
+            key = unfit[0].replace("_", "-")
+            raise InputError(f"A run with an epsilon cannot heed {key!r}. Leave one of them out.")
 
     def check_for_real_sites(self, settings: Settings) -> None:
         """Refuse what only a simulation can do."""

@@ -175,7 +175,7 @@ def participants(record: RunRecord) -> View:
     lines = [line for stage, own in found.items() if own for line in _characteristics(stage, own)]
     if not lines:
         raise InputError(
-            "This run was made by release 0.1.0, which did not count its participants."
+            "A run with an epsilon, or of release 0.1.0, does not count its participants."
         )
     notes = ["Labelled rows, for training and testing together. A dash is a count that is hidden."]
     return View(
@@ -204,7 +204,7 @@ def flow(record: RunRecord) -> View:
     metrics = record.metrics
     if metrics.participants is None:
         raise InputError(
-            "This run was made by release 0.1.0, which did not count its participants."
+            "A run with an epsilon, or of release 0.1.0, does not count its participants."
         )
     at_sites, training = metrics.participants.rows, sum(record.history.site_rows.values())
     tested = metrics.test.rows

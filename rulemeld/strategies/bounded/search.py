@@ -1,6 +1,6 @@
 """Spend the budget on a few tables, and anneal the rules on synthetic rows that fit them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,11 +9,10 @@ import numpy as np
 from rulemeld.data.codebook import entry_for
 from rulemeld.data.features import concepts_of
 from rulemeld.logic.bins import bins_of
-from rulemeld.logic.formulas import Condition
 from rulemeld.logic.rules import Constraints, RuleList
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.vocabulary import Feature, Vocabulary
-from rulemeld.protocol.noisy import Axes, cells_of, count_cells
+from rulemeld.protocol.noisy import Axes, cells_of
 from rulemeld.protocol.searching import Block
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.bounded import columns
@@ -49,6 +48,11 @@ class Noisy(NamedTuple):
 
     tables: list[Floats]
     sd: float
+
+    def merging_from(self, cell: int) -> "Noisy":
+        """Add up each table's cells from this one on. `sd` stays an upper bound."""
+        merged = [np.vstack([own[:cell], own[cell:].sum(axis=0)]) for own in self.tables]
+        return Noisy(merged, self.sd * (max(map(len, self.tables)) - cell) ** 0.5)
 
 
 Measure = Callable[[Sequence[Axes], int, float], Noisy]
@@ -128,7 +132,9 @@ class Search:
         }
         for name, _, value in self._written:
             if name in spread and value is not None:
-                spread[name] = replace(spread[name], cuts=tuple(sorted({*spread[name].cuts, float(value)})))
+                spread[name] = replace(
+                    spread[name], cuts=tuple(sorted({*spread[name].cuts, float(value)}))
+                )
         features = [spread.get(own.name, own) for own in features]
         return [own for own in features if own.cuts or own.kind == "category"]
 
@@ -189,25 +195,43 @@ class Search:
             scale=np.ones(classes),
             blocks=1,
             max_length=settings.meld.max_rule_length,
-            max_literals=settings.max_literals or max(12, CAP * classes) + self._constraints.pinned_literals,
+            max_literals=settings.max_literals
+            or max(12, CAP * classes) + self._constraints.pinned_literals,
             seed=settings.seed,
         )
         lines = Lines(scope, Block(0, classes))
-        chosen = [i for i, c in enumerate(self._literals) if price < 1 or not MEASURED or c in self._measured or c in self._written or any(c in r.clause for r in start.rules)]
+        chosen = [
+            i
+            for i, c in enumerate(self._literals)
+            if price < 1
+            or not MEASURED
+            or c in self._measured
+            or c in self._written
+            or any(c in r.clause for r in start.rules)
+        ]
         pinned = synthetic.rows.first_match([rule.clause for rule in lines.pinned])
-        truth = np.vstack([self._truth[chosen], np.arange(len(lines.pinned))[:, np.newaxis] == pinned])
-        _, first, cells = np.unique(np.packbits(truth, axis=0), axis=1, return_index=True, return_inverse=True)
+        truth = np.vstack(
+            [self._truth[chosen], np.arange(len(lines.pinned))[:, np.newaxis] == pinned]
+        )
+        _, first, cells = np.unique(
+            np.packbits(truth, axis=0), axis=1, return_index=True, return_inverse=True
+        )
         counts = np.zeros((len(first), classes))
         np.add.at(counts, (cells.ravel(), np.argsort(scope.order)[synthetic.rows.labels]), weights)
         literals = tuple(self._literals[i] for i in chosen)
         scorer = Scorer(
-            Cells(counts, literals, lines.pinned, truth[:, first]), lines, PRICE * price * SIZE_PENALTY, LENIENCY
+            Cells(counts, literals, lines.pinned, truth[:, first]),
+            lines,
+            PRICE * price * SIZE_PENALTY,
+            LENIENCY,
         )
         inward = RuleList(tuple(map(lines.inward, start.rules)), lines.defaults[0])
         draft = scorer.draft(inward)
         for rule in map(lines.inward, self._constraints.offered):
             draft = scorer.offer(draft, scorer.draft_rule(rule))
-        found = lines.outward(scorer.rules(Annealer(scorer, self._rng).anneal(draft, EFFORT * (classes - 1))))
+        found = lines.outward(
+            scorer.rules(Annealer(scorer, self._rng).anneal(draft, EFFORT * (classes - 1)))
+        )
         return found._replace(rules=(*self._constraints.pinned, *found.rules))
 
 

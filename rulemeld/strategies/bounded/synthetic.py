@@ -38,7 +38,9 @@ class Synthetic:
         columns = {}
         for feature, counts, _ in histograms:
             steps = (np.arange(each) + 0.5) / each
-            levels = (own.cumsum().searchsorted(rng.permutation(steps) * own.sum()) for own in counts.T)
+            levels = (
+                own.cumsum().searchsorted(rng.permutation(steps) * own.sum()) for own in counts.T
+            )
             columns[feature.name] = _column(feature, np.concatenate(list(levels)), rng)
         self.rows = Rows(Table("", columns), labels, len(members))
         self.weights = members[labels] / each
@@ -52,7 +54,9 @@ class Synthetic:
     def add(self, axes: Axes, counts: Floats, sd: float) -> None:
         """Take note of a noisy `(cells, classes)` table."""
         places = self._places(axes)
-        self._tables.append(_Fitted(places, counts, sd, np.zeros(counts.shape), np.zeros((len(counts), 1))))
+        self._tables.append(
+            _Fitted(places, counts, sd, np.zeros(counts.shape), np.zeros((len(counts), 1)))
+        )
 
     def fit(self) -> None:
         """Proportional fitting, damped by the noise: Gauss-Newton steps on one table at a time."""
@@ -66,7 +70,9 @@ class Synthetic:
                         pull, stiffness = (a.sum(axis=1, keepdims=True) for a in (pull, stiffness))
                     step = ((pull - own / spread**2) / (stiffness + 1 / spread**2)).clip(-1, 1)
                     own += step
-                    self.weights = self.weights * np.exp(np.broadcast_to(step, counts.shape)).ravel()[places]
+                    self.weights = (
+                        self.weights * np.exp(np.broadcast_to(step, counts.shape)).ravel()[places]
+                    )
 
     def _places(self, axes: Axes) -> NDArray[np.intp]:
         return cells_of(self.rows, axes) * self.rows.classes + self.rows.labels

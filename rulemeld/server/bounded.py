@@ -1,0 +1,200 @@
+"""A run with an epsilon: the search, evidence and figures from noisy totals alone."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+from flwr.serverapp import Grid
+
+from rulemeld.data.datasets import checksums, pool
+from rulemeld.data.declared import declared_vocabulary, drafted_entries
+from rulemeld.data.edits_file import read_edits
+from rulemeld.data.image_folders import holds_images
+from rulemeld.data.partitions import Partition
+from rulemeld.errors import InputError
+from rulemeld.logic.accounting import DELTA, rho_of
+from rulemeld.logic.edits import Edits, format_constraints
+from rulemeld.logic.optimism import breadth_of
+from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.progress import log
+from rulemeld.protocol.noisy import Axes, CountNoisily
+from rulemeld.protocol.queries import Part
+from rulemeld.protocol.secure_sums import MIN_SITES
+from rulemeld.runs.measurement import Measured, Measurement
+from rulemeld.runs.model import class_probabilities
+from rulemeld.runs.performance import event_of
+from rulemeld.runs.record import Curve, CurvePoint, History, Privacy, RunMetrics, RunRecord
+from rulemeld.server.evaluation import model_of
+from rulemeld.server.evidence import Witnesses
+from rulemeld.server.federation import GridFederation
+from rulemeld.settings.run import Settings
+from rulemeld.strategies import expert
+from rulemeld.strategies.bounded.columns import Floats
+from rulemeld.strategies.bounded.search import Noisy, Search
+from rulemeld.strategies.bounded.verdict import matches_of, stands_out
+
+_FOR_ROUNDING = 1 - 1e-9  # sites allow nothing for it
+
+
+class NoisySites:
+    """The sites, as one `account` asks them. All must answer, since asking again would cost more.
+
+    `names` are known after the first exchange.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        settings: Settings,
+        vocabulary: Vocabulary,
+        sites: Collection[str] | int,
+        account: str,
+        *,
+        simulated: bool,
+    ) -> None:
+        count, only = (sites, None) if isinstance(sites, int) else (len(sites), sites)
+        wish = settings.network.secure_sums
+        is_secure = count >= MIN_SITES if wish is None else wish
+        most = count if is_secure else 1
+        self._sharers = settings.honest_sites or (most if simulated else min(most, MIN_SITES))
+        if self._sharers > most:
+            raise InputError(f"honest-sites is {self._sharers}, but a sum has only {most} site(s).")
+        network = settings.network.model_copy(update={"secure_sums": is_secure, "quorum": count})
+        waiting = settings.model_copy(update={"network": network})
+        bare = GridFederation(grid, waiting, count, simulated=simulated, only=only)
+        self._federation = bare.under(bare.config.model_copy(update={"vocabulary": vocabulary}))
+        self._settings, self._account = settings, account
+        self._classes = vocabulary.classes
+        self.names: tuple[str, ...] = ()
+
+    def measure(self, tables: Sequence[Axes], classes: int, share: float) -> Noisy:
+        """Count the training rows, for this share of the budget."""
+        return self._ask(self._query(tables, classes, share, "train"))[0]
+
+    def count_matches(self, lists: Sequence[RuleList], **shares: float) -> list[Noisy]:
+        """For each part of the rows and its share: each list's rows by (deciding rule, class)."""
+        tables = [(rules.clauses,) for rules in lists]
+        classes = len(self._classes)
+        return self._ask(*(self._query(tables, classes, s, p) for p, s in shares.items()))  # type: ignore[arg-type]
+
+    def measured(self, rules: RuleList, noisy: Floats, sd: float) -> Measured:
+        """A count varies by chance, as any does, and by its noise."""
+        matches = matches_of(rules, noisy)
+        covariance = np.diag(matches.ravel() + sd**2)
+        measurement = Measurement(rules, self._classes, "test", has_repeats=True)
+        return measurement.read(iter([matches, covariance]))
+
+    def _query(
+        self, tables: Sequence[Axes], classes: int, share: float, part: Part
+    ) -> CountNoisily:
+        return CountNoisily(
+            tables=tuple(tables),
+            classes=classes,
+            part=part,
+            rho=share * rho_of(self._settings.epsilon or 0) * _FOR_ROUNDING,
+            sharers=self._sharers,
+            account=self._account,
+        )
+
+    def _ask(self, *queries: CountNoisily) -> list[Noisy]:
+        answers = self._federation.exchange(queries)
+        self.names = answers.sites
+        return [
+            Noisy(
+                np.split(
+                    (total / query.noise.unit).reshape(-1, query.classes),
+                    np.cumsum(query.sizes)[:-1] // query.classes,
+                ),
+                query.noise.in_total(len(self.names)),
+            )
+            for query, total in zip(queries, answers.totals, strict=True)
+        ]
+
+    def score(
+        self,
+        lists: Sequence[RuleList],
+        counts: Sequence[Noisy],
+        vocabulary: Vocabulary,
+        constraints: Constraints,
+    ) -> RunRecord:
+        """The record of the last list, with all on its curve. `counts` are `count_matches`'s."""
+        settings, points = self._settings, []
+        witnesses = Witnesses(vocabulary, constraints, breadth_of("bounded"), 1, ())
+        for position, rules in enumerate(lists):
+            train, *tested = (self.measured(rules, own.tables[position], own.sd) for own in counts)
+            test = tested[0] if tested else self.measured(rules, 0 * train.matches, 0)
+            lines = witnesses.evidence(rules, train.matches, train.pairs, {})
+            majority = train.metrics.majority or self._classes[rules.otherwise]
+            probabilities = class_probabilities(lines, self._classes)
+            point = CurvePoint(
+                literals=rules.literals,
+                validation_score=None,
+                rules=tuple(lines[:-1]),
+                otherwise=lines[-1],
+                train=train.metrics,
+                test=test.with_estimates(probabilities, event_of(self._classes, majority), 1),
+                site_tests={},
+            )
+            points.append(point)
+        metrics = RunMetrics(
+            strategy=settings.strategy,
+            sites=len(self.names),
+            exchanges=self._federation.exchanges,
+            unlabelled_rows=0,
+            privacy=Privacy(epsilon=settings.epsilon, delta=DELTA, honest_sites=self._sharers),
+            **{key: getattr(point, key) for key in ("literals", "test", "train", "site_tests")},
+        )
+        return RunRecord(
+            model_of(point, majority, vocabulary, settings),
+            metrics,
+            History(site_rows=dict.fromkeys(self.names, 0), rounds=(), split="content"),
+            Curve(points=tuple(points)),
+            settings.for_keeping(),
+        )
+
+
+def parts_of(settings: Settings, share: float) -> dict[str, float]:
+    """The test rows are other rows than the training rows, so they have a budget of their own."""
+    return {"train": share} | ({"test": 1} if settings.test_fraction or settings.test_data else {})
+
+
+def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRecord:
+    """The sites are real unless their `partition` is given."""
+    declared = declared_vocabulary(_drafted(settings, partition) if partition else settings)
+    edits = Edits("") if settings.edits is None else read_edits(settings.edits)
+    constraints = expert.constraints_of(edits, declared, settings)
+    written = format_constraints(constraints, declared)
+    count = len(partition.sites) if partition else settings.sites or 1
+    account = "\n".join(["learning", *written])
+    sites = NoisySites(grid, settings, declared, count, account, simulated=partition is not None)
+    search = Search(sites.measure, declared, settings, constraints)
+    rules, pinned = search.run(), len(constraints.pinned)
+    counts = sites.count_matches([rules], **parts_of(settings, search.left))
+    if not stands_out(rules, pinned, counts[0], search.vocabulary):
+        log.warning(
+            "The run found nothing: at an epsilon of %g, no rule stands out from the noise and "
+            "from chance. More rows, fewer columns or a larger epsilon may find one.",
+            settings.epsilon,
+        )
+        counts = [own.merging_from(pinned) for own in counts]
+        rules = RuleList(constraints.pinned, int(counts[0].tables[0][-1].argmax()))
+    expert.warn_of_declined(rules, constraints, search.vocabulary)
+    record = sites.score([rules], counts, search.vocabulary, constraints)
+    return replace(record, curve=Curve()).with_history(
+        edits=written,
+        checksums=checksums(partition.sites if partition else (), search.vocabulary),
+        noisy_sites=tuple(own.name for own in partition.sites if own.is_noisy) if partition else (),
+    )
+
+
+def _drafted(settings: Settings, partition: Partition) -> Settings:
+    """A simulation has the rows, and so may take from them what its codebook lacks."""
+    label, tables = partition.sites[0].label, [own.part("all") for own in partition.sites]
+    if holds_images(tables[0]):
+        raise InputError("An epsilon bounds rules on tables, not on images.")
+    table = pool(tables, "")
+    columns = drafted_entries(table, label, settings)
+    if unused := [name for name in table.columns if name not in map(table.find, columns)]:
+        log.warning("Left out for having one value or too many: %s.", ", ".join(map(repr, unused)))
+    return settings.model_copy(update={"label": label, "columns": columns})
