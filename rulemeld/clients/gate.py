@@ -208,7 +208,7 @@ class Gate:
         draw = partial(noisy_counts, site, query, is_simulated=self._is_simulated)
         if self._is_simulated:
             return Counted.of(draw())
-        budget = self.policy and self._terms.budget(self.policy)
+        budget = self._terms.budget(self.policy) if self.policy else None
         if self._ledger is None or budget is None:
             raise Refusal(
                 "it has no budget: that takes a site folder, and max-epsilon in its policy"

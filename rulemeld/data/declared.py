@@ -87,7 +87,7 @@ def within_codebook(table: Table, settings: Settings) -> Table:
     for name, entry in settings.columns.items():
         if name in columns and (entry.min, entry.max) != (None, None):
             values = columns[name].values
-            is_odd = values != values.clip(entry.min, entry.max)
+            is_odd = values != values.clip(*entry.limits)
             columns[name] = Column("number", np.where(is_odd, np.nan, values))
     if settings.group:
         columns[settings.group] = table.columns[table.require(settings.group, "group column")]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from flwr.serverapp import Grid
@@ -23,7 +24,7 @@ from rulemeld.protocol.queries import Part
 from rulemeld.protocol.secure_sums import MIN_SITES
 from rulemeld.runs.measurement import Measured, Measurement
 from rulemeld.runs.model import class_probabilities
-from rulemeld.runs.performance import event_of
+from rulemeld.runs.performance import chosen_event, event_of
 from rulemeld.runs.record import Curve, CurvePoint, History, Privacy, RunMetrics, RunRecord
 from rulemeld.server.evaluation import model_of
 from rulemeld.server.evidence import Witnesses
@@ -33,6 +34,7 @@ from rulemeld.strategies import expert
 from rulemeld.strategies.bounded.columns import Floats
 from rulemeld.strategies.bounded.search import Noisy, Search
 from rulemeld.strategies.bounded.verdict import matches_of, stands_out
+from rulemeld.strategies.meld.objective import Objective
 
 _FOR_ROUNDING = 1 - 1e-9  # sites allow nothing for it
 
@@ -81,7 +83,7 @@ class NoisySites:
     def measured(self, rules: RuleList, noisy: Floats, sd: float) -> Measured:
         """A count varies by chance, as any does, and by its noise."""
         matches = matches_of(rules, noisy)
-        covariance = np.diag(matches.ravel() + sd**2)
+        covariance: Any = np.diag(matches.ravel() + sd**2)
         measurement = Measurement(rules, self._classes, "test", has_repeats=True)
         return measurement.read(iter([matches, covariance]))
 
@@ -119,11 +121,11 @@ class NoisySites:
         constraints: Constraints,
     ) -> RunRecord:
         """The record of the last list, with all on its curve. `counts` are `count_matches`'s."""
-        settings, points = self._settings, []
+        settings, points, chosen = self._settings, [], chosen_event(self._settings, vocabulary)
         witnesses = Witnesses(vocabulary, constraints, breadth_of("bounded"), 1, ())
         for position, rules in enumerate(lists):
             train, *tested = (self.measured(rules, own.tables[position], own.sd) for own in counts)
-            test = tested[0] if tested else self.measured(rules, 0 * train.matches, 0)
+            test = tested[0] if tested else self.measured(rules, np.zeros(train.matches.shape), 0)
             lines = witnesses.evidence(rules, train.matches, train.pairs, {})
             majority = train.metrics.majority or self._classes[rules.otherwise]
             probabilities = class_probabilities(lines, self._classes)
@@ -133,7 +135,9 @@ class NoisySites:
                 rules=tuple(lines[:-1]),
                 otherwise=lines[-1],
                 train=train.metrics,
-                test=test.with_estimates(probabilities, event_of(self._classes, majority), 1),
+                test=test.with_estimates(
+                    probabilities, event_of(self._classes, majority, chosen), 1
+                ),
                 site_tests={},
             )
             points.append(point)
@@ -164,6 +168,11 @@ def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRec
     declared = declared_vocabulary(_drafted(settings, partition) if partition else settings)
     edits = Edits("") if settings.edits is None else read_edits(settings.edits)
     constraints = expert.constraints_of(edits, declared, settings)
+    # Whatever the settings get wrong should be found before any budget is spent.
+    chosen_event(settings, declared)
+    Objective.of(settings, declared)
+    if constraints.pinned_literals > (settings.max_literals or np.inf):
+        raise InputError("The pinned rules alone have more conditions than max-literals.")
     written = format_constraints(constraints, declared)
     count = len(partition.sites) if partition else settings.sites or 1
     account = "\n".join(["learning", *written])

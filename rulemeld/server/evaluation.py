@@ -18,7 +18,7 @@ from rulemeld.protocol.scoring import SiteResult, SiteResults, TryRules
 from rulemeld.runs.disclosure import hide_in_line
 from rulemeld.runs.measurement import LocalMeasurement, Measurement, has_repeats
 from rulemeld.runs.model import RuleModel, class_probabilities
-from rulemeld.runs.performance import event_of
+from rulemeld.runs.performance import chosen_event, event_of
 from rulemeld.runs.record import (
     Curve,
     CurvePoint,
@@ -126,6 +126,7 @@ def model_of(
     return RuleModel(
         classes=vocabulary.classes,
         majority=majority,
+        chosen_event=chosen_event(settings, vocabulary),
         rules=point.rules,
         otherwise=point.otherwise,
         class_formulas=False,
@@ -190,7 +191,7 @@ def _measure(
             unneeded["coverage"] = None  # which would tell that support
         probabilities, event = (
             class_probabilities(lines, vocabulary.classes),
-            event_of(vocabulary.classes, majority),
+            event_of(vocabulary.classes, majority, chosen_event(settings, vocabulary)),
         )
         points[rules] = CurvePoint(
             literals=rules.literals,

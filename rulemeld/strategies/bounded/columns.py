@@ -20,15 +20,13 @@ _DATES = (np.arange(-70, 131, 5).astype("datetime64[Y]").astype("datetime64[D]")
 _CLEAR = 3.3  # standard deviations, which noise seldom reaches in any bin of a histogram
 _STRENGTHS = np.geomspace(0.01, 3, 8)  # the relative variance of a level's classes
 _SMOOTH = 0.4  # the share of a number's rows over which its classes stay alike
-POWER = 0.5
 
 
 class Histogram(NamedTuple):
-    """One column's estimated rows by level and class. `evidence` is a log Bayes factor."""
+    """One column's estimated rows: `(levels, classes)`."""
 
     feature: Feature
     counts: Floats
-    evidence: float
 
     @property
     def gain(self) -> float:
@@ -48,29 +46,29 @@ def levels_of(feature: Feature) -> Axis:
 def with_public_cuts(feature: Feature, entry: ColumnSettings) -> Feature:
     """Round numbers of every size, or years. A declared range narrows them, and is divided too."""
     edges = _DATES if feature.kind == "date" else _NUMBERS
-    low, high = (0, 1) if entry.type == "probability" else (entry.min, entry.max)
-    if low is not None and high is not None and low < high:
+    low, high = (0, 1) if entry.type == "probability" else entry.limits
+    if -np.inf < low < high < np.inf:
         edges = np.union1d(edges, _rounded(np.linspace(low, high, 11), (high - low) / 10))
     return replace(feature, cuts=tuple(np.unique(edges.clip(low, high)).tolist()))
 
 
-def with_spread_cuts(feature: Feature, counts: Floats, sd: float, bins: int) -> Feature:
-    """Divide the window in which `(levels,)` counts stand above the noise. If none, no cuts."""
+def spread_cuts(feature: Feature, counts: Floats, sd: float, bins: int) -> set[float]:
+    """Divide the window in which `(levels,)` counts stand above the noise."""
     edges, inner = np.array(feature.cuts), counts[1:-2]
     mass = np.where(inner > _CLEAR * sd, inner, 0)
     beside = np.convolve(mass > 0, [1, 1, 1])[1:-1] > 0
-    mass = np.where(beside & (inner > sd), inner, 0) ** POWER
+    mass = np.sqrt(np.where(beside & (inner > sd), inner, 0))
     if not mass.any():
-        return replace(feature, cuts=())
+        return set()
     cuts: list[float] = []
     parts = np.diff(np.rint(np.cumsum(mass) * bins / mass.sum()), prepend=0).astype(int)
     for low, high, count in zip(edges, edges[1:], parts, strict=False):
         if count:
             steps = np.linspace(low, high, 1 + (count if high else 1))  # up to 0 lies only 0
             cuts += [*_rounded(steps[1:-1], steps[1] - low), high]
-    if counts[-2] <= sd and not mass[edges[:-1] >= cuts[-1]].any():
+    if len(cuts) > 1 and counts[-2] <= sd and not mass[edges[:-1] >= cuts[-1]].any():
         cuts.pop()
-    return replace(feature, cuts=tuple(sorted(set(map(float, cuts)))))
+    return set(map(float, cuts))
 
 
 def _rounded(values: Floats, spacing: float) -> Floats:
@@ -94,11 +92,10 @@ def denoised(feature: Feature, counts: Floats, sd: float, members: Floats) -> Hi
     expected = np.outer(shares, members)
     fits = list(_fits(counts - expected, expected, alike, sd))
     logs = np.array([log for log, _ in fits])
-    evidence = np.logaddexp.reduce(logs[1:]) - np.log(len(_STRENGTHS)) - logs[0]
     weights = np.exp(logs - np.logaddexp.reduce(logs))
     departure = sum(weight * own for weight, (_, own) in zip(weights, fits, strict=True))
     found = np.maximum(expected + departure, 0.02 * expected)
-    return Histogram(replace(feature, has_missing=bool(has_missing)), found, float(evidence))
+    return Histogram(replace(feature, has_missing=bool(has_missing)), found)
 
 
 def _fits(

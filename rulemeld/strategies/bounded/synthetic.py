@@ -12,70 +12,58 @@ from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.noisy import Axes, cells_of
 from rulemeld.strategies.bounded.columns import Floats, Histogram, levels_of
 
-ROWS = 8000
-SWEEPS = 15
-SPREAD = 1.0  # of the logarithm of a cell's factor, before its table is seen
-SHARED = 1.0
-PAIR = 0.5
+_ROWS = 8000
+_SWEEPS = 15
 
 
 class _Fitted(NamedTuple):
-    """A noisy table, each synthetic row's place in it, and the log factors that make them fit."""
+    """A noisy `(cells, classes)` table, and each synthetic row's place in it.
+
+    The rows' weights have a log factor for each cell, and one for each cell and class.
+    """
 
     places: NDArray[np.intp]
     counts: Floats
     sd: float
-    factors: Floats
-    shared: Floats
+    factors: tuple[Floats, Floats]
 
 
 class Synthetic:
     """At first the columns are independent within a class."""
 
-    def __init__(self, histograms: Sequence[Histogram], members: Floats, rng: np.random.Generator):
-        each = ROWS // len(members)
-        labels = np.repeat(np.arange(len(members)), each)
+    def __init__(self, histograms: Sequence[Histogram], rng: np.random.Generator) -> None:
+        members = histograms[0].counts.sum(axis=0)
+        each = _ROWS // len(members)
+        labels, steps = np.repeat(np.arange(len(members)), each), (np.arange(each) + 0.5) / each
         columns = {}
-        for feature, counts, _ in histograms:
-            steps = (np.arange(each) + 0.5) / each
-            levels = (
-                own.cumsum().searchsorted(rng.permutation(steps) * own.sum()) for own in counts.T
-            )
-            columns[feature.name] = _column(feature, np.concatenate(list(levels)), rng)
+        for feature, counts in histograms:
+            levels = [n.cumsum().searchsorted(rng.permutation(steps) * n.sum()) for n in counts.T]
+            columns[feature.name] = _column(feature, np.concatenate(levels), rng)
         self.rows = Rows(Table("", columns), labels, len(members))
         self.weights = members[labels] / each
         self._tables: list[_Fitted] = []
 
-    def count(self, axes: Axes, size: int) -> Floats:
-        """The weighted rows of a table with so many cells: `(cells, classes)`."""
-        classes = self.rows.classes
-        return np.bincount(self._places(axes), self.weights, size * classes).reshape(-1, classes)
+    def fit(self, axes: Axes, counts: Floats, sd: float) -> None:
+        """Take in one more table. This is proportional fitting, damped by the noise."""
+        places = cells_of(self.rows, axes) * self.rows.classes + self.rows.labels
+        self._tables.append(_Fitted(places, counts, sd, (0 * counts[:, :1], 0 * counts)))
+        for _ in range(_SWEEPS):
+            for table in self._tables:
+                for factors in table.factors:
+                    self._step(table, factors)
 
-    def add(self, axes: Axes, counts: Floats, sd: float) -> None:
-        """Take note of a noisy `(cells, classes)` table."""
-        places = self._places(axes)
-        self._tables.append(
-            _Fitted(places, counts, sd, np.zeros(counts.shape), np.zeros((len(counts), 1)))
+    def _step(self, table: _Fitted, factors: Floats) -> None:
+        """One of Gauss and Newton's, with a standard normal prior on each log factor."""
+        shape = table.counts.shape
+        now = np.bincount(table.places, self.weights, table.counts.size).reshape(shape)
+        trust = now / (table.sd**2 + now / 4)
+        pull, stiffness = (
+            (trust * own).reshape(*factors.shape, -1).sum(axis=-1)
+            for own in (table.counts - now, now)
         )
-
-    def fit(self) -> None:
-        """Proportional fitting, damped by the noise: Gauss-Newton steps on one table at a time."""
-        for _ in range(SWEEPS):
-            for places, counts, sd, factors, shared in self._tables:
-                for own, spread in ((shared, SHARED), (factors, SPREAD)):
-                    now = np.bincount(places, self.weights, counts.size).reshape(counts.shape)
-                    trust = now / (sd**2 + now / 4)
-                    pull, stiffness = trust * (counts - now), trust * now
-                    if own is shared:
-                        pull, stiffness = (a.sum(axis=1, keepdims=True) for a in (pull, stiffness))
-                    step = ((pull - own / spread**2) / (stiffness + 1 / spread**2)).clip(-1, 1)
-                    own += step
-                    self.weights = (
-                        self.weights * np.exp(np.broadcast_to(step, counts.shape)).ravel()[places]
-                    )
-
-    def _places(self, axes: Axes) -> NDArray[np.intp]:
-        return cells_of(self.rows, axes) * self.rows.classes + self.rows.labels
+        step = ((pull - factors) / (stiffness + 1)).clip(-1, 1)
+        factors += step
+        self.weights = self.weights * np.exp(np.broadcast_to(step, shape)).ravel()[table.places]
 
 
 def _column(feature: Feature, levels: NDArray[np.intp], rng: np.random.Generator) -> Column:
