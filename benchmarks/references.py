@@ -1,7 +1,7 @@
 """Models fitted to the pooled training rows of the split that `rulemeld simulate` makes."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,9 @@ REFERENCES = {
 }
 
 
-def score_references(task: Task, seed: int) -> Iterator[dict[str, object]]:
+def score_references(
+    task: Task, seed: int, methods: Iterable[str] = REFERENCES
+) -> Iterator[dict[str, object]]:
     """Each reference gets the class weights that do best on a quarter of its training rows."""
     warnings.simplefilter("ignore")
     settings = load_settings(**task.arguments(), seed=seed)
@@ -93,7 +95,8 @@ def score_references(task: Task, seed: int) -> Iterator[dict[str, object]]:
     raw = _fill_missing(both, is_train)
     encoded = pd.get_dummies(raw, dtype=float)
     y = labels[is_train]
-    for method, fit in REFERENCES.items():
+    for method in methods:
+        fit = REFERENCES[method]
         if labels.max() > 1 and fit in (_figs, _ripper):
             continue  # they are for two classes
         x = raw if fit is _ripper else encoded

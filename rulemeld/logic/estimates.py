@@ -45,7 +45,8 @@ class Outcomes:
     """`matches` is `(lines, classes)`, and `given` each line's class.
 
     If people have several rows, `pairs` sums the outer products of each person's flattened
-    matches, or is `(1, 1)` and sums the squares of their numbers of rows. A per-class influence is
+    matches, or is `(1, 1)` and sums the squares of their numbers of rows. If `pairs` are not whole
+    numbers, they are the covariance of counts with noise. A per-class influence is
     two `(lines, classes)` arrays: for a row of that class, and for a row of another.
     """
 
@@ -92,7 +93,7 @@ class Outcomes:
         rows = (self.matches * among).sum()
         share = _quotient((self.matches * (hits & among)).sum(), rows)
         variance, squares = (self.variance(own * among) for own in (hits - share, np.float64(1)))
-        return _effective(share, rows, variance, squares)
+        return self._effective(share, rows, variance, squares)
 
     def shares(self, hits: tuple[Any, Any], among: tuple[Any, Any]) -> Estimates:
         """The same for each class. Each mask is given for the class's rows and for the others."""
@@ -105,7 +106,17 @@ class Outcomes:
             *((hit - share) * part for hit, part in zip(hits, among, strict=True))
         )
         squares = self.variances(*(1.0 * part for part in among))
-        return Estimates(share, *wilson(share, _effective(share, rows, variance, squares)))
+        return Estimates(share, *wilson(share, self._effective(share, rows, variance, squares)))
+
+    def _effective(self, share: Any, rows: Any, variance: Any, squares: Any) -> Any:
+        """Korn and Graubard's number of independent rows. At 0 or 1, a person counts as one."""
+        if self.pairs is not None and self.pairs.dtype.kind == "f":  # noise does not vanish there
+            edge = np.fmin(Z * _quotient(np.sqrt(variance), rows), 0.5)
+            share = np.clip(share, edge, 1 - edge)
+        by_variance = _quotient(share * (1 - share) * rows**2, variance)
+        return np.minimum(
+            np.where(variance > 1e-12, by_variance, _quotient(rows**2, squares)), rows
+        )
 
     def accuracy(self) -> Estimates:
         """The share of the rows that get their own class."""
@@ -209,12 +220,6 @@ class Outcomes:
 def _in_all(own: Floats, other: Floats) -> Floats:
     """A row's influence on the sum of all classes' figures."""
     return own - other + other.sum(axis=1, keepdims=True)
-
-
-def _effective(share: Any, rows: Any, variance: Any, squares: Any) -> Any:
-    """Korn and Graubard's number of independent rows. At 0 or 1, a person counts as one."""
-    by_variance = _quotient(share * (1 - share) * rows**2, variance)
-    return np.minimum(np.where(variance > 1e-12, by_variance, _quotient(rows**2, squares)), rows)
 
 
 def _on_logits(auc: Any, variance: Any, fewest: Any) -> Estimates:

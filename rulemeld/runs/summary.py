@@ -21,7 +21,13 @@ def summarise(record: RunRecord, most_rules: int | None = None) -> str:
         f"{counted(metrics.sites, 'site')} in {counted(metrics.exchanges, 'exchange')}"
     )
     scored, kind = (metrics.test, "test") if metrics.test.rows else (metrics.train, "training")
-    lines = [heading, list_rules(record.model, most_rules), "", list_metrics(scored, kind)]
+    figures = list_metrics(scored, kind) if scored.rows else "The noise hides all figures."
+    lines = [heading, list_rules(record.model, most_rules), "", figures]
+    if privacy := metrics.privacy:
+        lines.append(
+            f"Every count has noise, for an epsilon of {privacy.epsilon:g}. The intervals "
+            "allow for it."
+        )
     if left_out := metrics.site_left_out:
         lines += ["", _list_left_out(left_out)]
     for found in record.validations:
@@ -29,12 +35,7 @@ def summarise(record: RunRecord, most_rules: int | None = None) -> str:
             "",
             f"Validated at {', '.join(found.sites)}. {list_metrics(found.metrics, 'new')}",
         ]
-    if privacy := metrics.privacy:
-        lines.append(
-            f"Every count has noise, for an epsilon of {privacy.epsilon:g}. The intervals "
-            "allow for it."
-        )
-    elif not left_out and not record.validations and metrics.sites > 1:
+    if not (left_out or record.validations or privacy) and metrics.sites > 1:
         lines.append("These figures speak of these sites only. --leave-site-out tests at others.")
     if metrics.learner:
         lines += ["", *_list_own(metrics.learner)]

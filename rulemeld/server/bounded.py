@@ -81,8 +81,8 @@ class NoisySites:
         return self._ask(*(self._query(tables, classes, s, p) for p, s in shares.items()))  # type: ignore[arg-type]
 
     def measured(self, rules: RuleList, noisy: Floats, sd: float) -> Measured:
-        """A count varies by chance, as any does, and by its noise."""
-        matches = matches_of(rules, noisy)
+        """A count varies by chance, and by its noise. Rows that are lost in it count as none."""
+        matches = matches_of(rules, noisy) * (noisy.sum() > 3 * sd * noisy.size**0.5)
         covariance: Any = np.diag(matches.ravel() + sd**2)
         measurement = Measurement(rules, self._classes, "test", has_repeats=True)
         return measurement.read(iter([matches, covariance]))

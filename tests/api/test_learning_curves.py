@@ -9,7 +9,7 @@ from rulemeld.simulations.sweeps.page import _plot
 from rulemeld.simulations.sweeps.tables import Estimate
 from tests.api.test_flower import OPEN, Tapped, make  # noqa: F401
 from tests.builders import noisy_task
-from tests.deployment.sites import Link, learn, make_sites
+from tests.deployment.sites import Link, learn, make_sites, write_policy
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_flowers_result_holds_them_too(make):  # noqa: F811
 
 def test_a_site_that_gives_no_evidence_keeps_its_loss_and_its_measures(tmp_path):
     configs = make_sites(tmp_path)
-    (tmp_path / "ash/policy.toml").write_text("site-evidence = false")
+    write_policy(tmp_path / "ash", "site-evidence = false")
     sites = learn(Link(configs), strategy="lr-xfl", rounds=1).history.rounds[0].sites
     assert (sites["ash"].loss, sites["ash"].rules["yes"].diagonality) == (None, None)
     assert sites["elm"].loss > 0 and sites["elm"].rules["yes"].diagonality > 0

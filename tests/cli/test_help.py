@@ -50,7 +50,7 @@ SURFACE = {
     "study run": """STUDY --out --strategy --rounds --seed --max-literals --edits --label
         --subgroup --leave-site-out --set --resume --overwrite""",
     "site": "",
-    "site create": f"SITE --invitation --data --name --backbone --mapping {READING}",
+    "site create": f"SITE --invitation --data --name --backbone --mapping --allow-exact {READING}",
     "site check": "SITE",
     "site run": "SITE",
     "site log": "SITE",

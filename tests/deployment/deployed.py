@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from rulemeld.deployment import link
+from rulemeld.deployment.inspection import inspect
 from rulemeld.deployment.site import SiteFolder
 from rulemeld.deployment.study import Study
 from rulemeld.runtime import processes
@@ -58,7 +59,10 @@ class Deployment:
         self.await_sites()
 
     def new_site(self, name, data, invitation=None):
-        return SiteFolder.create(self.root / name, invitation or self.study.invitation_file, data)
+        invitation = invitation or self.study.invitation_file
+        site = SiteFolder.create(self.root / name, invitation, data, allow_exact=True)
+        site.note_seen(inspect(site).names)
+        return site
 
     def start(self, *arguments):
         self._commands += 1

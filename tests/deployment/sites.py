@@ -1,12 +1,15 @@
 """Real sites' files and folders behind an in-process Grid that can lose them."""
 
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 from flwr.app import RecordDict
 from flwr.proto.node_pb2 import NodeInfo
 
 from rulemeld.clients.app import make_client_app
+from rulemeld.deployment.site import SiteFolder
+from rulemeld.deployment.study import Study
 from rulemeld.learners import make_learner
 from rulemeld.learners.agreement import common_schema
 from rulemeld.protocol.scoring import CountMatches
@@ -18,6 +21,12 @@ from rulemeld.strategies import find_strategy
 
 NAMES = ("ash", "birch", "cedar", "elm")
 IN_THE_OPEN = {"secure_sums": False}  # unless a test asks
+CODEBOOK = {
+    "age": {"min": 0, "max": 120},
+    "ward": {"categories": ["north", "south", "east", "west"]},
+    "income": {"type": "number"},
+    "ill": {"categories": ["no", "yes"]},
+}
 MARKER = "Zq7marker"
 
 
@@ -33,11 +42,15 @@ def write_table(path, seed, rows=120, extra=()):
     return path
 
 
+def write_policy(folder, text=""):
+    Path(folder, "policy.toml").write_text(f"allow-exact = true\n{text}")
+
+
 def make_sites(root, names=NAMES, policy=""):
     configs = {}
     for seed, name in enumerate(names):
         (root / name).mkdir()
-        (root / name / "policy.toml").write_text(policy)
+        write_policy(root / name, policy)
         data = write_table(root / f"{name}.csv", seed)
         configs[name] = {"name": name, "data": str(data), "folder": str(root / name)}
     return configs
@@ -101,6 +114,33 @@ class Link(LocalGrid):
         replies = super().pull_messages(message_ids)
         self.replies += replies
         return replies
+
+
+class Folders:
+    """A study with four admitted site folders, as the commands make them."""
+
+    def __init__(self, root, allow_exact=True, **settings):
+        self.root, self.allow_exact = root, allow_exact
+        invited = load_settings(label="ill", **settings)
+        self.study = Study.create(root / "study", "localhost:9443", invited)
+        self.sites = {name: self.new_site(name) for name in NAMES}
+        self.study.admit([site.public_key for site in self.sites.values()])
+
+    def new_site(self, name, folder=None):
+        data = write_table(self.root / f"{name}.csv", sum(name.encode()))
+        site = SiteFolder.create(
+            self.root / (folder or name),
+            self.study.invitation_file,
+            data,
+            name,
+            allow_exact=self.allow_exact,
+        )
+        site.note_seen(["ill", "age", "ward", "income", "yes", "no"])
+        return site
+
+    def link(self, events=None):
+        configs = {name: site.node_config for name, site in self.sites.items()}
+        return Link(configs, events, {"roster": self.study.roster.text})
 
 
 def kill(link):

@@ -25,6 +25,7 @@ def rulemeld(tmp_path, monkeypatch, capsys):
 
 
 def create_site(rulemeld, name="ash", data="data.csv", options=""):
+    options += " --allow-exact"
     line = f"site create {name} --invitation study/invitation.toml --data {data} {options}"
     code, output = rulemeld(line)
     assert code == 0, output

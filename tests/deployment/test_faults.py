@@ -6,7 +6,15 @@ from rulemeld.clients.audit_log import AuditLog
 from rulemeld.errors import InputError, RunError
 from rulemeld.protocol import codec
 from rulemeld.protocol.scoring import CountMatches
-from tests.deployment.sites import NAMES, Link, agreed, learn, rows_counted, same_result
+from tests.deployment.sites import (
+    NAMES,
+    Link,
+    agreed,
+    learn,
+    rows_counted,
+    same_result,
+    write_policy,
+)
 
 LR_XFL = {"strategy": "lr-xfl", "rounds": 3}
 
@@ -53,7 +61,7 @@ def test_what_is_lost_is_asked_again_and_charged_once(sites, secure, loss):
     federation = agreed(link, secure_sums=secure, timeout=8)
     logs = [AuditLog(Path(site["folder"])) for site in sites.values()]
     budget = logs[1].queries_answered() + 1
-    (logs[1].path.parent / "policy.toml").write_text(f"max-questions = {budget}")
+    write_policy(logs[1].path.parent, f"max-questions = {budget}")
     link.lost["birch"], before = loss, federation.exchanges
     assert rows_counted(federation) == 480
     assert federation.exchanges == before + 1  # under the same masks

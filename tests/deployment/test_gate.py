@@ -15,7 +15,16 @@ from rulemeld.protocol.searching import Block, CountBins, CountCells, Layout, Re
 from rulemeld.protocol.training import GrowTree, SumWeights, Train
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.loading import load_settings
-from tests.deployment.sites import MARKER, NAMES, Link, agreed, learn, rows_counted, write_table
+from tests.deployment.sites import (
+    MARKER,
+    NAMES,
+    Link,
+    agreed,
+    learn,
+    rows_counted,
+    write_policy,
+    write_table,
+)
 
 OLD, NORTH, RICH = (
     Condition("age", ">", 60),
@@ -26,7 +35,7 @@ OLD, NORTH, RICH = (
 
 def set_policy(sites, text, names=NAMES):
     for name in names:
-        Path(sites[name]["folder"], "policy.toml").write_text(text)
+        write_policy(sites[name]["folder"], text)
 
 
 def wire(link):

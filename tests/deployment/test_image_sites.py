@@ -6,7 +6,7 @@ from rulemeld.learners.backbone import HashBackbone
 from rulemeld.protocol.columns import NameCategories
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.loading import load_settings
-from tests.deployment.sites import NAMES, Link, learn, same_result
+from tests.deployment.sites import NAMES, Link, learn, same_result, write_policy
 from tests.vision.conftest import paint, untrained  # noqa: F401
 
 
@@ -15,7 +15,7 @@ def image_sites(tmp_path, paint):  # noqa: F811
     configs = {}
     for seed, name in enumerate(NAMES[:3]):
         images = paint(tmp_path / name / "images", 12, seed)
-        (tmp_path / name / "policy.toml").write_text('columns = ["class"]')
+        write_policy(tmp_path / name, 'columns = ["class"]')
         configs[name] = {"name": name, "data": str(images), "folder": str(tmp_path / name)}
     return configs
 
@@ -39,7 +39,7 @@ def test_image_sites_give_the_same_rules_under_secure_sums(image_sites, untraine
 
 def test_neither_file_names_nor_other_backbones_can_be_asked_for(image_sites, tmp_path):
     for name in image_sites:
-        (tmp_path / name / "policy.toml").write_text("min-rows = 1")
+        write_policy(tmp_path / name, "min-rows = 1")
     federation = GridFederation(Link(image_sites), load_settings(learner="visionlogic"), 3)
     with pytest.raises(RunError, match="names of its image files"):
         federation.ask(NameCategories(buckets={"Image": tuple(range(8192))}))

@@ -13,7 +13,16 @@ from rulemeld.learners.concepts import ConceptLearner
 from rulemeld.runs.folder import check_free
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.loading import load_settings
-from tests.deployment.sites import IN_THE_OPEN, Killed, Link, kill, learn, same_result, write_table
+from tests.deployment.sites import (
+    IN_THE_OPEN,
+    Killed,
+    Link,
+    kill,
+    learn,
+    same_result,
+    write_policy,
+    write_table,
+)
 from tests.vision.conftest import paint  # noqa: F401
 
 
@@ -143,7 +152,7 @@ def test_changed_images_cannot_resume(tmp_path, paint, monkeypatch, change):  # 
     monkeypatch.setattr(ConceptLearner, "agree", agree)
     folder = paint(tmp_path / "photos", 8)
     (folder / "concepts.csv").write_text("image,warm\nred/0.png,1")
-    (tmp_path / "policy.toml").touch()
+    write_policy(tmp_path)
     site = {"ash": {"name": "ash", "data": str(folder), "folder": str(tmp_path)}}
     runs = (
         partial(rulemeld.simulate, folder, sites=2, out=tmp_path / "simulated"),

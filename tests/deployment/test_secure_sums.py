@@ -13,16 +13,13 @@ from flwr.app import Message
 
 from rulemeld.clients.audit_log import AuditLog
 from rulemeld.deployment import runner
-from rulemeld.deployment.site import SiteFolder
-from rulemeld.deployment.study import Study
 from rulemeld.errors import RunError
 from rulemeld.protocol import codec
 from rulemeld.protocol.queries import Counted, Problem
 from rulemeld.protocol.scoring import CountMatches
 from rulemeld.protocol.secure_sums import Cohort, MaskKey, UnsafeSum, mask, public_half, unmask
 from rulemeld.protocol.training import SumWeights, Train
-from rulemeld.settings.loading import load_settings
-from tests.deployment.sites import NAMES, Link, agreed, learn, rows_counted, write_table
+from tests.deployment.sites import NAMES, Folders, Link, agreed, learn, rows_counted, write_table
 
 COUNTS, WEIGHTS = CountMatches(), SumWeights(training=Train(round=1), aggregation_weights={})
 SECURE = {"secure_sums": True, "wait": 0}
@@ -83,27 +80,6 @@ def test_a_key_whose_secret_anyone_knows_is_refused():
     weak = Cohort(number=1, keys=[*cohort.keys[:2], MaskKey(site="2", public="00" * 32)])
     with pytest.raises(UnsafeSum, match="gives no secret"):
         mask([(COUNTS, np.zeros(1, int))], own, weak, "")
-
-
-class Folders:
-    """A study with four admitted site folders, as the commands make them."""
-
-    def __init__(self, root, **settings):
-        self.root = root
-        invited = load_settings(label="ill", **settings)
-        self.study = Study.create(root / "study", "localhost:9443", invited)
-        self.sites = {name: self.new_site(name) for name in NAMES}
-        self.study.admit([site.public_key for site in self.sites.values()])
-
-    def new_site(self, name, folder=None):
-        data = write_table(self.root / f"{name}.csv", sum(name.encode()))
-        return SiteFolder.create(
-            self.root / (folder or name), self.study.invitation_file, data, name
-        )
-
-    def link(self, events=None):
-        configs = {name: site.node_config for name, site in self.sites.items()}
-        return Link(configs, events, {"roster": self.study.roster.text})
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 import rulemeld
 from rulemeld.deployment.site import SiteFolder
 from tests.command_line import command
-from tests.deployment.sites import NAMES, Link, learn, make_sites, write_table
+from tests.deployment.sites import NAMES, Link, learn, make_sites, write_policy, write_table
 
 QUICK = {"meld": {"steps": 4}}
 
@@ -105,7 +105,7 @@ def test_a_real_site_validates_unless_its_columns_are_unlike(tmp_path):
     sites = make_sites(tmp_path)
     learn(Link({name: sites[name] for name in NAMES[:3]}), out=tmp_path / "run")
     run, file = rulemeld.load(tmp_path / "run"), Path(sites["elm"]["data"])
-    (tmp_path / "elm" / "policy.toml").write_text("require-secure-sums = true")
+    write_policy(tmp_path / "elm", "require-secure-sums = true")
     (found,) = run.validate(grid=Link({"elm": sites["elm"]}), sites=1).metrics["validations"]
     assert (found["sites"], found["metrics"]["auc"]) == (["elm"], run.evaluate(file)["auc"])
     header, *lines = file.read_text().splitlines()

@@ -35,7 +35,11 @@ def start(tmp_path):
 
         app.query()(honest)
         nodes = [
-            {"name": name, "data": str(write_csv(tmp_path / f"{name}.csv", noisy_task(200, seed)))}
+            {
+                "name": name,
+                "allow-exact": True,
+                "data": str(write_csv(tmp_path / f"{name}.csv", noisy_task(200, seed))),
+            }
             for seed, name in enumerate(SITES)
         ]
         strategy = rulemeld.FlowerStrategy(

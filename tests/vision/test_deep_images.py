@@ -20,7 +20,7 @@ from rulemeld.errors import InputError  # noqa: E402
 from rulemeld.settings.loading import load_settings  # noqa: E402
 from rulemeld.vision.images import read_image  # noqa: E402
 from tests.command_line import command  # noqa: E402
-from tests.deployment.sites import Link, learn  # noqa: E402
+from tests.deployment.sites import Link, learn, write_policy  # noqa: E402
 
 FIFTHS = np.array([[0, 1, 2, 3, 4, 5]]) / 5
 GREYS = [0, 51, 102, 153, 204, 255]
@@ -246,7 +246,7 @@ def test_real_sites_must_agree_and_keep_their_values_to_themselves(quick):
     sites = {}
     for name, centre in (("ash", 2040.5), ("birch", 2050.5)):
         scans(f"{name}/scans", windowed(centre))
-        Path(name, "policy.toml").touch()
+        write_policy(name)
         sites[name] = {"name": name, "data": f"{name}/scans", "folder": name}
     with pytest.raises(InputError, match="0 to 4080 at ash, but 10 to 4090 at birch"):
         learn(Link(sites), label=None, **quick)

@@ -199,7 +199,9 @@ def test_a_sweeps_cell_is_run_again_for_a_changed_model(images):
 
 def test_a_real_site_imports_only_what_its_own_config_names(images):
     def run(study="mine:build", **own):
-        link = Link({name: {"name": name, "data": str(images), **own} for name in "ab"})
+        link = Link(
+            {name: {"name": name, "allow-exact": True, "data": str(images), **own} for name in "ab"}
+        )
         return learn(link, label=None, backbone=study, vision=SHORT, **QUICK)
 
     with pytest.raises((InputError, RunError), match="only the `backbone` of its own"):

@@ -22,7 +22,7 @@ from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.scoring import Agreement
 from rulemeld.settings.run import LrXflSettings
 from rulemeld.strategies.cross_check import far_behind
-from tests.deployment.sites import IN_THE_OPEN, Link, learn
+from tests.deployment.sites import IN_THE_OPEN, Link, learn, write_policy
 
 SHARED = "weight", "bias", "channels", "thresholds", "ranks"
 
@@ -111,7 +111,9 @@ def test_the_runs_head_is_eq_5s_average_of_what_the_sites_trained(folders, commo
             }
             return super().aggregate_train(server_round, replies)
 
-    link = Link({name: {"name": name, "data": str(folders[name])} for name in "abc"})
+    link = Link(
+        {name: {"name": name, "allow-exact": True, "data": str(folders[name])} for name in "abc"}
+    )
     strategy = Watching(strategy="lr-xfl", sites=3, network=IN_THE_OPEN, **common)
     run = strategy.start(link).run
     assert not np.allclose(strategy.heads["a"], strategy.heads["b"])
@@ -156,7 +158,7 @@ def test_a_site_that_requires_secure_sums_is_never_alone_in_one(paint, common, t
     configs = {}
     for seed, name in enumerate("abc"):
         folder = paint(tmp_path / name / "photos", 10, seed, names=["red", "blue"])
-        (folder.parent / "policy.toml").write_text("require-secure-sums = true")
+        write_policy(folder.parent, "require-secure-sums = true")
         configs[name] = {"name": name, "data": str(folder), "folder": str(folder.parent)}
         for number in range(5) if name != "a" else ():  # half of each class changes places
             (folder / f"red/{number}.png").rename(folder / f"blue/x{number}.png")

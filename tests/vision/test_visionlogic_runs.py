@@ -16,7 +16,7 @@ from rulemeld.learners.visionlogic.queries import read_head, read_rank_score
 from rulemeld.learners.visionlogic.rank_score import count_scores, score_metrics
 from rulemeld.protocol.codec import HEADER
 from rulemeld.vision.features import backbone_card, image_features
-from tests.deployment.sites import MARKER, Link, learn
+from tests.deployment.sites import MARKER, Link, learn, write_policy
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +146,7 @@ def test_real_sites_take_part_and_send_no_path_or_rare_class(paint, untrained, t
     configs = {}
     for seed, name in enumerate(["ash", "birch"]):
         folder = paint(tmp_path / name / MARKER, 12, seed, names=["red", "blue"])
-        (folder.parent / "policy.toml").touch()
+        write_policy(folder.parent)
         configs[name] = {"name": name, "data": str(folder), "folder": str(folder.parent)}
     paint(folder, 2, names=["green"])
     link = Link(configs)

@@ -55,8 +55,8 @@ def with_public_cuts(feature: Feature, entry: ColumnSettings) -> Feature:
 def spread_cuts(feature: Feature, counts: Floats, sd: float, bins: int) -> set[float]:
     """Divide the window in which `(levels,)` counts stand above the noise."""
     edges, inner = np.array(feature.cuts), counts[1:-2]
-    mass = np.where(inner > _CLEAR * sd, inner, 0)
-    beside = np.convolve(mass > 0, [1, 1, 1])[1:-1] > 0
+    is_clear = inner > _CLEAR * sd
+    beside = is_clear | (np.convolve(is_clear & (edges[1:] != 0), [1, 1, 1])[1:-1] > 0)
     mass = np.sqrt(np.where(beside & (inner > sd), inner, 0))
     if not mass.any():
         return set()

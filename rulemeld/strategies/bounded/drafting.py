@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rulemeld.data.codebook import entry_for
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.rules import Constraints, RuleList
 from rulemeld.logic.sampling import generator
@@ -47,9 +48,13 @@ class Drafter:
         self.synthetic = Synthetic(histograms, self._rng)
         rows, written = self.synthetic.weights.sum(), constraints.pinned + constraints.offered
         self._counted = {condition for rule in written for condition in rule.clause}
-        self._literals = list(
-            dict.fromkeys([*bins_of(vocabulary).conditions, *sorted(self._counted)])
-        )
+        # Whether a cell is missing often tells the sites apart.
+        offered = [
+            own
+            for own in bins_of(vocabulary).conditions
+            if own.value is not None or entry_for(own.column, settings.columns).keep
+        ]
+        self._literals = list(dict.fromkeys([*offered, *sorted(self._counted)]))
         self._truth = self.synthetic.rows.truths(self._literals)
         self._cells = np.clip(rows / (2 * sd * self._classes), _FEWEST_CELLS, _MOST_CELLS)
         # Noise makes the rows worth fewer, and so a literal dearer.

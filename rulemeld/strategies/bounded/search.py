@@ -3,7 +3,7 @@
 The constants were chosen on twelve public tables, none of which the benchmark uses.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from rulemeld.data.codebook import entry_for
 from rulemeld.data.features import concepts_of
 from rulemeld.logic.rules import Constraints, RuleList
 from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.progress import log
 from rulemeld.protocol.noisy import Axes
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.bounded import columns
@@ -24,6 +25,7 @@ _SCALES, _COLUMNS, _JOINT = 0.08, 0.45, 0.14
 _JOINT_TABLES = 3
 _KEPT_COLUMNS = 10
 _FEWEST_BINS, _MOST_BINS = 6, 24
+_MANY_MISSING = 1 / 3
 _SEEN = 2  # standard deviations, by which a class must stand above the noise to get rules
 
 
@@ -62,7 +64,7 @@ class Search:
             return rules
         noisy = self._ask([(levels_of(own),) for own in features], self._classes, _COLUMNS)
         histograms, is_seen = self._best_columns(features, noisy)
-        if is_seen.sum() < 2:
+        if is_seen.sum() < 2 or not histograms:
             return rules
         kept = {own.feature.name: own.feature for own in histograms}
         self.vocabulary = replace(
@@ -115,6 +117,23 @@ class Search:
             for own, counts in zip(features, noisy.tables, strict=True)
         ]
         needed = {condition.column for condition in self._written}
+        gappy = [own.feature.name for own in histograms if self._is_gappy(own, needed)]
+        if gappy:
+            log.warning(
+                "Left out %s, which many rows lack: that may tell the sites apart, and under an "
+                "epsilon they cannot be compared. `keep = true` in the codebook keeps a column.",
+                ", ".join(map(repr, gappy)),
+            )
+        histograms = [own for own in histograms if own.feature.name not in gappy]
         histograms.sort(key=lambda own: (own.feature.name not in needed, -own.gain))
         is_seen = members > _SEEN * noisy.sd / sum(weights) ** 0.5
         return histograms[: max(_KEPT_COLUMNS, len(needed))], is_seen
+
+    def _is_gappy(self, histogram: Histogram, needed: Collection[str]) -> bool:
+        name, counts = histogram.feature.name, histogram.counts
+        is_kept = name in needed or entry_for(name, self._settings.columns).keep
+        return (
+            not is_kept
+            and histogram.feature.has_missing
+            and counts[-1].sum() > _MANY_MISSING * counts.sum()
+        )
