@@ -19,7 +19,8 @@ from rulemeld.runs.folder import load_run
 from tests.deployment.deployed import Deployment, deployment
 
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
-SHORT = "--set", "meld.steps=4"
+SECURE = "--set", "network.secure-sums=true"
+SHORT = "--set", "meld.steps=4", *SECURE
 IN_THE_OPEN = "--set", "network.secure-sums=false"
 
 
@@ -43,7 +44,7 @@ def cpu_seconds(study: Deployment) -> float:
 
 def agreement(study: Deployment) -> None:
     expected = local_model(study, "local")
-    for name, options in (("open", IN_THE_OPEN), ("secure", ())):
+    for name, options in (("open", IN_THE_OPEN), ("secure", SECURE)):
         logs = {site: AuditLog(folder.folder) for site, folder in study.sites.items()}
         before = {site: sum(1 for _ in audit_log.entries()) for site, audit_log in logs.items()}
         start, cpu = time.monotonic(), cpu_seconds(study)
@@ -106,7 +107,7 @@ def main() -> None:
     parts = {"agreement": agreement, "faults": faults}
     with (
         tempfile.TemporaryDirectory() as root,
-        deployment(Path(root), data, label="disease") as study,
+        deployment(Path(root), data, label="disease", network={"secure_sums": False}) as study,
     ):
         for name in sys.argv[1:] or parts:
             parts[name](study)

@@ -8,7 +8,7 @@ from flwr.app import Context, RecordDict
 
 from rulemeld.clients import limits
 from rulemeld.clients.audit_log import AuditLog
-from rulemeld.clients.datasets import open_learner, open_own_data
+from rulemeld.clients.datasets import open_learner, open_own_data, read_own_table
 from rulemeld.clients.limits import Policy
 from rulemeld.clients.terms import NO_CONSENT
 from rulemeld.data.codebook import Breach
@@ -24,7 +24,7 @@ from rulemeld.learners import make_learner
 from rulemeld.logic.schema import Schema, describe
 from rulemeld.logic.table import Column, key_for, name_key
 from rulemeld.logic.vocabulary import Feature, FeatureKind
-from rulemeld.progress import log
+from rulemeld.progress import log, muted
 from rulemeld.protocol.codec import release
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.run import Settings
@@ -38,7 +38,6 @@ _FITTING_KINDS = {
     "text": ("text", "yes/no", "binary", "empty"),
 }
 _MOST_LISTED = 12
-_NO_CONSENT = f"The data fits, but the site will refuse this study's runs: {NO_CONSENT}."
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,6 @@ class Inspection:
     faults: list[str]
     doubts: list[str]
     names: list[str]
-    lacks_consent: bool
 
     def require_fit(self) -> None:
         """Raise one InputError that lists all that does not fit, if anything does not."""
@@ -62,14 +60,12 @@ class Inspection:
             way_on = f"Correct the file, or put a mapping in the site's {MAPPING_FILE}."
             listing = "\n- ".join([f"{self.data} does not fit the study.", *problems])
             raise InputError(f"{listing}\n{way_on}")
-        if self.lacks_consent:
-            raise InputError(_NO_CONSENT)
 
     def require_usable(self) -> None:
         """The same, but only warn of doubts."""
         if self.faults:
             self.require_fit()
-        for problem in [*self.doubts, *[_NO_CONSENT] * self.lacks_consent]:
+        for problem in self.doubts:
             log.warning("%s", problem)
 
 
@@ -103,16 +99,21 @@ def inspect(site: SiteFolder) -> Inspection:
         log.warning("%s", caution)
     if policy.max_questions is not None and answered >= policy.max_questions:
         log.warning("The budget of %d questions is used up.", policy.max_questions)
-    return Inspection(
-        site.data,
-        list(outgoing(data, schema, settings, policy)),
-        faults,
-        doubts,
-        names=[]
-        if settings.epsilon
-        else [data.label, *named, *filter(None, [data.group]), *dict(schema.columns)],
-        lacks_consent=not (settings.epsilon or policy.allow_exact),
-    )
+    sent, names = list(outgoing(data, schema, settings, policy)), []
+    if not settings.epsilon:
+        names = [data.label, *named, *filter(None, [data.group]), *dict(schema.columns)]
+        for label, classes in _other_classes(site):
+            sent.append(f"for the outcome {label!r}, its classes: {', '.join(map(repr, classes))}")
+            names += classes
+    return Inspection(site.data, sent, faults, doubts, names)
+
+
+def _other_classes(site: SiteFolder) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for label in site.invitation.other_labels:
+        with muted():
+            table = read_own_table(dict(site.node_config), site.invitation.run_settings)
+        if found := table.find(label):
+            yield label, limits.common_names(table.columns[found], site.policy)
 
 
 def _column_problems(
@@ -229,6 +230,8 @@ def _backbone_faults(site: SiteFolder) -> Iterator[str]:
 def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Iterator[str]:
     study, policy = site.invitation, site.policy
     settings = study.run_settings
+    if not (settings.epsilon or policy.allow_exact):
+        yield f"This site will refuse the study's runs: {NO_CONSENT}."
     if study.other_labels:
         yield (
             "The study may also run, review and validate rules for "

@@ -15,7 +15,7 @@ READING = """--separator --encoding --sheet --header --no-header --skip-lines --
     --date-order --missing --malformed --help-more"""
 LEARNING = f"""DATA --label --drop --max-literals --out --overwrite --config --set --codebook
     --mapping --group --sites
-    --site-column --test-fraction --test-data --subgroup --leave-site-out
+    --site-column --test-fraction --test-data --subgroup --leave-site-out --epsilon
     --strategy --learner --backbone --edits --seed
     --objective --cost --rounds --fraction-train --weighting --aggregator --partition
     --noisy-sites --noise --noise-level --engine --resume --no-report {READING}"""
@@ -41,14 +41,14 @@ SURFACE = {
     "study": "",
     "study create": """STUDY --address --label --drop --like --codebook --group --class
         --strategy --learner
-        --backbone --config --set""",
+        --backbone --epsilon --config --set""",
     "study invite": "STUDY --label --class",
     "study admit": "STUDY KEY.pub...",
     "study remove": "STUDY NAME",
     "study serve": "STUDY",
     "study status": "STUDY",
     "study run": """STUDY --out --strategy --rounds --seed --max-literals --edits --label
-        --subgroup --leave-site-out --set --resume --overwrite""",
+        --subgroup --leave-site-out --epsilon --set --resume --overwrite""",
     "site": "",
     "site create": f"SITE --invitation --data --name --backbone --mapping --allow-exact {READING}",
     "site check": "SITE",

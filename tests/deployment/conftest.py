@@ -23,5 +23,7 @@ def deployed(tmp_path_factory):
         name: write_table(root / f"{name}.csv", seed, extra=extra if name == "ash" else ())
         for seed, name in enumerate(SITES)
     }
-    with deployment(root, data, label="ill", meld={"steps": 4}) as running:
+    with deployment(
+        root, data, label="ill", network={"secure_sums": False}, meld={"steps": 4}
+    ) as running:
         yield running

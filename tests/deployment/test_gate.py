@@ -257,6 +257,7 @@ def test_a_site_that_leaves_does_not_expose_the_only_other_contributor(sites, ca
 )
 def test_a_run_must_read_the_data_as_the_invitation_says(sites, tmp_path, change, key):
     (tmp_path / "invitation.toml").write_text('[settings]\nlabel = "ill"\ndrop = ["income"]')
+    (tmp_path / "seen.toml").write_text('names = ["age", "ward", "yes", "no"]')
     for config in sites.values():
         config["invitation"] = str(tmp_path / "invitation.toml")
 

@@ -29,7 +29,7 @@ def local_model(deployed):
 
 
 def test_secure_sums_outlast_a_killed_supernode_and_equal_the_local_engine(deployed, local_model):
-    run = deployed.start_run("secure")
+    run = deployed.start_run("secure", "--set", "network.secure-sums=true")
     deployed.await_exchange("secure", 3, run)
     deployed.nodes["birch"].descendant("runtime.supernode").kill()
     assert run.wait() == 0, run.output

@@ -64,7 +64,14 @@ def test_a_subclass_that_averages_by_itself_resumes_after_weights_that_did_not_f
                 del arrays["unit"]
             return arrays, metrics
 
-    given = {"strategy": "lr-xfl", "sites": 4, "rounds": 3, "network": IN_THE_OPEN, "report": False}
+    given = {
+        "label": "ill",
+        "strategy": "lr-xfl",
+        "sites": 4,
+        "rounds": 3,
+        "network": IN_THE_OPEN,
+        "report": False,
+    }
     faulty = ByRows(**given, out=tmp_path / "run")
     faulty.spoiled_round = 3
     with pytest.raises(RunError, match=r"named \['bias', 'unit', 'weight'\]"):
@@ -112,6 +119,7 @@ def test_one_changed_cell_at_a_real_site_is_noticed(sites, tmp_path, monkeypatch
     monkeypatch.setenv("RULEMELD_CACHE", str(tmp_path / "cache"))
     if not has_folder:
         del sites["birch"]["folder"]
+        sites["birch"]["allow-exact"] = True
     out, file = tmp_path / "run", tmp_path / "birch.csv"
     killed_run(sites, out, 3, strategy="ddt")
     before = file.read_text()

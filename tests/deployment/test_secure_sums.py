@@ -264,7 +264,7 @@ def test_a_site_is_set_aside_only_if_the_invitation_provides_for_it(tmp_path):
         return rows_counted(agreed(Folders(root, **invited).link(), **SECURE).without(["elm"]))
 
     assert rows_without_elm(tmp_path / "default") == 360
-    with pytest.raises(RunError, match=r"elm: its invitation has meld\.down-weight off"):
+    with pytest.raises(RunError, match=r"elm: its invitation lets no sum leave a site out"):
         rows_without_elm(tmp_path / "strict", meld={"down_weight": False})
 
 
@@ -282,7 +282,7 @@ def test_a_column_is_blanked_at_one_site_only_if_that_may_be_set_aside(
 def test_a_node_without_a_folder_joins_a_roster_if_it_is_given_its_key(folders):
     configs = {name: site.node_config for name, site in folders.sites.items()}
     own, run_config = configs["elm"], {"roster": folders.study.roster.text}
-    configs["elm"] = {"name": "elm", "data": own["data"]}
+    configs["elm"] = {"name": "elm", "data": own["data"], "allow-exact": True}
     with pytest.raises(
         RunError, match="ash: the key of 'elm' in a secure sum is not on its roster"
     ):

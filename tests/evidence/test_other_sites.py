@@ -196,9 +196,30 @@ def test_the_tables_come_as_csv_and_as_latex_that_compiles(files):
 
 
 def test_a_study_keeps_its_earlier_outcomes(files):
-    command("study", "create", "study", "--address", "a:1", "--label", "ill", "--like", files[0])
+    command(
+        "study",
+        "create",
+        "study",
+        "--address",
+        "a:1",
+        "--label",
+        "ill",
+        "--like",
+        files[0],
+        "--set",
+        "network.secure-sums=false",
+    )
     command("study", "invite", "study", "--label", "ward")
-    command("site", "create", "ash", "--invitation", "study/invitation.toml", "--data", files[0])
+    command(
+        "site",
+        "create",
+        "ash",
+        "--invitation",
+        "study/invitation.toml",
+        "--data",
+        files[0],
+        "--allow-exact",
+    )
     assert "rules for 'ill'" in command("site", "check", "ash").err
 
     link = {"ash": SiteFolder(Path("ash")).node_config}

@@ -130,7 +130,10 @@ def test_a_study_knows_its_site_and_invites_another():
 def test_a_site_checks_its_data_and_knows_what_has_left():
     assert "fits the study" in command("site", "check", "ash").out
     log = " ".join(command("site", "log", "ash").out.split())
-    assert "Describe in the open 1 2 CountValues in the open 1 4014" in log
+    assert (
+        "1 2 in the open, exact Its numbers of rows, and the names of its columns and "
+        "classes 1 4014 in the open, exact Histograms" in log
+    )
     assert "3 questions answered, of a budget of 500" in log
     *_, last = AuditLog(Path("ash")).entries()
     with np.load(Path("ash", last.items[0].arrays)) as sent:

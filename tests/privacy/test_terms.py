@@ -155,7 +155,7 @@ def test_exact_counts_need_consent_and_both_ends_name_the_ways_on(tmp_path):
     ways = "allow-exact = true.* or the lead bounds the study with an `epsilon`"
     with pytest.raises(RunError, match=ways):
         learn(folders.link(), network=SECURE)
-    checked = command("site", "check", folders.sites["ash"].folder, code=2)
+    checked = command("site", "check", folders.sites["ash"].folder)
     assert "allow-exact = true" in checked.err and "with an `epsilon`" in checked.err
     stock = {"ash": {"data": str(folders.sites["ash"].data)}}
     with pytest.raises(RunError, match=ways):
