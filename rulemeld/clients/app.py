@@ -105,7 +105,10 @@ class _Client:
         learner = open_learner(context, self._config.settings, self._make_learner)
         if policy is None:
             return Site(self._open_data(context, self._config, learner), self._config, learner)
-        config = limits.tighten(self._config, policy)
+        # Under an epsilon all sites must see one config, to agree on which questions are repeats.
+        config = (
+            self._config if self._config.settings.epsilon else limits.tighten(self._config, policy)
+        )
         return Site(open_own_data(context, config, learner, policy), config, learner)
 
 

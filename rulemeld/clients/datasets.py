@@ -12,7 +12,7 @@ from rulemeld.clients.limits import Policy
 from rulemeld.clients.terms import CELL_MEANINGS
 from rulemeld.data.codebook import refuse
 from rulemeld.data.datasets import ClientDataset, OnBreaches, hold_out, label_rows
-from rulemeld.data.declared import with_fixed_kinds, within_codebook
+from rulemeld.data.declared import within_codebook, without_guesses
 from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
@@ -61,7 +61,7 @@ def open_own_data(
 ) -> ClientDataset:
     """A real site's data path comes from its own node config, never from the server."""
     limits.check_backbone(config.details.get("backbone"), config)
-    settings = with_fixed_kinds(config.settings) if config.settings.epsilon else config.settings
+    settings = without_guesses(config.settings) if config.settings.epsilon else config.settings
     table = read_own_table(context.node_config, settings)
     label = settings.label or [*table.columns][-1]
     limits.check_columns(filter(None, [settings.label, *settings.subgroup]), policy)

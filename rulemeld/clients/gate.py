@@ -135,7 +135,7 @@ class Gate:
         """A secure sum takes all of its sum queries or none. The others are answered beside it."""
         masker = Masker(self._context, site.data.name, self._terms)
         summed = {i: query for i, query in enumerate(queries) if isinstance(query, SumQuery)}
-        masker.check(cohort, list(summed.values()))
+        masker.check(cohort, list(summed.values()), site.config.vocabulary)
         for query in summed.values():
             if self.requires_secure_sums and _contributors(query, cohort) == {site.data.name}:
                 raise Refusal("its policy allows no sum to which it alone contributes")
@@ -213,7 +213,9 @@ class Gate:
             raise Refusal(
                 "it has no budget: that takes a site folder, and max-epsilon in its policy"
             )
-        counts = self._ledger.answer(site, query, sites, budget, draw)
+        counts = self._ledger.answer(
+            site.config, query, sites, Path(str(self._context.node_config["data"])), budget, draw
+        )
         self._spent = self._ledger.spent
         return Counted.of(counts)
 

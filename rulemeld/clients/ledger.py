@@ -14,11 +14,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from rulemeld.clients.limits import Refusal
-from rulemeld.data.datasets import fingerprint
-from rulemeld.learners.base import Site
 from rulemeld.logic.accounting import epsilon_of, rho_of
 from rulemeld.protocol.noisy import CountNoisily
-from rulemeld.protocol.queries import Part
+from rulemeld.protocol.queries import Part, RunConfig
 from rulemeld.storage import Stored, read_stored, write_atomically
 
 LEDGER_VERSION = 1
@@ -26,7 +24,7 @@ LEDGER = "ledger"
 
 
 class Charge(Stored):
-    """An `account`'s rows are split in one way. `data` is the hash of the site's rows."""
+    """An `account`'s rows are split in one way. `data` is the hash of the site's file."""
 
     format_version: int = LEDGER_VERSION
     account: str
@@ -49,9 +47,10 @@ class Ledger:
 
     def answer(
         self,
-        site: Site,
+        config: RunConfig,
         query: CountNoisily,
         cohort: Sequence[str],
+        table: Path,
         budget: float,
         draw: Callable[[], NDArray[np.int64]],
     ) -> NDArray[np.int64]:
@@ -60,7 +59,8 @@ class Ledger:
         All sites know a question by the same hash. If one drew new noise while the others repeated
         theirs, the server could average it away.
         """
-        config, data = site.config, fingerprint(site.data)
+        with table.open("rb") as rows:  # whole, or a server could find the column that changed
+            data = hashlib.file_digest(rows, "sha256").hexdigest()
         asked = _hash(config.model_dump_json(), query.model_dump_json(), sorted(cohort))
         if (file := self._folder / f"{asked}.json").exists():
             charge = read_stored(file, Charge, LEDGER_VERSION)

@@ -17,9 +17,11 @@ from numpy.typing import NDArray
 
 from rulemeld.clients.limits import Refusal
 from rulemeld.clients.terms import Terms
+from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol import secure_sums
 from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.roster import ROSTER, ROSTER_KEY, Roster, read_private_key, sign
+from rulemeld.protocol.scoring import CountMatches
 from rulemeld.protocol.secure_sums import Cohort, MaskKey
 from rulemeld.storage import write_atomically
 
@@ -75,12 +77,19 @@ class Masker:
         self._context.state[_STATE] = ConfigRecord({"secret": secret.private_bytes_raw(), "sum": 0})
         return key
 
-    def check(self, cohort: Cohort, queries: Sequence[SumQuery]) -> None:
+    def check(
+        self, cohort: Cohort, queries: Sequence[SumQuery], vocabulary: Vocabulary | None
+    ) -> None:
         """Refuse a sum, before anything is counted for it."""
         self._secret_for(cohort)
         if partners := self._partners():
             partners.check(cohort, self._context.run_id)
-        if any(query.without for query in queries) and not self._terms.may_set_aside:
+        features = [
+            own.within.feature for own in queries if isinstance(own, CountMatches) and own.within
+        ]
+        features += vocabulary.features if vocabulary else ()
+        leaves_out = any(own.without for own in queries) or any(own.blanked_at for own in features)
+        if leaves_out and not self._terms.may_set_aside:
             raise Refusal("its invitation lets no sum leave a site out")
 
     def mask(

@@ -124,6 +124,8 @@ class Terms:
         invited = self.invited
         if invited.epsilon and (settings.epsilon or float("inf")) > invited.epsilon:
             yield "epsilon"
+        if invited.epsilon and settings.group != invited.group:  # for earlier outcomes too
+            yield "group"
         if settings.site_evidence and not invited.site_evidence:
             yield "site-evidence"
         outcome = next((own for own in self.outcomes if own.label == settings.label), invited)

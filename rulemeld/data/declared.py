@@ -63,16 +63,22 @@ def _feature(name: str, entry: ColumnSettings) -> Feature:
     return plain
 
 
-def with_fixed_kinds(settings: Settings) -> Settings:
-    """The settings under which no column's kind is guessed from its cells."""
-    kinds = {own.name: own.kind for own in declared_vocabulary(settings).features}
-    kinds |= {settings.group: "category"} if settings.group else {}
-    columns = {
-        name: entry_for(name, settings.columns).model_copy(update={"type": kind})
-        for name, kind in kinds.items()
-        if not entry_for(name, settings.columns).categories
-    }
-    return settings.model_copy(update={"columns": settings.columns | columns})
+def without_guesses(settings: Settings) -> Settings:
+    """The settings under which no cell decides how others are read, whichever columns are dropped."""
+    columns = dict(settings.columns)
+    for name, entry in columns.items():
+        if entry.type == "flag" or (entry.type is None and (entry.min, entry.max) != (None, None)):
+            columns[name] = entry.model_copy(
+                update={"type": "category" if entry.type else "number"}
+            )
+    if settings.group:
+        entry = entry_for(settings.group, columns)
+        columns[settings.group] = entry.model_copy(update={"type": "category"})
+    reading = settings.reading
+    formats = {"decimal": reading.decimal or ".", "date_order": reading.date_order or "ymd"}
+    return settings.model_copy(
+        update={"columns": columns, "reading": reading.model_copy(update=formats)}
+    )
 
 
 def within_codebook(table: Table, settings: Settings) -> Table:

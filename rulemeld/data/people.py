@@ -16,6 +16,7 @@ from rulemeld.data.features import IDENTIFIER_NAME, SERIAL_NAME, is_row_index
 from rulemeld.data.image_folders import IMAGE, holds_images, image_paths
 from rulemeld.logic.sampling import Keys, salt, scramble
 from rulemeld.logic.table import Column, Table, as_number, key_for, name_key
+from rulemeld.progress import warn_privately
 from rulemeld.runtime.tuning import on_all_cores
 from rulemeld.vision.cache import content_key
 
@@ -67,18 +68,21 @@ def find_people(
 def declared_people(table: Table, label: str, seed: int, group: str | None) -> People:
     """Under differential privacy: a person counts with one row, and nobody is looked for.
 
-    Adding a person then adds one row to one side of the split, and moves no other.
+    Adding a person then adds one row to one side of the split, and moves no other. Rows that name
+    nobody in the `group` may be anybody's, and are left out.
     """
     cells = {name: own for name, own in table.columns.items() if name not in (label, group)}
     content = _hash_rows(cells, len(table), seed, 0)
     alike = content + _hash_cells(table.columns[label], salt(seed, "label"), 0)
-    person = np.zeros(len(table), np.uint64)
-    if group:
-        person = _hash_cells(table.columns[group], salt(seed, "person"), 0)
-    order = np.lexsort((scramble(alike + person), person))
-    order = order[(np.diff(person[order], prepend=np.uint64(0)) != 0) | (person[order] == 0)]
-    keys = content[order] + _turns((alike + person)[order]) * _GOLDEN
-    return People(order, np.where(person[order], person[order], keys), group, 0)
+    if group is None:
+        order = scramble(alike.copy()).argsort()
+        return People(order, content[order] + _turns(alike[order]) * _GOLDEN, None, 0)
+    person = _hash_cells(table.columns[group], salt(seed, "person"), 0)
+    if nameless := np.count_nonzero(person == 0):
+        warn_privately("%s: left out %d row(s) with no %r.", table.source, nameless, group)
+    order = np.lexsort((alike, person))
+    order = order[np.diff(person[order], prepend=np.uint64(0)) != 0]
+    return People(order, person[order], group, 0)
 
 
 def count_shared(known: Table, other: Table, label: str) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from flwr.app import Context, RecordDict
 
 from rulemeld.clients import limits
@@ -13,6 +14,7 @@ from rulemeld.clients.limits import Policy
 from rulemeld.clients.terms import NO_CONSENT
 from rulemeld.data.codebook import Breach
 from rulemeld.data.datasets import FEW_COPIES, ClientDataset
+from rulemeld.data.declared import declared_vocabulary, without_guesses
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.plausibility import doubt, missing_codes
 from rulemeld.deployment.invitation import Invitation, SampleColumn
@@ -91,6 +93,7 @@ def inspect(site: SiteFolder) -> Inspection:
     faults, doubts = _column_problems(schema, data.group, site.invitation, policy)
     faults += [*(breach.problem for breach in breaches), *_class_faults(schema, site)]
     faults += _backbone_faults(site)
+    faults += _guess_faults(site) if settings.epsilon else ()
     doubts += _odd_values(data, site.invitation, {name_key(own.column) for own in breaches})
     doubts += _repeats(data, settings)
     if not (named or settings.epsilon):
@@ -106,6 +109,24 @@ def inspect(site: SiteFolder) -> Inspection:
             sent.append(f"for the outcome {label!r}, its classes: {', '.join(map(repr, classes))}")
             names += classes
     return Inspection(site.data, sent, faults, doubts, names)
+
+
+def _guess_faults(site: SiteFolder) -> Iterator[str]:
+    """A run with an epsilon guesses no format, since one row could change the guess."""
+    settings = site.invitation.run_settings
+    with muted():
+        guessed, fixed = (
+            read_own_table(dict(site.node_config), own)
+            for own in (settings, without_guesses(settings))
+        )
+    for feature in declared_vocabulary(settings).features:
+        if (name := fixed.find(feature.name)) and fixed.columns[name].kind != "text":
+            if not np.array_equal(
+                *(own.columns[name].values for own in (guessed, fixed)), equal_nan=True
+            ):
+                yield (
+                    f"To read {name!r}, put `decimal` or `date-order` under [reading] in site.toml."
+                )
 
 
 def _other_classes(site: SiteFolder) -> Iterator[tuple[str, tuple[str, ...]]]:

@@ -13,6 +13,11 @@ from rulemeld.logic.accounting import epsilon_of
 from rulemeld.protocol.queries import Problem
 from rulemeld.runs.summary import format_table
 
+_KEY = (
+    "A masked answer can be read only as a total with the other sites'. Noise is the standard\n"
+    "deviation of what this site added to each count; in a total, the others' comes on top."
+)
+
 
 @dataclass
 class _Run:
@@ -98,7 +103,7 @@ def summarise(site: SiteFolder) -> str:
     used = f"{audit_log.queries_answered()} questions answered"
     used += " in all" if budget is None else f", of a budget of {budget}"
     parts += [f"The site has {describe_budget(site)}."] * bool(spent)
-    return "\n\n".join([*parts, f"{used}. Every query and reply is in {audit_log.path}."])
+    return "\n\n".join([*parts, _KEY, f"{used}. Every query and reply is in {audit_log.path}."])
 
 
 def _printable(line: str) -> str:

@@ -27,18 +27,18 @@ def enforced(site: SiteFolder) -> Iterator[str]:
     if epsilon := invited.epsilon:
         unit = f"each {invited.group!r}, who counts with one row" if invited.group else "each row"
         yield f"an epsilon of at most {epsilon:g} a run, at a delta of {DELTA:g}, for {unit}"
-        if terms.sharers > 1:
-            alone = epsilon_of(rho_of(epsilon) * terms.sharers)
-            yield (
-                f"that holds if {terms.sharers} sites of each sum keep their share of the noise "
-                f"secret; whatever the others do, it is at most {alone:.1f}"
-            )
     else:
         yield "no bound: exact counts leave" + " only once the policy allows it" * (
             not policy.allow_exact
         )
-    if terms.budget(policy) is not None:
+    if (budget := terms.budget(policy)) is not None:
         yield describe_budget(site)
+        if terms.sharers > 1:
+            alone = epsilon_of(rho_of(budget) * terms.sharers)
+            yield (
+                f"that budget holds if {terms.sharers} sites of each sum keep their share of the "
+                f"noise secret; whatever the others do, it is at most {alone:.1f}"
+            )
     if not (terms.sums_securely or policy.require_secure_sums):
         yield "no secure sums: the server may see this site's own counts"
         return
@@ -57,7 +57,7 @@ def enforced(site: SiteFolder) -> Iterator[str]:
     if terms.may_set_aside:
         yield "the server can set a site aside in a sum, which shows it that site's counts"
     if not (invited.site_evidence and policy.site_evidence):
-        yield "no figures of this site alone"
+        yield "no figures of this site alone, other than those that are listed above"
     elif epsilon:
         yield "to validate rules, this site's own counts may leave unmasked, with all of the noise"
 
@@ -79,7 +79,7 @@ def outgoing(
     if settings.epsilon:
         used = ", ".join(own.name for own in declared_vocabulary(settings).features)
         yield f"counts of rows with noise, by {data.label!r} and by the codebook's columns: {used}"
-        yield "no name, no exact number of rows, and nothing of a cell that breaks the codebook"
+        yield "no name, and no exact number of rows"
         return
     columns, is_images = data.train.columns, holds_images(data.train)
     yield f"the numbers of training rows ({len(data.train)}) and test rows ({len(data.test)})"
@@ -99,8 +99,10 @@ def outgoing(
             kept = len(names_in(columns[name])) - len(common)
             yield f"categories of {name!r}: {listed_names(common)}; {kept} rarer one(s) stay here"
     yield f"exact counts of rows{' and sums over images' * is_images}, and any weights"
-    if settings.strategy != "meld" or settings.rounds:
-        yield f"rules learned here, each true of at least {policy.min_rows} rows"
+    yield (
+        "if a run has rounds or trees: rules learned here, each true of at least "
+        f"{policy.min_rows} rows"
+    )
     if policy.site_evidence and settings.site_evidence:
         yield (
             "how well the study's rules do here, and its rows by class and missing cells, from "

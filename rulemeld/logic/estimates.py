@@ -57,6 +57,7 @@ class Outcomes:
         self.others = matches.sum(axis=1, keepdims=True) - matches
         self.says = given[:, np.newaxis] == np.arange(matches.shape[1])
         self.members = matches.sum(axis=0)
+        self.is_noisy = pairs is not None and pairs.dtype.kind == "f"
 
     def variance(self, influence: Floats) -> float:
         """That of one figure, from the `(lines, classes)` influence of a row in each cell."""
@@ -110,7 +111,7 @@ class Outcomes:
 
     def _effective(self, share: Any, rows: Any, variance: Any, squares: Any) -> Any:
         """Korn and Graubard's number of independent rows. At 0 or 1, a person counts as one."""
-        if self.pairs is not None and self.pairs.dtype.kind == "f":  # noise does not vanish there
+        if self.is_noisy:  # noise does not vanish there
             edge = np.fmin(Z * _quotient(np.sqrt(variance), rows), 0.5)
             share = np.clip(share, edge, 1 - edge)
         by_variance = _quotient(share * (1 - share) * rows**2, variance)

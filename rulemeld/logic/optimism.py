@@ -58,6 +58,8 @@ def precisions(
     margin = Z + _DOUBT * np.minimum(errors, 1)
     precision, low, high = (wilson(observed, rows, errors + z)[0] for z in (0, margin, -margin))
     precision = np.clip(precision, np.minimum(mix, observed), high)  # no worse than a blind guess
+    if outcomes.is_noisy:  # a few rows under much noise say little
+        precision = ((precision * rows + 1) / (rows + 2)).clip(low, high)
     imaginary = 1 - np.minimum(errors, 1)  # which the allowance makes unnecessary
     probability = (precision * support + imaginary / classes + 1e-9) / (
         support + imaginary + 1e-9 * classes

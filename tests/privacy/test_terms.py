@@ -1,5 +1,6 @@
 """What a real site refuses, whatever the server asks, and what its operator is told."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +137,23 @@ def test_a_bounded_site_does_not_describe_itself_nor_show_a_breach(bounded):
     assert "'attic'" in command("site", "check", bounded.sites["ash"].folder, code=2).err
 
 
+def test_sites_with_other_policies_agree_on_what_is_a_repeat(bounded):
+    bounded.sites["ash"].policy_file.write_text("min-rows = 20\nmax-epsilon = 9")
+    for name in NAMES[1:]:
+        bounded.sites[name].policy_file.write_text("max-epsilon = 9")
+    for least in (5, 6):
+        asking(bounded.link(), min_count=least).total(noisy())
+    assert spent(bounded) == spent(bounded, "elm") == pytest.approx(epsilon_of(0.2))
+
+
+def test_a_format_is_never_guessed_from_the_rows(bounded):
+    site = bounded.sites["ash"]
+    site.data.write_text(
+        "age;ward;income;ill\n" + "50;north;1.101;yes\n51;east;950;no\n52;west;2,5;no\n" * 20
+    )
+    assert "'income'" in command("site", "check", site.folder, code=2).err
+
+
 def test_a_new_site_validates_within_its_own_budget(bounded):
     out = bounded.root / "run"
     run_at(bounded.link(), out=out)
@@ -180,6 +198,13 @@ def test_the_invitation_binds_secure_sums_and_figures_by_site(tmp_path):
     )
     with pytest.raises(RunError, match="lets no sum leave a site out"):
         federation.without(["elm"]).total(CountMatches())
+    vocabulary = record.model.vocabulary
+    blanked = tuple(replace(own, blanked_at=NAMES[1:]) for own in vocabulary.features)
+    config = federation.config.model_copy(
+        update={"vocabulary": replace(vocabulary, features=blanked)}
+    )
+    with pytest.raises(RunError, match="lets no sum leave a site out"):
+        federation.under(config).total(CountMatches())
     told = command("site", "check", folders.sites["ash"].folder).out
     assert "no figures of this site alone" in told and "set a site aside" not in told
 

@@ -50,7 +50,7 @@ def scopes(record: RunRecord) -> list[Scope]:
         found.append(Scope.of(f"validation {number}", own.metrics))
     if not found:
         raise InputError(
-            "This run has no such figures: it has no test rows, or was made by release 0.1.0. "
+            "This run has no such figures: it has too few test rows, or was made by release 0.1.0. "
             "`rulemeld validate` adds them for other data."
         )
     return found
