@@ -64,7 +64,7 @@ def _feature(name: str, entry: ColumnSettings) -> Feature:
 
 
 def without_guesses(settings: Settings) -> Settings:
-    """The settings under which no cell decides how others are read, whichever columns are dropped."""
+    """The settings under which no cell decides how others are read."""
     columns = dict(settings.columns)
     for name, entry in columns.items():
         if entry.type == "flag" or (entry.type is None and (entry.min, entry.max) != (None, None)):

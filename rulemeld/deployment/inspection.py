@@ -119,14 +119,10 @@ def _guess_faults(site: SiteFolder) -> Iterator[str]:
             read_own_table(dict(site.node_config), own)
             for own in (settings, without_guesses(settings))
         )
-    for feature in declared_vocabulary(settings).features:
-        if (name := fixed.find(feature.name)) and fixed.columns[name].kind != "text":
-            if not np.array_equal(
-                *(own.columns[name].values for own in (guessed, fixed)), equal_nan=True
-            ):
-                yield (
-                    f"To read {name!r}, put `decimal` or `date-order` under [reading] in site.toml."
-                )
+    for name in filter(None, map(fixed.find, declared_vocabulary(settings).by_name)):
+        own, other = fixed.columns[name], guessed.columns[name]
+        if own.kind != "text" and not np.array_equal(own.values, other.values, equal_nan=True):
+            yield f"To read {name!r}, put `decimal` or `date-order` under [reading] in site.toml."
 
 
 def _other_classes(site: SiteFolder) -> Iterator[tuple[str, tuple[str, ...]]]:
