@@ -18,8 +18,9 @@ _STEPS = np.array([float(f"{digit}e{power}") for power in range(-4, 9) for digit
 _NUMBERS = np.concatenate([-_STEPS[::-1], [0], _STEPS])
 _DATES = (np.arange(-70, 131, 5).astype("datetime64[Y]").astype("datetime64[D]")).astype(float)
 _CLEAR = 3.3  # standard deviations, which noise seldom reaches in any bin of a histogram
-_STRENGTHS = np.geomspace(0.01, 3, 8)  # the relative variance of a level's classes
-_SMOOTH = 0.4  # the share of a number's rows over which its classes stay alike
+_FLATTENING = 0.3  # tails get more bins than rows, as rare classes live there
+_STRENGTHS = np.geomspace(0.02, 10, 8)  # the relative variance of a level's classes
+_SMOOTH = 0.15  # the share of a number's rows over which its classes stay alike
 
 
 class Histogram(NamedTuple):
@@ -57,12 +58,12 @@ def spread_cuts(feature: Feature, counts: Floats, sd: float, bins: int) -> set[f
     edges, inner = np.array(feature.cuts), counts[1:-2]
     is_clear = inner > _CLEAR * sd
     beside = is_clear | (np.convolve(is_clear & (edges[1:] != 0), [1, 1, 1])[1:-1] > 0)
-    mass = np.sqrt(np.where(beside & (inner > sd), inner, 0))
+    mass = np.where(beside & (inner > sd), inner, 0) ** _FLATTENING
     if not mass.any():
         return set()
     cuts: list[float] = []
     parts = np.diff(np.rint(np.cumsum(mass) * bins / mass.sum()), prepend=0).astype(int)
-    for low, high, count in zip(edges, edges[1:], parts, strict=False):
+    for low, high, count in zip(edges, edges[1:], np.maximum(parts, mass > 0), strict=False):
         if count:
             steps = np.linspace(low, high, 1 + (count if high else 1))  # up to 0 lies only 0
             cuts += [*_rounded(steps[1:-1], steps[1] - low), high]
@@ -104,7 +105,9 @@ def _fits(
     """For each strength from none on, the log-likelihood and the mean departure."""
     by_class, left = expected.T, residuals.T[..., np.newaxis]
     rest = 1 - by_class.sum(axis=1, keepdims=True) / by_class.sum()
-    signal = alike * (by_class * rest)[:, :, np.newaxis] * by_class[:, np.newaxis]
+    # A level with few rows can hold much of a rare class, so it varies more for its size.
+    size = np.sqrt(by_class * by_class.mean(axis=1, keepdims=True))
+    signal = alike * (size * rest)[:, :, np.newaxis] * size[:, np.newaxis]
     noise = np.eye(len(alike)) * (sd**2 + by_class * rest)[:, np.newaxis]
     for strength in (0, *_STRENGTHS):
         covariance = strength * signal + noise

@@ -24,8 +24,8 @@ from rulemeld.strategies.meld.objective import SIZE_PENALTY, Objective
 from rulemeld.strategies.meld.tables import Cells, Plan
 
 _PRICE, _DRAFT_PRICE = 0.4, 0.1  # of meld's for a literal
-_LENIENCY = 10  # the finished list meets the bar of chance on counts of its own
-_MOST_ROWS = 2000  # that the synthetic rows are worth, however many real ones there are
+_LENIENCY = np.inf  # the finished list meets the bar of chance on counts of its own
+_MOST_ROWS = 6000  # that the synthetic rows are worth, however many real ones there are
 _EFFORT = 15  # for each class but one
 _LITERALS, _LITERALS_PER_CLASS = 12, 4  # unless max-literals is given
 _FEWEST_CELLS, _MOST_CELLS, _COUNTS_FOR_A_DRAFT = 16, 1024, 4096

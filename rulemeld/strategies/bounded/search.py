@@ -1,6 +1,6 @@
 """Spend the budget on a few tables, and anneal the rules on synthetic rows that fit them.
 
-The constants were chosen on twelve public tables, none of which the benchmark uses.
+The constants were chosen on seventeen tables, none of which its benchmark uses.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -23,8 +23,8 @@ from rulemeld.strategies.bounded.drafting import Drafter
 # Shares of the budget. If no number needs a scale, the others grow. The rest is for the evidence.
 _SCALES, _COLUMNS, _JOINT = 0.08, 0.45, 0.14
 _JOINT_TABLES = 3
-_KEPT_COLUMNS = 10
-_FEWEST_BINS, _MOST_BINS = 6, 24
+_KEPT_COLUMNS = 8
+_FEWEST_BINS, _MOST_BINS = 10, 24
 _MANY_MISSING = 1 / 3
 _SEEN = 2  # standard deviations, by which a class must stand above the noise to get rules
 
