@@ -63,6 +63,8 @@ class _Client:
 
     def reply(self, message: Message, context: Context) -> Message:
         gate = Gate(message, context)
+        if (content := gate.earlier_reply()) is not None:
+            return gate.release(content)
         try:
             gate.open()
             with names_restored():
@@ -76,7 +78,7 @@ class _Client:
 
     def _answer(self, message: Message, context: Context, gate: Gate) -> RecordDict:
         sealed = codec.read_config(message.content)
-        site = self._site(sealed, context, gate.policy)
+        site = self._site(sealed, context, gate)
         answers = gate.answer(site, _queries(message, site))
         return codec.encode_reply(
             site.data.name, sealed.digest, answers, gate.requires_secure_sums, gate.new_key
@@ -87,14 +89,15 @@ class _Client:
             return site.data.name
         return site_name(context)
 
-    def _site(self, sealed: codec.SealedConfig, context: Context, policy: Policy | None) -> Site:
+    def _site(self, sealed: codec.SealedConfig, context: Context, gate: Gate) -> Site:
         if self._opened_for != (context.run_id, sealed.digest):
             self._opened_for, self._sites = None, {}
             self._config = sealed.open()
             self._opened_for = context.run_id, sealed.digest
-        node = context.node_id, policy
+        gate.admit(self._config.settings)
+        node = context.node_id, gate.policy
         if node not in self._sites:
-            self._sites[node] = self._open(context, policy)
+            self._sites[node] = self._open(context, gate.policy)
         ready_backbone(context, self._config.settings, self._model)
         return self._sites[node]
 
@@ -102,7 +105,10 @@ class _Client:
         learner = open_learner(context, self._config.settings, self._make_learner)
         if policy is None:
             return Site(self._open_data(context, self._config, learner), self._config, learner)
-        config = limits.tighten(self._config, policy)
+        # Under an epsilon all sites must see one config, to agree on which questions are repeats.
+        config = (
+            self._config if self._config.settings.epsilon else limits.tighten(self._config, policy)
+        )
         return Site(open_own_data(context, config, learner, policy), config, learner)
 
 

@@ -16,6 +16,7 @@ from rulemeld.data.features import IDENTIFIER_NAME, SERIAL_NAME, is_row_index
 from rulemeld.data.image_folders import IMAGE, holds_images, image_paths
 from rulemeld.logic.sampling import Keys, salt, scramble
 from rulemeld.logic.table import Column, Table, as_number, key_for, name_key
+from rulemeld.progress import warn_privately
 from rulemeld.runtime.tuning import on_all_cores
 from rulemeld.vision.cache import content_key
 
@@ -62,6 +63,26 @@ def find_people(
     if is_shared is not None:
         keys = np.where(is_shared[order], person[order], keys)
     return People(order, keys, group, copies)
+
+
+def declared_people(table: Table, label: str, seed: int, group: str | None) -> People:
+    """Under differential privacy: a person counts with one row, and nobody is looked for.
+
+    Adding a person then adds one row to one side of the split, and moves no other. Rows that name
+    nobody in the `group` may be anybody's, and are left out.
+    """
+    cells = {name: own for name, own in table.columns.items() if name not in (label, group)}
+    content = _hash_rows(cells, len(table), seed, 0)
+    alike = content + _hash_cells(table.columns[label], salt(seed, "label"), 0)
+    if group is None:
+        order = scramble(alike.copy()).argsort()
+        return People(order, content[order] + _turns(alike[order]) * _GOLDEN, None, 0)
+    person = _hash_cells(table.columns[group], salt(seed, "person"), 0)
+    if nameless := np.count_nonzero(person == 0):
+        warn_privately("%s: left out %d row(s) with no %r.", table.source, nameless, group)
+    order = np.lexsort((alike, person))
+    order = order[np.diff(person[order], prepend=np.uint64(0)) != 0]
+    return People(order, person[order], group, 0)
 
 
 def count_shared(known: Table, other: Table, label: str) -> int:
@@ -116,11 +137,11 @@ def _may_identify(column: Column) -> bool:
     return bool(np.fmax.reduce(values) > 1 and not (values > np.floor(values)).any())
 
 
-def _hash_rows(columns: Mapping[str, Column], rows: int, seed: int) -> Keys:
+def _hash_rows(columns: Mapping[str, Column], rows: int, seed: int, loose_bits: int = 8) -> Keys:
     def hashed(names: list[str]) -> Keys:
         total = np.zeros(rows, np.uint64)
         for name in names:
-            total += _hash_cells(columns[name], salt(seed, "cells", name_key(name)))
+            total += _hash_cells(columns[name], salt(seed, "cells", name_key(name)), loose_bits)
         return total
 
     names = list(columns)
@@ -170,12 +191,16 @@ def _deal_copies(
     )
     is_crowd = (sizes > max(rows / 20, 10 * rows / kinds)) | are_natural
     # Only rows of one class are interchangeable. So a corrected label moves no other row.
-    alike = content + outcome
-    by_kind = alike.argsort(kind="stable")
-    turn = np.empty(rows, np.uint64)
-    turn[by_kind] = np.arange(rows) - alike[by_kind].searchsorted(alike[by_kind])
+    turn = _turns(content + outcome)
     copies = int((sizes - 1)[~is_crowd].sum())
     return content + turn * is_crowd[kind] * _GOLDEN, copies * (copies > rows**2 * chance)
+
+
+def _turns(hashes: Keys) -> Keys:
+    """Number the rows that share a hash, from 0."""
+    by_kind, turn = hashes.argsort(kind="stable"), np.empty(len(hashes), np.uint64)
+    turn[by_kind] = np.arange(len(hashes)) - hashes[by_kind].searchsorted(hashes[by_kind])
+    return turn
 
 
 def _twins(columns: Mapping[str, Column], seed: int) -> tuple[float, bool]:

@@ -1,33 +1,36 @@
 """What an operator is told: whether the data fits the study, and what a run would send."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from flwr.app import Context, RecordDict
 
 from rulemeld.clients import limits
 from rulemeld.clients.audit_log import AuditLog
-from rulemeld.clients.datasets import open_learner, open_own_data
+from rulemeld.clients.datasets import open_learner, open_own_data, read_own_table
 from rulemeld.clients.limits import Policy
+from rulemeld.clients.terms import NO_CONSENT
 from rulemeld.data.codebook import Breach
 from rulemeld.data.datasets import FEW_COPIES, ClientDataset
-from rulemeld.data.image_folders import IMAGE, holds_images, own_range
+from rulemeld.data.declared import declared_vocabulary, without_guesses
+from rulemeld.data.image_folders import holds_images
 from rulemeld.data.plausibility import doubt, missing_codes
 from rulemeld.deployment.invitation import Invitation, SampleColumn
+from rulemeld.deployment.promises import listed_names, outgoing
 from rulemeld.deployment.site import MAPPING_FILE, SiteFolder
 from rulemeld.errors import InputError, suggest
 from rulemeld.importing import is_reference
 from rulemeld.learners import make_learner
-from rulemeld.logic.schema import Schema, describe, names_in
+from rulemeld.logic.schema import Schema, describe
 from rulemeld.logic.table import Column, key_for, name_key
 from rulemeld.logic.vocabulary import Feature, FeatureKind
-from rulemeld.progress import log
+from rulemeld.progress import log, muted
 from rulemeld.protocol.codec import release
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import ColumnSettings
-from rulemeld.vision.intensity import format_span
 from rulemeld.vision.own_models import OwnModel, is_own
 
 # For each kind of column in a study, what a site's reader may take such a column for.
@@ -44,12 +47,14 @@ class Inspection:
     """What a run would send, and what does not fit.
 
     `faults` would stop a run, or keep the site out of it. A run survives `doubts`, but loses data.
+    `names` are the columns and classes in `outgoing`.
     """
 
     data: Path
     outgoing: list[str]
     faults: list[str]
     doubts: list[str]
+    names: list[str]
 
     def require_fit(self) -> None:
         """Raise one InputError that lists all that does not fit, if anything does not."""
@@ -76,7 +81,8 @@ def inspect(site: SiteFolder) -> Inspection:
     learner = open_learner(context, settings, make_learner)
     breaches: list[Breach] = []
     try:
-        config = RunConfig(settings=settings)
+        # Read as for exact counts: a run with an epsilon passes over faults in silence.
+        config = RunConfig(settings=settings.model_copy(update={"epsilon": None}))
         data = open_own_data(context, config, learner, policy, lambda _, own: breaches.extend(own))
     except limits.Refusal as refusal:
         raise InputError(f"{site.policy_file}: {refusal}, which is the study's label.") from None
@@ -87,15 +93,44 @@ def inspect(site: SiteFolder) -> Inspection:
     faults, doubts = _column_problems(schema, data.group, site.invitation, policy)
     faults += [*(breach.problem for breach in breaches), *_class_faults(schema, site)]
     faults += _backbone_faults(site)
+    faults += _guess_faults(site) if settings.epsilon else ()
     doubts += _odd_values(data, site.invitation, {name_key(own.column) for own in breaches})
     doubts += _repeats(data, settings)
-    if not named:
+    if not (named or settings.epsilon):
         faults.append(f"No class has the {policy.min_rows} training rows that min-rows asks for.")
     for caution in _cautions(site, schema, named):
         log.warning("%s", caution)
     if policy.max_questions is not None and answered >= policy.max_questions:
         log.warning("The budget of %d questions is used up.", policy.max_questions)
-    return Inspection(site.data, list(_outgoing(data, schema, settings, policy)), faults, doubts)
+    sent, names = list(outgoing(data, schema, settings, policy)), []
+    if not settings.epsilon:
+        names = [data.label, *named, *filter(None, [data.group]), *dict(schema.columns)]
+        for label, classes in _other_classes(site):
+            sent.append(f"for the outcome {label!r}, its classes: {', '.join(map(repr, classes))}")
+            names += classes
+    return Inspection(site.data, sent, faults, doubts, names)
+
+
+def _guess_faults(site: SiteFolder) -> Iterator[str]:
+    """A run with an epsilon guesses no format, since one row could change the guess."""
+    settings = site.invitation.run_settings
+    with muted():
+        guessed, fixed = (
+            read_own_table(dict(site.node_config), own)
+            for own in (settings, without_guesses(settings))
+        )
+    for name in filter(None, map(fixed.find, declared_vocabulary(settings).by_name)):
+        own, other = fixed.columns[name], guessed.columns[name]
+        if own.kind != "text" and not np.array_equal(own.values, other.values, equal_nan=True):
+            yield f"To read {name!r}, put `decimal` or `date-order` under [reading] in site.toml."
+
+
+def _other_classes(site: SiteFolder) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for label in site.invitation.other_labels:
+        with muted():
+            table = read_own_table(dict(site.node_config), site.invitation.run_settings)
+        if found := table.find(label):
+            yield label, limits.common_names(table.columns[found], site.policy)
 
 
 def _column_problems(
@@ -212,18 +247,25 @@ def _backbone_faults(site: SiteFolder) -> Iterator[str]:
 def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Iterator[str]:
     study, policy = site.invitation, site.policy
     settings = study.run_settings
+    if not (settings.epsilon or policy.allow_exact):
+        yield f"This site will refuse the study's runs: {NO_CONSENT}."
     if study.other_labels:
         yield (
-            f"The study may also run, review and validate rules for {_listed(study.other_labels)}."
+            "The study may also run, review and validate rules for "
+            f"{listed_names(study.other_labels)}."
         )
     if study.rulemeld != release():
         yield f"The study uses rulemeld {study.rulemeld}, and this site {release()}."
     if not study.columns and not study.classes and not settings.columns:
         yield "The invitation lists no columns or classes, so only the label column was checked."
-    if named and (rare := [name for name in schema.classes if name not in named]):
+    if (
+        named
+        and not settings.epsilon
+        and (rare := [name for name in schema.classes if name not in named])
+    ):
         yield (
             f"Classes with fewer than {policy.min_rows} training rows are not named, and their "
-            f"rows count only if another site names them: {_listed(rare)}."
+            f"rows count only if another site names them: {listed_names(rare)}."
         )
     if policy.require_secure_sums and settings.network.secure_sums is False:
         yield "The policy requires secure sums, which the study has turned off."
@@ -233,41 +275,3 @@ def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Itera
             f"The study asks about rules of up to {longest} conditions, and the policy allows "
             f"{policy.max_rule_length}. Ask the lead to lower meld.max-rule-length."
         )
-
-
-def _outgoing(
-    data: ClientDataset, schema: Schema, settings: Settings, policy: Policy
-) -> Iterator[str]:
-    columns, is_images = data.train.columns, holds_images(data.train)
-    yield f"the numbers of training rows ({len(data.train)}) and test rows ({len(data.test)})"
-    classes = limits.common_names(columns[data.label], policy)
-    yield f"the label {data.label!r} and its classes: {_listed(classes)}"
-    yield "the columns' names and kinds: " + ", ".join(f"{n} ({k})" for n, k in schema.columns)
-    yield "a signed fingerprint, which shows only whether the data has changed"
-    if is_images and (span := own_range([data.train, data.test], settings)):
-        yield f"the intensity range that the images' tags give: {format_span(span)}"
-    for name, style in schema.styles.items():
-        yield f"how {name!r} is written: {style}"
-    for name, kind in schema.columns:
-        if kind in ("text", "yes/no") and not (is_images and name == IMAGE):
-            common = limits.common_names(columns[name], policy)
-            kept = len(names_in(columns[name])) - len(common)
-            yield f"categories of {name!r}: {_listed(common)}; {kept} rarer one(s) stay here"
-    what = "counts of rows and sums over images" if is_images else "counts of rows"
-    how = "in the open" if settings.network.secure_sums is False else "in secure sums"
-    if settings.network.secure_sums is None and not policy.require_secure_sums:
-        how += " unless the study has under three sites or turns them off"
-    yield f"{what}, and any weights, {how}"
-    if settings.strategy != "meld" or settings.rounds:
-        yield f"rules learned here, each true of at least {policy.min_rows} rows"
-    if policy.site_evidence:
-        yield (
-            "how well the study's rules do here, and its rows by class and missing cells, from "
-            f"{policy.min_rows} rows on"
-        )
-        yield "which columns are plainly recorded otherwise here than at the other sites"
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + more or "none"

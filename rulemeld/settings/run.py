@@ -206,6 +206,9 @@ class Settings(Section):
     objective: Literal["macro-f1", "accuracy"] = "macro-f1"
     costs: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
     max_literals: int | None = Field(default=None, ge=1)
+    epsilon: float | None = Field(default=None, ge=0.001, le=100)
+    honest_sites: int | None = Field(default=None, ge=1, le=10_000)
+    site_evidence: bool = True
     min_count: int = Field(default=5, ge=1)
     edits: str | None = None
 
@@ -249,6 +252,11 @@ class Settings(Section):
     def dirichlet_alpha(self) -> float | None:
         """The concentration of a skewed partition, or None for `iid`."""
         return None if self.partition == "iid" else float(self.partition.partition(":")[2])
+
+    @property
+    def may_set_aside(self) -> bool:
+        """Whether a secure sum may leave a site out, which gives that site's counts away."""
+        return self.meld.down_weight and self.site_evidence
 
     @property
     def dropped(self) -> tuple[str, ...]:

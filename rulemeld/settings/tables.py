@@ -1,6 +1,7 @@
 """The settings that say what a table's cells mean: its layout, the codebook, and a mapping."""
 
 import codecs
+from math import inf
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -83,6 +84,11 @@ class ColumnSettings(Section):
     ordered: bool = False
     keep: bool = False
     drop: bool = False
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """`min` and `max`, which are infinite if they are not given."""
+        return -inf if self.min is None else self.min, inf if self.max is None else self.max
 
     @model_validator(mode="before")
     @classmethod

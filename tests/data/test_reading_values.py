@@ -72,6 +72,15 @@ def test_an_ambiguous_mark_is_never_guessed_silently(tmp_path, cells, separator,
     assert "set --decimal" in notes
 
 
+def test_cells_that_contradict_a_flag_are_named(tmp_path):
+    for cells, flag in (
+        (["1.5", "2.5", "3,5"], {"decimal": "."}),
+        (["24-01-15", "24-02-15", "1/2/2024"], {"date_order": "ymd"}),
+    ):
+        _, found, notes = read_column(tmp_path, cells, **flag)
+        assert (found[2], "line 4" in notes) == (None, True)
+
+
 def test_the_decimal_mark_comes_from_settings_or_other_columns(tmp_path):
     assert read_column(tmp_path, ["1,250", "3,500"], decimal=",")[1] == ["1.25", "3.5"]
     assert cells_of(read_text(tmp_path, "a;b\n1.250;0,5\n3.500;2\n"))["a"] == ["1250", "3500"]

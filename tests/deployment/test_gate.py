@@ -16,7 +16,16 @@ from rulemeld.protocol.searching import Block, CountBins, CountCells, Layout, Re
 from rulemeld.protocol.training import GrowTree, SumWeights, Train
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.loading import load_settings
-from tests.deployment.sites import MARKER, NAMES, Link, agreed, learn, rows_counted, write_table
+from tests.deployment.sites import (
+    MARKER,
+    NAMES,
+    Link,
+    agreed,
+    learn,
+    rows_counted,
+    write_policy,
+    write_table,
+)
 
 OLD, NORTH, RICH = (
     Condition("age", ">", 60),
@@ -27,7 +36,7 @@ OLD, NORTH, RICH = (
 
 def set_policy(sites, text, names=NAMES):
     for name in names:
-        Path(sites[name]["folder"], "policy.toml").write_text(text)
+        write_policy(sites[name]["folder"], text)
 
 
 def wire(link):
@@ -260,6 +269,7 @@ def test_a_site_that_leaves_does_not_expose_the_only_other_contributor(sites, ca
 )
 def test_a_run_must_read_the_data_as_the_invitation_says(sites, tmp_path, change, key):
     (tmp_path / "invitation.toml").write_text('[settings]\nlabel = "ill"\ndrop = ["income"]')
+    (tmp_path / "seen.toml").write_text('names = ["age", "ward", "yes", "no"]')
     for config in sites.values():
         config["invitation"] = str(tmp_path / "invitation.toml")
 

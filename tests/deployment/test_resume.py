@@ -13,7 +13,16 @@ from rulemeld.learners.concepts import ConceptLearner
 from rulemeld.runs.folder import check_free
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.loading import load_settings
-from tests.deployment.sites import IN_THE_OPEN, Killed, Link, kill, learn, same_result, write_table
+from tests.deployment.sites import (
+    IN_THE_OPEN,
+    Killed,
+    Link,
+    kill,
+    learn,
+    same_result,
+    write_policy,
+    write_table,
+)
 from tests.vision.conftest import paint  # noqa: F401
 
 
@@ -55,7 +64,14 @@ def test_a_subclass_that_averages_by_itself_resumes_after_weights_that_did_not_f
                 del arrays["unit"]
             return arrays, metrics
 
-    given = {"strategy": "lr-xfl", "sites": 4, "rounds": 3, "network": IN_THE_OPEN, "report": False}
+    given = {
+        "label": "ill",
+        "strategy": "lr-xfl",
+        "sites": 4,
+        "rounds": 3,
+        "network": IN_THE_OPEN,
+        "report": False,
+    }
     faulty = ByRows(**given, out=tmp_path / "run")
     faulty.spoiled_round = 3
     with pytest.raises(RunError, match=r"named \['bias', 'unit', 'weight'\]"):
@@ -103,6 +119,7 @@ def test_one_changed_cell_at_a_real_site_is_noticed(sites, tmp_path, monkeypatch
     monkeypatch.setenv("RULEMELD_CACHE", str(tmp_path / "cache"))
     if not has_folder:
         del sites["birch"]["folder"]
+        sites["birch"]["allow-exact"] = True
     out, file = tmp_path / "run", tmp_path / "birch.csv"
     killed_run(sites, out, 3, strategy="ddt")
     before = file.read_text()
@@ -143,7 +160,7 @@ def test_changed_images_cannot_resume(tmp_path, paint, monkeypatch, change):  # 
     monkeypatch.setattr(ConceptLearner, "agree", agree)
     folder = paint(tmp_path / "photos", 8)
     (folder / "concepts.csv").write_text("image,warm\nred/0.png,1")
-    (tmp_path / "policy.toml").touch()
+    write_policy(tmp_path)
     site = {"ash": {"name": "ash", "data": str(folder), "folder": str(tmp_path)}}
     runs = (
         partial(rulemeld.simulate, folder, sites=2, out=tmp_path / "simulated"),

@@ -15,6 +15,7 @@ import sqlglot
 
 import rulemeld
 from rulemeld.clients.inference import OpenedRun
+from rulemeld.data.reading import read_table
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.table import EPOCH
@@ -22,7 +23,7 @@ from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.runs.model import Evidence, RuleModel, StoredRule
 from rulemeld.runs.sql import to_sql
 from rulemeld.runs.sql.dialects import DIALECTS
-from rulemeld.settings.tables import ReadingSettings
+from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 from tests.command_line import command
 from tests.drawn_rules import CLASSES, DAYS, draw_rules
 from tests.report.databases import ENGINES
@@ -127,10 +128,11 @@ def one_column(feature, tests, codes=()):
 
 
 def predicted(model, columns):
-    opened = OpenedRun(model)
-    reading = {} if any(own.decimal for own in model.features) else {"decimal": "."}
-    table = opened.read(pd.DataFrame(columns, dtype=object), reading, check=False, keys=())
-    return [model.lines[rule].then for rule in opened.deciding_rules(table)]
+    """With each doubt settled as `predict` settles it for a row alone."""
+    codes = {name: ColumnSettings(missing=own) for name, own in model.missing_codes.items()}
+    frame = pd.DataFrame(columns, dtype=object)
+    table = read_table(frame, ReadingSettings(), codes, features=model.features, by_model=True)
+    return [model.lines[rule].then for rule in OpenedRun(model).deciding_rules(table)]
 
 
 @pytest.fixture(scope="module", params=list(ENGINES))

@@ -85,7 +85,7 @@ class Dates:
     def _parts(self, order: str) -> Iterator[list[str]]:
         """Year, month and day. With full stops, nobody puts the month first."""
         for words, is_dotted in zip(self._words, self._are_dotted, strict=True):
-            if len(words[0]) == 4 or (order == "ymd" and [*map(len, words)] == [2, 2, 2]):
+            if len(words[0]) == 4 or (order == "ymd" and words[2:] and "".join(words).isdigit()):
                 yield words
             elif words[0].isalpha() or (order == "mdy" and words[1].isdigit() and not is_dotted):
                 yield [words[-1], *words[:-1]]

@@ -142,6 +142,9 @@ def read_numbers(cells: Cells, context: Context) -> Parsed:
     shown = given or (None if is_plain else shown_mark(texts[:: 1 + len(texts) // 500]))
     usual = given or (not context.is_fixed and shown) or context.style.decimal
     parsed = Parsed(parse_numbers(texts, "." if cells.has_numbers else shown or "."))
+    if given and (has_commas if given == "." else has_points):  # the other mark is a stray then
+        shows_other = matching(texts, _SHOWINGS[_OTHER[given]].pattern) & ~matching(texts, "e")
+        parsed.values[shows_other] = np.nan
     if may_hold(texts, b"%"):
         parsed.guesses.append("read percentages as fractions, so that 5% is 0.05")
     if (has_commas or (has_points and usual == ",")) and not context.is_fixed:

@@ -1,0 +1,139 @@
+"""Spend the budget on a few tables, and anneal the rules on synthetic rows that fit them.
+
+The constants were chosen on seventeen tables, none of which its benchmark uses.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rulemeld.data.codebook import entry_for
+from rulemeld.data.features import concepts_of
+from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.progress import log
+from rulemeld.protocol.noisy import Axes
+from rulemeld.settings.run import Settings
+from rulemeld.strategies.bounded import columns
+from rulemeld.strategies.bounded.columns import Floats, Histogram, levels_of
+from rulemeld.strategies.bounded.drafting import Drafter
+
+# Shares of the budget. If no number needs a scale, the others grow. The rest is for the evidence.
+_SCALES, _COLUMNS, _JOINT = 0.08, 0.45, 0.14
+_JOINT_TABLES = 3
+_KEPT_COLUMNS = 8
+_FEWEST_BINS, _MOST_BINS = 10, 24
+_MANY_MISSING = 1 / 3
+_SEEN = 2  # standard deviations, by which a class must stand above the noise to get rules
+
+
+class Noisy(NamedTuple):
+    """Tables of `(cells, classes)`, and the standard deviation of each count's noise."""
+
+    tables: list[Floats]
+    sd: float
+
+    def merging_from(self, cell: int) -> "Noisy":
+        """Add up each table's cells from this one on. `sd` stays an upper bound."""
+        merged = [np.vstack([own[:cell], own[cell:].sum(axis=0)]) for own in self.tables]
+        return Noisy(merged, self.sd * (max(map(len, self.tables)) - cell) ** 0.5)
+
+
+Measure = Callable[[Sequence[Axes], int, float], Noisy]
+"""One exchange: these tables, by so many classes, for this share of the budget."""
+
+
+class Search:
+    """`left` is the share of the budget that it has not spent. `vocabulary` gains cut points."""
+
+    def __init__(
+        self, measure: Measure, declared: Vocabulary, settings: Settings, constraints: Constraints
+    ) -> None:
+        self.vocabulary, self.left = declared, 1.0
+        self._measure, self._settings, self._constraints = measure, settings, constraints
+        self._classes, self._whole = len(declared.classes), 1.0
+        self._written = [c for own in constraints.pinned + constraints.offered for c in own.clause]
+
+    def run(self) -> RuleList:
+        """Return the rules. They are only the pinned ones if no column stands above the noise."""
+        banned, rules = self._constraints.banned_columns, RuleList(self._constraints.pinned, 0)
+        features = self._with_cuts([f for f in self.vocabulary.features if f.name not in banned])
+        if not features:
+            return rules
+        noisy = self._ask([(levels_of(own),) for own in features], self._classes, _COLUMNS)
+        histograms, is_seen = self._best_columns(features, noisy)
+        if is_seen.sum() < 2 or not histograms:
+            return rules
+        kept = {own.feature.name: own.feature for own in histograms}
+        self.vocabulary = replace(
+            self.vocabulary,
+            features=tuple(kept.get(own.name, own) for own in self.vocabulary.features),
+            concepts=tuple(c for own in kept.values() for c in concepts_of(own, own.cuts)),
+        )
+        sd = noisy.sd * (_COLUMNS / len(features) / _JOINT) ** 0.5
+        searched = self.vocabulary.only(kept)
+        drafter = Drafter(searched, histograms, is_seen, sd, self._settings, self._constraints)
+        for _ in range(_JOINT_TABLES):
+            axes = drafter.table_for(rules := drafter.anneal(rules, is_draft=True))
+            drafter.synthetic.fit(axes, self._ask([axes], self._classes, _JOINT).tables[0], sd)
+        return drafter.anneal(rules, is_draft=False)
+
+    def _ask(self, tables: Sequence[Axes], classes: int, share: float) -> Noisy:
+        self.left -= share / self._whole
+        return self._measure(tables, classes, share / self._whole)
+
+    def _with_cuts(self, features: list[Feature]) -> list[Feature]:
+        """Find where the numbers lie, and leave out those that cannot be found."""
+        uncut = [
+            columns.with_public_cuts(own, entry_for(own.name, self._settings.columns))
+            for own in features
+            if own.kind != "category" and not own.cuts
+        ]
+        if not uncut:
+            self._whole -= _SCALES
+            return features
+        noisy = self._ask([(levels_of(own),) for own in uncut], 1, _SCALES)
+        rows = np.median([own[own > 3 * noisy.sd].sum() for own in noisy.tables])
+        next_sd = noisy.sd * (_SCALES / len(uncut) * len(features) / _COLUMNS) ** 0.5
+        bins = int(np.clip(rows / (next_sd * self._classes), _FEWEST_BINS, _MOST_BINS))
+        spread = {}
+        for own, counts in zip(uncut, noisy.tables, strict=True):
+            cuts = columns.spread_cuts(own, counts[:, 0], noisy.sd, bins)
+            cuts |= {float(c.value or 0) for c in self._written if c.column == own.name}
+            spread[own.name] = replace(own, cuts=tuple(sorted(cuts)))
+        features = [spread.get(own.name, own) for own in features]
+        return [own for own in features if own.cuts or own.kind == "category"]
+
+    def _best_columns(
+        self, features: list[Feature], noisy: Noisy
+    ) -> tuple[list[Histogram], Floats]:
+        """Those that say most of the class, and which classes can be told from none."""
+        weights = [1 / len(own) for own in noisy.tables]
+        members = np.average([own.sum(axis=0) for own in noisy.tables], axis=0, weights=weights)
+        histograms = [
+            columns.denoised(own, counts, noisy.sd, np.maximum(members, 1))
+            for own, counts in zip(features, noisy.tables, strict=True)
+        ]
+        needed = {condition.column for condition in self._written}
+        gappy = [own.feature.name for own in histograms if self._is_gappy(own, needed)]
+        if gappy:
+            log.warning(
+                "Left out %s, which many rows lack: that may tell the sites apart, and under an "
+                "epsilon they cannot be compared. `keep = true` in the codebook keeps a column.",
+                ", ".join(map(repr, gappy)),
+            )
+        histograms = [own for own in histograms if own.feature.name not in gappy]
+        histograms.sort(key=lambda own: (own.feature.name not in needed, -own.gain))
+        is_seen = members > _SEEN * noisy.sd / sum(weights) ** 0.5
+        return histograms[: max(_KEPT_COLUMNS, len(needed))], is_seen
+
+    def _is_gappy(self, histogram: Histogram, needed: Collection[str]) -> bool:
+        name, counts = histogram.feature.name, histogram.counts
+        is_kept = name in needed or entry_for(name, self._settings.columns).keep
+        return (
+            not is_kept
+            and histogram.feature.has_missing
+            and counts[-1].sum() > _MANY_MISSING * counts.sum()
+        )
