@@ -171,6 +171,15 @@ def test_parquet_past_a_limit_is_refused(tmp_path, monkeypatch):
             read(tmp_path / "t.parquet")
 
 
+@pytest.mark.parametrize("encoding", [None, "DELTA_BYTE_ARRAY"])
+def test_text_in_parquet_is_typed_like_that_of_a_csv(tmp_path, encoding):
+    options = {"use_dictionary": False, "column_encoding": encoding} if encoding else {}
+    pq.write_table(
+        pa.table({"x": ["1,5", None] * 400}), tmp_path / "t", row_group_size=300, **options
+    )
+    assert cells_of(read(tmp_path / "t")) == {"x": ["1.5", None] * 400}
+
+
 PEOPLE = pd.DataFrame(
     {"pain": [1.0, 2, 3, 9] * 10, "seen": [date(2024, 1, 31)] * 40, "ill": [0.0, 1] * 20}
 )

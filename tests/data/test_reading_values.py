@@ -63,7 +63,6 @@ def test_numbers(tmp_path, cells, values):
     [
         (["1,250", "3,500"], ",", ["1250", "3500"]),
         (["1,250", "3,500"], ";", ["1.25", "3.5"]),
-        (["1.250", "950"], ";", ["1250", "950"]),
     ],
 )
 def test_an_ambiguous_mark_is_never_guessed_silently(tmp_path, cells, separator, values):
@@ -252,6 +251,7 @@ def test_two_digit_years_stay_together_and_nobody_is_born_in_the_future(
         (["01/02/2024", "25/02/2024", "02/25/2024"], {}, ",", "date_order", "dmy", "2024-02-01"),
         (["24-01-15", "23-12-25", "24-03-02"], {}, ",", "date_order", "ymd", "2024-01-15"),
         (["1,250", "3,500"], {}, "\t", "decimal", ",", "1.25"),
+        (["1.250", "950"], {}, ";", "decimal", ",", "1250"),
         # With a type, the other rows have no say in a cell's value.
         (["01/02/2024", "25/02/2024"], {"type": "date"}, ",", "date_order", "dmy", "2024-02-01"),
         (["1.250", "2,5"], {"type": "number"}, ",", "decimal", ",", "1250"),

@@ -64,6 +64,7 @@ HIGH = "p1,2000,2024-01-05\n"
         (f"{HIGH}Second ward\nid,dose,seen\n{HIGH}", [1, 0, 0, 1]),
         (f",[mg],[day]\n{HIGH * 2}\nSource: the ward's records\n", [1, 1]),
         (",,\n", [0]),
+        (f"Who are you?,Your dose,When were you seen?\n{HIGH}", [1]),
     ],
 )
 def test_every_row_inside_the_table_gets_a_line(run, body, highs):

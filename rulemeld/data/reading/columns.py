@@ -18,8 +18,6 @@ from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 
 Found = TypeVar("Found")
 
-_USUAL_MARKS: dict[str | None, Any] = {";": ",", ",": "."}  # by the separator
-
 
 def type_columns(
     raw: RawTable, reading: ReadingSettings, columns: Mapping[str, ColumnSettings], wanted: Wanted
@@ -28,12 +26,13 @@ def type_columns(
     settings = dict.fromkeys(raw.columns, ColumnSettings()) | _under_own_names(raw, columns)
     known = _under_own_names(raw, {feature.name: feature for feature in wanted.features})
     _report_rows(raw, broken := raw.excess > 0, "more cells than there are columns", reading)
-    usual = Context("", reading, raw.separator, None, [], [], _habits(raw), (), False)
+    assumed = {";": ",", ",": "."}.get(raw.separator or "")
+    usual = Context("", reading, raw.separator, assumed, None, [], [], _habits(raw), (), False)
     typed, levels, strays, doubts, guessed = {}, {}, {}, [], dict[str, list[str]]()
     for name, cells in raw.columns.items():
         context = _context(raw, usual._replace(name=name), settings[name], known.get(name))
         if wanted.by_model and (own := known.get(name)):
-            context = context._replace(style=own.style, span=own.cuts, is_fixed=True)
+            context = context._replace(assumed=None, style=own.style, span=own.cuts, is_fixed=True)
         cells = Cells.of(cells).blank(broken) if broken.any() else cells
         column, strays[name], parsed = type_cells(cells, context)
         if name in known and column.missing.all():
@@ -81,7 +80,7 @@ def _context(raw: RawTable, usual: Context, own: ColumnSettings, known: Feature 
     if not own.type:
         return context._replace(style=replace(usual.style, order=tuple(declared.get("order", ()))))
     span = () if own.max is None else (own.min or own.max / 100, own.max)
-    return context._replace(style=Style(_USUAL_MARKS.get(raw.separator)), span=span, is_fixed=True)
+    return context._replace(style=Style(), span=span, is_fixed=True)
 
 
 def _under_own_names(raw: RawTable, by_name: Mapping[str, Found]) -> dict[str, Found]:
@@ -94,7 +93,7 @@ def _habits(raw: RawTable) -> Style:
     """What the whole file shows, for a column that shows nothing itself."""
     columns = [own for own in list(raw.columns.values())[:200] if isinstance(own, Cells)]
     texts = pa.array([text for own in columns for text in own.sample(40)], pa.string())
-    mark = (raw.separator != "," and shown_mark(texts)) or _USUAL_MARKS.get(raw.separator)
+    mark = None if raw.separator == "," else shown_mark(texts)
     days = texts.filter(matching(texts, r"^\d\d?[-/]\d\d?[-/]"))
     return Style(mark, Dates(days).shown_order() if len(days) else None)
 

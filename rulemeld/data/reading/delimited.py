@@ -78,8 +78,7 @@ def _head(text: bytes, skipped: int) -> list[bytes]:
 def _is_wrapped(head: list[bytes]) -> bool:
     """Whether a spreadsheet took each line for one cell, and saved it in quotes."""
     lines = [line.rstrip() for line in head if line.strip()]
-    is_quoted = len(lines) > 1 and all(re.fullmatch(_QUOTED, line) for line in lines)
-    return is_quoted and all(re.search(rb"[\t;,|]", line) for line in lines)
+    return len(lines) > 1 and all(re.fullmatch(rb"(?=.*[\t;,|])" + _QUOTED, own) for own in lines)
 
 
 def _regular(text: bytes, separator: str) -> tuple[bytes, str]:
@@ -125,15 +124,12 @@ def _parse(text: bytes, separator: str, width: int, start: int = 0, end: int | N
         ragged.append(row)
         return "skip" if len(ragged) <= _MAX_RAGGED else "error"
 
+    parsing = csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
+    parsing.newlines_in_values, parsing.invalid_row_handler = text.find(b'"', start) >= 0, set_aside
     table = csv.read_csv(
         pa.BufferReader(memoryview(text)[start:end] or b"\n"),
         csv.ReadOptions(use_threads=False, block_size=2 * MAX_LINE, column_names=names),
-        csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=text.find(b'"', start) >= 0,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
+        parsing,
         csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
     )
     return table.columns, ragged

@@ -6,7 +6,7 @@ import io
 import lzma
 import re
 import zipfile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from rulemeld.errors import InputError
@@ -46,8 +46,7 @@ def _unpacker(content: bytes, source: str) -> IO[bytes] | io.BufferedIOBase | No
     archive = zipfile.ZipFile(packed)
     if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):  # a workbook
         return None
-    names = [name for name in archive.namelist() if not name.endswith("/")]
-    names = [name for name in names if not PurePosixPath(name).name.startswith(".")]
+    names = [name for name in archive.namelist() if re.search(r"(^|/)[^./][^/]*$", name)]
     if len(names) != 1:
         raise InputError(f"{source} holds {len(names)} files. Unpack it, and name the table's.")
     try:

@@ -1,5 +1,6 @@
 """Parquet files and DataFrames, whose columns have names and types already."""
 
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -34,16 +35,20 @@ def read_parquet(raw: RawTable, content: bytes) -> None:
     if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
         raw.notes.append(f"left out the column(s) {nested}, whose cells hold lists or records")
     fields = [n for n in schema.names if n not in nested and not n.startswith("__index_level_")]
+    # As a dictionary, a text takes its room once, however many rows have it.
+    texts = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}
+    texts -= {own.path_in_schema for own in chunks if "DELTA" in str(own.encodings)}
+    parquet = ParquetFile(pa.BufferReader(content), read_dictionary=texts)
+    kinds = {field.name: str(field.type) for field in parquet.schema_arrow}
     for position, name in enumerate(_start(raw, about.num_rows, fields) if about.num_rows else ()):
         field, parts, size = fields[position], [], 0
-        kind = schema.types[schema.names.index(field)]
-        is_text = not pa.types.is_primitive(kind) and not pa.types.is_dictionary(kind)
-        for batch in parquet.iter_batches(_BATCH if is_text else about.num_rows, columns=[field]):
+        rows = _BATCH if re.match(r"\w*(string|binary)", kinds[field]) else about.num_rows
+        for batch in parquet.iter_batches(rows, columns=[field]):
             parts.append(batch.column(fields[:position].count(field)))
             distinct = getattr(parts[-1], "dictionary", parts[-1])
             size += len(batch) * distinct.nbytes // max(len(distinct), 1)
             check_unpacked(raw.source, size, len(content))
-        _add(raw, name, pa.chunked_array(parts).combine_chunks())
+        _add(raw, name, pa.chunked_array(parts).combine_chunks(), is_declared=field not in texts)
     for own in (schema.pandas_metadata or {}).get("columns", ()):  # for categories of numbers
         if (own["metadata"] or {}).get("ordered") is False:
             raw.declared[own["name"]] = {"type": "category"}
@@ -71,7 +76,7 @@ def _start(raw: RawTable, rows: int, headings: list[str]) -> list[str]:
     return unique_names(headings, raw.notes)
 
 
-def _add(raw: RawTable, name: str, column: pa.Array) -> None:
+def _add(raw: RawTable, name: str, column: pa.Array, is_declared: bool = True) -> None:
     if not pa.types.is_dictionary(column.type):
         raw.columns[name] = _from_arrow(column)
         return
@@ -83,7 +88,7 @@ def _add(raw: RawTable, name: str, column: pa.Array) -> None:
     levels = Cells.of(levels)
     raw.columns[name] = levels.with_codes(spread(levels.codes, codes, np.int32(-1)))
     order = levels.as_column().names if column.type.ordered else ()
-    raw.declared[name] = {"type": "category", "order": order}
+    raw.declared[name] = {"type": "category", "order": order} if is_declared else {}
 
 
 def _from_arrow(column: pa.Array) -> Cells | Column:

@@ -217,9 +217,9 @@ def _first_data_row(sample: _Sample, top: int, every_row: bool) -> int:
 def _is_heading(sample: _Sample, row: int, header: list[str]) -> bool:
     """Whether a row below the names cannot be data: bracketed units, questions, or a ruled line."""
     cells, (words, new, known, values) = [*filter(None, sample.rows[row])], sample.votes(row)
-    sentences = sum(cell.count(" ") > 1 or cell[1:].endswith("?") for cell in cells)
-    is_new = words + new > 1 or len(sample.rows) > 4 * len(set(map(tuple, sample.rows)))
-    are_questions = sentences >= len(header) / 2 and is_new and not values + known
+    asked = [cell[1:].endswith("?") for cell in cells if cell.count(" ") > 1 or "?" in cell[1:]]
+    is_new = words + new + sum(asked) > 1 or len(sample.rows) > 4 * len({*map(tuple, sample.rows)})
+    are_questions = len(asked) >= len(header) / 2 and is_new and not values + known
     are_questions &= sample.rows.count(sample.rows[row]) == 1
     is_marked = sample.rows[row] == header or all(map(_MARKED.fullmatch, cells))
     return (is_marked or are_questions) and len(header) > 1 and not sample.follows_gap(row)

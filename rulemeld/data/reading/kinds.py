@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -161,7 +162,7 @@ def _as_text(cells: Cells, context: Context, guesses: list[str]) -> Column:
             guesses.append("read 'NA' as missing; set --missing to keep it as a category")
         if not context.kind and 2 * sum(map(numbers.is_number, others)) > len(others):
             guesses.append("read numbers as categories; if they are not, set the column's type")
-        names |= {} if context.kind else _slips(texts, cells.counts)
+        names |= () if context.kind else _slips(texts, cells.counts)
     for name in context.categories if cells.has_numbers else ():
         # A stored number has no spelling, so 7 is the category `007`.
         plain = re.fullmatch(r"-?\d+\.?\d*", name) and repr(float(name)).removesuffix(".0")
@@ -175,12 +176,10 @@ def _as_text(cells: Cells, context: Context, guesses: list[str]) -> Column:
     return replace(column, style=Style(order=context.style.order))
 
 
-def _slips(texts: list[str], counts: np.ndarray) -> dict[str, str]:
+def _slips(texts: list[str], counts: np.ndarray) -> Iterator[tuple[str, str]]:
     """A stray `m` beside many `M`. Genotypes such as `Aa` and `AA` are never slips."""
     usual = {text.lower(): (count, text) for count, text in sorted(zip(counts, texts, strict=True))}
-    slips = {}
     for text, count in zip(texts, counts, strict=True):
         many, spelling = usual[text.lower()]
         if many >= 5 and count <= max(1, many / 50) and not re.search(r"(?i)(.)\1", text):
-            slips[text] = spelling
-    return slips
+            yield text, spelling

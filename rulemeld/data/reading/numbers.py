@@ -50,11 +50,13 @@ class Context(NamedTuple):
     """What is known of a column apart from its cells. `codes` mean missing.
 
     `style` is that of training, or else the rest of the file's. `span` holds its usual values.
+    Outside a model, the separator suggests a decimal mark, which is `assumed`.
     """
 
     name: str
     reading: ReadingSettings
     separator: str | None
+    assumed: Any
     kind: str | None
     categories: list[str]
     codes: list[str]
@@ -140,7 +142,7 @@ def read_numbers(cells: Cells, context: Context) -> Parsed:
     is_plain = "," not in (given, context.style.decimal) and context.separator != ";"
     is_plain = not has_commas and (is_plain or not has_points)
     shown = given or (None if is_plain else shown_mark(texts[:: 1 + len(texts) // 500]))
-    usual = given or (not context.is_fixed and shown) or context.style.decimal
+    usual = given or (not context.is_fixed and shown) or context.style.decimal or context.assumed
     parsed = Parsed(parse_numbers(texts, "." if cells.has_numbers else shown or "."))
     if given and (has_commas if given == "." else has_points):  # the other mark is a stray then
         shows_other = matching(texts, _SHOWINGS[_OTHER[given]].pattern) & ~matching(texts, "e")
@@ -163,8 +165,9 @@ def read_numbers(cells: Cells, context: Context) -> Parsed:
     takes_comma = (is_grouped & other_fits & ~fits) != (usual == ",")
     is_settled = ~is_grouped | (fits != other_fits) | bool(usual)
     is_sure = takes_comma == (shown == ",") if shown else is_settled
-    if context.separator == ";" and not shown:  # where the comma is the custom
-        is_sure &= takes_comma | (fits & ~other_fits)
+    if context.separator == ";" and not shown:  # where a point may be either
+        is_known = takes_comma & (~is_grouped | (context.style.decimal == ","))
+        is_sure &= is_known | (fits != other_fits) & (fits | is_grouped)
     parsed.values[rows], rival = np.where(takes_comma, by_comma, by_point), parsed.values.copy()
     rival[rows] = np.where(takes_comma == is_sure, by_comma, by_point)
     parsed.rivals.append(("--decimal", rival))

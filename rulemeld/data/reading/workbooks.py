@@ -20,9 +20,7 @@ from rulemeld.settings.tables import ReadingSettings
 _CELL = re.compile(rb'<c [^>]*?\br="([A-Z]+)(\d+)"[^>]*+(?<!/)>.*?</c>', re.DOTALL)
 _FAR_ROWS, _FAR_COLUMNS, _MOST_STRAYS = 1000, 50, 20
 # Cells merged downwards, in the two formats for which calamine does not report them.
-_UNREAD_MERGE = re.compile(
-    rb'rows-spanned="(?!1")|\xb0\x01\x10(.{4})(?!\1).{12}[\xb0\xb2]\x01', re.DOTALL
-)
+_MERGED = re.compile(rb'(?s)rows-spanned="(?!1")|\xb0\x01\x10(.{4})(?!\1).{12}[\xb0\xb2]\x01')
 
 
 def read_workbook(raw: RawTable, content: bytes, reading: ReadingSettings, wanted: Wanted) -> None:
@@ -63,7 +61,7 @@ def _without_strays(raw: RawTable, content: bytes) -> bytes:
     check_unpacked(raw.source, sum(part.file_size for part in archive.infolist()), len(content))
     for name in archive.namelist():
         if re.fullmatch(r"content\.xml|xl/worksheets/[^/]+\.bin", name):
-            if _UNREAD_MERGE.search(archive.read(name)):
+            if _MERGED.search(archive.read(name)):
                 raise InputError(f"{raw.source} has cells merged downwards. Save it as .xlsx.")
         elif name.startswith("xl/worksheets/") and (strays := _strays(sheet := archive.read(name))):
             changed[name] = _CELL.sub(lambda c: b"" if c[1] + c[2] in strays else c[0], sheet)
