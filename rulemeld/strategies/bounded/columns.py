@@ -17,6 +17,7 @@ Floats = NDArray[np.float64]
 _STEPS = np.array([float(f"{digit}e{power}") for power in range(-4, 9) for digit in (1, 2, 5)])
 _NUMBERS = np.concatenate([-_STEPS[::-1], [0], _STEPS])
 _DATES = (np.arange(-70, 131, 5).astype("datetime64[Y]").astype("datetime64[D]")).astype(float)
+_FLOOR = 0.02  # of each class, which is spread like all rows
 _CLEAR = 3.3  # standard deviations, which noise seldom reaches in any bin of a histogram
 _FLATTENING = 0.3  # tails get more bins than rows, as rare classes live there
 _STRENGTHS = np.geomspace(0.02, 10, 8)  # the relative variance of a level's classes
@@ -84,7 +85,8 @@ def denoised(feature: Feature, counts: Floats, sd: float, members: Floats) -> Hi
     classes, totals = len(members), counts.sum(axis=1)
     has_missing = totals[-1] > _CLEAR * sd * classes**0.5
     totals[-1] *= has_missing
-    shares = (nearest_counts(totals, members.sum()) + 0.1 * sd + 0.01) / members.sum()
+    totals[totals < sd * classes**0.5] = 0
+    shares = nearest_counts(totals, min(totals.sum(), members.sum())) + 1e-3
     shares /= shares.sum()
     alike = np.eye(len(shares))
     if feature.kind != "category":
@@ -95,7 +97,9 @@ def denoised(feature: Feature, counts: Floats, sd: float, members: Floats) -> Hi
     logs = np.array([log for log, _ in fits])
     weights = np.exp(logs - np.logaddexp.reduce(logs))
     departure = sum(weight * own for weight, (_, own) in zip(weights, fits, strict=True))
-    found = np.maximum(expected + departure, 0.02 * expected)
+    # Clipping at zero would add rows, most of all to a rare class.
+    by_class = map(nearest_counts, (expected + departure).T, members)
+    found = (1 - _FLOOR) * np.column_stack(list(by_class)) + _FLOOR * expected
     return Histogram(replace(feature, has_missing=bool(has_missing)), found)
 
 

@@ -15,7 +15,7 @@ from rulemeld.protocol.noisy import Axes, cells_of
 from rulemeld.protocol.searching import Block
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.bounded.columns import Histogram
-from rulemeld.strategies.bounded.synthetic import Synthetic
+from rulemeld.strategies.bounded.synthetic import Synthetic, summed
 from rulemeld.strategies.meld.annealing import Annealer
 from rulemeld.strategies.meld.blocks import Lines, Scope
 from rulemeld.strategies.meld.chance import Chance
@@ -67,15 +67,10 @@ class Drafter:
             wider = plan.adding([condition])
             if wider.size <= max(4 * self._cells, _COUNTS_FOR_A_DRAFT / self._classes):
                 plan = wider
-        weights = (
-            self.synthetic.weights / np.bincount(rows.labels, self.synthetic.weights)[rows.labels]
-        )
+        weights = self.synthetic.weights / self.synthetic.weights.sum(axis=0)
         while 1.5 * plan.size <= self._cells:
             cells = np.unique(cells_of(rows, plan.axes), return_inverse=True)[1]
-            places, size = cells * self._classes + rows.labels, (cells.max() + 1) * self._classes
-            whole = np.bincount(places, weights, size)
-            insides = (np.bincount(places, weights * truth, size) for truth in self._truth)
-            gains = [self._purity(own) + self._purity(whole - own) for own in insides]
+            gains = [_purity(summed(2 * cells + truth, weights)) for truth in self._truth]
             if (wider := plan.adding([self._literals[np.argmax(gains)]])).size == plan.size:
                 break
             plan = wider
@@ -85,8 +80,8 @@ class Drafter:
     def anneal(self, start: RuleList, *, is_draft: bool) -> RuleList:
         """A draft may be long, and use any literal. The last list keeps to those of the tables."""
         rows, pinned = self.synthetic.rows, self._constraints.pinned
-        weights = self.synthetic.weights * self._worth[rows.labels]
-        lines = Lines(self._scope(np.bincount(rows.labels, weights)), Block(0, self._classes))
+        weights = self.synthetic.weights * self._worth
+        lines = Lines(self._scope(weights.sum(axis=0)), Block(0, self._classes))
         allowed = self._counted | {condition for clause in start.clauses for condition in clause}
         chosen = [i for i, literal in enumerate(self._literals) if is_draft or literal in allowed]
         frozen = np.arange(len(pinned))[:, np.newaxis] == rows.first_match(
@@ -95,8 +90,7 @@ class Drafter:
         truth = np.vstack([self._truth[chosen], frozen])
         packed = np.packbits(truth, axis=0)
         _, first, cells = np.unique(packed, axis=1, return_index=True, return_inverse=True)
-        counts = np.zeros((len(first), self._classes))
-        np.add.at(counts, (cells.ravel(), np.argsort(lines.scope.order)[rows.labels]), weights)
+        counts = summed(cells.ravel(), weights[:, lines.scope.order])
         table = Cells(
             counts, tuple(self._literals[i] for i in chosen), lines.pinned, truth[:, first]
         )
@@ -126,6 +120,6 @@ class Drafter:
             seed=settings.seed,
         )
 
-    def _purity(self, counts: NDArray[Any]) -> float:
-        table = counts.reshape(-1, self._classes)
-        return float(((table**2).sum(axis=1) / (table.sum(axis=1) + 1e-12)).sum())
+
+def _purity(table: NDArray[Any]) -> float:
+    return float(((table**2).sum(axis=1) / (table.sum(axis=1) + 1e-12)).sum())

@@ -12,41 +12,49 @@ from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.noisy import Axes, cells_of
 from rulemeld.strategies.bounded.columns import Floats, Histogram, levels_of
 
-_ROWS = 8000
-_SWEEPS = 15
+_ROWS = 5000
+_SWEEPS = 12
+_FLOOR = 0.01  # of a class, which may be like any other: columns are not really independent
 
 
 class _Fitted(NamedTuple):
-    """A noisy `(cells, classes)` table, and each synthetic row's place in it.
+    """A noisy `(cells, classes)` table, and each synthetic row's cell in it.
 
     The rows' weights have a log factor for each cell, and one for each cell and class.
     """
 
-    places: NDArray[np.intp]
+    cells: NDArray[np.intp]
     counts: Floats
     sd: float
     factors: tuple[Floats, Floats]
 
 
 class Synthetic:
-    """At first the columns are independent within a class."""
+    """Each row has a weight for each class: `(rows, classes)`.
+
+    Every class gives as many rows. At first the columns are independent within a class.
+    """
 
     def __init__(self, histograms: Sequence[Histogram], rng: np.random.Generator) -> None:
         members = histograms[0].counts.sum(axis=0)
         each = _ROWS // len(members)
-        labels, steps = np.repeat(np.arange(len(members)), each), (np.arange(each) + 0.5) / each
-        columns = {}
+        steps, columns, likelihoods = (np.arange(each) + 0.5) / each, {}, np.ones(1)
         for feature, counts in histograms:
-            levels = [n.cumsum().searchsorted(rng.permutation(steps) * n.sum()) for n in counts.T]
-            columns[feature.name] = _column(feature, np.concatenate(levels), rng)
-        self.rows = Rows(Table("", columns), labels, len(members))
-        self.weights = members[labels] / each
+            shares = counts / counts.sum(axis=0)
+            levels = np.concatenate(
+                [n.cumsum().searchsorted(rng.permutation(steps)) for n in shares.T]
+            )
+            columns[feature.name] = _column(feature, levels, rng)
+            likelihoods = likelihoods * shares[levels]
+        self.rows = Rows(Table("", columns))
+        weights = likelihoods / likelihoods.sum(axis=1, keepdims=True) + _FLOOR / len(members)
+        self.weights = weights * members / weights.sum(axis=0)
         self._tables: list[_Fitted] = []
 
     def fit(self, axes: Axes, counts: Floats, sd: float) -> None:
         """Take in one more table. This is proportional fitting, damped by the noise."""
-        places = cells_of(self.rows, axes) * self.rows.classes + self.rows.labels
-        self._tables.append(_Fitted(places, counts, sd, (0 * counts[:, :1], 0 * counts)))
+        cells = cells_of(self.rows, axes)
+        self._tables.append(_Fitted(cells, counts, sd, (0 * counts[:, :1], 0 * counts)))
         for _ in range(_SWEEPS):
             for table in self._tables:
                 for factors in table.factors:
@@ -54,8 +62,7 @@ class Synthetic:
 
     def _step(self, table: _Fitted, factors: Floats) -> None:
         """One of Gauss and Newton's, with a standard normal prior on each log factor."""
-        shape = table.counts.shape
-        now = np.bincount(table.places, self.weights, table.counts.size).reshape(shape)
+        now = summed(table.cells, self.weights, len(table.counts))
         trust = now / (table.sd**2 + now / 4)
         pull, stiffness = (
             (trust * own).reshape(*factors.shape, -1).sum(axis=-1)
@@ -63,7 +70,12 @@ class Synthetic:
         )
         step = ((pull - factors) / (stiffness + 1)).clip(-1, 1)
         factors += step
-        self.weights = self.weights * np.exp(np.broadcast_to(step, shape)).ravel()[table.places]
+        self.weights = self.weights * np.exp(step)[table.cells]
+
+
+def summed(cells: NDArray[np.intp], weights: Floats, size: int = 0) -> Floats:
+    """Add up the `(rows, classes)` weights in each cell."""
+    return np.column_stack([np.bincount(cells, own, size) for own in weights.T])
 
 
 def _column(feature: Feature, levels: NDArray[np.intp], rng: np.random.Generator) -> Column:
