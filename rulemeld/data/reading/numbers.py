@@ -187,23 +187,19 @@ def widenings(values: Values) -> tuple[Values, Values, Values]:
         digits = np.round(values * scale)
         short = digits / scale
         wide = short.astype(np.float32).astype(np.float64)
-        margin = (
-            np.abs(short)
-            * np.where(digits.astype(int) % 100, 1e-10, 5e-9)
-            * (scale > 1)
-            * (scale < 1e22)
-        )
-        margin = np.minimum(margin, np.abs(wide - short) / 2)
+        share = np.where(digits.astype(int) % 100, 1e-10, 5e-9) * ((scale > 1) & (scale < 1e22))
+        margin = np.minimum(share * np.abs(short), np.abs(wide - short) / 2)
     return short, np.where(margin > 0, wide - margin, np.nan), wide + margin
 
 
 def narrowed(values: Values) -> Values:
     """Give back their own digits to numbers that were saved from four bytes."""
     # Such a number's last 29 bits are nearly zero, or nearly full.
-    last_bits = (values.view(np.uint64).astype(np.uint32) + 46_000_000) & (2**29 - 1)
-    rows = np.flatnonzero((last_bits < 92_000_000) & (values > np.floor(values)))
-    short, low, high = widenings(values[rows])
-    if (is_wide := (low <= values[rows]) & (values[rows] <= high)).any():
+    last_bits = np.add(values.view(np.uint64), 46_000_000, dtype=np.uint32, casting="unsafe") << 3
+    rows = np.flatnonzero((last_bits < 92_000_000 << 3) & (values > np.floor(values)))
+    near = values[rows]
+    short, low, high = widenings(near)
+    if (is_wide := (low <= near) & (near <= high)).any():
         values = values.copy()
         values[rows[is_wide]] = short[is_wide]
     return values
