@@ -22,6 +22,7 @@ from rulemeld.logic import metrics
 from rulemeld.logic.formulas import Clause, tidy
 from rulemeld.logic.rules import Rows, Rule, RuleList
 from rulemeld.logic.sampling import generator, is_drawn
+from rulemeld.logic.scorecard import Form, count_rows
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.columns import (
     CategoryNames,
@@ -200,8 +201,8 @@ def _try_rules(site: Site, query: TryRules) -> SiteResults:
     return SiteResults(results=tuple(_result(rules, rows, least) for rules in query.lists))
 
 
-def _result(rules: RuleList, rows: Rows, least: int) -> SiteResult:
-    matches = rows.count_matches(rules.clauses)
+def _result(rules: Form, rows: Rows, least: int) -> SiteResult:
+    matches = count_rows(rows, rules.clauses, rules.points)
     confusion = rules.confusion(matches)
     support = matches.sum(axis=1).tolist()
     correct = matches[np.arange(len(matches)), rules.outcomes].tolist()

@@ -11,10 +11,13 @@ from rulemeld.learners.base import Handlers, Site
 from rulemeld.logic import association, sampling
 from rulemeld.logic.bins import Bins, bins_of
 from rulemeld.logic.formulas import Clause
+from rulemeld.logic.logistic import risk_of
 from rulemeld.logic.metrics import cross_count
 from rulemeld.logic.rules import Rows, pack, unpack
+from rulemeld.logic.scorecard import count_rows, firing
 from rulemeld.protocol.queries import Counted
 from rulemeld.protocol.searching import (
+    RESIDUAL_UNIT,
     Axis,
     Block,
     CheckLabels,
@@ -25,6 +28,7 @@ from rulemeld.protocol.searching import (
     CountRepeats,
     CountSquares,
     LabelFit,
+    Logit,
     SearchQuery,
 )
 from rulemeld.runtime.tuning import on_all_cores, one_thread
@@ -118,6 +122,8 @@ def _sample(site: Site, draw: sampling.Draw) -> _Sample:
 
 def _count_bins(site: Site, query: CountBins) -> Counted:
     sample = _sample(site, query.draw)
+    if query.residuals:
+        return _count_residuals(site, query, query.residuals)
     row_sets, weights = [], []
     for block, outside, clauses in query.regions:
         lines, is_open = sample.lines(query, block), ~sample.rows.matching_any(outside)
@@ -130,6 +136,21 @@ def _count_bins(site: Site, query: CountBins) -> Counted:
     if weights:
         return Counted.of(counts * np.array(weights, np.int32)[:, np.newaxis])
     return Counted(arrays={"counts": counts})
+
+
+def _count_residuals(site: Site, query: CountBins, logit: Logit) -> Counted:
+    sample = _sample(site, query.draw)
+    positions, rows, bins = sample.positions(query), sample.rows, sample.bins.size + 1
+    risks = risk_of(logit.intercept + np.array(logit.weights) @ firing(rows, logit.clauses))
+    mix = _weights(site, query.draw, query.order, Block(0, 2))
+    sizes = np.rint(RESIDUAL_UNIT * np.abs(positions - risks) * mix[positions])
+    histograms = []
+    for _, outside, clauses in query.regions:
+        for holds in firing(rows, clauses) & ~firing(rows, outside).any(axis=0) & (positions >= 0):
+            places = sample.located[holds] + (positions[holds] * bins)[:, np.newaxis]
+            weights = sizes[holds].repeat(places.shape[1])
+            histograms += [*np.bincount(places.ravel(), weights, 2 * bins).reshape(2, -1)]
+    return Counted.of(np.array(histograms)[:, :-1])
 
 
 def _count_cells(site: Site, query: CountCells) -> Counted:
@@ -178,10 +199,10 @@ def _count_buckets(site: Site, query: CountBuckets) -> Counted:
 def _count_held_out(site: Site, query: CountHeldOut) -> Counted:
     rows, draw = site.rows("train"), query.draw
     held = rows.derive(("held", draw), lambda: rows.take(draw.is_held_out(_hashes(site))))
-    counts = sampling.FOLDS * held.count_matches(query.ordered)
+    counts = sampling.FOLDS * count_rows(held, query.ordered, query.points)
     if draw.repeated:
         shared = rows.derive(("shared", draw), lambda: rows.take(draw.is_repeated(_hashes(site))))
-        counts += shared.count_matches(query.ordered)
+        counts += count_rows(shared, query.ordered, query.points)
     return Counted.of(counts * _weights(site, draw, range(rows.classes), Block(0, rows.classes)))
 
 

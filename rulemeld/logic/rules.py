@@ -142,6 +142,13 @@ class Rows:
         return self._derived[key]
 
 
+def confusion_of(outcomes: NDArray[np.intp], matches: NDArray[Any]) -> NDArray[Any]:
+    """Turn `(lines, classes)` counts into `(true, predicted)` ones, given each line's class."""
+    by_prediction = np.zeros((matches.shape[1],) * 2, np.result_type(matches, np.int64))
+    np.add.at(by_prediction, outcomes, matches)
+    return by_prediction.T
+
+
 class Rule(NamedTuple):
     """If `clause` holds, then the class at position `label`."""
 
@@ -159,6 +166,10 @@ class RuleList(NamedTuple):
     def clauses(self) -> tuple[Clause, ...]:
         """The rules' conditions, in order, without `otherwise`."""
         return tuple(rule.clause for rule in self.rules)
+
+    @property
+    def points(self) -> None:
+        """Unlike a scorecard, a list has none."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -181,9 +192,7 @@ class RuleList(NamedTuple):
 
     def confusion(self, matches: NDArray[Any]) -> NDArray[Any]:
         """Turn `(rules + 1, classes)` counts of matches into `(true, predicted)` counts."""
-        by_prediction = np.zeros((matches.shape[1],) * 2, np.result_type(matches, np.int64))
-        np.add.at(by_prediction, self.outcomes, matches)
-        return by_prediction.T
+        return confusion_of(self.outcomes, matches)
 
     def formulas(self, classes: int) -> tuple[Dnf, ...]:
         """Each class's clauses, whatever their order."""

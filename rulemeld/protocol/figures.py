@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from rulemeld.logic.estimates import Estimates
-from rulemeld.logic.rules import RuleList
+from rulemeld.logic.scorecard import Form
 from rulemeld.protocol.queries import Part, Payload, Query, RunConfig
 from rulemeld.storage import Stored
 
@@ -136,7 +136,7 @@ class ScoreRules(Query):
 
     answer_type = SiteFigures
 
-    rules: RuleList
+    rules: Form
     part: Part
     event: int | None
     columns: tuple[str, ...] = ()

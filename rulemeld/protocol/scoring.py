@@ -17,13 +17,23 @@ from rulemeld.logic.estimates import MOST_PAIRED_CELLS
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Clause, Connector, Dnf, Join
 from rulemeld.logic.metrics import Counts, cross_count
-from rulemeld.logic.rules import Rows, RuleList, pack, split
+from rulemeld.logic.rules import Rows, pack, split
+from rulemeld.logic.scorecard import (
+    MOST_POINTS,
+    MOST_RULES,
+    Form,
+    count_lines,
+    count_rows,
+    lines_of,
+)
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.queries import Part, Payload, Query, RunConfig, SumQuery
 
 _PEOPLE_AT_ONCE = 16_384
 
 Proportion = Annotated[float, Field(ge=0, le=1)]
+Point = Annotated[int, Field(ge=-MOST_POINTS, le=MOST_POINTS)]
+CardPoints = Annotated[tuple[Point, ...], Field(max_length=MOST_RULES)] | None
 Classify = Callable[[Rows, Weights], NDArray[np.intp]]
 
 
@@ -45,16 +55,17 @@ class Within(NamedTuple):
 
 
 class CountMatches(ScoringQuery):
-    """Rows by their first clause that matches, or none, and class: `(clauses + 1, classes)`."""
+    """Rows by their first clause that matches, or none, and class. With `points`, by their score."""
 
     ordered: tuple[Clause, ...] = ()
+    points: CardPoints = None
     within: Within | None = None
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return len(self.ordered) + 1, len(config.agreed.classes)
+        return count_lines(self.ordered, self.points), len(config.agreed.classes)
 
     def count(self, rows: Rows, classify: Classify) -> Counts:
-        return rows.count_matches(self.ordered)
+        return count_rows(rows, self.ordered, self.points)
 
 
 class CountPairs(CountMatches):
@@ -70,7 +81,7 @@ class CountPairs(CountMatches):
 
     def count(self, rows: Rows, classify: Classify) -> Counts:
         cells, pairs = self._cells(rows.classes), 0
-        own = (rows.first_match(self.ordered) * rows.classes + rows.labels) % cells
+        own = (lines_of(rows, self.ordered, self.points) * rows.classes + rows.labels) % cells
         people = np.arange(rows.size) if rows.people is None else rows.people
         batches, people = np.divmod(people, _PEOPLE_AT_ONCE)
         for batch in range(batches.max(initial=0) + 1):
@@ -82,7 +93,7 @@ class CountPairs(CountMatches):
         return np.asarray(pairs).astype(np.int64)
 
     def _cells(self, classes: int) -> int:
-        cells = (len(self.ordered) + 1) * classes
+        cells = count_lines(self.ordered, self.points) * classes
         return cells if cells <= MOST_PAIRED_CELLS else 1
 
 
@@ -128,7 +139,7 @@ class CountModel(ScoringQuery):
     """
 
     formulas: tuple[Dnf, ...] | None = None
-    rules: RuleList | None = None
+    rules: Form | None = None
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return len(config.agreed.classes), 4
@@ -187,10 +198,10 @@ class TryRules(Query):
 
     answer_type = SiteResults
 
-    lists: tuple[RuleList, ...]
+    lists: tuple[Form, ...]
     part: Part = "train"
 
     def check(self, answer: SiteResults, config: RunConfig) -> None:
-        wanted = [(len(rules.rules) + 1,) * 2 for rules in self.lists]
+        wanted = [(len(rules.outcomes),) * 2 for rules in self.lists]
         if [(len(r.support), len(r.precision)) for r in answer.results] != wanted:
             raise ValueError("its results are for other rules")

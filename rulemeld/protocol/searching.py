@@ -12,9 +12,12 @@ from rulemeld.logic.bins import bins_of
 from rulemeld.logic.formulas import Clause, Dnf
 from rulemeld.logic.rules import RuleList
 from rulemeld.logic.sampling import BUCKETS, Draw
+from rulemeld.logic.scorecard import count_lines
 from rulemeld.protocol.queries import Payload, Query, RunConfig, SumQuery
+from rulemeld.protocol.scoring import CardPoints
 
 MAX_CELLS = 2**22  # of all tables in one query: far above what a search asks
+RESIDUAL_UNIT = 128
 
 Axis = tuple[Clause, ...]
 """A row's level on an axis is the first of these clauses that it matches. The last is for none."""
@@ -62,6 +65,14 @@ class Layout(NamedTuple):
         return prod(len(axis) + 1 for axis in self.axes)
 
 
+class Logit(NamedTuple):
+    """A logistic model of the second class in the order."""
+
+    clauses: tuple[Clause, ...]
+    weights: tuple[float, ...]
+    intercept: float
+
+
 class SearchQuery(SumQuery):
     """It counts the rows that `draw` shows. `order` is that of the classes, which blocks cut up."""
 
@@ -72,10 +83,17 @@ class SearchQuery(SumQuery):
 class CountBins(SearchQuery):
     """A histogram for each region and line, `(regions x lines, bins)`.
 
-    It gives the counts of the region's clause with any one condition added.
+    It gives the counts of the region's clause with any one condition added. With `residuals`, a row
+    counts for the size of its residual under that model, in `RESIDUAL_UNIT`s.
     """
 
     regions: tuple[Regions, ...]
+    residuals: Logit | None = None
+
+    @property
+    def signed(self) -> bool:  # type: ignore[override]
+        """Weighted residuals can total more than 31 bits."""
+        return self.residuals is not None
 
     @classmethod
     def of_all(cls, classes: int, draw: Draw) -> Self:
@@ -133,16 +151,17 @@ class CountRepeats(SumQuery):
 
 
 class CountHeldOut(SumQuery):
-    """The validation rows by (first clause that matches, class), counted in fifths.
+    """The validation rows by line and class, as in `CountMatches`, counted in fifths.
 
     Much repeated rows are never hidden, and count here with one fifth each.
     """
 
     ordered: tuple[Clause, ...]
+    points: CardPoints = None
     draw: Draw = Draw()
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return len(self.ordered) + 1, len(config.agreed.classes)
+        return count_lines(self.ordered, self.points), len(config.agreed.classes)
 
 
 class LabelFit(Payload):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 STRATEGIES = {
     "meld": "rulemeld.strategies.meld.strategy:MELD",
+    "scorecard": "rulemeld.strategies.scorecard.strategy:SCORECARD",
     "lr-xfl": "rulemeld.strategies.lr_xfl:LR_XFL",
     "fedavg-logic": "rulemeld.strategies.fedavg_logic:FEDAVG_LOGIC",
     "ddt": "rulemeld.strategies.ddt:DDT",

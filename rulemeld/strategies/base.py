@@ -14,6 +14,7 @@ from rulemeld.data.partitions import Partition, partition, pool_sites
 from rulemeld.errors import InputError
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.rules import Constraints, Rule, RuleList
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.federation import Federation, Scorer
 from rulemeld.protocol.queries import Query
@@ -140,12 +141,12 @@ class Learned:
     `trees` are the sites' own, where the rules were chosen among them.
     """
 
-    rules: RuleList
+    rules: Form
     weights: Weights
     rounds: tuple[Round, ...] = ()
     class_formulas: bool = False
     rules_are_model: bool = False
-    curve: Mapping[RuleList, float | None] | None = None
+    curve: Mapping[Form, float | None] | None = None
     set_aside: tuple[str, ...] = ()
     balanced: bool = False
     task: Task | None = None
@@ -171,6 +172,7 @@ class Strategy:
     default_rounds: int = 10
     least_rounds: int = 1
     most_rounds: int | None = None
+    most_classes: int | None = None
     uses_server_table: bool = True
     pools_rows: bool = False
     controls_size: bool = False
@@ -186,7 +188,7 @@ class Strategy:
         sizing = settings.max_literals or settings.costs or settings.objective != "macro-f1"
         if sizing and not self.controls_size:
             raise InputError(
-                f"max-literals, objective and costs apply to meld, not to {self.name}."
+                f"max-literals, objective and costs apply to meld and scorecard, not to {self.name}."
             )
         if settings.costs and settings.objective != "macro-f1":
             raise InputError("Give either an objective or costs, not both.")

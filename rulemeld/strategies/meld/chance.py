@@ -4,7 +4,7 @@ A rule is one of very many that were tried. Its evidence is the log-likelihood r
 two-by-two table, and the bar is the logarithm of their number, as in Bonferroni's correction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from math import lgamma, log
 from typing import Any
@@ -42,9 +42,16 @@ class Chance:
 
     def excess(self, taken: NDArray[Any], rows: NDArray[Any], label: int, length: int) -> float:
         """How far a rule's evidence is above the bar. It takes `taken` of `rows`, both by class."""
-        tried = max(length * self._log_literals - lgamma(length + 1), self._log_literals)
         found = evidence(*map(float, (taken[label], taken.sum(), rows[label], rows.sum())))
-        return found - tried - self._margin
+        return found - self._bar(length)
+
+    def is_cleared(self, gain: float, lengths: Iterable[int], by: float = 0) -> bool:
+        """Whether rules of these lengths gain so much in all that the labels cannot be noise."""
+        return gain > sum(map(self._bar, lengths)) + _LIST_MARGIN + by
+
+    def _bar(self, length: int) -> float:
+        tried = max(length * self._log_literals - lgamma(length + 1), self._log_literals)
+        return tried + self._margin
 
     def is_beaten(self, rules: Sequence[Rule], matches: Counts, by: float = 0) -> bool:
         """Whether the first few rules are so far above the bar that the labels cannot be noise."""

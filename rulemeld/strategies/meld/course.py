@@ -6,42 +6,31 @@ steps see all rows.
 
 from collections.abc import Collection, Sequence
 from itertools import chain
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule, RuleList, covers
-from rulemeld.logic.sampling import BUCKETS, WEIGHT_UNIT, Draw
-from rulemeld.progress import advance, log
-from rulemeld.protocol.federation import Federation
+from rulemeld.logic.sampling import Draw
+from rulemeld.progress import advance
 from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.scoring import CountMatches
 from rulemeld.protocol.searching import (
     Block,
     CountBins,
-    CountBuckets,
     CountCells,
     CountHeldOut,
-    CountRepeats,
-    CountSquares,
     Layout,
 )
 from rulemeld.runtime.tuning import one_thread
-from rulemeld.strategies.base import Task
 from rulemeld.strategies.meld import curve
-from rulemeld.strategies.meld.bad_sites import SiteChecks
-from rulemeld.strategies.meld.balance import design_effect, is_confounded, usual_mix
 from rulemeld.strategies.meld.blocks import Lines, Scope, blocks_of
 from rulemeld.strategies.meld.chance import Chance
-from rulemeld.strategies.meld.leaks import warn_of_leaks
 from rulemeld.strategies.meld.objective import Objective
 from rulemeld.strategies.meld.refining import Refinement
 from rulemeld.strategies.meld.search import Search
-
-Curve = dict[RuleList, float | None]
+from rulemeld.strategies.meld.survey import Curve, Survey
 
 _LAST_SHARE = 0.3  # of the steps, which see all rows
 _PATIENCE = 2  # steps without a change, after which the search goes on to its last ones
@@ -51,36 +40,8 @@ _RIVALRY = 4  # steps in which the commoner of two classes must take the lead
 _TIE = 0.2  # in merit
 
 
-class Course:
-    """It starts without the sites in `set_aside`, and with `checks_sites` may change them.
-
-    Sites that are `absent` neither count nor are judged.
-    """
-
-    def __init__(
-        self,
-        task: Task,
-        set_aside: tuple[str, ...],
-        *,
-        checks_sites: bool,
-        absent: tuple[str, ...] = (),
-    ) -> None:
-        self._task, self._absent = task, absent
-        self._checks = SiteChecks(task.federation, set_aside, checks_sites, absent)
-        self._has_rivals = len(task.vocabulary.classes) == 2
-        self._backups: list[Search] = []
-        self._validated: dict[int, float] = {}
-        self._steps = self._stuck = 0
-
-    @property
-    def set_aside(self) -> tuple[str, ...]:
-        """The sites whose rows do not count."""
-        return self._checks.set_aside
-
-    @property
-    def is_balanced(self) -> bool:
-        """Whether the search, once it has run, weighted the sites to one mix of classes."""
-        return bool(self._draw.mix)
+class Course(Survey):
+    """The search for a rule list."""
 
     def run(self, proposed: Sequence[Rule]) -> tuple[RuleList, Curve]:
         """Return the chosen rules, and the rules of each size with their validation score."""
@@ -102,6 +63,9 @@ class Course:
         task, settings, bins = self._task, self._task.settings, bins_of(self._task.vocabulary)
         rows, classes = sum(task.federation.site_rows.values()), len(task.vocabulary.classes)
         members, seen = self._look(rows, classes)
+        self._has_rivals = classes == 2
+        self._backups: list[Search] = []
+        self._steps = self._stuck = 0
         blocks = blocks_of(classes)
         self._scope = scope = Scope(
             task.vocabulary,
@@ -125,48 +89,6 @@ class Course:
             for block in blocks
             for only in rivals
         ]
-
-    def _look(self, rows: int, classes: int) -> tuple[NDArray[Any], NDArray[np.float64]]:
-        """Plan the draw. Return each class's rows, and what one of them will count for."""
-        task, meld, bins = self._task, self._task.settings.meld, bins_of(self._task.vocabulary)
-        draw = Draw.first(rows, classes, hides=meld.steps > 2)
-        descriptions = task.federation.descriptions.values()
-        is_grouped = any(own.group or own.copies for own in descriptions)
-        may_balance = meld.balance_sites and len(descriptions) > 1
-        buckets, histograms, *others = self._trusted.total(
-            CountBuckets(),
-            CountBins.of_all(classes, draw),
-            *[CountRepeats()] * is_grouped,
-            *[CountSquares(draw=draw)] * may_balance,
-        )
-        members, self._draw = buckets.sum(axis=1), Draw.plan(buckets)
-        repeats = design_effect(members, others[0]) if is_grouped else 1
-        is_balanced = may_balance and is_confounded(histograms, others[-1], bins, repeats)
-        if draw.misses_kinds(buckets):
-            (histograms,) = self._trusted.total(CountBins.of_all(classes, draw := Draw()))
-        if task.reads_tables:
-            warn_of_leaks(histograms, bins)
-        if is_grouped:  # a person with many rows is no kind of case
-            self._draw = self._draw._replace(repeated=())
-        counted = bins.rows_in(histograms)
-        if is_balanced:
-            log.info(
-                "The sites differ in their classes and their rows, so each is weighted to one mix."
-            )
-            mix = usual_mix(others[-1])
-            self._draw = self._draw._replace(mix=mix)
-            (histograms,) = self._trusted.total(CountBins.of_all(classes, draw._replace(mix=mix)))
-        self._unit = repeats * (WEIGHT_UNIT if is_balanced else 1)
-        self._histograms = self._in_rows(histograms)
-        weights = np.where(counted, bins.rows_in(self._histograms) / np.maximum(counted, 1), 1)
-        if is_balanced:
-            aimed = members.sum() * np.array(mix) * (members > 0)
-            members, weights = aimed, weights * (members + 1e-9) / (aimed + 1e-9)
-        return members, weights * np.array(self._draw.sample or [BUCKETS] * classes) / BUCKETS
-
-    def _in_rows(self, counts: Counts) -> NDArray[Any]:
-        """Turn sums into the number of independent rows that they are worth."""
-        return counts if self._unit == 1 else counts / self._unit
 
     def _explore(self, steps: int, judges_for_good: bool) -> list[RuleList]:
         """Search without the validation rows, and return the lists to be scored on them.
@@ -199,7 +121,7 @@ class Course:
         for step in range(1, steps + 1):
             self._step(backups, is_last=step == steps)
         lists = short, curve.join([*self._searches, *backups])
-        self._validate(lists, self._trusted.total(*self._held_out(lists)))
+        self._validate(lists, self._trusted.total(*self._held_out(lists)), self._scope.objective)
         without, having = (1 - (self._validation_score(own.literals) or 0) for own in lists)
         if having < _WITH_BACKUPS * without:
             self._backups = backups
@@ -272,7 +194,7 @@ class Course:
         )
         tables, histograms = map(self._in_rows, answers.totals[:2])
         others = answers.totals[2:]
-        self._validate(trial, others[: len(trial)])
+        self._validate(trial, others[: len(trial)], self._scope.objective)
         self._checks.learn(rules, others[len(trial) :], answers.each, self._scope.chance)
         for search, layout, listed in zip(searches, layouts, regions, strict=True):
             lines = search.lines.count
@@ -282,10 +204,6 @@ class Course:
         is_stuck = rules.rules and all(search.is_stuck for search in searches)
         self._stuck, self._steps = self._stuck + 1 if is_stuck else 0, self._steps + 1
         advance("Searching", self._steps, max(self._task.settings.meld.steps, self._steps + 1))
-
-    @property
-    def _trusted(self) -> Federation:
-        return self._task.federation.without((*self.set_aside, *self._absent))
 
     @property
     def _leaders(self) -> list[Search]:
@@ -298,16 +216,6 @@ class Course:
     def _held_out(self, lists: Sequence[RuleList]) -> list[SumQuery]:
         return [CountHeldOut(ordered=rules.clauses, draw=self._draw) for rules in lists]
 
-    def _validate(self, lists: Sequence[RuleList], held_out: Sequence[Counts]) -> None:
-        for rules, matches in zip(lists, held_out, strict=True):
-            if matches.any():
-                score = self._scope.objective.score(rules.confusion(matches))
-                self._validated[rules.literals] = score
-
-    def _validation_score(self, literals: int) -> float | None:
-        """That of the list nearest in size that was found without the validation rows."""
-        nearest = min(self._validated, key=lambda size: abs(size - literals), default=None)
-        return None if nearest is None else self._validated[nearest]
 
 
 def _count_matches(rules: RuleList, draw: Draw, classes: int) -> SumQuery:

@@ -12,6 +12,7 @@ from rulemeld.strategies.base import Learned, State, Strategy, Task
 from rulemeld.strategies.cross_check import failing_sites
 from rulemeld.strategies.meld.course import Course
 from rulemeld.strategies.meld.objective import Objective
+from rulemeld.strategies.meld.survey import Survey
 
 _MOST_SEARCHES = 3  # a cleaner vocabulary can show up more bad sites, or clear one
 
@@ -24,7 +25,7 @@ def begin(task: Task, weights: Weights) -> State:
     return State(weights)
 
 
-def finish(task: Task, state: State) -> Learned:
+def finish(task: Task, state: State, kind: type[Survey] = Course) -> Learned:
     """Search, with the rules that the sites proposed in LR-XFL's rounds as seeds.
 
     A vocabulary that was learned from labels is fitted again without the sites that are set aside.
@@ -36,11 +37,11 @@ def finish(task: Task, state: State) -> Learned:
         if task is searched:
             break
         checks_sites = task.settings.meld.down_weight and search < _MOST_SEARCHES
-        course = Course(task, set_aside, checks_sites=checks_sites)
+        course = kind(task, set_aside, checks_sites=checks_sites)
         rules, curve = course.run(state.proposed(task.constraints))
         # Rules on a column that is blanked at some sites must not be bent to fit those.
         if absent := task.federation.spared(task.vocabulary.blanked_sites(rules.columns)):
-            course = Course(task, set_aside, checks_sites=checks_sites, absent=absent)
+            course = kind(task, set_aside, checks_sites=checks_sites, absent=absent)
             rules, curve = course.run(state.proposed(task.constraints))
         learned = Learned(
             rules, state.weights, state.records, curve=curve, balanced=course.is_balanced
@@ -49,7 +50,7 @@ def finish(task: Task, state: State) -> Learned:
     if len(rules.rules) == len(task.constraints.pinned):
         log.warning(
             "No rule%s does better than a search this wide does by chance, by enough to be worth "
-            "its conditions. The rest is left to `otherwise`.",
+            "its conditions.",
             " but the pinned ones" * bool(rules.rules),
         )
     for site in set_aside:

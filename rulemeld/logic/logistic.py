@@ -1,0 +1,45 @@
+"""Logistic regression on a table of counts."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+RIDGE = 0.5
+_STEPS = 30
+
+
+class Logistic(NamedTuple):
+    """`weights` start with the intercept. `loss` is the negative log-likelihood, with the ridge."""
+
+    weights: Floats
+    risks: Floats
+    curvature: Floats
+    loss: float
+
+
+def risk_of(logits: Any) -> Any:
+    """The inverse of the logit."""
+    return (1 + np.tanh(logits / 2)) / 2
+
+
+def fit_logistic(
+    inputs: NDArray[Any], events: Floats, rows: Floats, start: Floats | None = None, ridge: float = RIDGE
+) -> Logistic:
+    """`inputs` is `(1 + features, cells)`, and its first line is 1. Of a cell's `rows`, so many are `events`."""
+    penalty = np.full(len(inputs), ridge)
+    penalty[0] = 1e-3
+    weights = np.zeros(len(inputs)) if start is None else start
+    for _ in range(_STEPS):
+        risks = risk_of(weights @ inputs)
+        curvature = (inputs * (rows * risks * (1 - risks))) @ inputs.T + np.diag(penalty)
+        slope = inputs @ (events - rows * risks) - penalty * weights
+        step = np.linalg.solve(curvature, slope)
+        weights = weights + step / max(np.abs(step).max() / 2, 1)
+        if step @ slope < 0.02:
+            break
+    logits = weights @ inputs
+    loss = rows @ np.logaddexp(0, logits) - events @ logits + penalty @ weights**2 / 2
+    return Logistic(weights, risk_of(logits), curvature, float(loss))

@@ -1,0 +1,1 @@
+"""scorecard: rules that add points, from the kinds of count that meld asks for."""

@@ -1,0 +1,140 @@
+"""Choose a card's rules on one joint table, by the fit of a logistic model."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulemeld.logic.formulas import Clause, tidy
+from rulemeld.logic.logistic import RIDGE, Logistic, fit_logistic
+from rulemeld.logic.rules import Constraints, Rule
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.strategies.meld.drafts import less_one
+from rulemeld.strategies.meld.tables import Cells
+
+Literals = tuple[int, ...]
+Draft = frozenset[Literals]
+
+_SHORTLIST = 3  # of the best Newton steps, which are then fitted in full
+_PER_DENIAL = 0.02  # `=` reads better than `!=`
+
+
+class Selector:
+    """A draft is a set of clauses, by the positions of their literals in the table.
+
+    The table's counts are of the other class and of the `event`. A literal must gain its `price`
+    in log-likelihood.
+    """
+
+    def __init__(
+        self,
+        cells: Cells,
+        vocabulary: Vocabulary,
+        constraints: Constraints,
+        event: int,
+        price: float,
+        max_length: int,
+    ) -> None:
+        self.events, self.rows = cells.counts[:, 1].astype(float), cells.counts.sum(axis=1).astype(float)
+        self._literals, self._truth = cells.literals, cells.truth.astype(float)
+        self._vocabulary, self._constraints, self._event = vocabulary, constraints, event
+        self._max_length = max_length
+        self._prices = [price + _PER_DENIAL * (own.op == "!=") for own in cells.literals]
+        self.pinned = frozenset(self.positions(rule.clause) for rule in constraints.pinned)
+        self._known: dict[Literals, float] = {}  # the latest weights, from which a fit starts
+        self.fit, self._fires = cache(self._fit), cache(self._firing)
+
+    def positions(self, clause: Clause) -> Literals:
+        """Translate a clause whose literals are in the table."""
+        return tuple(sorted(map(self._literals.index, clause)))
+
+    def clause(self, literals: Literals) -> Clause:
+        """Translate back."""
+        conditions = [self._literals[literal] for literal in literals]
+        return tidy(conditions) or tuple(conditions)
+
+    def inputs(self, draft: Draft) -> NDArray[np.float64]:
+        """Where each rule holds, `(1 + rules, cells)`, after a line of ones."""
+        return np.array([self._fires(own) for own in ((), *sorted(draft))])
+
+    def worth(self, draft: Draft) -> float:
+        """What the search maximises. A draft that an expert has ruled out has none."""
+        fitted = self.fit(draft)
+        if not all(map(self._is_allowed, sorted(draft), fitted.weights[1:])):
+            return -np.inf
+        return -fitted.loss - sum(self._prices[literal] for rule in draft for literal in rule)
+
+    def improve(self, draft: Draft, most: float) -> Draft:
+        """Grow the draft. Then take each rule or literal out, and keep what regrows better."""
+        best = self._grow(draft, most)
+        for rule in sorted(best - self.pinned):
+            for rest in self._without(best, rule) if rule in best else ():
+                found = self._grow(rest, most)
+                if self.worth(found) > self.worth(best) + 0.05:
+                    best = found
+                    break
+        return best
+
+    def descent(self, draft: Draft) -> Iterator[Draft]:
+        """The draft, and ever shorter ones, each dropping what loses least for its size."""
+        yield draft
+        while options := [own for rule in sorted(draft - self.pinned) for own in self._without(draft, rule)]:
+            losses = [(self.fit(own).loss - self.fit(draft).loss) / (size(draft) - size(own)) for own in options]
+            yield (draft := options[np.argmin(losses)])
+
+    def _without(self, draft: Draft, rule: Literals) -> list[Draft]:
+        return [draft - {rule}, *(draft - {rule} | {own} for own in less_one(rule) if own)]
+
+    def _grow(self, draft: Draft, most: float) -> Draft:
+        while size(draft) < most:
+            options = [own for own in self._longer(draft) if size(draft) < size(own) <= most]
+            gains = [(self.worth(own) - self.worth(draft)) / (size(own) - size(draft)) for own in options]
+            if not max(gains, default=0) > 0:
+                break
+            draft = options[np.argmax(gains)]
+        return draft
+
+    def _longer(self, draft: Draft) -> Iterator[Draft]:
+        """Add a literal as a rule, to a rule, or to a copy of one, where a Newton step gains most."""
+        fitted, inputs = self.fit(draft), self.inputs(draft)
+        bases = [(), *(rule for rule in sorted(draft) if len(rule) < self._max_length)]
+        spread = self.rows * fitted.risks * (1 - fitted.risks)
+        stakes = np.vstack([self.events - self.rows * fitted.risks, inputs * spread])
+        sums = np.array([(self._truth * self._fires(base)) @ stakes.T for base in bases])
+        slopes, shared = sums[..., 0], sums[..., 1:]  # (bases, literals), and by input too
+        # Only the part that the rules so far cannot mimic is of use.
+        mimicked = (shared @ np.linalg.inv(fitted.curvature) * shared).sum(axis=-1)
+        gains = slopes**2 / (np.maximum(shared[..., 0] - mimicked, 0) + RIDGE) / 2
+        best = np.argsort(-gains, axis=None, kind="stable")[:_SHORTLIST]
+        singles = np.argsort(-gains[0], kind="stable")[:2]
+        for place in dict.fromkeys([*best.tolist(), *singles.tolist()]):
+            base, literal = bases[place // gains.shape[1]], place % gains.shape[1]
+            if gains.flat[place] > self._prices[literal] / 3:
+                longer = draft | {tuple(sorted({*base, literal}))}
+                yield longer
+                if base and base not in self.pinned:
+                    yield longer - {base}
+
+    def _is_allowed(self, literals: Literals, weight: float) -> bool:
+        if literals in self.pinned or not (self._constraints.banned or self._constraints.banned_columns):
+            return True
+        rule = Rule(self.clause(literals), self._event if weight > 0 else 1 - self._event)
+        # Points against the opposite condition would say the same.
+        opposite = Rule((self._vocabulary.negate(rule.clause[0]),), 1 - rule.label)
+        return all(map(self._constraints.allows, [rule, *[opposite] * (len(literals) == 1)]))
+
+    def _fit(self, draft: Draft) -> Logistic:
+        terms = [(), *sorted(draft)]
+        start = np.array([self._known.get(own, 0) for own in terms])
+        fitted = fit_logistic(self.inputs(draft), self.events, self.rows, start)
+        self._known |= zip(terms, fitted.weights.tolist(), strict=True)
+        return fitted
+
+    def _firing(self, literals: Literals) -> NDArray[np.float64]:
+        return self._truth[list(literals)].prod(axis=0)
+
+
+def size(draft: Draft) -> int:
+    """Its literals in all."""
+    return sum(map(len, draft))
