@@ -35,13 +35,12 @@ from rulemeld.strategies.meld.tables import Plan
 from rulemeld.strategies.scorecard.points import whole_points, with_cutoff
 from rulemeld.strategies.scorecard.selection import Draft, Selector, size
 
-USUAL_LITERALS = 12
-PRICE = 3.5  # of a literal, in log-likelihood
-FOR_OTHER_SITES = 1.8
-MAX_LENGTH = 3
-LAST_STEPS = 3  # which see all rows
-FEWEST_CELLS, ROOM_FOR_NEW, MOST_CELLS = 2**13, 16, 2**18
-FADING = 0.4  # of a cut's gain, each time that it has been tried
+_USUAL_LITERALS = 12
+_PRICE = 2.5  # of a literal, in log-likelihood
+_MAX_LENGTH = 3
+_LAST_STEPS = 3  # which see all rows
+_FEWEST_CELLS, _ROOM_FOR_NEW, _MOST_CELLS = 2**13, 16, 2**18
+_FADING = 0.4  # of a cut's gain, each time that it has been tried
 _PER_REGION, _MISSES = 4, 8
 _BOTH = Block(0, 2)
 
@@ -52,7 +51,7 @@ class CardCourse(Survey):
     def run(self, proposed: Sequence[Rule]) -> tuple[Scorecard, Curve]:
         """Return the chosen card, and the card of each size with its validation score."""
         steps = self._task.settings.meld.steps
-        last = min(LAST_STEPS, steps - 1)
+        last = min(_LAST_STEPS, steps - 1)
         with one_thread():
             self._begin(proposed)
             for _ in range(steps - last):
@@ -79,7 +78,7 @@ class CardCourse(Survey):
         self._order = 1 - self._event, self._event
         self._bins, self._objective = bins_of(task.vocabulary), Objective.of(settings, task.vocabulary)
         self._chance = Chance(self._bins, rows, 2)
-        self._most = min(settings.max_literals or USUAL_LITERALS + constraints.pinned_literals, MOST_RULES)
+        self._most = min(settings.max_literals or _USUAL_LITERALS + constraints.pinned_literals, MOST_RULES)
         self._seeds = list(dict.fromkeys([*constraints.offered, *reversed(proposed)]))
         self._clauses = tuple(rule.clause for rule in constraints.pinned)
         self._tried: Counter[Condition] = Counter()
@@ -115,8 +114,8 @@ class CardCourse(Survey):
             task.vocabulary,
             task.constraints,
             self._event,
-            PRICE * (FOR_OTHER_SITES if self.is_balanced else 1),
-            min(MAX_LENGTH, task.settings.meld.max_rule_length),
+            _PRICE,
+            min(_MAX_LENGTH, task.settings.meld.max_rule_length),
         )
         draft = frozenset(map(selector.positions, self._clauses))
         for seed in seeds:
@@ -134,8 +133,8 @@ class CardCourse(Survey):
         seeds, self._seeds = self._seeds[:1], self._seeds[1:]
         clauses = *self._clauses, *(seed.clause for seed in seeds)
         plan = Plan(self._task.vocabulary, ()).adding(c for clause in clauses for c in clause)
-        most, misses = np.clip(ROOM_FOR_NEW * plan.size, FEWEST_CELLS, MOST_CELLS), 0
-        for _, condition in sorted(self._cuts, key=lambda cut: -cut[0] * FADING ** self._tried[cut[1]]):
+        most, misses = np.clip(_ROOM_FOR_NEW * plan.size, _FEWEST_CELLS, _MOST_CELLS), 0
+        for _, condition in sorted(self._cuts, key=lambda cut: -cut[0] * _FADING ** self._tried[cut[1]]):
             if (wider := plan.adding([condition])).size <= most:
                 self._tried[condition] += wider.size > plan.size
                 plan = wider

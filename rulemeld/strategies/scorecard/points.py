@@ -10,7 +10,7 @@ from rulemeld.logic.scorecard import Scorecard
 from rulemeld.strategies.meld.objective import Objective
 
 _LARGEST = 9
-_PER_POINT = 0.15  # the log-likelihood for which the largest may be one more
+_PER_POINT = 0.05  # the log-likelihood for which the largest may be one more
 
 
 def whole_points(weights: Floats, fires: Floats, events: Floats, rows: Floats) -> NDArray[np.intp]:
