@@ -20,7 +20,7 @@ from rulemeld.settings.tables import Section
 INVITATION_VERSION = 2
 SEEN_VERSION = 1
 SEEN_FILE = "seen.toml"
-CELL_MEANINGS = {"missing", "decimal", "date_order", "malformed"}
+CELL_MEANINGS = {"missing", "decimal", "date_order", "last_year", "malformed"}
 NO_CONSENT = (
     "it sends exact counts only if its operator agrees. Either the operator puts `allow-exact = "
     "true` in the site's policy.toml, or the lead bounds the study with an `epsilon`"

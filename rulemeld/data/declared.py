@@ -46,6 +46,7 @@ def _feature(name: str, entry: ColumnSettings) -> Feature:
         has_missing=True,
         display_name=entry.display_name,
         unit=entry.unit,
+        clock=entry.type == "time",
     )
     codes, labels = tuple(entry.categories), tuple(entry.categories.values())
     if entry.ordered:
@@ -142,6 +143,10 @@ def drafted_entries(table: Table, label: str, settings: Settings) -> dict[str, C
 
 
 def _drafted(column: Column) -> dict[str, object]:
+    if column.style.clock:
+        return {"type": "time"}
+    if order := column.style.order:
+        return {"type": "category", "categories": {n: n for n in order}, "ordered": True}
     if column.kind == "text":
         names = distinct_names(found := names_in(column), key_for(found))
         is_listed = 1 < len(names) <= _MOST_DRAFTED or is_yes_no(names)

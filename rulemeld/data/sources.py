@@ -18,7 +18,7 @@ from rulemeld.data.image_folders import (
 )
 from rulemeld.data.reading import read_table
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.table import Column, Table
+from rulemeld.logic.table import Column, Doubt, Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.progress import warn_privately
 from rulemeld.settings.run import Settings
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | Path | DataFrame | Table"
 
 DEFAULT = "breast-cancer"
+_FLAG_VALUES = {"--decimal": " (a point or a comma)", "--date-order": " (dmy, mdy or ymd)"}
 
 
 def load_table(
@@ -38,27 +39,43 @@ def load_table(
     expected: Sequence[str] = (),
     features: Sequence[Feature] = (),
     mapping: FileMapping | None = None,
+    *,
+    by_model: bool = False,
+    keys: Sequence[str] | None = None,
 ) -> Table:
-    """Read one source, and pass on what the reader had to guess.
+    """Read one source as `read_table` does, and pass on what the reader had to guess.
 
-    `expected` column names and a model's `features` help it to guess.
+    Unless a model is to judge them, doubts about a column that is not dropped are an error.
     """
     table = _find(source)
-    if isinstance(table, Table) and mapping and holds_images(table):
-        raise InputError(f"{table.source} holds images, and a mapping is for a table.")
-    if mapping or not isinstance(table, Table):
-        expected = expected or [name for name in [settings.label] if name]
+    if isinstance(table, Table) and (mapping or keys) and holds_images(table):
+        raise InputError(f"{table.source} holds images, and a mapping or a key is for a table.")
+    if mapping or keys or not isinstance(table, Table):
         table = read_table(
             table,
             settings.reading,
             settings.columns,
-            expected=expected,
+            expected=expected or [name for name in [settings.label] if name],
             features=features,
+            by_model=by_model,
+            keys=keys,
             mapping=mapping,
         )
     for note in table.notes:
         warn_privately("%s: %s", table.source, note)
+    dropped = set(map(table.find, settings.dropped))
+    for doubt in () if by_model else table.doubts:
+        if doubt.name not in dropped:
+            raise refusal(table, doubt)
     return table
+
+
+def refusal(table: Table, doubt: Doubt) -> InputError:
+    """The error for cells that can be read in two ways."""
+    row = np.flatnonzero(abs(table.columns[doubt.name].values - doubt.rival.values) > 0)[:1]
+    first, second = (own.take(row).cells()[0] for own in (table.columns[doubt.name], doubt.rival))
+    way_on = f"Say which with {doubt.flag}{_FLAG_VALUES.get(doubt.flag, '')}."
+    return InputError(f"{table.source}, {doubt.cells} may be {first} or {second}. {way_on}")
 
 
 def is_built_in(source: str | Path) -> bool:
@@ -76,12 +93,18 @@ def _find(source: Source) -> Source:
             problem = f"There is no file or folder {source}."
             if str(source) == path.stem:
                 problem += f" Nor is it a built-in data set. {suggest(path.name, BUILT_IN)}"
-            raise InputError(problem)
+            raise InputError(problem + nearest_file(path))
         if path.is_dir():
             return read_image_folder(path)
         if is_meant_as_image(path):
             return table_of_images([path])
     return source
+
+
+def nearest_file(path: Path) -> str:
+    """A sentence that offers a file of nearly this name, if there is one."""
+    siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    return f" {advice}" if (advice := suggest(path.name, siblings)).startswith("Did") else ""
 
 
 def _bundled(name: str, label: str) -> Table:

@@ -9,7 +9,6 @@ from rulemeld.clients.terms import Terms
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.declared import declared_vocabulary
 from rulemeld.data.image_folders import IMAGE, holds_images, own_range
-from rulemeld.data.reading.dates import ORDER_NAMES
 from rulemeld.deployment.site import SiteFolder
 from rulemeld.logic.accounting import DELTA, epsilon_of, rho_of
 from rulemeld.logic.schema import Schema, names_in
@@ -91,8 +90,8 @@ def outgoing(
     yield "a signed fingerprint, which shows only whether the data has changed"
     if is_images and (span := own_range([data.train, data.test], settings)):
         yield f"the intensity range that the images' tags give: {format_span(span)}"
-    if schema.date_order:
-        yield f"that dates are written with the {ORDER_NAMES[schema.date_order]}"
+    for name, style in schema.styles.items():
+        yield f"how {name!r} is written: {style}"
     for name, kind in schema.columns:
         if kind in ("text", "yes/no") and not (is_images and name == IMAGE):
             common = limits.common_names(columns[name], policy)

@@ -1,55 +1,87 @@
 """From a raw table to a typed one, with a word on every cell and row that could not be read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
-from rulemeld.data.reading.cells import Cells, Mask, RawTable
-from rulemeld.data.reading.dates import date_order
-from rulemeld.data.reading.kinds import Habits, Typed, type_cells
-from rulemeld.data.reading.numbers import decimal_mark, is_number
+from rulemeld.data.reading.cells import Cells, Mask, RawTable, Wanted, matching, name_places
+from rulemeld.data.reading.dates import Dates
+from rulemeld.data.reading.kinds import type_cells
+from rulemeld.data.reading.numbers import Context, is_number, shown_mark
 from rulemeld.errors import InputError
-from rulemeld.logic.table import Column, Table, name_key
+from rulemeld.logic.table import Column, Doubt, Style, Table, name_key
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 
 Found = TypeVar("Found")
 
+_USUAL_MARKS: dict[str | None, Any] = {";": ",", ",": "."}  # by the separator
+
 
 def type_columns(
-    raw: RawTable,
-    reading: ReadingSettings,
-    columns: Mapping[str, ColumnSettings],
-    features: Sequence[Feature],
+    raw: RawTable, reading: ReadingSettings, columns: Mapping[str, ColumnSettings], wanted: Wanted
 ) -> Table:
-    """Read each column as the settings or `features` say, and else as its cells suggest."""
+    """Read each column as the settings, the model or the file declare, or as its cells suggest."""
     settings = dict.fromkeys(raw.columns, ColumnSettings()) | _under_own_names(raw, columns)
-    known = _under_own_names(raw, {feature.name: feature for feature in features})
-    habits = _habits(raw)
-    if habits.decimal == "," and not reading.decimal:
-        raw.notes.append("numbers have a decimal comma")
-    broken = np.isin(raw.lines, list(raw.too_long))
-    _report_rows(raw, broken, "more cells than there are columns", reading)
-    typed = {
-        name: type_cells(cells.blank(broken), reading, settings[name], habits, known.get(name))
-        for name, cells in raw.columns.items()
-    }
-    short = np.isin(raw.lines, list(raw.too_short))
-    shifted = _shifted_rows(raw, typed, short)
+    known = _under_own_names(raw, {feature.name: feature for feature in wanted.features})
+    _report_rows(raw, broken := raw.excess > 0, "more cells than there are columns", reading)
+    usual = Context("", reading, raw.separator, None, [], [], _habits(raw), (), False)
+    typed, levels, strays, doubts, guessed = {}, {}, {}, [], dict[str, list[str]]()
+    for name, cells in raw.columns.items():
+        context = _context(raw, usual._replace(name=name), settings[name], known.get(name))
+        if wanted.by_model and (own := known.get(name)):
+            context = context._replace(style=own.style, span=own.cuts, is_fixed=True)
+        cells = Cells.of(cells).blank(broken) if broken.any() else cells
+        column, strays[name], parsed = type_cells(cells, context)
+        if name in known and column.missing.all():
+            if strays[name].sum() >= 10:  # so many remarks and no value: it is another column
+                column, strays[name], parsed = type_cells(cells, context._replace(kind="category"))
+            elif not known[name].has_missing:
+                parsed.guesses.append("no values here, though none was missing in training")
+        if wanted.every_row and name not in known:  # it has no say in a prediction
+            strays[name][:] = False
+        typed[name] = column
+        levels[name] = set(context.categories if context.is_fixed else column.names[:1000])
+        for guess in parsed.guesses:
+            guessed.setdefault(guess, []).append(name)
+        for flag, values in parsed.rivals:
+            if (rows := abs(values - column.values) > 1e-6 * abs(values)).any():
+                rival = replace(column, values=np.where(rows, values, column.values))
+                doubts.append(Doubt(name, rival, raw.quote(name, rows), flag))
+    shifted = _shifted_rows(raw, strays, levels)
     _report_rows(raw, shifted, "cells are shifted out of their columns", reading)
-    if (short := short & ~shifted).any():
+    if (short := (raw.excess < 0) & ~shifted).any():
         problem = f"{raw.place(short)}: fewer cells than there are columns"
         _report(raw, problem, "the last ones are read as missing", reading)
-    for name, feature in known.items():
-        if not feature.has_missing and typed[name].column.missing.all():
-            typed[name].guesses.append("no values here, though none was missing in training")
-    _note_guesses(raw, typed)
-    for name, result in typed.items():
-        _report_cells(raw, name, result, shifted, reading, settings[name])
-    blanked = {name: _blank(result.column, shifted) for name, result in typed.items()}
-    return Table(raw.source, blanked, tuple(raw.notes))
+    for guess, names in guessed.items():
+        raw.notes.append(f"{name_places(list(map(repr, names)), 'column')}: {guess}")
+    for name, column in typed.items():
+        typed[name] = _blank(column, shifted) if shifted.any() else column
+        _report_cells(raw, name, typed[name], strays[name] & ~shifted, reading, settings[name].type)
+    return Table(raw.source, typed, tuple(raw.notes), declared=raw.declared, doubts=tuple(doubts))
+
+
+def _context(raw: RawTable, usual: Context, own: ColumnSettings, known: Feature | None) -> Context:
+    declared, cells = raw.declared.get(usual.name, {}), raw.columns[usual.name]
+    kind, categories = own.type or declared.get("type"), declared.get("order", ())
+    if known and (known.kind == "category" or known.codes):
+        kind, categories = "category", known.codes or known.values
+    elif known:
+        kind = "time" if known.clock else "flag" if known.is_flag else known.kind
+    elif kind == "flag" and not any(map(is_number, Cells.of(cells).sample())):
+        kind = "category"
+    context = usual._replace(
+        kind=kind,
+        categories=list(own.categories or categories),
+        codes=[*(usual.reading.missing or ()), *own.missing],
+    )
+    if not own.type:
+        return context._replace(style=replace(usual.style, order=tuple(declared.get("order", ()))))
+    span = () if own.max is None else (own.min or own.max / 100, own.max)
+    return context._replace(style=Style(_USUAL_MARKS.get(raw.separator)), span=span, is_fixed=True)
 
 
 def _under_own_names(raw: RawTable, by_name: Mapping[str, Found]) -> dict[str, Found]:
@@ -58,36 +90,28 @@ def _under_own_names(raw: RawTable, by_name: Mapping[str, Found]) -> dict[str, F
     return {name: value for name, value in found.items() if value is not None}
 
 
-def _habits(raw: RawTable) -> Habits:
-    texts = {text for cells in raw.columns.values() for text in cells.spellings[:40]}
-    decimal = raw.decimal or decimal_mark(texts)
-    return Habits(decimal, date_order(texts), decimal == "," or raw.separator == ";")
+def _habits(raw: RawTable) -> Style:
+    """What the whole file shows, for a column that shows nothing itself."""
+    columns = [own for own in list(raw.columns.values())[:200] if isinstance(own, Cells)]
+    texts = pa.array([text for own in columns for text in own.sample(40)], pa.string())
+    mark = (raw.separator != "," and shown_mark(texts)) or _USUAL_MARKS.get(raw.separator)
+    days = texts.filter(matching(texts, r"^\d\d?[-/]\d\d?[-/]"))
+    return Style(mark, Dates(days).shown_order() if len(days) else None)
 
 
-def _shifted_rows(raw: RawTable, typed: Mapping[str, Typed], short: Mask) -> Mask:
+def _shifted_rows(raw: RawTable, strays: dict[str, Mask], levels: dict[str, set[str]]) -> Mask:
     """Find rows in which a lost or added separator has moved cells to other columns."""
-    shifted = np.zeros(len(raw.lines), dtype=bool)
-    if raw.separator is None:
-        return shifted
-    columns, results = list(raw.columns.values()), list(typed.values())
-    for position, result in enumerate(results):
-        if result.strays is None or not result.strays.any():
-            continue
-        shifted |= result.strays & short
-        neighbours = [
-            (columns[i], set(results[i].column.names))
-            for i in (position - 1, position + 1)
-            if 0 <= i < len(columns)
-        ]
-        for row in np.flatnonzero(result.strays & ~shifted)[:1000]:
-            stray = columns[position].at(row)
-            is_fused = len(stray.split()) == 2 and all(map(is_number, stray.split()))
-            leaves_gap = is_fused and any(not later.at(row) for later in columns[position + 1 :])
-            belongs_next_door = any(
-                stray in categories and (not cells.at(row) or is_number(cells.at(row)))
-                for cells, categories in neighbours
-            )
-            shifted[row] = leaves_gap or belongs_next_door
+    shifted, names = np.zeros(len(raw.lines), dtype=bool), list(strays)
+    columns = list(map(Cells.of, raw.columns.values())) if raw.separator else []
+    for at, (name, cells) in enumerate(zip(names, columns, strict=False)):
+        shifted |= strays[name] & (raw.excess < 0)
+        for row in np.flatnonzero(strays[name] & ~shifted):
+            words = (stray := cells.at(row)).split()
+            is_fused = len(words) == 2 and all(map(is_number, words))
+            shifted[row] = is_fused and not all(later.at(row) for later in columns[at:])
+            for near in (at - 1, at + 1):
+                if 0 <= near < len(names) and stray in levels[names[near]]:
+                    shifted[row] |= is_number(columns[near].at(row) or "0")
     return shifted
 
 
@@ -109,49 +133,20 @@ def _report_rows(raw: RawTable, rows: Mask, problem: str, reading: ReadingSettin
 
 
 def _report_cells(
-    raw: RawTable,
-    name: str,
-    result: Typed,
-    shifted: Mask,
-    reading: ReadingSettings,
-    settings: ColumnSettings,
+    raw: RawTable, name: str, column: Column, strays: Mask, reading: ReadingSettings, declared: Any
 ) -> None:
-    def first_of(rows: Mask) -> str:
-        return (
-            f"{raw.place(rows)}, column {name!r}: {raw.columns[name].at(int(rows.argmax()))[:40]!r}"
-        )
-
-    if result.strays is not None and (strays := result.strays & ~shifted).any():
-        problem = f"{first_of(strays)} is not a {result.column.kind}"
-        if settings.type in ("number", "probability", "date"):
-            raise InputError(
-                f"{raw.source}, {problem}. Correct it, or add it to the column's `missing` setting."
-            )
+    kind: str = "time" if column.style.clock else column.kind
+    if declared == "probability":
+        kind = "probability between 0 and 1"
+        strays = strays | (column.values < 0) | (column.values > 1)
+    if strays.any():
+        problem = f"{raw.quote(name, strays)} is not a {kind}"
+        if declared:
+            raise InputError(f"{raw.source}, {problem}. Correct it, or add it to `missing`.")
         _report(raw, problem, "read as missing", reading)
-    if settings.type == "probability":
-        outside = ((result.column.values < 0) | (result.column.values > 1)) & ~shifted
-        if outside.any():
-            raise InputError(
-                f"{raw.source}, {first_of(outside)} is not a probability between 0 and 1. "
-                'Correct it, or set the column\'s type to "number".'
-            )
-
-
-def _note_guesses(raw: RawTable, typed: Mapping[str, Typed]) -> None:
-    names_by_guess: dict[str, list[str]] = {}
-    for name, result in typed.items():
-        for guess in result.guesses:
-            names_by_guess.setdefault(guess, []).append(name)
-    for guess, names in names_by_guess.items():
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        shown = ", ".join(map(repr, names[:3]))
-        raw.notes.append(f"column{'s' if len(names) > 1 else ''} {shown}{more}: {guess}")
 
 
 def _blank(column: Column, rows: Mask) -> Column:
-    if not rows.any():
-        return column
     if column.kind != "text":
         return replace(column, values=np.where(rows, np.nan, column.values))
-    cells = Cells(list(column.names), column.values).blank(rows)
-    return Column("text", cells.codes, tuple(cells.spellings))
+    return replace(Cells.of(column).blank(rows).as_column(), style=column.style)

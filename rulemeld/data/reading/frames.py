@@ -1,100 +1,109 @@
 """Parquet files and DataFrames, whose columns have names and types already."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rulemeld.data.reading.cells import (
-    CellCollector,
-    Cells,
-    RawTable,
-    as_cell,
-    check_size,
-    spell,
-    unique_names,
-)
-from rulemeld.data.reading.files import File
+from rulemeld.data.reading.cells import Cells, RawTable, Values, check_size, spread, unique_names
+from rulemeld.data.reading.files import check_unpacked
 from rulemeld.errors import InputError
+from rulemeld.logic.table import Column, Style
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TICKS_PER_DAY = {"s": 86400, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_MAX_LIST = 100_000  # values in a cell, on average
+_BATCH = 256  # rows of text, each of which may be a long one that the file holds only once
 
 
-def read_parquet(file: File) -> RawTable:
-    """Read one column at a time, and leave out an unnamed pandas index."""
+def read_parquet(raw: RawTable, content: bytes) -> None:
+    """Fill `raw` one column at a time, without an unnamed pandas index or nested columns."""
     from pyarrow.parquet import ParquetFile
 
-    try:
-        with file.open() as stream:
-            parquet = ParquetFile(stream)
-            fields = [n for n in parquet.schema_arrow.names if not n.startswith("__index_level_")]
-            raw, names = _start(file.name, parquet.metadata.num_rows, fields)
-            for position, (name, field) in enumerate(zip(names, fields, strict=True)):
-                column = parquet.read([field]).column(fields[:position].count(field))
-                raw.columns[name] = _from_arrow(column.combine_chunks())
-    except pa.ArrowException as error:
-        raise InputError(f"{file.name} cannot be read as Parquet: {error}") from None
-    return raw
+    parquet = ParquetFile(pa.BufferReader(content))
+    about, schema = parquet.metadata, parquet.schema_arrow
+    groups = map(about.row_group, range(about.num_row_groups))
+    chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+    check_unpacked(raw.source, sum(own.total_uncompressed_size for own in chunks), len(content))
+    if any(chunk.num_values > _MAX_LIST * about.num_rows for chunk in chunks):
+        raise InputError(f"{raw.source} has lists of more than the limit of {_MAX_LIST:,} values.")
+    if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
+        raw.notes.append(f"left out the column(s) {nested}, whose cells hold lists or records")
+    fields = [n for n in schema.names if n not in nested and not n.startswith("__index_level_")]
+    for position, name in enumerate(_start(raw, about.num_rows, fields) if about.num_rows else ()):
+        field, parts, size = fields[position], [], 0
+        kind = schema.types[schema.names.index(field)]
+        is_text = not pa.types.is_primitive(kind) and not pa.types.is_dictionary(kind)
+        for batch in parquet.iter_batches(_BATCH if is_text else about.num_rows, columns=[field]):
+            parts.append(batch.column(fields[:position].count(field)))
+            distinct = getattr(parts[-1], "dictionary", parts[-1])
+            size += len(batch) * distinct.nbytes // max(len(distinct), 1)
+            check_unpacked(raw.source, size, len(content))
+        _add(raw, name, pa.chunked_array(parts).combine_chunks())
+    for own in (schema.pandas_metadata or {}).get("columns", ()):  # for categories of numbers
+        if (own["metadata"] or {}).get("ordered") is False:
+            raw.declared[own["name"]] = {"type": "category"}
 
 
-def read_frame(frame: "pd.DataFrame") -> RawTable:
-    """Take the columns without the index. Columns labelled 0, 1, ... count as unnamed."""
+def read_frame(raw: RawTable, frame: "pd.DataFrame") -> None:
+    """Fill `raw` with the columns, without the index. Those labelled 0, 1, ... are c1, c2, ..."""
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"A table is a path or a pandas DataFrame, not {type(frame).__name__}.")
-    is_unnamed = list(frame.columns) == list(range(frame.shape[1]))
-    headings = ["" if is_unnamed else str(name) for name in frame.columns]
-    raw, names = _start("the DataFrame", len(frame), headings)
-    for name, (_, series) in zip(names, frame.items(), strict=True):
+    is_unnamed = set(frame.columns) == set(range(frame.shape[1]))
+    headings = [f"c{int(name) + 1}" if is_unnamed else str(name) for name in frame.columns]
+    for name, (_, series) in zip(_start(raw, len(frame), headings), frame.items(), strict=True):
         try:
-            raw.columns[name] = _from_arrow(pa.table([series], ["0"])[0].combine_chunks())
+            _add(raw, name, pa.table([series], ["0"])[0].combine_chunks())
         except (pa.ArrowException, TypeError, OverflowError):  # mixed types, or sparse
-            values = zip(series.tolist(), series.isna().tolist(), strict=True)
-            raw.columns[name] = _from_values([None if gap else value for value, gap in values])
-    return raw
+            values = [own.item() if isinstance(own, np.generic) else own for own in series]
+            raw.columns[name] = Cells.of_values(values).blank(series.isna().to_numpy(bool))
 
 
-def _start(source: str, rows: int, headings: list[str]) -> tuple[RawTable, list[str]]:
-    check_size(source, rows, len(headings))
-    raw = RawTable(source, lines=np.arange(1, rows + 1), unit="row")
-    return raw, unique_names([" ".join(spell(name).split()) for name in headings], raw.notes)
+def _start(raw: RawTable, rows: int, headings: list[str]) -> list[str]:
+    check_size(raw.source, rows, len(headings))
+    raw.lines = np.arange(1, rows + 1)
+    return unique_names(headings, raw.notes)
 
 
-def _from_arrow(column: pa.Array) -> Cells:
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+def _add(raw: RawTable, name: str, column: pa.Array) -> None:
+    if not pa.types.is_dictionary(column.type):
+        raw.columns[name] = _from_arrow(column)
+        return
+    levels = _from_arrow(column.dictionary)
+    codes = column.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+    if isinstance(levels, Column) and column.type.ordered:  # numbers have an order of their own
+        raw.columns[name] = replace(levels, values=spread(levels.values, codes, np.nan))
+        return
+    levels = Cells.of(levels)
+    raw.columns[name] = levels.with_codes(spread(levels.codes, codes, np.int32(-1)))
+    order = levels.as_column().names if column.type.ordered else ()
+    raw.declared[name] = {"type": "category", "order": order}
+
+
+def _from_arrow(column: pa.Array) -> Cells | Column:
     kind = column.type
-    if pa.types.is_date(kind):
-        column = column.cast(pa.timestamp("ms"))
-    if pa.types.is_timestamp(column.type):
-        days = _floats(column.cast(pa.int64())) / _TICKS_PER_DAY[column.type.unit]
-        return Cells.of_numbers(days, holds_dates=True)
+    if pa.types.is_date(kind) or pa.types.is_time(kind):
+        column = column.cast(pa.timestamp("ms") if pa.types.is_date(kind) else pa.time64("ns"))
+    if hasattr(column.type, "unit"):
+        ticks, second = _floats(column.cast(pa.int64())), _PER_SECOND[column.type.unit]
+        if pa.types.is_timestamp(column.type):
+            return Column("date", ticks / (86400 * second))
+        return Column("number", ticks / (60 * second), style=Style(clock=True))
     if pa.types.is_float32(kind) or pa.types.is_decimal(kind):
-        # Through its digits, so that a stored 0.1 does not come out above a cut point of 0.1.
-        return Cells.of_numbers(_floats(column.cast(pa.string())))
+        return Column("number", _floats(column.cast(pa.string())))  # so that 0.1 stays 0.1
     is_exact = pa.types.is_integer(kind) and (pc.max(column).as_py() or 0) <= 2**53
     if pa.types.is_floating(kind) or is_exact:
-        return Cells.of_numbers(_floats(column))
-    if pa.types.is_nested(kind) or pa.types.is_null(kind):
-        return _from_values(column.to_pylist())
-    encoded = column.dictionary_encode()
-    collector = CellCollector()
-    texts = map(as_cell, encoded.dictionary.to_pylist())
-    collector.add_encoded(texts, encoded.indices.fill_null(-1).to_numpy())
-    return collector.finish()
+        return Column("number", _floats(column))
+    if kind in (pa.string(), pa.large_string(), pa.bool_()):
+        return Cells.of_texts(column.cast(pa.string()))
+    return Cells.of_values(column.to_pylist())
 
 
-def _floats(column: pa.Array) -> np.ndarray:
+def _floats(column: pa.Array) -> Values:
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-
-
-def _from_values(values: list[Any]) -> Cells:
-    plain = (value.item() if isinstance(value, np.generic) else value for value in values)
-    collector = CellCollector()
-    collector.add(["" if value is None else as_cell(value) for value in plain])
-    return collector.finish()

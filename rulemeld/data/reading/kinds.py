@@ -1,275 +1,186 @@
-"""Whether one column holds numbers, dates or text, and its values."""
+"""Whether one column holds numbers, dates, times or categories."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import re
+from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from rulemeld.data.reading import dates, numbers
-from rulemeld.data.reading.cells import Cells, Mask
-from rulemeld.data.reading.missing import MAY_BE_A_CATEGORY, MISSING, is_missing_number
-from rulemeld.logic.table import (
-    MAX_CATEGORIES,
-    Column,
-    DateOrder,
-    category_key,
-    is_yes_no,
-    yes_no_key,
-)
-from rulemeld.logic.vocabulary import Feature
-from rulemeld.settings.tables import ColumnSettings, ReadingSettings
+from rulemeld.data.reading.cells import Cells, Mask, Values, matching, may_hold, spread
+from rulemeld.data.reading.numbers import MISSING, Context, Parsed, is_missing_number
+from rulemeld.errors import InputError
+from rulemeld.logic.table import NO, YES, Column, Style, category_key, is_yes_no, twin_key
 
-_FEW_DISTINCT = 10
-_PROBE = 200
+_FEW = 20  # distinct values
+_BOUND = r"^[<>≤≥]|\d ?\+$"
 
 
-@dataclass(frozen=True)
-class Habits:
-    """What the rest of the file shows, and what its region suggests where it shows nothing."""
+def type_cells(cells: Cells | Column, context: Context) -> tuple[Column, Mask, Parsed]:
+    """Return the column, the rows whose cell could not be read, and what was guessed or doubted."""
+    wanted = "number" if context.kind in ("probability", "flag") else context.kind
+    if isinstance(cells, Column) and wanted in (None, "time" if cells.style.clock else cells.kind):
+        return _without_codes(cells, context), np.isinf(cells.values), Parsed(cells.values)
+    cells = Cells.of(cells)
+    key = twin_key(context.codes, exact=True)
+    codes = set(map(key, context.codes))
 
-    decimal: str | None
-    date_order: DateOrder | None
-    continental: bool
+    def is_gap(text: str) -> bool:
+        return key(text) in codes or (context.reading.missing is None and is_missing_number(text))
 
-
-@dataclass
-class Typed:
-    """`strays` marks the cells that could not be read, and are missing in `column`."""
-
-    column: Column
-    strays: Mask | None = None
-    guesses: list[str] = field(default_factory=list)
-
-
-def type_cells(
-    cells: Cells,
-    reading: ReadingSettings,
-    settings: ColumnSettings,
-    habits: Habits,
-    known: Feature | None,
-) -> Typed:
-    """Give a column the type in its settings or in a model, or else what its cells suggest."""
-    wanted = _wanted_type(cells, settings, known)
-    codes = {category_key(code) for code in (*(reading.missing or ()), *settings.missing)}
-    usual = reading.missing is None
+    for kind, read in ("number", _as_numbers), ("date", _as_dates), ("time", _as_times):
+        if wanted in (None, kind) and (parsed := read(cells, context)):
+            if any(re.search(_BOUND, code) for code in codes):
+                parsed.values[cells.test(matching(cells.spellings, _BOUND), is_gap)] = np.nan
+            strays = cells.test(np.isnan(parsed.values), lambda text: not is_gap(text))
+            if wanted or _strays_are_few(cells, parsed.values, strays):
+                values = spread(parsed.values, cells.codes, np.nan)
+                column = Column("date" if kind == "date" else "number", values, style=parsed.style)
+                parsed.rivals = [(f, spread(own, cells.codes, np.nan)) for f, own in parsed.rivals]
+                return _without_codes(column, context), cells.rows(strays), parsed
     if codes:
-        cells = cells.blank(cells.where(lambda text: category_key(text) in codes))
-    gaps = np.array([usual and is_missing_number(text) for text in cells.spellings], dtype=bool)
-    if cells.holds_dates and cells.numbers is not None:
-        column = Column("date", cells.numbers)
-        return Typed(column.as_text() if wanted == "category" else column)
-    typed = None
-    if wanted not in ("category", "date"):
-        typed = _as_numbers(cells, gaps, reading, wanted, habits, known)
-    if typed is None and wanted in (None, "date"):
-        typed = _as_dates(cells, gaps, reading, wanted, habits, known)
-    coded = [value for code in codes if not np.isnan(value := numbers.parse_number(code))]
-    if typed is None:
-        categories = set(known.values) if known else set()
-        return _as_text(cells, MISSING - categories if usual else frozenset(), coded, wanted)
-    if coded and typed.column.kind == "number":
-        values = typed.column.values
-        typed.column = Column("number", np.where(np.isin(values, coded), np.nan, values))
-    return typed
+        cells = cells.blank(cells.rows(cells.test(cells.counts > 0, lambda t: key(t) in codes)))
+    parsed = Parsed(np.empty(0))
+    return _as_text(cells, context, parsed.guesses), np.zeros(len(cells.codes), bool), parsed
 
 
-def _wanted_type(cells: Cells, settings: ColumnSettings, known: Feature | None) -> str | None:
-    if settings.type is not None or known is None:
-        return settings.type
-    if known.kind in ("category", "date"):
-        return known.kind
-    # Words alone may be spellings of yes and no, or else the wrong column: neither is a gap.
-    words = [text for text in cells.spellings if not is_missing_number(text)]
-    has_numbers = cells.numbers is not None or any(map(numbers.is_number, words))
-    return "number" if has_numbers or not words else None
+def code_values(kind: str, style: Style, codes: list[str]) -> Values:
+    """The value of each code for missing in a column of numbers, dates or times, or else NaN."""
+    texts = pa.array(codes, pa.string())
+    if kind == "date":
+        return dates.Dates(texts).read(style.date_order or "dmy", 2049)
+    if style.clock:
+        return dates.parse_times(texts)
+    return np.where(matching(texts, _BOUND), np.nan, numbers.parse_numbers(texts))
 
 
-def _probe(cells: Cells, test: Callable[[str], bool]) -> bool:
-    """Whether any of an even sample of the spellings passes, to spare parsing plain text."""
-    return any(map(test, cells.spellings[:: 1 + len(cells.spellings) // _PROBE]))
+def _without_codes(column: Column, context: Context) -> Column:
+    values = numbers.narrowed(column.values) if column.kind == "number" else column.values
+    gaps = np.isinf(values)
+    if context.codes:
+        gaps |= np.isin(values, code_values(column.kind, column.style, context.codes))
+    return replace(column, values=np.where(gaps, np.nan, values) if gaps.any() else values)
 
 
-def _as_numbers(
-    cells: Cells,
-    gaps: Mask,
-    reading: ReadingSettings,
-    wanted: str | None,
-    habits: Habits,
-    known: Feature | None,
-) -> Typed | None:
-    texts = cells.spellings
-    forced = wanted in ("number", "probability")
-    if not forced and cells.numbers is None and not _probe(cells, numbers.is_number):
-        is_empty = all(gap and text in MISSING for text, gap in zip(texts, gaps, strict=True))
-        return Typed(Column("number", np.full(len(cells.codes), np.nan))) if is_empty else None
-    shown = reading.decimal or numbers.decimal_mark(texts[:: 1 + len(texts) // 2000])
-    has_comma = any("," in text for text in texts)
-    mark = shown or habits.decimal or (_continental_mark(texts) if habits.continental else ".")
-    unsure = not shown and not habits.decimal and (has_comma or habits.continental)
-    if unsure and known:
-        mark = _mark_of_known_size(texts, known) or mark
-    parsed = np.array([numbers.parse_number(text, mark) for text in texts])
-    if not reading.decimal:  # 12,5 among numbers with a point can mean only one thing
-        for i in np.flatnonzero(np.isnan(parsed)):
-            parsed[i] = numbers.parse_number(texts[i], numbers.OTHER_MARK[mark])
-    stored = parsed if cells.numbers is None or not texts else np.append(parsed, cells.numbers)
-    if np.unique(stored[~np.isnan(stored)]).tolist() in ([0], [1], [0, 1]):
-        _read_flags(texts, gaps, parsed)
-    values, strays = _spread(cells, parsed, gaps, cells.numbers)
-    if not forced and (_are_codes(texts, values) or not _strays_are_few(cells, values, strays)):
+def _as_numbers(cells: Cells, context: Context) -> Parsed | None:
+    texts, sample = cells.spellings, cells.sample()
+    if not context.kind and not any(map(numbers.is_number, sample)) and not set(sample) <= MISSING:
         return None
-    guesses = []
-    if unsure and (example := next(filter(numbers.is_ambiguous, texts), None)):
-        value = numbers.parse_number(example, mark)
-        guesses.append(f"read {example!r} as {value:g}; set --decimal if that is wrong")
-    elif mark == "," and "," not in (reading.decimal, habits.decimal):
-        guesses.append("read numbers with a decimal comma")
-    if any(text.endswith("%") for text in texts[:_PROBE]):
-        guesses.append("read percentages as fractions, so that 5% is 0.05")
-    return Typed(Column("number", values), strays, guesses)
-
-
-def _read_flags(texts: list[str], gaps: Mask, parsed: NDArray[np.float64]) -> None:
-    """Where only zeros and ones stand beside `yes` and `no`, read the words as numbers too."""
-    given = np.flatnonzero(~gaps)
-    if len(given) < 20 and is_yes_no(texts[i] for i in given):
-        parsed[given] = [yes_no_key(texts[i]) == "yes" for i in given]
-
-
-def _continental_mark(texts: list[str]) -> str:
-    """Choose between 1.787 and 1,787 where nothing else in the file settles it."""
-    marked = [text for text in texts if numbers.is_ambiguous(text)]
-    if not marked:
-        return "."
-    written = "," if "," in marked[0] else "."
-    # Beside 950 and 12, cells with exactly three digits after the mark are grouped thousands.
-    bare = [len(digits) for text in texts if (digits := text.lstrip("-")).isdecimal()]
-    return numbers.OTHER_MARK[written] if max(bare, default=0) == 3 else written
-
-
-def _mark_of_known_size(texts: list[str], known: Feature) -> str | None:
-    """The two readings of 1,250 differ a thousandfold, so a model's cut points often rule one out.
-
-    Unlike the mark of the training files, that holds however the new file was saved.
-    """
-    sizes = [abs(cut) for cut in known.cuts if cut]
-    marked = list(filter(numbers.is_ambiguous, texts[:_PROBE]))
-    if not sizes or not marked:
+    parsed = numbers.read_numbers(cells, context)
+    values, words = parsed.values, (text for text in sample if not is_missing_number(text))
+    if context.kind == "flag" or (not context.kind and len(texts) < _FEW and is_yes_no(words)):
+        values[cells.test(np.isnan(values), lambda text: category_key(text) in YES)] = 1
+        values[cells.test(np.isnan(values), lambda text: category_key(text) in NO)] = 0
+    bounds = matching(texts, _BOUND) if may_hold(texts, b"<>+\xe2") else np.zeros(len(texts), bool)
+    bounds &= ~np.isnan(values)
+    if not context.kind and _are_codes(cells, values, bounds, sample):
         return None
-    low, high = min(sizes) / 10, max(sizes) * 10
-    fitting = [
-        mark
-        for mark in ".,"
-        if all(low <= abs(numbers.parse_number(text, mark)) <= high for text in marked)
-    ]
-    return fitting[0] if len(fitting) == 1 else None
+    if bounds.any():
+        text = texts[int(bounds.argmax())].as_py()
+        parsed.guesses.append(f"read bounds as numbers, so that {text!r} is {values[bounds][0]:g}")
+    return parsed
 
 
-def _are_codes(texts: list[str], values: NDArray[np.float64]) -> bool:
-    are_grades = all(len(text.rstrip("+-")) <= 1 for text in texts)
-    if are_grades and any(text[0].isdigit() and text[-1] == "-" for text in texts if text):
-        return True  # `2-` beside `2` and `3` is no negative number
-    return any(map(numbers.is_code, texts)) and not (values % 1 > 0).any()
+def _are_codes(cells: Cells, values: Values, bounds: Mask, sample: list[str]) -> bool:
+    """Whether reading these cells as numbers would lose what their spelling says."""
+    texts, is_few, unread = cells.spellings, len(cells.spellings) <= _FEW, np.isnan(values)
+    if not (values > np.floor(values)).any():
+        digits = texts.filter(matching(texts, r"^(0\d+|\d{16,})$")).to_pylist()
+        grades = {text[1:] for text in sample}
+        if any(own[0] == "0" or int(own[:20]) > 2**53 for own in digits) or {"-"} <= grades <= {
+            *"+-",
+            "",
+        }:
+            return True  # `007`, or `2-` beside `2`
+    if is_few and bounds.any():  # `5` beside `>5`, or nothing but bounds
+        plain = set(values[~unread & ~bounds])
+        if not plain or len(plain | set(values[bounds])) < len(plain) + bounds.sum():
+            return True
+    lists = cells.test(unread, re.compile(r"\d+([.,]\d+){2,}").fullmatch)  # `1,2,3` beside `1,4`
+    if lists.any() and (is_few or cells.counts[lists].sum() > len(cells.codes) / 50):
+        return True
+    return len(texts) < 20_000 and len(np.unique(values)) < len(texts) and _has_twins(cells, values)
 
 
-def _as_dates(
-    cells: Cells,
-    gaps: Mask,
-    reading: ReadingSettings,
-    wanted: str | None,
-    habits: Habits,
-    known: Feature | None,
-) -> Typed | None:
-    texts = cells.spellings
-    if not wanted and not _probe(cells, dates.is_date):
+def _has_twins(cells: Cells, values: Values) -> bool:
+    """Tell the codes `345.1` and `345.10` from measurements that are typed to varying digits."""
+    groups: dict[float, Counter[int]] = defaultdict(Counter)
+    for text, value, count in zip(cells.spellings.to_pylist(), values, cells.counts, strict=True):
+        if re.fullmatch(r"\d+[.,]\d+", text):
+            groups[value][len(text)] += count
+    twins = [sorted(own.values())[-2:] for own in groups.values() if len(own) > 1]
+    rarer, commoner = np.mean(twins or [[0, 1]], axis=0)
+    short = sum(round(value, 1) == value for value in groups)
+    are_exceptions = len(groups) <= _FEW or (rarer >= 2.5 and len(twins) < short / 3)
+    return bool(are_exceptions and rarer >= min(commoner / 10, 5))
+
+
+def _as_dates(cells: Cells, context: Context) -> Parsed | None:
+    if not context.kind and not any(dates.DATE.match(t.lower()) for t in cells.sample()):
         return None
-    shown = reading.date_order or dates.date_order(texts) or habits.date_order
-    example = None if shown else next(filter(dates.depends_on_order, texts), None)
-    regional: DateOrder = "dmy" if habits.continental or "/" not in (example or "") else "mdy"
-    order = shown or (known.date_order if known and example else None) or regional
-    is_ordered = bool(shown or example)
-    parsed = np.array([dates.parse_date(text, order) for text in texts])
-    serials = None
-    if wanted:
-        for i in np.flatnonzero(np.isnan(parsed)):
-            parsed[i] = dates.number_as_date(numbers.parse_number(texts[i]))
-        if cells.numbers is not None:
-            serials = np.array([dates.number_as_date(value) for value in cells.numbers.tolist()])
-    values, strays = _spread(cells, parsed, gaps, serials)
-    if not wanted and not _strays_are_few(cells, values, strays):
-        return None
-    if not reading.date_order and not example and dates.may_start_with_year(texts):
-        example = next(filter(dates.is_date, texts))
-    guess = f"read {example!r} with the {dates.ORDER_NAMES[order]}; set --date-order if wrong"
-    column = Column("date", values, date_order=order if is_ordered else None)
-    return Typed(column, strays, [guess] if example else [])
+    parsed = dates.read_dates(cells, context)
+    left = cells.spellings.filter(unread := np.isnan(parsed.values))
+    if context.kind:
+        parsed.values[unread] = dates.numbers_as_dates(numbers.parse_numbers(left))
+    are_seasons = not context.kind and matching(left, r"^\d{4}[-/]\d\d$").any()  # such as 2012-13
+    return None if are_seasons else parsed
 
 
-def _spread(
-    cells: Cells, parsed: NDArray[np.float64], gaps: Mask, native: NDArray[np.float64] | None
-) -> tuple[NDArray[np.float64], Mask]:
-    """Return each row's value, and whether the row holds something that gave none."""
-    if not cells.spellings and native is not None and not np.isinf(native).any():
-        return native, np.isnan(native) & cells.filled()
-    values = cells.spread(parsed, np.nan)
-    if native is not None:
-        values = np.where(np.isfinite(native), native, values)
-    return values, np.isnan(values) & cells.filled() & ~cells.spread(gaps, False)
+def _as_times(cells: Cells, context: Context) -> Parsed | None:
+    times = [text for text in cells.sample() if dates.TIME.match(text.lower())]
+    if not context.kind and all(re.fullmatch(r"1:\d+", text) for text in times):
+        return None  # there are none, or they are titres
+    long = [re.fullmatch(r"(2[4-9]|[3-9]\d):\d\d|(\d):\d\d:\d\d", text) for text in times]
+    if not context.kind and {own.lastindex for own in long if own} == {1, 2}:
+        return None  # 59:30 beside 1:02:10 is minutes, not hours
+    return Parsed(dates.parse_times(cells.spellings), Style(clock=True))
 
 
-def _strays_are_few(cells: Cells, values: NDArray[np.float64], strays: Mask) -> bool:
-    """Tell measurements with a few remarks from categories such as 2, 3, 4 and `5+`."""
-    read = values[~np.isnan(values)]
-    words = cells.codes[strays & (cells.codes >= 0)]
-    if not len(words):
-        return len(read) > 0 or not cells.spellings
-    if len(np.unique(read)) > _FEW_DISTINCT:
-        return len(words) <= len(read) / 9 or len(np.unique(words)) <= 3
-    return len(words) <= max(1, len(read) / 100) and len(read) > len(words)
+def _strays_are_few(cells: Cells, values: Values, strays: Mask) -> bool:
+    """Tell measurements with a few remarks from categories such as 2, 3, 4 and `more`."""
+    is_read = ~np.isnan(values)
+    if not strays.any():
+        return bool(is_read.any()) or set(cells.sample()) <= MISSING - {"None"}
+    read, words = cells.counts[is_read].sum(), cells.counts[strays].sum()
+    if len(np.unique(values[is_read][:10_000])) > _FEW / 2:
+        return bool(words <= read / 9 or len(cells.spellings.filter(strays).unique()) <= 3)
+    return bool(words <= max(1, read / 100) and read > words)
 
 
-def _as_text(cells: Cells, gaps: frozenset[str], coded: list[float], wanted: str | None) -> Typed:
-    guesses = [
-        f"read {text!r} as missing; set --missing to keep it as a category"
-        for text in MAY_BE_A_CATEGORY
-        if text in gaps and text in cells.spellings
-    ]
-    names: dict[str, int] = {}
-
-    def code(text: str) -> int:
-        is_gap = text in gaps or (coded and numbers.parse_number(text) in coded)
-        return -1 if is_gap else names.setdefault(text, len(names))
-
-    codes = cells.spread([code(text) for text in cells.spellings], np.int32(-1))
-    if cells.numbers is not None:
-        native = Column("number", cells.numbers).as_text()
-        recoded = np.array([*map(code, native.names), -1], np.int32)[native.values]
-        codes = np.where(cells.codes < 0, recoded, codes)
-    column = Column("text", codes, tuple(names))
-    if wanted is None:
-        guesses += _doubts(column)
-    guesses += _merged_by_case(column.names)
-    return Typed(column, guesses=guesses)
-
-
-def _doubts(column: Column) -> list[str]:
-    """Say so where a column is text although most of its cells are numbers."""
-    sample = column.values[column.values >= 0]
-    sample = sample[:: 1 + len(sample) // _PROBE].tolist()
-    is_word = {code: not numbers.is_number(column.names[code]) for code in set(sample)}
-    words = [code for code in sample if is_word[code]]
-    if not words or len(words) >= len(sample) / 2:
-        return []
-    return [f"read numbers as categories, because of cells such as {column.names[words[0]]!r}"]
+def _as_text(cells: Cells, context: Context, guesses: list[str]) -> Column:
+    texts, names = cells.spellings.to_pylist(), dict[str, str | None]()
+    gaps = set(MISSING if context.reading.missing is None else ()) - set(context.categories)
+    others = set(texts[:2000]) - MISSING
+    if not context.categories and (context.is_fixed or len(others) < 2 or not is_yes_no(others)):
+        gaps -= {"None", "Null"}  # beside anything but yes and no, these are answers
+    if not context.is_fixed and len(texts) < 2000:
+        if len(others) > 1 and all(re.fullmatch("[A-Z]{2}", own) for own in others):
+            gaps -= {"NA"}  # and so is this, beside `EU` and `AS`
+        if "NA" in gaps and "NA" in texts:
+            guesses.append("read 'NA' as missing; set --missing to keep it as a category")
+        if not context.kind and 2 * sum(map(numbers.is_number, others)) > len(others):
+            guesses.append("read numbers as categories; if they are not, set the column's type")
+        names |= {} if context.kind else _slips(texts, cells.counts)
+    for name in context.categories if cells.has_numbers else ():
+        # A stored number has no spelling, so 7 is the category `007`.
+        plain = re.fullmatch(r"-?\d+\.?\d*", name) and repr(float(name)).removesuffix(".0")
+        if plain and plain in texts and (other := names.setdefault(plain, name)) != name:
+            raise InputError(
+                f"The column {context.name!r} is stored as numbers, which cannot tell its "
+                f"categories {other!r} and {name!r} apart. Store it as text."
+            )
+    names |= dict.fromkeys(gaps)
+    column = cells.as_column([names.get(text, text) for text in texts])
+    return replace(column, style=Style(order=context.style.order))
 
 
-def _merged_by_case(names: tuple[str, ...]) -> list[str]:
-    """Case is nearly always an accident of typing, but not in genotypes such as `AA` and `Aa`."""
-    if len(names) > MAX_CATEGORIES or is_yes_no(names):
-        return []
-    first: dict[str, str] = {}
-    for name in names:
-        if (other := first.setdefault(name.casefold(), name)) != name:
-            return [f"{other!r} and {name!r} count as one category; rename one if they are not"]
-    return []
+def _slips(texts: list[str], counts: np.ndarray) -> dict[str, str]:
+    """A stray `m` beside many `M`. Genotypes such as `Aa` and `AA` are never slips."""
+    usual = {text.lower(): (count, text) for count, text in sorted(zip(counts, texts, strict=True))}
+    slips = {}
+    for text, count in zip(texts, counts, strict=True):
+        many, spelling = usual[text.lower()]
+        if many >= 5 and count <= max(1, many / 50) and not re.search(r"(?i)(.)\1", text):
+            slips[text] = spelling
+    return slips

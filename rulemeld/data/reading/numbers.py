@@ -1,78 +1,206 @@
-"""Numbers as people write them."""
+"""Numbers as people write them, and the words that stand for none.
+
+In training, a column shows how it is written. Once its type is declared, or a model knows it, a
+cell's value hangs on that cell alone, and the other rows can only put it in doubt.
+"""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-# `{0}` is the decimal mark. Python and Arrow read these cells alike.
-PLAIN = r"[-+]?(?:[0-9]+(?:[{0}][0-9]*)?|[{0}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-OTHER_MARK = {".": ",", ",": "."}
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-_PLAIN = {mark: re.compile(PLAIN.format(mark)) for mark in ".,"}
-_GROUPED = {
-    mark: re.compile(
-        rf"[-+]?[1-9][0-9]{{0,2}}(?:(?:([{other} '])[0-9]{{3}})(?:\1[0-9]{{3}})*"
-        rf"|(?:,[0-9]{{2}})+,[0-9]{{3}})(?:[{mark}][0-9]*)?"
-    )
-    for mark, other in OTHER_MARK.items()
-}
-_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
+from rulemeld.data.reading.cells import Cells, Values, matching, may_hold
+from rulemeld.logic.table import Style
+from rulemeld.settings.tables import ReadingSettings
+
+# fmt: off
+# Case counts among categories, where `none` and `Na` are more often an answer than a gap.
+MISSING = frozenset({
+    "?", "NA", "N/A", "n/a", "N/a", "n.a.", "N.A.", "<NA>", "NaN", "nan", "NAN", "NaT",
+    "NULL", "null", "Null", "(null)", "\\N", "None",
+    "#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#NV", "#WERT!",
+})
+_MISSING_AMONG_NUMBERS = frozenset({
+    *(text.casefold() for text in MISSING), ".", "..", "...", "-", "--", "---", "\u2013", "\u2014",
+    "??", "-nan", "nil", "missing", "unknown", "unk", "nd", "n.d.", "n/d", "k.a.", "not available",
+})
+# fmt: on
+BOUND_SIGNS = "<>=+"
+
+_OTHER = {".": ",", ",": "."}
+# M is the decimal mark, and O the other one.
+_PLAIN = r"[-+]?(?:[0-9]+(?:[M][0-9]*)?|[M][0-9]+)(?:[eE][-+]?[0-9]+)?"
+_GROUPED = r"[-+]?[1-9]\d{0,2}(?:([O '])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})(?:[M]\d*)?"
+_SHOWS = r"^[^OM]*(\d{4}|\b0)M\d[^OM]*$|M(\d\d?|\d{4,})(\D*$|[eE])|O\d{3}[MO]"
+_PLAINS, _GROUPINGS, _SHOWINGS = (
+    {m: re.compile(form.replace("M", f"\\{m}").replace("O", f"\\{o}")) for m, o in _OTHER.items()}
+    for form in (_PLAIN, _GROUPED, _SHOWS)
+)
+_TENS = 10.0 ** np.arange(23)  # all that are exact
+_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "≤": "<", "≥": ">"})
 _CURRENCY = re.compile(r"^([-+(]?)[$€£¥₹] ?| ?[$€£¥₹](?=\)?$)")
-_DIGIT = re.compile(r"\d")
-_CODE = re.compile(r"0[0-9]+|[0-9]{16,}")
 
 
-def parse_number(text: str, mark: str = ".") -> float:
-    """Return the number that `text` spells with this decimal mark, or else NaN."""
-    if _PLAIN[mark].fullmatch(text):
-        value = float(text if mark == "." else text.replace(",", "."))
-    elif len(text) < 40 and _DIGIT.search(text):
-        value = _parse_decorated(text, mark)
-    else:
-        return math.nan
-    return value if math.isfinite(value) else math.nan
+class Context(NamedTuple):
+    """What is known of a column apart from its cells. `codes` mean missing.
+
+    `style` is that of training, or else the rest of the file's. `span` holds its usual values.
+    """
+
+    name: str
+    reading: ReadingSettings
+    separator: str | None
+    kind: str | None
+    categories: list[str]
+    codes: list[str]
+    style: Style
+    span: tuple[float, ...]
+    is_fixed: bool
 
 
-def _parse_decorated(text: str, mark: str) -> float:
-    if any(character.isdigit() and not character.isdecimal() for character in text):
-        return math.nan  # normalising would turn 10² into 102
-    text = _CURRENCY.sub(r"\1", unicodedata.normalize("NFKC", text).translate(_SIGNS))
-    if text.startswith("(") and text.endswith(")"):
-        text = "-" + text[1:-1]
-    elif text.endswith("-"):
-        text = "-" + text[:-1]
-    scale = "e-2" if text.endswith("%") else ""
-    text = text.removesuffix("%").rstrip()
-    if _GROUPED[mark].fullmatch(text):
-        text = re.sub(f"[{OTHER_MARK[mark]} ']", "", text)
-    if not _PLAIN[mark].fullmatch(text) or (scale and "e" in text.lower()):
-        return math.nan
-    return float(text.replace(",", ".") + scale)
+@dataclass
+class Parsed:
+    """A value for each spelling, or NaN. `rivals` are other readings, by the flag that decides."""
+
+    values: Values
+    style: Style = field(default_factory=Style)
+    rivals: list[tuple[str, Values]] = field(default_factory=list)
+    guesses: list[str] = field(default_factory=list)
+
+
+def is_missing_number(text: str) -> bool:
+    """Whether text in a column of numbers or dates says that there is no value."""
+    return not text or text.casefold() in _MISSING_AMONG_NUMBERS
 
 
 def is_number(text: str) -> bool:
-    """Whether `text` is a number with either decimal mark."""
-    return any(not math.isnan(parse_number(text, mark)) for mark in ".,")
+    """Whether `text` spells a number."""
+    return not math.isnan(parse_number(text))
 
 
-def is_code(text: str) -> bool:
-    """Whether digits would be damaged as a number: by a lost leading zero, or by rounding."""
-    return bool(_CODE.fullmatch(text)) and (text[0] == "0" or int(text[:20]) > 2**53)
+def parse_number(text: str, mark: str = ".") -> float:
+    """Return the number that `text` spells, or NaN. `mark` decides between 1.25 and 1250.
+
+    A bound, such as `>84` or `90+`, gives the number that it names.
+    """
+    scale = ""
+    if not _PLAINS[mark].fullmatch(text):
+        # Normalising would turn 10² into 102.
+        if len(text) > 40 or {c.isdecimal() for c in text if c.isdigit()} != {True}:
+            return math.nan
+        text = unicodedata.normalize("NFKC", text).translate(_SIGNS).strip(BOUND_SIGNS + " \t\r\n")
+        text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", _CURRENCY.sub(r"\1", text))
+        text, scale = text.removesuffix("%").rstrip(), "e-2" * text.endswith("%")
+    for own in mark, _OTHER[mark]:
+        bare = re.sub(f"[{_OTHER[own]} ']", "", text) if _GROUPINGS[own].fullmatch(text) else text
+        if _PLAINS[own].fullmatch(bare + scale):
+            value = float(bare.replace(",", ".") + scale)
+            return value if math.isfinite(value) else math.nan
+    return math.nan
 
 
-def is_ambiguous(text: str) -> bool:
-    """Whether `text` is one number with a decimal point and another with a decimal comma."""
-    return abs(parse_number(text, ".") - parse_number(text, ",")) > 0
+def parse_numbers(texts: pa.Array, mark: str = ".") -> Values:
+    """`parse_number` for many texts, of which Arrow converts the plain ones."""
+    pointed = texts
+    if mark == "," and len(texts):  # a point is no part of a plain number then
+        swapped = pa.py_buffer(bytes(texts.buffers()[2]).translate(bytes.maketrans(b",.", b".?")))
+        pointed = pa.StringArray.from_buffers(len(texts), texts.buffers()[1], swapped)
+    is_plain = np.ones(len(texts), bool)
+    if may_hold(texts, b"?Nn#"):  # as most words for missing do
+        is_plain = pc.less(texts, ":").to_numpy(zero_copy_only=False)
+    try:  # a cast of all that may be numbers is several times quicker than a pattern
+        plain = (pointed if is_plain.all() else pointed.filter(is_plain)).cast(pa.float64())
+    except pa.ArrowInvalid:
+        is_plain = matching(pointed, f"^{_PLAINS['.'].pattern}$")
+        plain = pointed.filter(is_plain).cast(pa.float64())
+    values = np.empty(len(texts))
+    values[is_plain] = plain.to_numpy()
+    values[np.isinf(values)] = np.nan
+    others = texts.filter(~is_plain).dictionary_encode()
+    parsed = np.array([parse_number(text, mark) for text in others.dictionary.to_pylist()])
+    values[~is_plain] = parsed[others.indices.to_numpy()]
+    return values
 
 
-def decimal_mark(texts: Iterable[str]) -> str | None:
-    """Return the mark under which more of the texts are numbers, if there is one."""
-    lead = sum(_favours_point(text) for text in texts if "." in text or "," in text)
-    return None if lead == 0 else "." if lead > 0 else ","
+def shown_mark(texts: pa.Array) -> Any:
+    """The decimal mark that more of the texts show, if there is one."""
+    point, comma = (matching(texts, own.pattern).sum() for own in _SHOWINGS.values())
+    return None if point == comma else "." if point > comma else ","
 
 
-def _favours_point(text: str) -> int:
-    if _PLAIN["."].fullmatch(text):  # by far the commonest, so it is spared two parses
-        return not _GROUPED[","].fullmatch(text)
-    return math.isnan(parse_number(text, ",")) - math.isnan(parse_number(text, "."))
+def read_numbers(cells: Cells, context: Context) -> Parsed:
+    """Only in the form `1,250` or `1.250` does a number hang on which mark is the decimal one."""
+    texts, given = cells.spellings, context.reading.decimal
+    has_commas, has_points = may_hold(texts, b","), may_hold(texts, b".") and not cells.has_numbers
+    is_plain = "," not in (given, context.style.decimal) and context.separator != ";"
+    is_plain = not has_commas and (is_plain or not has_points)
+    shown = given or (None if is_plain else shown_mark(texts[:: 1 + len(texts) // 500]))
+    usual = given or (not context.is_fixed and shown) or context.style.decimal
+    parsed = Parsed(parse_numbers(texts, "." if cells.has_numbers else shown or "."))
+    if given and (has_commas if given == "." else has_points):  # the other mark is a stray then
+        shows_other = matching(texts, _SHOWINGS[_OTHER[given]].pattern) & ~matching(texts, "e")
+        parsed.values[shows_other] = np.nan
+    if may_hold(texts, b"%"):
+        parsed.guesses.append("read percentages as fractions, so that 5% is 0.05")
+    if (has_commas or (has_points and usual == ",")) and not context.is_fixed:
+        parsed.style = Style(usual)
+        parsed.guesses += ["read numbers with a decimal comma"] * (shown == "," != given)
+    if is_plain or (shown == usual == "," and not has_points and not cells.has_numbers):
+        return parsed
+    rows = np.flatnonzero(matching(texts, rf"^\D*[1-9]\d{{0,2}}[,{'.' * has_points}]\d{{3}}\D*$"))
+    by_point, by_comma = (parse_numbers(texts.take(rows), mark) for mark in ".,")
+    sizes = [abs(size) for size in context.span if size and not given]
+    low, high = min(sizes, default=0) / 10, max(sizes, default=np.inf) * 10
+    first, other = (by_comma, by_point) if usual == "," else (by_point, by_comma)
+    fits, other_fits = ((low <= abs(own)) & (abs(own) <= high) for own in (first, other))
+    # The usual mark holds, unless it makes thousands that are far too large for the column.
+    is_grouped = abs(first) > abs(other)
+    takes_comma = (is_grouped & other_fits & ~fits) != (usual == ",")
+    is_settled = ~is_grouped | (fits != other_fits) | bool(usual)
+    is_sure = takes_comma == (shown == ",") if shown else is_settled
+    if context.separator == ";" and not shown:  # where the comma is the custom
+        is_sure &= takes_comma | (fits & ~other_fits)
+    parsed.values[rows], rival = np.where(takes_comma, by_comma, by_point), parsed.values.copy()
+    rival[rows] = np.where(takes_comma == is_sure, by_comma, by_point)
+    parsed.rivals.append(("--decimal", rival))
+    if not shown and (noted := rows[(is_grouped | takes_comma) & is_sure]).size:
+        text, value = texts[noted[0]].as_py(), parsed.values[noted[0]]
+        parsed.guesses.append(f"read {text!r} as {value:g}; set --decimal if that is wrong")
+    return parsed
+
+
+def widenings(values: Values) -> tuple[Values, Values, Values]:
+    """Round to six digits, and give the span in which those lie once saved from four bytes.
+
+    1.2 is then written as 1.20000005 or 1.2000000477. With more digits, the span is narrower.
+    """
+    with np.errstate(all="ignore"):
+        scale = _TENS.take(np.ceil(5 - np.log10(abs(values))).astype(int), mode="clip")
+        digits = np.round(values * scale)
+        short = digits / scale
+        wide = short.astype(np.float32).astype(np.float64)
+        margin = (
+            np.abs(short)
+            * np.where(digits.astype(int) % 100, 1e-10, 5e-9)
+            * (scale > 1)
+            * (scale < 1e22)
+        )
+        margin = np.minimum(margin, np.abs(wide - short) / 2)
+    return short, np.where(margin > 0, wide - margin, np.nan), wide + margin
+
+
+def narrowed(values: Values) -> Values:
+    """Give back their own digits to numbers that were saved from four bytes."""
+    # Such a number's last 29 bits are nearly zero, or nearly full.
+    last_bits = (values.view(np.uint64).astype(np.uint32) + 46_000_000) & (2**29 - 1)
+    rows = np.flatnonzero((last_bits < 92_000_000) & (values > np.floor(values)))
+    short, low, high = widenings(values[rows])
+    if (is_wide := (low <= values[rows]) & (values[rows] <= high)).any():
+        values = values.copy()
+        values[rows[is_wide]] = short[is_wide]
+    return values
