@@ -27,7 +27,7 @@ from rulemeld.data.reading.cells import name_places
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
 from rulemeld.logic.table import Column, Table
-from rulemeld.runs.exports import rule_table
+from rulemeld.runs.forms import writer_of
 from rulemeld.strategies.own import FindRules
 
 _FEWEST_ROWS_PER_SITE = 20
@@ -103,19 +103,19 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """Return the class of the first rule that matches each row."""
-        deciding = self.apply(X)
+        deciding = self.apply(X) - self._first_line
         return self.classes_[self._outcomes[deciding]]
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the smoothed shares of `classes_` among the training rows of each row's rule."""
-        deciding = self.apply(X)
+        deciding = self.apply(X) - self._first_line
         return self._probabilities[deciding]
 
     def apply(self, X: ArrayLike) -> NDArray[np.intp]:
-        """Return the position in `rules_` of the rule that decides each row."""
+        """Return the position in `rules_` of the rule, or the score, that decides each row."""
         check_is_fitted(self, "run_")
         opened, frame = self.run_._opened, self._frame(X, reset=False)
-        return opened.deciding_rules(opened.read(frame, {}, check=self.check, keys=()))
+        return self._first_line + opened.lines_of(opened.read(frame, {}, check=self.check, keys=()))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -158,12 +158,14 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             apply_codebook(names, model.codebook, label).columns[label], model.classes
         ).values
         _, in_classes = np.unique(in_run, return_index=True)
-        self._outcomes = in_classes[model.rule_list.outcomes]
+        self._outcomes = in_classes[model.form.outcomes]
         self._probabilities = np.zeros((len(model.lines), len(self.classes_)))
         self._probabilities[:, in_classes] = model.class_probabilities()
-        headings, rows = rule_table(model)
+        headings, rows = writer_of(model).table(model)
         self.rules_ = pd.DataFrame(rows, columns=headings).drop(columns="order")
-        self.rules_["prediction"] = self.classes_[self._outcomes]
+        self._first_line = len(rows) - len(model.lines)  # a card's rules come before its scores
+        lines = self.rules_.index[self._first_line :]
+        self.rules_["prediction"] = pd.Series(self.classes_[self._outcomes], lines)
         self.run_ = run
         return self
 

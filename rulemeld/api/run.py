@@ -11,8 +11,9 @@ from rulemeld.data.partitions import name_sources
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError, suggest
 from rulemeld.learners import LearnerFactory
-from rulemeld.runs import exports, folder, views
+from rulemeld.runs import folder, views
 from rulemeld.runs.folder import save_run
+from rulemeld.runs.forms import writer_of
 from rulemeld.runs.learning_curves import COLUMNS, curve_lines
 from rulemeld.runs.record import RunRecord
 from rulemeld.server.reviewing import Draft, review
@@ -183,7 +184,7 @@ class Run:
 
     def to_sympy(self) -> dict[str, Any]:
         """Return for each class a SymPy expression that is true where it is predicted."""
-        return exports.to_sympy(self._model.rule_list, self._model.vocabulary)
+        return writer_of(self._model).expressions(self._model)
 
     def review(
         self,

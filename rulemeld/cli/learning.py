@@ -11,9 +11,10 @@ from rulemeld.data.partitions import name_sources
 from rulemeld.errors import InputError
 from rulemeld.progress import log
 from rulemeld.runs.folder import add_validation, default_folder, refresh_page, save_run
+from rulemeld.runs.forms import writer_of
 from rulemeld.runs.record import RunRecord
 from rulemeld.runs.report.page import PAGE, write_page
-from rulemeld.runs.summary import format_table, list_rules, summarise, summarise_review
+from rulemeld.runs.summary import format_table, summarise, summarise_review
 from rulemeld.runs.views import evidence
 from rulemeld.server.reviewing import check_destination, next_folder
 from rulemeld.settings.run import Settings
@@ -132,7 +133,10 @@ def run_review(
             study, run, opened.record, edits, out, max_literals=max_literals, overwrite=overwrite
         )
     history = record.history
-    print(f"# Version {history.version}\n{list_rules(record.model, _MOST_RULES_SHOWN)}\n")
+    print(
+        "# Version "
+        f"{history.version}\n{writer_of(record.model).text(record.model, _MOST_RULES_SHOWN)}\n"
+    )
     print(summarise_review(history.reviews[-1]), flush=True)
     if report:
         write_page(record, out)

@@ -12,6 +12,7 @@ from rulemeld.clients.image_run import ImageRun, is_threshold, make_folder, read
 from rulemeld.data.image_folders import table_of_images
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
+from rulemeld.logic.grammar import NO_RULE
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.table import Table
@@ -90,9 +91,12 @@ def _decision(
     learner, config = run.run.learner, run.run.config
     ((label,), (probability,), (reason,)), _ = run.run.predict(table)
     rows = Rows(learner.encode(table, config), np.zeros(1, np.intp))
-    (line,) = rows.first_match(run.model.rule_list.clauses)
-    agrees = run.model.lines[line].then == run.model.classes[label]
-    clause = run.model.lines[line].when if agrees else ()
+    form = run.model.form
+    holding = [position for position, own in enumerate(form.clauses) if rows.matching(own)]
+    deciding = [*holding, -1][:1] if form.points is None else holding
+    agrees = bool(form.predict(rows)[0] == label)
+    for_it = (form.rules[own] for own in deciding if own >= 0 and agrees)
+    clause = [condition for rule in for_it if rule.label == label for condition in rule.clause]
     in_rule = [c for c in clause if is_threshold(c) and run.needs_presence(c)]
     (is_on,), known = run.score.predicates.active(features), run.score.predicates.conditions
     by_rank = [known[i] for i in np.argsort(run.score.ranks[label], kind="stable") if is_on[i]]
@@ -100,7 +104,7 @@ def _decision(
         "prediction": run.model.classes[label],
         "probability": float(probability),
         "decided_by": "rank score" if reason.startswith("rank score: ") else "rules",
-        "rule": run.run.rules[line],
+        "rule": "; ".join(run.run.rules[own] for own in deciding) or NO_RULE,
         "rule_agrees": agrees,
         "net": run.model.classes[run.head.predict(features)[0]],
     }

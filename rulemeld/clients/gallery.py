@@ -108,9 +108,10 @@ def _check_free(folder: Path) -> None:
 
 
 def _class_rules(run: ImageRun) -> dict[str, list[str]]:
-    rule_list, classes = run.model.rule_list, run.model.classes
+    form, classes = run.model.form, run.model.classes
     lines: dict[str, list[str]] = {name: [] for name in classes}
-    for label, line in zip(rule_list.outcomes, run.run.rules, strict=True):
+    labels = [*(rule.label for rule in form.rules), form.outcomes[-1]]
+    for label, line in zip(labels, run.run.rules, strict=True):
         lines[classes[label]].append(line)
     return lines
 
@@ -206,7 +207,7 @@ def _select_each(run: ImageRun, images: Table, per_predicate: int) -> Iterator[_
 def class_predicates(run: ImageRun, label: int) -> dict[Condition, Role]:
     """Return what a class's rules need, in the order in which they first need it."""
     roles: dict[Condition, Role] = {}
-    for rule in run.model.rule_list.rules:
+    for rule in run.model.form.rules:
         for condition in filter(is_threshold, rule.clause if rule.label == label else ()):
             if run.needs_presence(condition):
                 roles[condition] = "on"

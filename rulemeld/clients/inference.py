@@ -28,10 +28,11 @@ from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.figures import Metrics
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.runs import exports, folder, views
+from rulemeld.runs.forms import writer_of
 from rulemeld.runs.measurement import Measurement, SubgroupMeasurement
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.record import RunRecord
-from rulemeld.runs.summary import list_rules, summarise
+from rulemeld.runs.summary import summarise
 from rulemeld.settings.loading import load_mapping, override
 from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import ColumnSettings, ReadingSettings
@@ -87,7 +88,7 @@ class OpenedRun:
             self.own_model.use_as(name)
 
     def __str__(self) -> str:
-        return summarise(self.whole) if self.whole else list_rules(self.model)
+        return summarise(self.whole) if self.whole else writer_of(self.model).text(self.model)
 
     @property
     def record(self) -> RunRecord:
@@ -99,7 +100,7 @@ class OpenedRun:
     @property
     def rules(self) -> list[str]:
         """One printed line for each rule, with `otherwise` last."""
-        return format_rules(self.model.rule_list, self.model.vocabulary)
+        return format_rules(self.model.form, self.model.vocabulary)
 
     @cached_property
     def config(self) -> RunConfig:
@@ -179,11 +180,11 @@ class OpenedRun:
         warn_of_new_categories(table, used)
         return table
 
-    def deciding_rules(self, table: Table) -> NDArray[np.intp]:
-        """The position of the rule that decides each row of a table."""
+    def lines_of(self, table: Table) -> NDArray[np.intp]:
+        """The line of each row of a table."""
         encoded = conform(table, self.model.vocabulary.only(self.model.columns).features)
         rows = Rows(encoded, np.zeros(len(table), np.intp))
-        return rows.first_match(self.model.rule_list.clauses)
+        return rows.first_match(self.model.form.clauses)
 
     def _check_doubts(self, table: Table) -> None:
         """Refuse cells with a second reading that, alone or with the others, changes an answer."""
@@ -191,7 +192,7 @@ class OpenedRun:
         doubted = tuple(own for own in table.doubts if own.name in used)
         for doubts in [*((own,) for own in doubted), doubted] if doubted else ():
             rival = replace(table, columns={**table.columns, **{d.name: d.rival for d in doubts}})
-            if (self.deciding_rules(rival) != self.deciding_rules(table)).any():
+            if (self.lines_of(rival) != self.lines_of(table)).any():
                 raise refusal(table, doubts[0])
 
     def check_range(self, table: Table) -> None:
@@ -203,7 +204,7 @@ class OpenedRun:
         """Also return the paths of images, since damaged ones are skipped."""
         self.ready_backbone()
         probabilities = np.array([line.evidence.probability for line in self.model.lines])
-        predictions = self.learner.predict(self.model.rule_list, probabilities, table, self.config)
+        predictions = self.learner.predict(self.model.form, probabilities, table, self.config)
         return predictions, image_paths(table) if holds_images(table) else []
 
     def labelled(self, name: str, table: Table) -> ClientDataset:
@@ -247,7 +248,7 @@ class OpenedRun:
         site, repeats = Site(rows, config, learner), rows.has_repeats
         net = weights if has_model else None
         measurement = Measurement(
-            model.rule_list, model.classes, "train", model.class_formulas, net, has_repeats=repeats
+            model.form, model.classes, "train", model.class_formulas, net, has_repeats=repeats
         )
         measured = measurement.read(iter(site.total(*measurement.queries())))
         whole = measured.with_estimates(model.class_probabilities(), model.event, 1)

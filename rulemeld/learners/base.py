@@ -16,10 +16,11 @@ from rulemeld.errors import InputError
 from rulemeld.learners.agreement import agree_on_table
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
-from rulemeld.logic.grammar import format_clause
+from rulemeld.logic.grammar import format_reasons
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.rules import Rows, RuleList
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.schema import Schema
+from rulemeld.logic.scorecard import Form, lines_of
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.federation import Federation
@@ -81,7 +82,7 @@ class BaseLearner(ABC):
         """At the server: the weights from which the first round starts."""
 
     def conclude(
-        self, federation: Federation, rules: RuleList, weights: Weights
+        self, federation: Federation, rules: Form, weights: Weights
     ) -> tuple[RunConfig, dict[str, JsonValue]]:
         """At the server: the run config that is to be saved, and metrics of the learner's own."""
         return federation.config, {}
@@ -123,7 +124,7 @@ class BaseLearner(ABC):
         return bool(weights)
 
     def predict(
-        self, rules: RuleList, probabilities: NDArray[np.float64], table: Table, config: RunConfig
+        self, rules: Form, probabilities: NDArray[np.float64], table: Table, config: RunConfig
     ) -> Predictions:
         """Apply a finished run's rules. A table needs only the columns that they name."""
         if self.reads_tables and not holds_images(table):
@@ -135,15 +136,12 @@ class BaseLearner(ABC):
 
 
 def apply_rules(
-    rules: RuleList, probabilities: NDArray[np.float64], rows: Rows, vocabulary: Vocabulary
+    rules: Form, probabilities: NDArray[np.float64], rows: Rows, vocabulary: Vocabulary
 ) -> Predictions:
-    """Let the first rule that matches decide. `probabilities` is `(rules + 1,)`."""
-    deciding = rows.first_match(rules.clauses)
-    reasons = [*(format_clause(clause, vocabulary) for clause in rules.clauses), "otherwise"]
+    """Give each row its line's class. `probabilities` is `(lines,)`."""
+    lines = lines_of(rows, rules.clauses, rules.points)
     return Predictions(
-        rules.outcomes[deciding],
-        probabilities[deciding],
-        [reasons[position] for position in deciding.tolist()],
+        rules.outcomes[lines], probabilities[lines], format_reasons(rules, rows, vocabulary)
     )
 
 

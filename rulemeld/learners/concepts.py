@@ -28,9 +28,9 @@ from rulemeld.learners.concept_head import (
 from rulemeld.learners.entropy_net import EntropyLearner
 from rulemeld.logic.fixed_point import Weights, fedavg, fedavg_term, from_fixed, to_fixed
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.rules import RuleList
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.schema import Schema
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import advance, log
@@ -122,7 +122,7 @@ class ConceptLearner(EntropyLearner):
         )
 
     def conclude(
-        self, federation: Federation, rules: RuleList, weights: Weights
+        self, federation: Federation, rules: Form, weights: Weights
     ) -> tuple[RunConfig, dict[str, JsonValue]]:
         if not federation.config.details:
             return federation.config, {}

@@ -36,12 +36,13 @@ from rulemeld.logic.rules import (
     normal,
     uses,
 )
+from rulemeld.logic.scorecard import MOST_POINTS
 from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
 
 MAX_EDITS = 2_000
-VERBS = ("pin", "ban", "add", "rewrite", "otherwise")
+VERBS = ("pin", "ban", "add", "rewrite", "otherwise", "score")
 
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
 # Word processors curl the quotes that people type.
@@ -49,7 +50,11 @@ _PIECE = re.compile(rf'{_QUOTED}|[“„](?P<curled>[^"“”„]*+)[”“]|(?P
 _START = re.compile(r"(?P<verb>[^\s:]*):?\s*(?P<rest>.*)", re.DOTALL)
 _COLUMN = re.compile(r"column\b:?\s*(?P<name>.*)", re.IGNORECASE | re.DOTALL)
 _NUMBER = re.compile(r"(?:rule\s*)?(?P<number>[0-9]{1,9})", re.IGNORECASE)
-_AS = re.compile(r"\s(?:as|to|->)\s+(?=if\b)", re.IGNORECASE)
+_AS = re.compile(r"\s(?:as|to|->)\s+(?=([-+\u2212]?\d+\s+)?if\b)", re.IGNORECASE)
+_POINTS = re.compile(
+    r"(?P<points>[-+\u2212]?\d{1,9})\s+(?P<rule>if\b.*)", re.IGNORECASE | re.DOTALL
+)
+_CUTOFF = re.compile(r"(?:>=|\u2265)\s*(?P<cutoff>[-+]?\d{1,9})\s*(?::\s*(?P<name>.+))?")
 
 
 class Line(NamedTuple):
@@ -70,6 +75,8 @@ class Edit(NamedTuple):
     column: str = ""
     label: int = 0
     by_number: bool = False
+    points: int = 0  # of the rules that it puts on a card, if it gives any
+    cutoff: int | None = None
 
     @property
     def wanted(self) -> tuple[Rule, ...]:
@@ -115,17 +122,18 @@ class Edits:
         vocabulary: Vocabulary,
         current: Sequence[Rule] | None = None,
         hidden: Mapping[str, str] | None = None,
+        event: int | None = None,
     ) -> list[Edit]:
         """Look up every name, and refuse edits that contradict each other.
 
         `current` are the rules under review. `hidden` names the columns that have left the
-        vocabulary, under each name that they go by.
+        vocabulary, under each name that they go by. `event` is that of a card under review.
         """
         gone = {name_key(alias): name for alias, name in (hidden or {}).items()}
         edits, size = [], 0
         for line in self.lines:
             with _at(self.source, line.number):
-                edits.append(_resolve(line, vocabulary, current, gone))
+                edits.append(_resolve(line, vocabulary, current, gone, event))
                 size += len(edits[-1].rules) + len(edits[-1].replacement)
                 if size > MAX_RULES:
                     raise InputError(f"the edits multiply out to more than {MAX_RULES:,} rules")
@@ -159,7 +167,7 @@ def _split_verb(text: str) -> tuple[str, str]:
     start = _START.fullmatch(text)
     assert start
     verb, rest = start["verb"].lower(), start["rest"]
-    if verb == "if":
+    if verb == "if" or _POINTS.fullmatch(text):
         raise InputError("say what to do with this rule: put `pin`, `add` or `ban` before it")
     if verb not in VERBS:
         raise InputError(f"there is no edit {start['verb'][:40]!r}. {suggest(verb, VERBS)}")
@@ -179,17 +187,34 @@ def _unquote(text: str, what: str) -> str:
 
 
 def _resolve(
-    line: Line, vocabulary: Vocabulary, current: Sequence[Rule] | None, gone: Mapping[str, str]
+    line: Line,
+    vocabulary: Vocabulary,
+    current: Sequence[Rule] | None,
+    gone: Mapping[str, str],
+    event: int | None,
 ) -> Edit:
     if line.verb == "ban column":
         known = gone.get(name_key(line.rest))
         return Edit(line, column=known or find_feature(line.rest, vocabulary).name)
+    if line.verb == "score":
+        if event is None:
+            raise InputError("only the review of a scorecard can set a cut-off")
+        found = _CUTOFF.fullmatch(line.rest)
+        if not found or (
+            found["name"] and find_class(_unquote(found["name"], "a class"), vocabulary) != event
+        ):
+            raise InputError(f"expected `score >= NUMBER: {quote(vocabulary.classes[event])}`")
+        return Edit(line, cutoff=int(found["cutoff"]))
     if line.verb == "otherwise":
+        if event is not None:
+            raise InputError(
+                "a scorecard has no `otherwise`. Move its cut-off with `score >= NUMBER`"
+            )
         if current is None:
             raise InputError("a new run chooses its own `otherwise`. Change it in a review")
         return Edit(line, label=find_class(line.rest, vocabulary))
     try:
-        return _resolve_rules(line, vocabulary, current)
+        return _resolve_rules(line, vocabulary, current, event)
     except InputError as error:
         unknown = re.search(r"no column (['\"])(.*?)\1\.", str(error))
         if not unknown or name_key(unknown[2]) not in gone:
@@ -199,28 +224,48 @@ def _resolve(
         raise InputError(f"the column {unknown[2]!r} is banned or dropped in this run") from None
 
 
-def _resolve_rules(line: Line, vocabulary: Vocabulary, current: Sequence[Rule] | None) -> Edit:
-    text, replacement = line.rest, tuple[Rule, ...]()
+def _resolve_rules(
+    line: Line, vocabulary: Vocabulary, current: Sequence[Rule] | None, event: int | None
+) -> Edit:
+    text, edit = line.rest, Edit(line)
     if line.verb == "rewrite":
         joint = _AS.search(_masked(text))
         if joint is None:
             raise InputError("expected `rewrite RULE as if ... then ...`")
-        text, replacement = text[: joint.start()].strip(), _parse(text[joint.end() :], vocabulary)
+        replacement, points = _parse(text[joint.end() :], vocabulary, event)
+        text, edit = (
+            text[: joint.start()].strip(),
+            Edit(line, replacement=replacement, points=points),
+        )
     if number := _NUMBER.fullmatch(text):
-        return Edit(line, (_numbered(int(number["number"]), current),), replacement, by_number=True)
-    if not re.match(r"if\b", text, re.IGNORECASE):
+        return edit._replace(rules=(_numbered(int(number["number"]), current),), by_number=True)
+    if not (re.match(r"if\b", text, re.IGNORECASE) or _POINTS.fullmatch(text)):
         column = ", or `column` and a column's name" if line.verb == "ban" else ""
         raise InputError(f"expected `if ... then ...`, or `rule` and a rule's number{column}")
     if line.verb == "ban" and not re.search(r"\bthen\b", _masked(text), re.IGNORECASE):
-        return Edit(line, tuple(Rule(c, ANY_CLASS) for c in parse_formula(text[2:], vocabulary)))
-    return Edit(line, _parse(text, vocabulary), replacement)
+        formula = parse_formula(text[text.lower().index("if") + 2 :], vocabulary)
+        return Edit(line, tuple(Rule(clause, ANY_CLASS) for clause in formula))
+    rules, points = _parse(text, vocabulary, event)
+    return edit._replace(rules=rules, points=edit.points if edit.replacement else points)
 
 
-def _parse(text: str, vocabulary: Vocabulary) -> tuple[Rule, ...]:
+def _parse(text: str, vocabulary: Vocabulary, event: int | None) -> tuple[tuple[Rule, ...], int]:
+    """Also return the rule's points, or 0 if it names its class instead."""
+    points = 0
+    if scored := _POINTS.fullmatch(text):
+        if event is None:
+            raise InputError("only a scorecard's review takes points. Write `if ... then CLASS`")
+        if not 0 < abs(points := int(scored["points"].replace("\u2212", "-"))) <= MOST_POINTS:
+            raise InputError(f"a rule has 1 to {MOST_POINTS} points, for or against")
+        text = (
+            f"{scored['rule']} then {quote(vocabulary.classes[event if points > 0 else 1 - event])}"
+        )
     rules = parse_rule(text, vocabulary)
     if not all(rule.clause for rule in rules):
         raise InputError("this rule holds for every row. Write `otherwise CLASS` for that")
-    return rules
+    if points and len(rules) > 1:
+        raise InputError("a row would get the points for each side of `or`. Write a rule for each")
+    return rules, points
 
 
 def _numbered(number: int, current: Sequence[Rule] | None) -> Rule:

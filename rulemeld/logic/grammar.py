@@ -14,13 +14,17 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause, Condition, Dnf, Op, tidy
-from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.rules import Rows, Rule, RuleList
+from rulemeld.logic.scorecard import Form, Scorecard, firing
 from rulemeld.logic.table import EPOCH, name_key, parse_clock, text_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
 KEYWORDS = frozenset({"if", "then", "otherwise", "and", "or", "is", "true"})
+NO_RULE = "no rule"  # of a card holds
 IN_WORDS = {"=": "is", "!=": "is not"}
 _PLAIN = re.compile(r"\w[\w.:/+-]*")
 _WORD = re.compile(r'[^\s"<>=!()≤≥≠#]+')
@@ -88,10 +92,37 @@ def format_rule(rule: Rule, vocabulary: Vocabulary) -> str:
     return f"if {format_clause(rule.clause, vocabulary)} then {outcome}"
 
 
-def format_rules(rule_list: RuleList, vocabulary: Vocabulary) -> list[str]:
-    """Return one line per rule, with `otherwise` last."""
-    lines = [format_rule(rule, vocabulary) for rule in rule_list.rules]
-    return [*lines, f"otherwise {quote(vocabulary.classes[rule_list.otherwise])}"]
+def format_rules(form: Form, vocabulary: Vocabulary) -> list[str]:
+    """Return one line per rule, and last `otherwise` or the cut-off."""
+    if isinstance(form, Scorecard):
+        texts = (format_clause(clause, vocabulary) for clause in form.clauses)
+        lines = [f"{points:+} if {text}" for points, text in zip(form.points, texts, strict=True)]
+        return [*lines, f"score >= {form.cutoff}: {quote(vocabulary.classes[form.event])}"]
+    lines = [format_rule(rule, vocabulary) for rule in form.rules]
+    return [*lines, f"otherwise {quote(vocabulary.classes[form.otherwise])}"]
+
+
+def format_firing(
+    clauses: Sequence[Clause], points: Sequence[int], vocabulary: Vocabulary
+) -> list[str]:
+    """A card's rules as a prediction names them. A leading sign would look like a formula."""
+    return [
+        f"{format_clause(c, vocabulary)} ({own:+})" for c, own in zip(clauses, points, strict=True)
+    ]
+
+
+def format_reasons(form: Form, rows: Rows, vocabulary: Vocabulary) -> list[str]:
+    """For each row, the rule that decides it, or all that add points."""
+    if form.points is None:
+        texts = [*(format_clause(clause, vocabulary) for clause in form.clauses), "otherwise"]
+        return [texts[line] for line in rows.first_match(form.clauses).tolist()]
+    texts = format_firing(form.clauses, form.points, vocabulary)
+    patterns = (1 << np.arange(len(texts))) @ firing(rows, form.clauses)
+    joined = {
+        own: "; ".join(text for bit, text in enumerate(texts) if own >> bit & 1) or NO_RULE
+        for own in np.unique(patterns).tolist()
+    }
+    return [joined[own] for own in patterns.tolist()]
 
 
 def format_classes(rule_list: RuleList, vocabulary: Vocabulary) -> dict[str, str]:

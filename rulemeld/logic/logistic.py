@@ -26,9 +26,13 @@ def risk_of(logits: Any) -> Any:
 
 
 def fit_logistic(
-    inputs: NDArray[Any], events: Floats, rows: Floats, start: Floats | None = None, ridge: float = RIDGE
+    inputs: NDArray[Any],
+    events: NDArray[Any],
+    rows: NDArray[Any],
+    start: Floats | None = None,
+    ridge: float = RIDGE,
 ) -> Logistic:
-    """`inputs` is `(1 + features, cells)`, and its first line is 1. Of a cell's `rows`, so many are `events`."""
+    """`inputs` is `(1 + features, cells)`, with ones first. `events` are among a cell's `rows`."""
     penalty = np.full(len(inputs), ridge)
     penalty[0] = 1e-3
     weights = np.zeros(len(inputs)) if start is None else start

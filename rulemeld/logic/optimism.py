@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from rulemeld.logic.estimates import Outcomes, Z, wilson
 from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Clause
+from rulemeld.logic.logistic import fit_logistic, risk_of
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
+from rulemeld.logic.scorecard import Scorecard
 
 # Squared standard errors. `otherwise` gains from every condition of the list.
 _PER_RULE, _PER_CONDITION, _PER_CUT, _FOR_OTHERWISE = 0.6, 0.6, 0.9, 0.45
@@ -65,6 +67,27 @@ def precisions(
         support + imaginary + 1e-9 * classes
     )
     return Precisions(precision, low, high, probability)
+
+
+def risks(card: Scorecard, matches: Counts, pairs: Counts | None) -> NDArray[np.float64]:
+    """Each score's risk on new rows: a logistic curve whose slope is shrunk for the rules' choice.
+
+    The factor is van Houwelingen and le Cessie's, with the squared errors as degrees of freedom.
+    """
+    events, rows = matches[:, card.event] + 0.0, matches.sum(axis=1) + 0.0
+    if pairs is not None:  # a person's rows tell less than as many people's
+        outcomes = Outcomes(matches, card.outcomes, pairs)
+        worth = outcomes.independent_rows(outcomes.says, np.ones_like(outcomes.says)) / rows.sum()
+        events, rows = events * worth, rows * worth
+    inputs = np.array([np.ones(len(rows)), card.scores])
+    fitted, bare = (fit_logistic(own, events, rows) for own in (inputs, inputs[:1]))
+    gain = max(2 * (bare.loss - fitted.loss), 1e-9)
+    logits = (
+        fitted.weights[1] * max(1 - sum(map(_squared_errors, card.clauses)) / gain, 0) * card.scores
+    )
+    level = np.linspace(-30, 30, 6001) + fitted.weights[0]
+    expected = risk_of(level[:, np.newaxis] + logits) @ rows
+    return risk_of(np.interp(events.sum(), expected, level) + logits).round(4).clip(1e-4, 1 - 1e-4)
 
 
 def _squared_errors(clause: Clause) -> float:

@@ -19,7 +19,7 @@ MOST_RULES = 40
 
 
 class Scorecard(NamedTuple):
-    """Each clause that holds adds its points. From the `cutoff` on, a row gets the class `event`."""
+    """Each clause that holds adds its points. From the `cutoff` on, the class is `event`."""
 
     clauses: tuple[Clause, ...]
     points: tuple[int, ...]

@@ -55,7 +55,7 @@ class Within(NamedTuple):
 
 
 class CountMatches(ScoringQuery):
-    """Rows by their first clause that matches, or none, and class. With `points`, by their score."""
+    """Rows by line and class: by their first clause that matches, or with `points` by score."""
 
     ordered: tuple[Clause, ...] = ()
     points: CardPoints = None

@@ -106,7 +106,7 @@ def add_validation(folder: Path, validation: Validation, *, report: bool) -> Run
 
 def save_model(model: RuleModel, folder: Path) -> None:
     """Write `rules.txt` and then `model.json`."""
-    lines = format_rules(model.rule_list, model.vocabulary)
+    lines = format_rules(model.form, model.vocabulary)
     write_atomically(folder / "rules.txt", "\n".join(lines) + "\n")
     write_stored(folder / MODEL, model, MODEL_VERSION)
 

@@ -15,6 +15,7 @@ from rulemeld.logic.formulas import Join
 from rulemeld.logic.grammar import format_classes, parse_formula
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.columns import Description
 from rulemeld.protocol.figures import ClassFigures, Metrics
@@ -36,7 +37,7 @@ def has_repeats(descriptions: Mapping[str, Description]) -> bool:
 class Measured:
     """A list's rows by (deciding rule, class), their `pairs`, and the metrics that need no more."""
 
-    rules: RuleList
+    rules: Form
     matches: Counts
     pairs: Counts | None
     metrics: Metrics
@@ -55,7 +56,7 @@ class Measured:
 class Measurement:
     """One rule list on one part of the rows. `weights` is None where there is no model."""
 
-    rules: RuleList
+    rules: Form
     classes: tuple[str, ...]
     part: Part
     class_formulas: bool = False
@@ -66,9 +67,18 @@ class Measurement:
 
     def queries(self) -> list[SumQuery]:
         """Return what must be summed, in the order in which `read` takes the totals."""
-        formulas = self.rules.formulas(len(self.classes)) if self.class_formulas else None
+        formulas = (
+            RuleList(self.rules.rules, 0).formulas(len(self.classes))
+            if self.class_formulas
+            else None
+        )
         queries: list[SumQuery] = [
-            kind(ordered=self.rules.clauses, part=self.part, within=self.within)
+            kind(
+                ordered=self.rules.clauses,
+                points=self.rules.points,
+                part=self.part,
+                within=self.within,
+            )
             for kind in (CountMatches, CountPairs)[: 1 + self.has_repeats]
         ]
         if formulas is not None:
@@ -96,7 +106,7 @@ class Measurement:
             rows=rows,
             accuracy=metrics.accuracy(confusion),
             macro_f1=metrics.macro_f1(confusion),
-            coverage=1 - matches[-1].sum() / rows,
+            coverage=1 - matches[-1].sum() / rows if self.rules.points is None else None,
             majority=self.classes[majority],
             majority_accuracy=metrics.accuracy(guessing),
             majority_macro_f1=metrics.macro_f1(guessing),
@@ -125,7 +135,7 @@ class SubgroupMeasurement:
         self._model = model
         self._each = {
             name: Measurement(
-                model.rule_list,
+                model.form,
                 model.classes,
                 part,
                 without=without,

@@ -1,6 +1,6 @@
 """`model.json`: the vocabulary, and the rules with their evidence. It is enough to predict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -9,9 +9,10 @@ from pydantic import Field, JsonValue, model_validator
 
 from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause
 from rulemeld.logic.rules import MAX_RULES, Rule, RuleList
+from rulemeld.logic.scorecard import MOST_RULES, Form, Scorecard, scores_of
 from rulemeld.logic.table import MAX_CLASSES, Style, as_labels
 from rulemeld.logic.vocabulary import Feature, Vocabulary
-from rulemeld.protocol.scoring import Proportion
+from rulemeld.protocol.scoring import Point, Proportion
 from rulemeld.runs.performance import event_of
 from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 from rulemeld.storage import Stored
@@ -50,8 +51,79 @@ class StoredRule(Stored):
     evidence: Evidence
 
 
-class RuleModel(Stored):
-    """The first of `rules` that matches a row decides it; if none does, `otherwise`.
+class CardRule(Stored):
+    """One rule of a scorecard."""
+
+    when: Clause = Field(max_length=MAX_CLAUSE_LENGTH)
+    points: Point
+
+
+class Band(Stored):
+    """The training rows with these scores, and the share of them that is of the event class."""
+
+    low: int
+    high: int
+    rows: int
+    observed: Proportion
+
+
+class StoredCard(Stored):
+    """From the `cutoff` on, a row gets the class `event`, and else the `other`.
+
+    `risks` give each possible score its probability of the event, on new rows.
+    """
+
+    rules: tuple[CardRule, ...] = Field(max_length=MOST_RULES)
+    cutoff: int
+    event: str
+    other: str
+    risks: tuple[tuple[int, Proportion], ...]
+    bands: tuple[Band, ...]
+
+    @model_validator(mode="after")
+    def _check_scores(self) -> Self:
+        if [score for score, _ in self.risks] != scores_of([r.points for r in self.rules]).tolist():
+            raise ValueError("the risks are not those of the scores that the points can make")
+        return self
+
+    @property
+    def lines(self) -> Iterator[StoredRule]:
+        """Each score's class, with its probability."""
+        for score, risk in self.risks:
+            then, own = (self.event, risk) if score >= self.cutoff else (self.other, 1 - risk)
+            nothing: dict[str, Any] = dict.fromkeys(["support", "precision", "interval"])
+            evidence = Evidence(probability=round(own, 4), rivals={}, sites={}, **nothing)
+            yield StoredRule(when=(), then=then, evidence=evidence)
+
+
+class StoredForm(Stored):
+    """Either a list, of `rules` and `otherwise`, or a `card`."""
+
+    rules: tuple[StoredRule, ...] = Field(default=(), max_length=MAX_RULES)
+    otherwise: StoredRule | None = None
+    card: StoredCard | None = None
+
+    @model_validator(mode="after")
+    def _check_form(self) -> Self:
+        if (self.otherwise is None) == (self.card is None) or (self.card and self.rules):
+            raise ValueError("it needs either rules with an `otherwise`, or a card")
+        if self.otherwise and self.otherwise.when:
+            raise ValueError("`otherwise` may have no condition")
+        return self
+
+    @property
+    def lines(self) -> tuple[StoredRule, ...]:
+        """The rules with `otherwise` last, or the scores from the lowest."""
+        return tuple(self.card.lines if self.card else filter(None, (*self.rules, self.otherwise)))
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """These fields, for another model to take over."""
+        return {key: getattr(self, key) for key in StoredForm.model_fields}
+
+
+class RuleModel(StoredForm):
+    """The rules, and all that is needed to apply them.
 
     With `class_formulas`, each class's rules joined by OR are its LR-XFL formula, which Eq. 6
     scores. Without, Eq. 6 scores the list's decisions. `details` belongs to the learner.
@@ -65,8 +137,6 @@ class RuleModel(Stored):
     classes: tuple[str, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     majority: str
     chosen_event: str | None = None
-    rules: tuple[StoredRule, ...] = Field(max_length=MAX_RULES)
-    otherwise: StoredRule
     class_formulas: bool
     allows_for_choice: bool = False
     learner: str
@@ -87,32 +157,29 @@ class RuleModel(Stored):
             raise ValueError("a column is listed twice")
         if self.chosen_event not in (None, *classes):
             raise ValueError("the event is no class")
-        for rule in self.lines:
-            if not {rule.then, self.majority, *rule.evidence.rivals} <= classes:
-                raise ValueError("a rule names an unknown class")
-        for clause in (self.vocabulary.concepts, *(rule.when for rule in self.lines)):
+        named = [self.majority, self.chosen_event or self.majority]
+        named += (name for line in self.lines for name in (line.then, *line.evidence.rivals))
+        if not {*named} <= classes or (self.card and {self.card.event, self.card.other} != classes):
+            raise ValueError("a rule names an unknown class")
+        for clause in (self.vocabulary.concepts, *self.form.clauses):
             if unknown := [c for c in clause if not self.vocabulary.allows(c)]:
                 raise ValueError(f"the condition {list(unknown[0])} does not fit the vocabulary")
-        if self.otherwise.when:
-            raise ValueError("`otherwise` may have no condition")
         return self
 
     @property
-    def lines(self) -> tuple[StoredRule, ...]:
-        """The rules, with `otherwise` last."""
-        return (*self.rules, self.otherwise)
-
-    @property
-    def rule_list(self) -> RuleList:
-        """The rules without their evidence, and with classes by position."""
+    def form(self) -> Form:
+        """The list or the card without its evidence, and with classes by position."""
         position = {name: label for label, name in enumerate(self.classes)}
-        rules = tuple(Rule(rule.when, position[rule.then]) for rule in self.rules)
-        return RuleList(rules, position[self.otherwise.then])
+        if card := self.card:
+            clauses, points = tuple(r.when for r in card.rules), tuple(r.points for r in card.rules)
+            return Scorecard(clauses, points, card.cutoff, position[card.event])
+        *rules, last = (Rule(line.when, position[line.then]) for line in self.lines)
+        return RuleList(tuple(rules), last.label)
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that the rules need."""
-        return self.rule_list.columns
+        return self.form.columns
 
     @property
     def labels(self) -> NDArray[Any]:
@@ -141,10 +208,12 @@ class RuleModel(Stored):
     @property
     def event(self) -> int | None:
         """Of two classes, the position of the one that figures speak of first."""
-        return event_of(self.classes, self.majority, self.chosen_event)
+        return event_of(
+            self.classes, self.majority, self.card.event if self.card else self.chosen_event
+        )
 
     def class_probabilities(self) -> NDArray[np.float64]:
-        """Return a probability for each of `lines` and each class, `(rules + 1, classes)`."""
+        """Return a probability for each of `lines` and each class, `(lines, classes)`."""
         return class_probabilities(self.lines, self.classes)
 
 

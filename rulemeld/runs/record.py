@@ -11,7 +11,7 @@ from rulemeld.errors import InputError
 from rulemeld.progress import Private
 from rulemeld.protocol.figures import Metrics, Participants, Spread
 from rulemeld.protocol.training import Round
-from rulemeld.runs.model import RuleModel, StoredRule
+from rulemeld.runs.model import RuleModel, StoredForm
 from rulemeld.settings.run import Settings
 from rulemeld.storage import Stored
 
@@ -203,13 +203,11 @@ class History(Stored):
         return len(self.reviews) + 1
 
 
-class CurvePoint(Stored):
+class CurvePoint(StoredForm):
     """The best rules of one size. `validation_score` is the objective on training rows held out."""
 
     literals: int
     validation_score: float | None
-    rules: tuple[StoredRule, ...]
-    otherwise: StoredRule
     test: Metrics
     train: Metrics
     site_tests: dict[str, SiteMetrics]
@@ -243,8 +241,7 @@ class RunRecord:
         if point.literals == self.metrics.literals:
             return self
         try:
-            lines = {"rules": point.rules, "otherwise": point.otherwise}
-            model = RuleModel.model_validate(dict(self.model) | lines)
+            model = RuleModel.model_validate(dict(self.model) | point.stated)
         except ValidationError as error:
             raise InputError(f"curve.json is damaged: {error.errors()[0]['msg']}.") from None
         metrics = {key: getattr(point, key) for key in ("literals", "test", "train", "site_tests")}
@@ -285,4 +282,4 @@ class RunRecord:
             return "A run with an epsilon keeps no other sizes. Give max-literals to a new run."
         if self.history.reviews:
             return "A reviewed version has no score-against-size curve. Use the first version."
-        return "This run has no score-against-size curve: only `meld` keeps one."
+        return "This run has no score-against-size curve: only `meld` and `scorecard` keep one."

@@ -4,25 +4,22 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import JsonValue
 
-from rulemeld.logic.grammar import format_rules
 from rulemeld.protocol.figures import Metrics
-from rulemeld.runs.model import Evidence, RuleModel
+from rulemeld.runs.forms import writer_of
 from rulemeld.runs.record import LeftOut, Review, RunRecord, SiteMetrics
-
-_WIDEST_RULE = 72  # a longer rule does not push the comments of all others to the right
 
 
 def summarise(record: RunRecord, most_rules: int | None = None) -> str:
     """What a run prints: a heading, the rules, and how they do on the test rows, if it has any."""
     metrics = record.metrics
     heading = (
-        f"# {record.model.vocabulary.label}: {counted(len(record.model.rules), 'rule')} with "
+        f"# {record.model.vocabulary.label}: {counted(len(record.model.form.rules), 'rule')} with "
         f"{counted(metrics.literals, 'condition')}, by {metrics.strategy} over "
         f"{counted(metrics.sites, 'site')} in {counted(metrics.exchanges, 'exchange')}"
     )
     scored, kind = (metrics.test, "test") if metrics.test.rows else (metrics.train, "training")
     figures = list_metrics(scored, kind) if scored.rows else "The noise hides all figures."
-    lines = [heading, list_rules(record.model, most_rules), "", figures]
+    lines = [heading, writer_of(record.model).text(record.model, most_rules), "", figures]
     if privacy := metrics.privacy:
         lines.append(
             f"Every count has noise, for an epsilon of {privacy.epsilon:g}. The intervals "
@@ -40,25 +37,6 @@ def summarise(record: RunRecord, most_rules: int | None = None) -> str:
     if metrics.learner:
         lines += ["", *_list_own(metrics.learner)]
     return "\n".join(lines)
-
-
-def list_rules(model: RuleModel, most_rules: int | None = None) -> str:
-    """The rules in the form that the grammar reads back, with their evidence as comments."""
-    texts = format_rules(model.rule_list, model.vocabulary)
-    width = max((len(text) for text in texts if len(text) <= _WIDEST_RULE), default=0)
-    lines = [
-        f"{text:<{width}}  # {_describe(rule.evidence)}"
-        for text, rule in zip(texts, model.lines, strict=True)
-    ]
-    if most_rules is not None and len(model.rules) > most_rules:
-        lines[most_rules:-1] = [f"... {len(model.rules) - most_rules} more: see `rulemeld show`"]
-    source = "% right is what to expect on new ones" if model.allows_for_choice else "so is % right"
-    return "\n".join(
-        [
-            f"# The first rule that matches a row decides it. Rows are training rows; {source}.",
-            *lines,
-        ]
-    )
 
 
 def list_metrics(metrics: Metrics, kind: str) -> str:
@@ -115,7 +93,12 @@ def list_curve(record: RunRecord) -> str:
     """A line for each size of rules that the search kept."""
     chosen = record.metrics.literals
     rows = [
-        [p.literals, len(p.rules), p.validation_score, "chosen" if p.literals == chosen else ""]
+        [
+            p.literals,
+            len(p.card.rules if p.card else p.rules),
+            p.validation_score,
+            "chosen" if p.literals == chosen else "",
+        ]
         for p in record.curve.points
     ]
     table = format_table(["conditions", "rules", "validation score", ""], rows)
@@ -148,15 +131,6 @@ def _cell(value: object, digits: str = ".3f") -> str:
     if value is None:
         return "-"
     return f"{value:{digits}}" if isinstance(value, float) else str(value)
-
-
-def _describe(evidence: Evidence) -> str:
-    if evidence.precision is None or evidence.interval is None:
-        return "too few rows to show"
-    low, high = evidence.interval
-    low = min(low, 0.99)  # rounding must not promise certainty
-    rows = "rows hidden" if evidence.support is None else f"{evidence.support:,} rows"
-    return f"{rows}, {evidence.precision:.0%} right ({100 * low:.0f}-{high:.0%})"
 
 
 def _list_own(metrics: Mapping[str, JsonValue], indent: str = "") -> list[str]:

@@ -17,6 +17,7 @@ from rulemeld.logic.accounting import DELTA, rho_of
 from rulemeld.logic.edits import Edits, format_constraints
 from rulemeld.logic.optimism import breadth_of
 from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.noisy import Axes, CountNoisily
@@ -74,13 +75,13 @@ class NoisySites:
         """Count the training rows, for this share of the budget."""
         return self._ask(self._query(tables, classes, share, "train"))[0]
 
-    def count_matches(self, lists: Sequence[RuleList], **shares: float) -> list[Noisy]:
+    def count_matches(self, lists: Sequence[Form], **shares: float) -> list[Noisy]:
         """For each part of the rows and its share: each list's rows by (deciding rule, class)."""
         tables = [(rules.clauses,) for rules in lists]
         classes = len(self._classes)
         return self._ask(*(self._query(tables, classes, s, p) for p, s in shares.items()))  # type: ignore[arg-type]
 
-    def measured(self, rules: RuleList, noisy: Floats, sd: float) -> Measured:
+    def measured(self, rules: Form, noisy: Floats, sd: float) -> Measured:
         """A count varies by chance, and by its noise. Rows that are lost in it count as none."""
         matches = matches_of(rules, noisy) * (noisy.sum() > 3 * sd * noisy.size**0.5)
         covariance: Any = np.diag(matches.ravel() + sd**2)
@@ -115,7 +116,7 @@ class NoisySites:
 
     def score(
         self,
-        lists: Sequence[RuleList],
+        lists: Sequence[Form],
         counts: Sequence[Noisy],
         vocabulary: Vocabulary,
         constraints: Constraints,
@@ -126,14 +127,13 @@ class NoisySites:
         for position, rules in enumerate(lists):
             train, *tested = (self.measured(rules, own.tables[position], own.sd) for own in counts)
             test = tested[0] if tested else self.measured(rules, np.zeros(train.matches.shape), 0)
-            lines = witnesses.evidence(rules, train.matches, train.pairs, {})
-            majority = train.metrics.majority or self._classes[rules.otherwise]
-            probabilities = class_probabilities(lines, self._classes)
+            stored = witnesses.evidence(rules, train.matches, train.pairs, {})
+            majority = train.metrics.majority or self._classes[rules.outcomes[-1]]
+            probabilities = class_probabilities(stored.lines, self._classes)
             point = CurvePoint(
                 literals=rules.literals,
                 validation_score=None,
-                rules=tuple(lines[:-1]),
-                otherwise=lines[-1],
+                **stored.stated,
                 train=train.metrics,
                 test=test.with_estimates(
                     probabilities, event_of(self._classes, majority, chosen), 1

@@ -136,7 +136,7 @@ def score_query(
     """The query for each site's own figures, or for those of the one `at`."""
     arrays = {"probabilities": model.class_probabilities()}
     return ScoreRules(
-        rules=model.rule_list, part=part, event=model.event, columns=columns, at=at, arrays=arrays
+        rules=model.form, part=part, event=model.event, columns=columns, at=at, arrays=arrays
     )
 
 

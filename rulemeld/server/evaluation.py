@@ -8,6 +8,7 @@ from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.optimism import breadth_of
 from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.columns import CountMissing
@@ -44,7 +45,7 @@ _CELL_MEANINGS = {"missing", "decimal", "date_order", "last_year"}
 class _Scored:
     """Each list with its evidence and metrics, and what else the same exchange counted."""
 
-    points: dict[RuleList, CurvePoint]
+    points: dict[Form, CurvePoint]
     majority: str
     local_rules: dict[str, dict[str, LocalRule]]
     participants: tuple[CountMissing, Counts]
@@ -127,8 +128,7 @@ def model_of(
         classes=vocabulary.classes,
         majority=majority,
         chosen_event=chosen_event(settings, vocabulary),
-        rules=point.rules,
-        otherwise=point.otherwise,
+        **point.stated,
         class_formulas=False,
         allows_for_choice=True,
         learner=settings.learner,
@@ -152,7 +152,7 @@ def _measure(
     lists = tuple(dict.fromkeys([learned.rules, *curve]))
     repeats = has_repeats(federation.descriptions)
 
-    def measurement(rules: RuleList, part: Part) -> Measurement:
+    def measurement(rules: Form, part: Part) -> Measurement:
         weights = learned.weights if has_model and part == "test" else None
         without = (*absent, *learned.set_aside) if part == "train" else absent
         return Measurement(
@@ -178,12 +178,13 @@ def _measure(
     for index, (rules, measurements) in enumerate(zip(lists, pairs, strict=True)):
         train, test = (own.read(totals) for own in measurements)
         if rules == learned.rules:
-            trusted = _results(_trusted(on_train, learned), index)
-            site_markers.warn_of_local_rules(
-                rules, train.matches.sum(axis=1).tolist(), trusted, vocabulary
-            )
             majority = train.metrics.majority or vocabulary.classes[0]
-        lines = witnesses.evidence(rules, train.matches, train.pairs, _results(on_train, index))
+        if rules == learned.rules and isinstance(rules, RuleList):
+            trusted = _results(_trusted(on_train, learned), index)
+            supports = train.matches.sum(axis=1).tolist()
+            site_markers.warn_of_local_rules(rules, supports, trusted, vocabulary)
+        stored = witnesses.evidence(rules, train.matches, train.pairs, _results(on_train, index))
+        lines = stored.lines
         unneeded: dict[str, object] = {"confusion": None} | (
             {"classes": {}} if test.metrics.rows else {}
         )
@@ -191,13 +192,16 @@ def _measure(
             unneeded["coverage"] = None  # which would tell that support
         probabilities, event = (
             class_probabilities(lines, vocabulary.classes),
-            event_of(vocabulary.classes, majority, chosen_event(settings, vocabulary)),
+            event_of(
+                vocabulary.classes,
+                majority,
+                stored.card.event if stored.card else chosen_event(settings, vocabulary),
+            ),
         )
         points[rules] = CurvePoint(
             literals=rules.literals,
             validation_score=curve.get(rules),
-            rules=tuple(lines[:-1]),
-            otherwise=lines[-1],
+            **stored.stated,
             train=train.metrics.model_copy(update=unneeded),
             test=test.with_estimates(
                 probabilities, event, least if rules == learned.rules else None

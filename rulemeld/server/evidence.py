@@ -6,14 +6,24 @@ from math import ceil, floor
 
 import numpy as np
 
+from rulemeld.logic.estimates import merge_small
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.optimism import Precisions, precisions
-from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.optimism import Precisions, precisions, risks
+from rulemeld.logic.rules import Constraints
+from rulemeld.logic.scorecard import Form, Scorecard
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.scoring import SiteResult
 from rulemeld.runs.disclosure import hide_in_line, hide_in_table
-from rulemeld.runs.model import Evidence, RuleModel, SiteEvidence, StoredRule
-from rulemeld.runs.record import Curve, CurvePoint, RunRecord
+from rulemeld.runs.model import (
+    Band,
+    CardRule,
+    Evidence,
+    SiteEvidence,
+    StoredCard,
+    StoredForm,
+    StoredRule,
+)
+from rulemeld.runs.record import Curve, RunRecord
 
 _HIDDEN = SiteEvidence(support=None, precision=None)
 
@@ -33,12 +43,14 @@ class Witnesses:
 
     def evidence(
         self,
-        rules: RuleList,
+        rules: Form,
         matches: Counts,
         pairs: Counts | None,
         by_site: Mapping[str, SiteResult],
-    ) -> list[StoredRule]:
-        """Return the rules, with `otherwise` last. `matches` counts rows by (rule, class)."""
+    ) -> StoredForm:
+        """Return the rules with their evidence. `matches` counts rows by (line, class)."""
+        if isinstance(rules, Scorecard):
+            return StoredForm(card=self._card(rules, matches, pairs))
         is_chosen = np.array([not self.constraints.is_written(rule) for rule in rules.rules])
         expected = precisions(rules, matches, pairs, self.breadth * is_chosen)
         is_hidden, hidden_at = self._hidden(matches.sum(axis=1).tolist(), by_site)
@@ -55,7 +67,27 @@ class Witnesses:
             lines.append(
                 StoredRule(when=clause, then=self.vocabulary.classes[label], evidence=evidence)
             )
-        return lines
+        return StoredForm(rules=tuple(lines[:-1]), otherwise=lines[-1])
+
+    def _card(self, card: Scorecard, matches: Counts, pairs: Counts | None) -> StoredCard:
+        classes, scores, bands = self.vocabulary.classes, card.scores.tolist(), []
+        for run in merge_small(matches.sum(axis=1).tolist(), self.least):
+            counts = matches[run].sum(axis=0)
+            observed = round(counts[card.event] / counts.sum(), 4)
+            bands.append(
+                Band(low=scores[run[0]], high=scores[run[-1]], rows=counts.sum(), observed=observed)
+            )
+        return StoredCard(
+            rules=tuple(
+                CardRule(when=c, points=own)
+                for c, own in zip(card.clauses, card.points, strict=True)
+            ),
+            cutoff=card.cutoff,
+            event=classes[card.event],
+            other=classes[1 - card.event],
+            risks=tuple(zip(scores, risks(card, matches, pairs).tolist(), strict=True)),
+            bands=tuple(bands),
+        )
 
     def _hidden(
         self, supports: Sequence[int], by_site: Mapping[str, SiteResult]
@@ -125,8 +157,11 @@ def without_evidence(record: RunRecord, sites: Collection[str]) -> RunRecord:
             update={"evidence": line.evidence.model_copy(update={"sites": shown})}
         )
 
-    def lines(own: RuleModel | CurvePoint) -> dict[str, object]:
-        return {"rules": tuple(map(hidden, own.rules)), "otherwise": hidden(own.otherwise)}
+    def lines(own: StoredForm) -> dict[str, object]:
+        return {
+            "rules": tuple(map(hidden, own.rules)),
+            "otherwise": own.otherwise and hidden(own.otherwise),
+        }
 
     curve = Curve(points=tuple(own.model_copy(update=lines(own)) for own in record.curve.points))
     return replace(record, model=record.model.model_copy(update=lines(record.model)), curve=curve)

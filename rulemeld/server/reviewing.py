@@ -23,6 +23,7 @@ from rulemeld.logic.edits import (
 )
 from rulemeld.logic.grammar import format_clause, format_rules, quote
 from rulemeld.logic.rules import Constraints, RuleList, normal
+from rulemeld.logic.scorecard import Form, Scorecard
 from rulemeld.progress import collect_warnings, log
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.queries import RunConfig
@@ -38,31 +39,39 @@ from rulemeld.server.federation import GridFederation
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.base import Learned
 from rulemeld.strategies.expert import dropped_columns
+from rulemeld.strategies.meld.objective import Objective
+from rulemeld.strategies.scorecard.editing import EditedCard
 
 _CLEARLY_MORE = 2
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A run's rules after edits, not yet scored."""
+    """A run's rules after edits, not yet scored. A card's `open` points wait for the sites."""
 
     parent: RunRecord
     edits: Edits
-    rules: RuleList
+    rules: Form
     constraints: Constraints
+    open: EditedCard | None = None
 
     @classmethod
     def of(cls, parent: RunRecord, file: Edits) -> "Draft":
         """Whatever is wrong with the edits is found here, before any site is asked."""
         if not file.lines:
             raise InputError(f"{file.source} holds no edits. Write one, such as `ban rule 2`.")
-        before, vocabulary = parent.model.rule_list, parent.model.vocabulary
+        before, vocabulary = parent.model.form, parent.model.vocabulary
         earlier = read_constraints(parent.history.edits, vocabulary)
         unused = {name: name for name in parent.history.unused_columns}
-        edits = file.resolve(vocabulary, before.rules, unused | dropped_columns(parent.settings))
+        event = before.event if isinstance(before, Scorecard) else None
+        edits = file.resolve(
+            vocabulary, before.rules, unused | dropped_columns(parent.settings), event
+        )
         check_targets(file, edits, before.rules, vocabulary)
-        after = apply_edits(before, edits)
-        return cls(parent, file, after, constrain(edits, earlier))
+        if isinstance(before, RuleList):
+            return cls(parent, file, apply_edits(before, edits), constrain(edits, earlier))
+        edited = EditedCard.of(before, file, edits)
+        return cls(parent, file, edited.card, constrain(edits, earlier), edited)
 
     @property
     def settings(self) -> Settings:
@@ -77,7 +86,7 @@ def review(
 
     Sites that have joined since the run are left out: they validate, and do not review.
     """
-    parent, before = draft.parent, draft.parent.model.rule_list
+    parent, before = draft.parent, draft.parent.model.form
     if parent.settings.epsilon:
         return _review_noisily(grid, draft, simulated)
     with collect_warnings() as warnings:
@@ -85,6 +94,10 @@ def review(
         federation = _connect(
             GridFederation(grid, draft.settings, sites, simulated=simulated, only=only), draft
         )
+        if draft.open:
+            objective = Objective.of(draft.settings, federation.config.agreed)
+            trusted = federation.without(parent.history.set_aside)
+            draft = replace(draft, rules=draft.open.settled(trusted, objective))
         learned = Learned(
             draft.rules,
             parent.weights,
@@ -107,7 +120,7 @@ def review(
 def _review_noisily(grid: Grid, draft: Draft, simulated: bool) -> RunRecord:
     """It costs the sites as much as a run."""
     parent, vocabulary = draft.parent, draft.parent.model.vocabulary
-    lists, names = (parent.model.rule_list, draft.rules), list(parent.history.site_rows)
+    lists, names = (parent.model.form, draft.rules), list(parent.history.site_rows)
     account = "\n".join(line for rules in lists for line in format_rules(rules, vocabulary))
     sites = bounded.NoisySites(
         grid, draft.settings, vocabulary, names, account, simulated=simulated
@@ -192,7 +205,7 @@ def _connect(federation: GridFederation, draft: Draft) -> GridFederation:
 
 
 def _scores(
-    federation: Federation, lists: tuple[RuleList, ...], points: Sequence[CurvePoint]
+    federation: Federation, lists: tuple[Form, ...], points: Sequence[CurvePoint]
 ) -> list[Score]:
     """Without test rows, one more exchange gives each site's metrics on its training rows."""
     if points[0].test.rows:
@@ -211,7 +224,9 @@ def _scores(
 
 def _advise(draft: Draft, scored: RunRecord) -> None:
     model, least = scored.model, scored.settings.min_count
-    old = set(map(normal, draft.parent.model.rule_list.rules))
+    if model.otherwise is None:
+        return
+    old = set(map(normal, draft.parent.model.form.rules))
     for rule, stored in zip(draft.rules.rules, model.rules, strict=True):
         if normal(rule) not in old and stored.evidence.precision is None:
             log.warning(
@@ -238,7 +253,7 @@ def _advise(draft: Draft, scored: RunRecord) -> None:
 
 def _entry(draft: Draft, scored: RunRecord, scores: list[Score], advice: list[str]) -> Review:
     parent, vocabulary = draft.parent, draft.parent.model.vocabulary
-    before, after = (format_rules(r, vocabulary) for r in (parent.model.rule_list, draft.rules))
+    before, after = (format_rules(r, vocabulary) for r in (parent.model.form, draft.rules))
     return Review(
         date=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         edits=tuple(line.written for line in draft.edits.lines),

@@ -6,6 +6,7 @@ import numpy as np
 
 from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.rules import Rule, RuleList
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.scoring import SiteResult, SiteResults
@@ -14,7 +15,7 @@ _MAX_EXAMINED = 64
 _ENOUGH_ROWS = 20
 
 
-def single_conditions(rules: RuleList) -> tuple[RuleList, ...]:
+def single_conditions(rules: Form) -> tuple[RuleList, ...]:
     """Each rule and each of its conditions on its own, with the same class on both sides."""
     whole = [rule for rule in rules.rules if len(rule.clause) > 1]
     parts = [Rule((condition,), rule.label) for rule in rules.rules for condition in rule.clause]

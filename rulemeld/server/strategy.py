@@ -266,11 +266,17 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         """Learn again without each site, and score those rules on all its rows."""
         scores, literals, sites = {}, {}, list(federation.site_rows)
         bare = federation.under(RunConfig(settings=federation.config.settings))
+        event = None if whole.model.event is None else whole.model.classes[whole.model.event]
         for done, site in enumerate(sites):
             advance("Sites left out", done, len(sites))
             fold: ServerStrategy[Any] = copy.copy(self)
             fold._settings = self._settings.model_copy(
-                update={"leave_site_out": False, "out": None, "rounds": settings.rounds}
+                update={
+                    "leave_site_out": False,
+                    "out": None,
+                    "rounds": settings.rounds,
+                    "event": event,
+                }
             )
             fold._strategy, fold._present = copy.deepcopy(self._unused), lambda record: record
             fold._partition = self._partition and self._partition.without(site)

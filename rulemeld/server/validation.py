@@ -105,7 +105,7 @@ def _validation(
         date=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         sites=sites,
         simulated=simulated,
-        literals=record.model.rule_list.literals,
+        literals=record.model.form.literals,
         unlabelled_rows=0,
         **vars(found),
     )
@@ -115,7 +115,7 @@ def _noisily(
     grid: Grid, record: RunRecord, settings: Settings, sites: Collection[str] | int
 ) -> tuple[Breakdown, tuple[str, ...]]:
     """One noisy count, which costs the new sites as much as a run."""
-    model, rules = record.model, record.model.rule_list
+    model, rules = record.model, record.model.form
     if settings.subgroup:
         raise InputError("A run with an epsilon has no figures for subgroups.")
     if (sites if isinstance(sites, int) else len(sites)) < (settings.honest_sites or MIN_SITES):
@@ -145,7 +145,7 @@ def _check_classes(federation: GridFederation, model: RuleModel) -> None:
 def _in_all(federation: GridFederation, model: RuleModel, settings: Settings) -> Breakdown:
     subgroups = agree_on_subgroups(federation, model.vocabulary.features)
     measurement = Measurement(
-        model.rule_list,
+        model.form,
         model.classes,
         "all",
         model.class_formulas,
@@ -208,9 +208,7 @@ def score_left_out(
     federation: GridFederation, site: str, fold: RunRecord, whole: RunRecord
 ) -> Metrics | None:
     """Score the rules learned without a site on all its rows, as the `whole` run would."""
-    event = whole.model.event
-    chosen = None if event is None else whole.model.classes[event]
-    model = fold.model.model_copy(update={"chosen_event": chosen})
+    model = fold.model
     config = {"vocabulary": model.vocabulary, "details": model.details, "arrays": fold.arrays}
     asked = federation.under(federation.config.model_copy(update=config))
     answer = asked.exchange(each=[score_query(model, "all", at=site)]).each[0].get(site)

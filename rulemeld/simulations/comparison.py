@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from rulemeld.clients.inference import OpenedRun
 from rulemeld.data.conform import class_positions
-from rulemeld.data.datasets import ClientDataset
+from rulemeld.data.datasets import ClientDataset, schema_of
 from rulemeld.data.partitions import Partition, load_datasets, partition, pool_sites
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
 from rulemeld.learners.own import choose_learner
 from rulemeld.logic import metrics
 from rulemeld.logic.rules import Rows
-from rulemeld.logic.schema import names_in
+from rulemeld.logic.schema import names_in, reconcile
 from rulemeld.logic.table import Column, Table, category_key
 from rulemeld.progress import advance, collect_warnings, log, muted
 from rulemeld.runs.disclosure import hide_in_line
@@ -52,6 +52,12 @@ def compare(sources: Mapping[str, Source], settings: Settings) -> dict[str, RunR
     with collect_warnings() as warnings:
         datasets = load_datasets(sources, settings)
         of_the_data = list(warnings)
+        count = len(reconcile({site.name: schema_of(site) for site in datasets}).classes)
+        each = {
+            name: own
+            for name, own in each.items()
+            if name == settings.strategy or count <= (choose_strategy(own).most_classes or count)
+        }
         for done, (name, own) in enumerate(each.items()):
             advance("Strategies", done, len(each))
             if own.engine == "local":
@@ -167,7 +173,7 @@ def _predict(record: RunRecord, table: Table) -> Labels:
         own_model(record.settings.backbone),
     )
     encoded = opened.learner.encode(table, opened.config)
-    return record.model.rule_list.predict(Rows(encoded, np.zeros(len(table), np.intp)))
+    return record.model.form.predict(Rows(encoded, np.zeros(len(table), np.intp)))
 
 
 def _sites_alone(
@@ -183,6 +189,7 @@ def _sites_alone(
         edits=None,
         leave_site_out=False,
         subgroup=(),
+        event=None,
     )
     for done, site in enumerate(sites, start=1):
         try:

@@ -188,7 +188,8 @@ class Strategy:
         sizing = settings.max_literals or settings.costs or settings.objective != "macro-f1"
         if sizing and not self.controls_size:
             raise InputError(
-                f"max-literals, objective and costs apply to meld and scorecard, not to {self.name}."
+                "max-literals, objective and costs apply to meld and scorecard, not to "
+                f"{self.name}."
             )
         if settings.costs and settings.objective != "macro-f1":
             raise InputError("Give either an objective or costs, not both.")

@@ -8,6 +8,7 @@ from rulemeld.logic.edits import Edits, constrain
 from rulemeld.logic.grammar import format_rule
 from rulemeld.logic.metrics import macro_f1
 from rulemeld.logic.rules import Constraints, RuleList, distinct, normal
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
@@ -79,7 +80,7 @@ def admit_offered(found: RuleList, constraints: Constraints, scorer: Scorer) -> 
     return found
 
 
-def warn_of_declined(found: RuleList, constraints: Constraints, vocabulary: Vocabulary) -> None:
+def warn_of_declined(found: Form, constraints: Constraints, vocabulary: Vocabulary) -> None:
     """Tell the expert of each added rule that the run did not keep."""
     kept = set(map(normal, found.rules))
     for rule in constraints.offered:

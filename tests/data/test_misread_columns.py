@@ -46,10 +46,10 @@ def test_one_condition_tells_the_classes_apart(tmp_path, cells, is_ill, conditio
     frame = pd.DataFrame({"x": cells, "y": np.where(is_ill, "ill", "well")})
     run, path = learn(tmp_path, frame)
     model = run._model
-    ((learned,),) = model.rule_list.clauses
+    ((learned,),) = model.form.clauses
     forms = [format_condition(own, model.vocabulary) for own in (learned, learned.negated())]
     assert any(form.startswith(condition) for form in forms), forms
-    assert parse_rules("\n".join(run.rules), model.vocabulary) == model.rule_list
+    assert parse_rules("\n".join(run.rules), model.vocabulary) == model.form
     assert run.predict(path)["prediction"].tolist() == frame.y.tolist()
 
 

@@ -51,8 +51,9 @@ from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
 from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.metrics import cross_entropy
-from rulemeld.logic.rules import Rows, RuleList
+from rulemeld.logic.rules import Rows
 from rulemeld.logic.schema import Schema
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.table import Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
@@ -105,7 +106,7 @@ class VisionLogicLearner(BaseLearner):
         return _fitted(federation, config.agreed.label, head, moments)
 
     def conclude(
-        self, federation: Federation, rules: RuleList, weights: Weights
+        self, federation: Federation, rules: Form, weights: Weights
     ) -> tuple[RunConfig, dict[str, JsonValue]]:
         """Measure D.1's metrics, and settle whether the rank score or the rules will predict."""
         arrays = federation.config.arrays | as_arrays(_head(weights, federation.config))
@@ -201,7 +202,7 @@ class VisionLogicLearner(BaseLearner):
         return proposals
 
     def predict(
-        self, rules: RuleList, probabilities: NDArray[np.float64], table: Table, config: RunConfig
+        self, rules: Form, probabilities: NDArray[np.float64], table: Table, config: RunConfig
     ) -> Predictions:
         """Use the rank score only where it beat these very rules: edited ones must take effect."""
         encoded = self.encode(table, config)
@@ -223,7 +224,7 @@ class VisionLogicLearner(BaseLearner):
         return Predictions(labels, probabilities, reasons)
 
 
-def _fingerprint(rules: RuleList) -> str:
+def _fingerprint(rules: Form) -> str:
     return hashlib.sha256(
         CountRivals(rules=rules).model_dump_json(include={"rules"}).encode()
     ).hexdigest()[:16]

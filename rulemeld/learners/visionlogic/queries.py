@@ -29,7 +29,8 @@ from rulemeld.learners.visionlogic.rank_score import (
 from rulemeld.learners.visionlogic.seeds import BINS, INFLUENTIAL_RANK, Bins, count_activations
 from rulemeld.learners.visionlogic.thresholds import Student, count_gradients, count_windows
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.rules import Rows, RuleList
+from rulemeld.logic.rules import Rows
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.table import Table
 from rulemeld.protocol.queries import Counted, RunConfig, SumQuery
 from rulemeld.vision.checks import pick
@@ -225,7 +226,7 @@ class CountRivals(_ImageSum):
 
     is_weighted: ClassVar[bool] = False
 
-    rules: RuleList
+    rules: Form
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return 2, 2, len(config.agreed.classes)

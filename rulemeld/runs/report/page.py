@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup, escape
 
-from rulemeld.logic.grammar import quote
+from rulemeld.logic.grammar import format_rules, quote
 from rulemeld.protocol.figures import Estimate
+from rulemeld.runs.forms import writer_of
 from rulemeld.runs.record import RunRecord
 from rulemeld.runs.report import evidence, sections
 from rulemeld.runs.summary import counted
@@ -52,7 +53,11 @@ def render(record: RunRecord, gallery: str | None = None) -> str:
         "bans": [e.removeprefix("ban ") for e in record.history.edits if e.startswith("ban ")],
         **evidence.page_parts(record),
         "own_rows": record.history.own_rows and evidence.in_words(comparison(record)),
+        "rules_template": writer_of(model).TEMPLATE,
+        "texts": format_rules(model.form, model.vocabulary),
         "cards": sections.cards(record),
+        "scored_rules": list(sections.scored_rules(record)),
+        "risk_columns": model.card and sections.risk_columns(model.card),
         "baselines": sections.baselines(record),
         "confusion": sections.confusion(record),
         "curve_chart": sections.curve_chart(record),
@@ -85,7 +90,7 @@ def environment() -> "Environment":
     )
     pages.filters |= {
         f.__name__: f
-        for f in (name, hook, prose, percent, figure, counted, change, heading, estimate)
+        for f in (name, hook, prose, percent, figure, counted, change, signed, heading, estimate)
     }
     return pages
 
@@ -136,6 +141,11 @@ def change(after: float | None, before: float | None) -> str:
     if after is None or before is None:
         return _NOTHING
     return f"{100 * (after - before):+z.1f}".replace("-", "\N{MINUS SIGN}")
+
+
+def signed(number: int, plus: str = "-") -> str:
+    """A whole number with a true minus sign, and with a plus if that is given."""
+    return f"{number:{plus}}".replace("-", "\N{MINUS SIGN}")
 
 
 def heading(key: str) -> Markup:

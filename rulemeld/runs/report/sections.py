@@ -3,17 +3,18 @@
 The templates read these tuples by attribute name, which no type checker sees.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from rulemeld.logic.formulas import Condition
-from rulemeld.logic.grammar import format_clause, format_rules
+from rulemeld.logic.formulas import Clause, Condition
+from rulemeld.logic.grammar import format_clause, format_rule, format_rules
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.training import Round
-from rulemeld.runs.model import Evidence, SiteEvidence, StoredRule
+from rulemeld.runs.model import Band, Evidence, SiteEvidence, StoredCard
 from rulemeld.runs.record import RunRecord
 from rulemeld.runs.report.charts import Chart, line_chart
 
@@ -23,6 +24,7 @@ _MOST_SITE_FIGURES = 20_000
 _MOST_DOTS = 20_000
 
 _MOST_CLASSES_IN_A_TABLE = 12  # more do not fit across the page
+_RISK_COLUMNS, _FEW_SCORES = 3, 8
 _MIX_UPS = 12
 _SHADES = (0.05, 0.2, 0.5)  # the fractions of a class at which its dots darken
 _WIDE_RANGE = 40  # conditions; beyond, the small sizes would crowd a linear axis
@@ -32,6 +34,7 @@ _OF_NUMBERS = {">": "is above", ">=": "is at least", "<": "is below", "<=": "is 
 _OF_DATES = {">": "is after", ">=": "is on or after", "<": "is before", "<=": "is on or before"}
 _NOTES = {
     "meld": "a search through the sites' summed counts",
+    "scorecard": "rules that add points, from the same counts",
     "lr-xfl": "the best of the rules that the sites' nets propose",
     "fedavg-logic": "all the rules that the sites' nets propose",
     "ddt": "the best single site's decision tree",
@@ -74,9 +77,11 @@ class Card(NamedTuple):
 def cards(record: RunRecord) -> list[Card]:
     """A card for each of the first `MOST_RULES` rules, and the last for `otherwise`."""
     model = record.model
+    if model.otherwise is None:
+        return []
     numbered = [*enumerate(model.rules[:MOST_RULES], start=1), (None, model.otherwise)]
     edits, room = set(record.history.edits), _MOST_SITE_FIGURES
-    texts, made = format_rules(model.rule_list, model.vocabulary), []
+    texts, made = format_rules(model.form, model.vocabulary), []
     for number, rule in numbered:
         sites = {
             site: found
@@ -95,19 +100,53 @@ def cards(record: RunRecord) -> list[Card]:
                 sites,
                 lists_sites=room >= 0 or number is None,
                 edit=next((verb for verb in ("pin", "add") if f"{verb} {text}" in edits), None),
-                warnings=_warnings_about(rule, record),
+                warnings=_warnings_about(rule.when, record),
             )
         )
     return made
 
 
-def _warnings_about(rule: StoredRule, record: RunRecord) -> list[int]:
+class ScoredRule(NamedTuple):
+    """A scorecard's rule as shown."""
+
+    conditions: list[Phrase]
+    points: int
+    edit: str | None
+    warnings: list[int]
+
+
+def scored_rules(record: RunRecord) -> Iterator[ScoredRule]:
+    """None, unless the model is a scorecard."""
+    form, vocabulary, edits = record.model.form, record.model.vocabulary, record.history.edits
+    for rule, points in zip(form.rules, form.points or (), strict=False):
+        text = format_rule(rule, vocabulary)
+        yield ScoredRule(
+            [phrase(condition, vocabulary) for condition in rule.clause],
+            points,
+            next((verb for verb in ("pin", "add") if f"{verb} {text}" in edits), None),
+            _warnings_about(rule.clause, record),
+        )
+
+
+def risk_columns(card: StoredCard) -> list[list[tuple[int, float, Band | None, int]]]:
+    """Each score, its risk, and its band with the lines that this spans. No band is split."""
+    columns: list[list[tuple[int, float, Band | None, int]]] = []
+    longest = max(len(card.risks) / _RISK_COLUMNS, _FEW_SCORES)
+    for band in card.bands or [None]:
+        risks = [own for own in card.risks if band is None or band.low <= own[0] <= band.high]
+        if not columns or (len(columns[-1]) >= longest and len(columns) < _RISK_COLUMNS):
+            columns.append([])
+        columns[-1] += [(*own, band, len(risks) * (own == risks[0])) for own in risks]
+    return columns
+
+
+def _warnings_about(when: Clause, record: RunRecord) -> list[int]:
     """The positions of the warnings that quote the rule or a condition, or name its column."""
-    if not rule.when or not record.history.warnings:
+    if not when or not record.history.warnings:
         return []
-    clauses = [rule.when, *((condition,) for condition in rule.when)]
+    clauses = [when, *((condition,) for condition in when)]
     marks = [f"`{format_clause(clause, record.model.vocabulary)}`" for clause in clauses]
-    marks += [f"The column {condition.column!r}" for condition in rule.when]
+    marks += [f"The column {condition.column!r}" for condition in when]
     return [
         position
         for position, warning in enumerate(record.history.warnings)

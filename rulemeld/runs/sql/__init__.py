@@ -1,7 +1,7 @@
 """Rules as one query that answers as `predict` does, or with NULL where it cannot read a cell.
 
 The first steps do for each column what reading a file does, so that it may be stored as text or
-in its proper type. The last is the rule list.
+in its proper type. The last are the rules.
 """
 
 import re
@@ -12,11 +12,11 @@ import numpy as np
 
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.table import Column, name_key
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.runs.model import RuleModel
-from rulemeld.runs.sql.cells import STEPS, ColumnReader, number_literal
+from rulemeld.runs.sql.cells import STEPS, ColumnReader
+from rulemeld.runs.sql.decisions import decide
 from rulemeld.runs.sql.dialects import ALIASES, DIALECTS, PORTABLE, Dialect
 
 _OPERATORS = {"!=": "<>", "is missing": "IS NULL", "is present": "IS NOT NULL"}
@@ -57,32 +57,17 @@ def to_sql(
         stem: "1"
     }
     steps["read"] = {sql.name(name): reader.value for name, reader in readers.items()}
-    cases = []
+    unreadable = [f"{stem}_unreadable = 1"] * bool(readers)
     if readers:
         doubts = "\n      OR ".join(f"({reader.unreadable})" for reader in readers.values())
         steps["read"][f"{stem}_unreadable"] = f"CASE WHEN {doubts}\n      THEN 1 ELSE 0 END"
-        cases.append(f"WHEN {stem}_unreadable = 1 THEN NULL")
-    classes = [sql.string(line.then) for line in model.lines]
-    *outcomes, otherwise = map(str, range(1, len(classes) + 1)) if explain else classes
-    for rule, outcome in zip(model.rules, outcomes, strict=True):
-        tests = [_test(sql, c, features[c.column], readers[c.column]) for c in rule.when]
-        cases.append(f"WHEN {' AND '.join(tests) or '1 = 1'} THEN {outcome}")
-    decided = _case("CASE", [*cases, f"ELSE {otherwise}"]) if cases else otherwise
-    answers = {"prediction": decided}
-    if explain:
-        steps["decided"] = {f"{stem}_rule": decided}
-        rules = [*(format_clause(rule.when, model.vocabulary) for rule in model.rules), "otherwise"]
-        choices = {
-            "prediction": classes,
-            "probability": [number_literal(line.evidence.probability) for line in model.lines],
-            sql.name("rule"): list(map(sql.string, rules)),
-        }
-        answers = {
-            name: _case(
-                f"CASE {stem}_rule", [f"WHEN {n} THEN {own}" for n, own in enumerate(values, 1)]
-            )
-            for name, values in choices.items()
-        }
+    tests = [
+        " AND ".join(_test(sql, c, features[c.column], readers[c.column]) for c in clause)
+        or "1 = 1"
+        for clause in model.form.clauses
+    ]
+    decided, answers = decide(model, sql, tests, unreadable, stem, explain)
+    steps["decided"] = decided
 
     source, passed, parts = ".".join(map(sql.name, table.split("."))) + " t", list[str](), []
     for name, expressions in steps.items():
@@ -105,7 +90,7 @@ def _dialect(name: str | None) -> Dialect:
 
 
 def _reader(model: RuleModel, sql: Dialect, feature: Feature, stem: str) -> ColumnReader:
-    conditions = [c for rule in model.rules for c in rule.when if c.column == feature.name]
+    conditions = [c for clause in model.form.clauses for c in clause if c.column == feature.name]
     own = [
         c
         for n, codes in model.missing_codes.items()
@@ -128,10 +113,6 @@ def _test(sql: Dialect, condition: Condition, feature: Feature, reader: ColumnRe
         codes = ", ".join(map(sql.string, held))
         return f"{name} IN ({codes})" if codes else "1 = 0"
     return f"{subject} {reader.literal(condition.value)}"
-
-
-def _case(opening: str, cases: list[str]) -> str:
-    return "\n      ".join([opening, *cases]) + "\n    END"
 
 
 def _select(passed: list[str], expressions: dict[str, str]) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rulemeld.logic.grammar import format_classes, format_formula, quote
+from rulemeld.logic.grammar import quote
 from rulemeld.logic.metrics import one_against_rest
 from rulemeld.protocol.figures import ClassFigures
 from rulemeld.protocol.training import Round
+from rulemeld.runs.forms import writer_of
 from rulemeld.runs.measurement import class_figures
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.record import LocalRule, RunRecord, deciding_round
@@ -32,9 +33,9 @@ class _Scored:
     def __init__(self, record: RunRecord) -> None:
         model, test = record.model, record.metrics.test
         metrics, kind = (test, "test") if test.rows else (record.metrics.train, "training")
-        self.rules, self.rows = _class_rules(model), metrics.rows
+        self.rules, self.rows = writer_of(model).by_class(model), metrics.rows
         self.on_rows = f"on {counted(metrics.rows, f'{kind} row')}"
-        self.notes = [_ACCURACY] if model.class_formulas else [_ORDER, _ACCURACY]
+        self.notes = [_ACCURACY] if model.class_formulas or model.card else [_ORDER, _ACCURACY]
         self.lacks = [] if test.rows else ["This run has no test rows, so its figures flatter it."]
         self.figures: dict[str, ClassFigures] = metrics.classes
         self.members = {name: own.rows for name, own in metrics.classes.items()}
@@ -56,13 +57,6 @@ class _Scored:
         """A rule's accuracy, the class's baseline, and the rule's F1."""
         baseline = self.baseline(self.members.get(name))
         return (own.accuracy, baseline, own.f1) if own else (None, baseline, None)
-
-
-def _class_rules(model: RuleModel) -> dict[str, str]:
-    if not model.class_formulas:
-        return format_classes(model.rule_list, model.vocabulary)
-    formulas = zip(model.classes, model.rule_list.formulas(len(model.classes)), strict=True)
-    return {name: format_formula(own, model.vocabulary) for name, own in formulas if own}
 
 
 def by_class(record: RunRecord) -> View:

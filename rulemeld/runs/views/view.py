@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from rulemeld.logic.grammar import quote
 from rulemeld.progress import log
 from rulemeld.protocol.figures import Estimate
-from rulemeld.runs.exports import csv_file, escape_latex
+from rulemeld.runs.exports import csv_file
+from rulemeld.runs.forms.notation import escape_latex
 from rulemeld.runs.summary import format_table
 
 Value = str | float | bool | Estimate | None

@@ -57,7 +57,7 @@ def outcome_of(record: RunRecord, cpu_seconds: float) -> dict[str, Any]:
     figures = {
         **{name: getattr(metrics.test, name) for name in _OF_TEST_ROWS},
         "literals": metrics.literals,
-        "rules": len(record.model.rules),
+        "rules": len(record.model.form.rules),
         "exchanges": metrics.exchanges,
         "test_rows": metrics.test.rows,
         "train_accuracy": metrics.train.accuracy,
@@ -68,7 +68,7 @@ def outcome_of(record: RunRecord, cpu_seconds: float) -> dict[str, Any]:
     }
     return {
         "figures": {name: value for name, value in figures.items() if value is not None},
-        "rules": format_rules(record.model.rule_list, record.model.vocabulary),
+        "rules": format_rules(record.model.form, record.model.vocabulary),
         "warnings": history.warnings,
         "rounds": [played.model_copy(update={"classes": {}}) for played in history.rounds],
         "noisy_sites": history.noisy_sites,

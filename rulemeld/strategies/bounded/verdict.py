@@ -5,6 +5,7 @@ import numpy as np
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.strategies.bounded.columns import Floats, nearest_counts
 from rulemeld.strategies.bounded.search import Noisy
@@ -13,7 +14,7 @@ from rulemeld.strategies.meld.chance import Chance
 _CLEAR = 3.0  # standard deviations
 
 
-def matches_of(rules: RuleList, noisy: Floats) -> Counts:
+def matches_of(rules: Form, noisy: Floats) -> Counts:
     """Whole counts by (deciding rule, class), none below zero.
 
     Hits and misses each keep their noisy total: merely clipping would add rows to empty cells.

@@ -217,7 +217,6 @@ class Course(Survey):
         return [CountHeldOut(ordered=rules.clauses, draw=self._draw) for rules in lists]
 
 
-
 def _count_matches(rules: RuleList, draw: Draw, classes: int) -> SumQuery:
     if not draw.mix:
         return CountMatches(ordered=rules.clauses)

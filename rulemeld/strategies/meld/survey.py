@@ -107,7 +107,9 @@ class Survey(ABC):
     def _trusted(self) -> Federation:
         return self._task.federation.without((*self.set_aside, *self._absent))
 
-    def _validate(self, lists: Sequence[Form], held_out: Sequence[Counts], objective: Objective) -> None:
+    def _validate(
+        self, lists: Sequence[Form], held_out: Sequence[Counts], objective: Objective
+    ) -> None:
         for rules, matches in zip(lists, held_out, strict=True):
             if matches.any():
                 score = objective.score(rules.confusion(matches))

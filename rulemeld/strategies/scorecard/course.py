@@ -76,9 +76,14 @@ class CardCourse(Survey):
         chosen = chosen_event(settings, task.vocabulary)
         self._event = event_of(classes, classes[int(members.argmax())], chosen) or 0
         self._order = 1 - self._event, self._event
-        self._bins, self._objective = bins_of(task.vocabulary), Objective.of(settings, task.vocabulary)
+        self._bins, self._objective = (
+            bins_of(task.vocabulary),
+            Objective.of(settings, task.vocabulary),
+        )
         self._chance = Chance(self._bins, rows, 2)
-        self._most = min(settings.max_literals or _USUAL_LITERALS + constraints.pinned_literals, MOST_RULES)
+        self._most = min(
+            settings.max_literals or _USUAL_LITERALS + constraints.pinned_literals, MOST_RULES
+        )
         self._seeds = list(dict.fromkeys([*constraints.offered, *reversed(proposed)]))
         self._clauses = tuple(rule.clause for rule in constraints.pinned)
         self._tried: Counter[Condition] = Counter()
@@ -99,7 +104,10 @@ class CardCourse(Survey):
             [
                 CountCells(tables=(Layout(_BOTH, plan.axes),), **asked),
                 CountBins(regions=within, residuals=self._logit, **asked),
-                *(CountHeldOut(ordered=own.clauses, points=own.points, draw=self._draw) for own in trial),
+                *(
+                    CountHeldOut(ordered=own.clauses, points=own.points, draw=self._draw)
+                    for own in trial
+                ),
                 *summed,
             ],
             each,
@@ -108,7 +116,9 @@ class CardCourse(Survey):
         self._validate(trial, others[: len(trial)], self._objective)
         self._checks.learn(rules, others[len(trial) :], answers.each, self._chance)
         if within:
-            self._rank(regions, self._in_rows(histograms).reshape(len(regions), 2, -1) / RESIDUAL_UNIT)
+            self._rank(
+                regions, self._in_rows(histograms).reshape(len(regions), 2, -1) / RESIDUAL_UNIT
+            )
         self._selector = selector = Selector(
             plan.read(self._in_rows(table).reshape(-1, 2)),
             task.vocabulary,
@@ -134,7 +144,9 @@ class CardCourse(Survey):
         clauses = *self._clauses, *(seed.clause for seed in seeds)
         plan = Plan(self._task.vocabulary, ()).adding(c for clause in clauses for c in clause)
         most, misses = np.clip(_ROOM_FOR_NEW * plan.size, _FEWEST_CELLS, _MOST_CELLS), 0
-        for _, condition in sorted(self._cuts, key=lambda cut: -cut[0] * _FADING ** self._tried[cut[1]]):
+        for _, condition in sorted(
+            self._cuts, key=lambda cut: -cut[0] * _FADING ** self._tried[cut[1]]
+        ):
             if (wider := plan.adding([condition])).size <= most:
                 self._tried[condition] += wider.size > plan.size
                 plan = wider
@@ -153,11 +165,15 @@ class CardCourse(Survey):
         free = spread * (1 - spread / spread_of_all)
         if len(regions) > 1:  # a rule of its own adds only what the rule most like it lacks
             share = spread_of_all[1:] / spread_of_all[0]
-            alike = (spread[1:] - share * spread[0]) ** 2 / (spread_of_all[1:] * (1 - share) + RIDGE)
+            alike = (spread[1:] - share * spread[0]) ** 2 / (
+                spread_of_all[1:] * (1 - share) + RIDGE
+            )
             free[0] -= alike.max(axis=0)
         gains = slopes**2 / (np.maximum(free, 0) + 2 * RIDGE) / 2
         counts = [6 * _PER_REGION, *[_PER_REGION] * len(regions[1:])]
-        self._cuts = [cut for own, count in zip(gains, counts, strict=True) for cut in self._best(own, count)]
+        self._cuts = [
+            cut for own, count in zip(gains, counts, strict=True) for cut in self._best(own, count)
+        ]
 
     def _best(self, gains: NDArray[Any], count: int) -> Iterator[tuple[float, Condition]]:
         """No two differ only in their cut point, or are each other's negation."""
@@ -177,7 +193,9 @@ class CardCourse(Survey):
         """For the sites' checks: the rules as a list, the weightiest first."""
         if self._logit is None:
             return RuleList((), 0)
-        weighted = sorted(zip(self._logit.weights, self._clauses, strict=True), key=lambda own: -abs(own[0]))
+        weighted = sorted(
+            zip(self._logit.weights, self._clauses, strict=True), key=lambda own: -abs(own[0])
+        )
         return RuleList(tuple(Rule(c, self._order[w > 0]) for w, c in weighted), self._order[0])
 
     def _front(self) -> list[Scorecard]:
@@ -188,12 +206,21 @@ class CardCourse(Survey):
         selector = self._selector
         fires, events, rows = selector.inputs(draft)[1:], selector.events, selector.rows
         points = whole_points(selector.fit(draft).weights[1:], fires, events, rows)
-        signs = {selector.positions(c): 1 if own == self._event else -1 for c, own in self._task.constraints.pinned}
+        signs = {
+            selector.positions(c): 1 if own == self._event else -1
+            for c, own in self._task.constraints.pinned
+        }
         for position, rule in enumerate(sorted(draft)):
-            if sign := signs.get(rule):  # an expert's rule speaks for its class, whatever the rows say
+            if sign := signs.get(
+                rule
+            ):  # an expert's rule speaks for its class, whatever the rows say
                 points[position] = sign * max(sign * points[position], 1)
         kept = sorted(
-            ((int(own), selector.clause(rule)) for own, rule in zip(points, sorted(draft), strict=True) if own),
+            (
+                (int(own), selector.clause(rule))
+                for own, rule in zip(points, sorted(draft), strict=True)
+                if own
+            ),
             key=lambda pair: (-pair[0], pair[1]),
         )
         card = Scorecard(tuple(c for _, c in kept), tuple(own for own, _ in kept), 0, self._event)

@@ -36,7 +36,10 @@ class Selector:
         price: float,
         max_length: int,
     ) -> None:
-        self.events, self.rows = cells.counts[:, 1].astype(float), cells.counts.sum(axis=1).astype(float)
+        self.events, self.rows = (
+            cells.counts[:, 1].astype(float),
+            cells.counts.sum(axis=1).astype(float),
+        )
         self._literals, self._truth = cells.literals, cells.truth.astype(float)
         self._vocabulary, self._constraints, self._event = vocabulary, constraints, event
         self._max_length = max_length
@@ -79,8 +82,13 @@ class Selector:
     def descent(self, draft: Draft) -> Iterator[Draft]:
         """The draft, and ever shorter ones, each dropping what loses least for its size."""
         yield draft
-        while options := [own for rule in sorted(draft - self.pinned) for own in self._without(draft, rule)]:
-            losses = [(self.fit(own).loss - self.fit(draft).loss) / (size(draft) - size(own)) for own in options]
+        while options := [
+            own for rule in sorted(draft - self.pinned) for own in self._without(draft, rule)
+        ]:
+            losses = [
+                (self.fit(own).loss - self.fit(draft).loss) / (size(draft) - size(own))
+                for own in options
+            ]
             yield (draft := options[np.argmin(losses)])
 
     def _without(self, draft: Draft, rule: Literals) -> list[Draft]:
@@ -89,14 +97,16 @@ class Selector:
     def _grow(self, draft: Draft, most: float) -> Draft:
         while size(draft) < most:
             options = [own for own in self._longer(draft) if size(draft) < size(own) <= most]
-            gains = [(self.worth(own) - self.worth(draft)) / (size(own) - size(draft)) for own in options]
+            gains = [
+                (self.worth(own) - self.worth(draft)) / (size(own) - size(draft)) for own in options
+            ]
             if not max(gains, default=0) > 0:
                 break
             draft = options[np.argmax(gains)]
         return draft
 
     def _longer(self, draft: Draft) -> Iterator[Draft]:
-        """Add a literal as a rule, to a rule, or to a copy of one, where a Newton step gains most."""
+        """Add a literal as a rule, to a rule or to its copy, where a Newton step gains most."""
         fitted, inputs = self.fit(draft), self.inputs(draft)
         bases = [(), *(rule for rule in sorted(draft) if len(rule) < self._max_length)]
         spread = self.rows * fitted.risks * (1 - fitted.risks)
@@ -117,7 +127,9 @@ class Selector:
                     yield longer - {base}
 
     def _is_allowed(self, literals: Literals, weight: float) -> bool:
-        if literals in self.pinned or not (self._constraints.banned or self._constraints.banned_columns):
+        if literals in self.pinned or not (
+            self._constraints.banned or self._constraints.banned_columns
+        ):
             return True
         rule = Rule(self.clause(literals), self._event if weight > 0 else 1 - self._event)
         # Points against the opposite condition would say the same.

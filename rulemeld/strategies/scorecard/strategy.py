@@ -18,5 +18,9 @@ def begin(task: Task, weights: Weights) -> State:
 
 
 SCORECARD = replace(
-    meld.MELD, name="scorecard", begin=begin, finish=partial(meld.finish, kind=CardCourse), most_classes=2
+    meld.MELD,
+    name="scorecard",
+    begin=begin,
+    finish=partial(meld.finish, kind=CardCourse),
+    most_classes=2,
 )
