@@ -23,6 +23,7 @@ from rulemeld.learners.own import stand_in
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.grammar import format_rules
 from rulemeld.logic.rules import Rows
+from rulemeld.logic.scorecard import lines_of
 from rulemeld.logic.table import Table, name_key
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.figures import Metrics
@@ -184,7 +185,7 @@ class OpenedRun:
         """The line of each row of a table."""
         encoded = conform(table, self.model.vocabulary.only(self.model.columns).features)
         rows = Rows(encoded, np.zeros(len(table), np.intp))
-        return rows.first_match(self.model.form.clauses)
+        return lines_of(rows, self.model.form.clauses, self.model.form.points)
 
     def _check_doubts(self, table: Table) -> None:
         """Refuse cells with a second reading that, alone or with the others, changes an answer."""

@@ -13,7 +13,7 @@ from rulemeld.logic.scorecard import MOST_RULES, Form, Scorecard, scores_of
 from rulemeld.logic.table import MAX_CLASSES, Style, as_labels
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.scoring import Point, Proportion
-from rulemeld.runs.performance import event_of
+from rulemeld.logic.event import event_of
 from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 from rulemeld.storage import Stored
 
@@ -157,7 +157,7 @@ class RuleModel(StoredForm):
             raise ValueError("a column is listed twice")
         if self.chosen_event not in (None, *classes):
             raise ValueError("the event is no class")
-        named = [self.majority, self.chosen_event or self.majority]
+        named = [self.majority, *[self.chosen_event] * (self.chosen_event is not None)]
         named += (name for line in self.lines for name in (line.then, *line.evidence.rivals))
         if not {*named} <= classes or (self.card and {self.card.event, self.card.other} != classes):
             raise ValueError("a rule names an unknown class")

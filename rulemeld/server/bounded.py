@@ -25,7 +25,7 @@ from rulemeld.protocol.queries import Part
 from rulemeld.protocol.secure_sums import MIN_SITES
 from rulemeld.runs.measurement import Measured, Measurement
 from rulemeld.runs.model import class_probabilities
-from rulemeld.runs.performance import chosen_event, event_of
+from rulemeld.logic.event import chosen_event, event_of
 from rulemeld.runs.record import Curve, CurvePoint, History, Privacy, RunMetrics, RunRecord
 from rulemeld.server.evaluation import model_of
 from rulemeld.server.evidence import Witnesses
@@ -122,7 +122,7 @@ class NoisySites:
         constraints: Constraints,
     ) -> RunRecord:
         """The record of the last list, with all on its curve. `counts` are `count_matches`'s."""
-        settings, points, chosen = self._settings, [], chosen_event(self._settings, vocabulary)
+        settings, points, chosen = self._settings, [], chosen_event(self._settings.event, vocabulary)
         witnesses = Witnesses(vocabulary, constraints, breadth_of("bounded"), 1, ())
         for position, rules in enumerate(lists):
             train, *tested = (self.measured(rules, own.tables[position], own.sd) for own in counts)
@@ -169,7 +169,7 @@ def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRec
     edits = Edits("") if settings.edits is None else read_edits(settings.edits)
     constraints = expert.constraints_of(edits, declared, settings)
     # Whatever the settings get wrong should be found before any budget is spent.
-    chosen_event(settings, declared)
+    chosen_event(settings.event, declared)
     Objective.of(settings, declared)
     if constraints.pinned_literals > (settings.max_literals or np.inf):
         raise InputError("The pinned rules alone have more conditions than max-literals.")

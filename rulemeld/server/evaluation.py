@@ -19,7 +19,7 @@ from rulemeld.protocol.scoring import SiteResult, SiteResults, TryRules
 from rulemeld.runs.disclosure import hide_in_line
 from rulemeld.runs.measurement import LocalMeasurement, Measurement, has_repeats
 from rulemeld.runs.model import RuleModel, class_probabilities
-from rulemeld.runs.performance import chosen_event, event_of
+from rulemeld.logic.event import chosen_event, event_of
 from rulemeld.runs.record import (
     Curve,
     CurvePoint,
@@ -127,7 +127,7 @@ def model_of(
     return RuleModel(
         classes=vocabulary.classes,
         majority=majority,
-        chosen_event=chosen_event(settings, vocabulary),
+        chosen_event=chosen_event(settings.event, vocabulary),
         **point.stated,
         class_formulas=False,
         allows_for_choice=True,
@@ -195,7 +195,7 @@ def _measure(
             event_of(
                 vocabulary.classes,
                 majority,
-                stored.card.event if stored.card else chosen_event(settings, vocabulary),
+                stored.card.event if stored.card else chosen_event(settings.event, vocabulary),
             ),
         )
         points[rules] = CurvePoint(

@@ -33,7 +33,7 @@ from rulemeld.protocol.scoring import CountModel
 from rulemeld.protocol.training import Round
 from rulemeld.runs.folder import check_free, save_run
 from rulemeld.runs.learning_curves import flat_metrics
-from rulemeld.runs.performance import chosen_event
+from rulemeld.logic.event import chosen_event
 from rulemeld.runs.record import LeftOut, RunRecord
 from rulemeld.server import bounded
 from rulemeld.server.breakdown import agree_on_subgroups
@@ -331,7 +331,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             if strategy.aggregator:
                 strategy.aggregator.check(federation)
             settings, config = federation.with_fixed_cohort(agree)
-            chosen_event(settings, config.agreed)  # a typo should not wait for the rules
+            chosen_event(settings.event, config.agreed)  # a typo should not wait for the rules
             known = config.agreed.features if learner.reads_tables else ()
             subgroups = None if self._fold else agree_on_subgroups(federation.under(config), known)
             table = partition.validation(config.agreed) if partition else None

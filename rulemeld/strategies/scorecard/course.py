@@ -26,7 +26,7 @@ from rulemeld.protocol.searching import (
     Logit,
     Regions,
 )
-from rulemeld.runs.performance import chosen_event, event_of
+from rulemeld.logic.event import chosen_event, event_of
 from rulemeld.runtime.tuning import one_thread
 from rulemeld.strategies.meld.chance import Chance
 from rulemeld.strategies.meld.objective import Objective
@@ -73,7 +73,7 @@ class CardCourse(Survey):
         task, settings, constraints = self._task, self._task.settings, self._task.constraints
         rows, classes = sum(task.federation.site_rows.values()), task.vocabulary.classes
         members, self._seen = self._look(rows, 2)
-        chosen = chosen_event(settings, task.vocabulary)
+        chosen = chosen_event(settings.event, task.vocabulary)
         self._event = event_of(classes, classes[int(members.argmax())], chosen) or 0
         self._order = 1 - self._event, self._event
         self._bins, self._objective = (
