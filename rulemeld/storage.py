@@ -8,7 +8,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
@@ -65,6 +65,13 @@ def write_atomically(path: Path, content: str | bytes, *, secret: bool = False) 
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def has_mark(path: Path, mark: bytes) -> bool:
+    """Whether a file has these bytes near its start, by which rulemeld knows what it wrote."""
+    with suppress(OSError), path.open("rb") as file:
+        return mark in file.read(2048)
+    return False
 
 
 @contextmanager

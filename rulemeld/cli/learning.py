@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ from rulemeld.clients.inference import OpenedRun
 from rulemeld.data.edits_file import read_edits
 from rulemeld.data.partitions import name_sources
 from rulemeld.errors import InputError
+from rulemeld.locking import locked
 from rulemeld.progress import log
-from rulemeld.runs.folder import add_validation, default_folder, refresh_page, save_run
+from rulemeld.runs.folder import add_validation, destination, refresh_page, save_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runs.report.page import PAGE, write_page
 from rulemeld.runs.summary import format_table, list_rules, summarise, summarise_review
@@ -27,30 +29,36 @@ _MOST_RULES_SHOWN = 40  # about a screen; the run folder has them all
 
 def run_simulation(settings: Settings) -> None:
     """Simulate, and always save the run."""
-    out = Path(settings.out or default_folder(settings))
-    unreported = settings.model_copy(update={"out": str(out), "report": False})
-    announce(simulate(name_sources(settings.data), unreported), out, report=settings.report)
+    with destination(settings) as out:
+        unreported = settings.model_copy(update={"out": str(out), "report": False})
+        record = simulate(name_sources(settings.data), unreported)
+    announce(record, out, report=settings.report)
 
 
 def announce(record: RunRecord, out: Path, *, report: bool) -> None:
     """Print a saved run, and only then write its page, so that the rules are not kept waiting."""
-    print(summarise(record, _MOST_RULES_SHOWN), flush=True)
-    log.info("Saved the run in %s", out)
-    if report:
-        log.info("Open %s in a browser for the full report.", write_page(record, out))
+    try:
+        print(summarise(record, _MOST_RULES_SHOWN), flush=True)
+    finally:  # whether or not anything reads stdout
+        log.info("Saved the run in %s", out)
+        if report:
+            with locked(out):
+                log.info("Open %s in a browser for the full report.", write_page(record, out))
 
 
 def run_comparison(settings: Settings) -> None:
     """Print a row for each strategy and baseline. Runs are saved only if `out` is set."""
     headings = ["", "accuracy", "macro-F1", "conditions", "model", "Eq. 6", "fidelity", "exchanges"]
-    records = compare(name_sources(settings.data), settings)
+    with nullcontext() if settings.out is None else locked(Path(settings.out)):
+        records = compare(name_sources(settings.data), settings)
+        has_pages = settings.out is not None and settings.report
+        for name, record in records.items() if has_pages else ():
+            write_page(record, run_folder(settings, name))
     entries = records[settings.strategy].history.comparison
     print("# On the test rows of all sites")
     print(format_table(headings, [list(dict(entry).values()) for entry in entries]))
     print(f"\n{evidence.comparison(records[settings.strategy]).text()}", end="", flush=True)
-    if settings.out is not None and settings.report:
-        for name, record in records.items():
-            write_page(record, run_folder(settings, name))
+    if has_pages:
         page = run_folder(settings, settings.strategy) / PAGE
         log.info("Open %s in a browser for the full report.", page)
 
@@ -85,7 +93,8 @@ def validate_at_sites(
 
 
 def announce_validation(run: Path, record: RunRecord, *, as_json: bool) -> None:
-    """Print the run's latest validation, and write its page again if it has one."""
+    """Write the run's page again if it has one, and print its latest validation."""
+    refresh_page(run)
     found = record.metrics.validations[-1]
     if as_json:
         print(json.dumps(found.metrics.model_dump()), flush=True)
@@ -96,7 +105,6 @@ def announce_validation(run: Path, record: RunRecord, *, as_json: bool) -> None:
             flush=True,
         )
     log.info("Added the validation to %s", run)
-    refresh_page(run)
 
 
 def run_review(
@@ -113,27 +121,37 @@ def run_review(
 ) -> None:
     """Score the edits at the kind of sites, simulated or real, that made the run."""
     opened = OpenedRun.open(run, max_literals, backbone)
-    out = out or next_folder(run, opened.record)
-    check_destination(run, out, overwrite=overwrite)
     is_simulated = bool(data or opened.record.history.checksums)
-    if is_simulated and study is None:
-        sources = name_sources(data) if data else None
-        record = review_simulated(opened, read_edits(edits), sources, test_data)
-        save_run(record, out, report=False)
-    else:
-        from rulemeld.deployment import submission  # a simulation does without its TLS and HTTP
+    with ExitStack() as stack:
+        out = out or stack.enter_context(next_folder(run, opened.record))
+        if is_simulated and study is None:
+            stack.enter_context(locked(out))
+            check_destination(run, out, overwrite=overwrite)
+            sources = name_sources(data) if data else None
+            record = review_simulated(opened, read_edits(edits), sources, test_data)
+            save_run(record, out, report=False)
+        else:
+            from rulemeld.deployment import submission  # a simulation does without its TLS and HTTP
 
-        study = study or submission.study_of(run)
-        if is_simulated or test_data or backbone:
-            raise InputError(
-                "--study is for a run at real sites, and --data and --backbone for a simulated one."
+            study = study or submission.study_of(run)
+            if is_simulated or test_data or backbone:
+                raise InputError(
+                    "--study is for a run at real sites, and --data and --backbone for a "
+                    "simulated one."
+                )
+            check_destination(run, out, overwrite=overwrite)
+            record = submission.review_at_study(
+                study,
+                run,
+                opened.record,
+                edits,
+                out,
+                max_literals=max_literals,
+                overwrite=overwrite,
             )
-        record = submission.review_at_study(
-            study, run, opened.record, edits, out, max_literals=max_literals, overwrite=overwrite
-        )
+        if report:
+            write_page(record, out)
     history = record.history
-    print(f"# Version {history.version}\n{list_rules(record.model, _MOST_RULES_SHOWN)}\n")
-    print(summarise_review(history.reviews[-1]), flush=True)
-    if report:
-        write_page(record, out)
     log.info("Saved version %d in %s", history.version, out)
+    print(f"# Version {history.version}\n{list_rules(record.model, _MOST_RULES_SHOWN)}\n")
+    print(summarise_review(history.reviews[-1]))

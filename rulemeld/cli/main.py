@@ -1,14 +1,16 @@
 """The `rulemeld` command. Bad input exits with 2 and a failed run with 1, each with one message."""
 
+import errno
 import io
 import logging
 import os
+import re
 import signal
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 import click
 import typer
@@ -24,10 +26,17 @@ if TYPE_CHECKING:
 
 _BAR_AFTER_SECONDS = 1  # quicker work shows nothing
 _LINE_EVERY_SECONDS = 5
+# In the words of the system's loader, of Python, and of torch on the CPU and on a GPU.
+_NO_MEMORY = re.compile("failed to map segment|start new thread|allocate memory|out of memory")
+_SYSTEM_FAULTS = (errno.EPIPE, errno.EBADF, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 
 
 class _Group(TyperGroup):
     resolve_command = click.Group.resolve_command  # typer would repeat click's "Did you mean"
+
+    def invoke(self, context: click.Context) -> Any:
+        with _naming_system_faults():  # here too, since typer hides a broken pipe
+            return super().invoke(context)
 
 
 _group: dict[str, Any] = {"cls": _Group, "no_args_is_help": True}
@@ -74,30 +83,64 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command, by default that of `sys.argv`, and exit with its code."""
+    # Python gives None for a stream that was closed. Writing to this stdout fails, as it should.
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, results are UTF-8
     collect_garbage_rarely()
     # Leaving by an exception lets a command stop the processes that it started.
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        with closing(_Terminal()) as terminal, shown_by(terminal):
-            sys.exit(app(arguments, prog_name="rulemeld", standalone_mode=False) or 0)
+        with closing(_Terminal()) as terminal, shown_by(terminal), _naming_system_faults():
+            code = app(arguments, prog_name="rulemeld", standalone_mode=False)
+            sys.stdout.flush()
+        sys.exit(code or 0)
     except click.ClickException as error:  # left to typer, it would be wrapped inside a box
-        error.show()
+        with suppress(OSError):
+            error.show()
         sys.exit(error.exit_code)
     except click.Abort:
         sys.exit("Aborted!")
-    except InputError as error:
-        _fail(error, 2)
-    except RunError as error:
-        _fail(error, 1)
+    except (InputError, RunError) as error:
+        _tell(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
         signal.signal(signal.SIGTERM, previous)
+        _drop_unwritten_output()
 
 
-def _fail(error: Exception, code: int) -> NoReturn:
-    print(f"Error: {error}", file=sys.stderr)
-    sys.exit(code)
+@contextmanager
+def _naming_system_faults() -> Iterator[None]:
+    """A lack of memory, or a full or closed stdout, is no fault of the program's."""
+    try:
+        yield
+    except RunError:
+        raise
+    except (MemoryError, ImportError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
+            raise
+        raise RunError("There is not enough memory. Free some, or use less data.") from None
+    except OSError as error:
+        if error.errno not in _SYSTEM_FAULTS:
+            raise
+        action = "Cannot go on" if error.errno == errno.ENOMEM else "Cannot write the output"
+        raise RunError(f"{action}: {error.strerror}.") from None
+
+
+def _tell(line: str) -> None:
+    """Work goes on although stderr takes nothing."""
+    with suppress(OSError):
+        print(line, file=sys.stderr)
+
+
+def _drop_unwritten_output() -> None:
+    """Else Python tries once more as it exits, prints the error, and changes the exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class _Terminal(logging.Handler):
@@ -114,13 +157,13 @@ class _Terminal(logging.Handler):
         waited = time.monotonic() - self._last_shown
         if step is None:
             prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-            print(prefix + record.getMessage(), file=sys.stderr)
+            _tell(prefix + record.getMessage())
         elif sys.stderr.isatty():
             if waited > _BAR_AFTER_SECONDS:
                 self._draw(*step)
         elif waited > _LINE_EVERY_SECONDS:
             self._last_shown = time.monotonic()
-            print(record.getMessage(), file=sys.stderr)
+            _tell(record.getMessage())
 
     def close(self) -> None:
         self._clear()

@@ -71,9 +71,20 @@ def invite(
     study = _open(folder)
     if classes and label is None:
         raise InputError("--class spells the classes of a new --label.")
+    study.check_certificate()
     if label is not None:
         study.add_outcome(label, classes or ())
     study.refresh()
+    _show_invitation(study)
+
+
+@commands.command()
+def renew(
+    folder: Folder,
+    address: Annotated[str | None, option("HOST:PORT", "A new address for the server.")] = None,
+) -> None:
+    """Issue the certificate again, when it expires or the server moves."""
+    (study := _open(folder)).renew(address)
     _show_invitation(study)
 
 

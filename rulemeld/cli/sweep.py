@@ -7,6 +7,7 @@ import typer
 
 from rulemeld.cli.options import option, read_assignment, split_assignment
 from rulemeld.errors import InputError, RunError
+from rulemeld.locking import locked
 from rulemeld.progress import log
 
 if TYPE_CHECKING:
@@ -46,14 +47,15 @@ def _sweep(
     kept = [split_assignment(text, "--only", "AXIS=ENTRY") for text in only or ()]
     sweep = plan.read_sweep(file, [read_assignment(text) for text in assignments or ()], kept)
     out = out or Path("runs", file.stem)
-    run = running.SweepRun(sweep, out)
-    try:
-        run.finish(running.Workers(serial, ray_address, workers), overwrite=overwrite)
-    except (KeyboardInterrupt, SystemExit):  # the second is SIGTERM
-        log.info("Stopped. The same command%s goes on.", " without --overwrite" * overwrite)
+    with locked(out):
+        run = running.SweepRun(sweep, out)
+        try:
+            run.finish(running.Workers(serial, ray_address, workers), overwrite=overwrite)
+        except (KeyboardInterrupt, SystemExit):  # the second is SIGTERM
+            log.info("Stopped. The same command%s goes on.", " without --overwrite" * overwrite)
+            _report(sweep, run, out)
+            raise
         _report(sweep, run, out)
-        raise
-    _report(sweep, run, out)
     errors = [result.error for _, cell, result in run.ended if cell.is_wanted]
     if failed := len(errors) - errors.count(None):
         raise RunError(
@@ -67,5 +69,6 @@ def _report(sweep: "Sweep", run: "SweepRun", out: Path) -> None:
 
     if run.ended:
         results = tables.Tables(sweep, run.ended)
+        written = page.write_outputs(results, out)
         print(results.as_text(), flush=True)
-        log.info("Open %s in a browser for the plots.", page.write_outputs(results, out))
+        log.info("Open %s in a browser for the plots.", written)

@@ -21,6 +21,7 @@ from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.base import BaseLearner, Site
 from rulemeld.protocol import codec
 from rulemeld.protocol.queries import Query, RunConfig
+from rulemeld.runtime.private_ray import confine_flowers_ray
 from rulemeld.vision.own_models import OwnModel, names_restored
 
 OpenData = Callable[[Context, RunConfig, BaseLearner], ClientDataset]
@@ -120,4 +121,5 @@ def _count_simulated_nodes(message: Message, context: Context) -> Message:
     return Gate(message, context).release(content)
 
 
+confine_flowers_ray()
 app = make_client_app()

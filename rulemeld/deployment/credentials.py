@@ -15,9 +15,12 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from rulemeld.errors import InputError
+from rulemeld.progress import log
 from rulemeld.protocol.roster import PublicKey
+from rulemeld.storage import write_atomically
 
-_CERTIFICATE_LIFETIME = timedelta(days=5 * 365)  # it cannot be renewed, so it outlasts a study
+_CERTIFICATE_LIFETIME = timedelta(days=5 * 365)  # a new one means a new invitation
+_LAST_DAYS = timedelta(days=60)
 _LONGEST_KEY_FILE = 16_384  # the file comes from outside
 
 
@@ -28,6 +31,12 @@ class Certificates:
     authority: str
     server: str
     server_key: str
+
+    def write(self, folder: Path) -> None:
+        """Store them in a study's `tls/`."""
+        folder.mkdir(exist_ok=True)
+        write_atomically(folder / "ca.crt", self.authority)
+        write_atomically(folder / "server.pem", self.server + self.server_key, secret=True)
 
 
 def issue_certificates(host: str) -> Certificates:
@@ -56,6 +65,22 @@ def issue_certificates(host: str) -> Certificates:
             Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         ).decode(),
     )
+
+
+def check_certificate(file: Path, host: str, advice: str) -> None:
+    """Refuse a server's certificate that sites would refuse, and warn of one that soon ends."""
+    try:
+        certificate = x509.load_pem_x509_certificate(file.read_bytes())
+    except (OSError, ValueError):
+        raise InputError(f"{file} is missing or damaged. {advice}") from None
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    end, now = certificate.not_valid_after_utc, datetime.now(UTC)
+    if _name(host) not in names:
+        raise InputError(f"The study's certificate was not made for {host}. {advice}")
+    if end < now:
+        raise InputError(f"The study's certificate expired on {end:%Y-%m-%d}. {advice}")
+    if end < now + _LAST_DAYS:
+        log.warning("The study's certificate expires on %s. %s", end.date(), advice)
 
 
 def certificate_fingerprint(certificate: str) -> str:

@@ -1,7 +1,6 @@
 """Keep a site's SuperNode and its runner alive."""
 
 import secrets
-import sys
 import time
 from contextlib import closing
 from typing import NoReturn
@@ -93,7 +92,7 @@ def _run_until_one_ends(site: SiteFolder) -> None:
     write_atomically(secret, secrets.token_hex(32), secret=True)
     write_atomically(authority, site.invitation.authority)
     write_atomically(config, tomli_w.dumps(site.node_config))
-    python = sys.executable, "-P", "-m"  # -P: import nothing from the working directory
+    python = processes.PYTHON_MODULE
     runner: processes.Command = [*python, "rulemeld.deployment.runner", str(port), secret]
     supernode: processes.Command = [
         *(*python, "rulemeld.runtime.supernode"),

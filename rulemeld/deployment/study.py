@@ -81,16 +81,12 @@ class Study:
             facts = {name: sample_facts(own, settings.min_count) for name, own in columns.items()}
             if not holds_images(sample.train) and any(facts.values()):
                 spec["sample"] = {name: own for name, own in facts.items() if own}
-        certificates = credentials.issue_certificates(host)
         with files.new_folder(folder) as draft:
             files.write_versioned(draft / "study.toml", spec, STUDY_VERSION, _SPEC_HEADING)
             files.write_versioned(
                 draft / "settings.toml", _as_toml(settings), SETTINGS_VERSION, _SETTINGS_HEADING
             )
-            (draft / "tls").mkdir()
-            write_atomically(draft / "tls" / "ca.crt", certificates.authority)
-            server = certificates.server + certificates.server_key
-            write_atomically(draft / "tls" / "server.pem", server, secret=True)
+            credentials.issue_certificates(host).write(draft / "tls")
         study = cls(folder)
         study.refresh()
         return study
@@ -186,6 +182,26 @@ class Study:
                 / f"{quote(last.label or '', safe='') or 'last-column'}.toml"
             )
             files.write_versioned(file, _as_toml(last), SETTINGS_VERSION, _OUTCOME_HEADING)
+
+    def renew(self, address: str | None = None) -> None:
+        """Issue the certificate again, under a new authority, and perhaps for a new address."""
+        if self.is_served():
+            raise InputError(f"{self.folder} is being served. Stop its server first.")
+        old, new = self.spec, {"address": address or self.spec.address}
+        host, port = split_address(validate(StudySpec, new).address)
+        if old.listen == _listen_address(*split_address(old.address)):  # else the lead chose it
+            new["listen"] = _listen_address(host, port)
+        credentials.issue_certificates(host).write(self.authority.parent)
+        self.spec = old.model_copy(update=new)
+        spec = self.spec.model_dump(exclude_defaults=True)
+        files.write_versioned(self.spec_file, spec, STUDY_VERSION, _SPEC_HEADING)
+        self.refresh()
+
+    def check_certificate(self) -> None:
+        """Refuse one that has expired, or is for another address."""
+        host, _ = split_address(self.spec.address)
+        advice = f"`rulemeld study renew {self.folder}` issues a new one."
+        credentials.check_certificate(self.certificate, host, advice)
 
     def sites(self) -> list[PublicKey]:
         """Return the admitted keys, in the order of their names."""

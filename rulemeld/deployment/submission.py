@@ -12,11 +12,11 @@ from rulemeld.deployment.study import Study, check_settings
 from rulemeld.errors import InputError, RunError, suggest
 from rulemeld.progress import Relay, log, muted
 from rulemeld.protocol.roster import ROSTER_KEY, Roster
-from rulemeld.runs.folder import check_free, load_run
+from rulemeld.runs.folder import check_free, exchange_files, load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runtime.superlink import Control, Scalars, run_app
 from rulemeld.server.reviewing import Draft
-from rulemeld.settings.run import CHECKPOINT, Settings
+from rulemeld.settings.run import Settings
 from rulemeld.storage import write_atomically
 
 
@@ -32,7 +32,7 @@ def run_study(study: Study, settings: Settings) -> RunRecord:
         try:
             _submit(study, {"config": str(config), "out": str(out)})
         except RunError as error:
-            if not (out / CHECKPOINT).exists():
+            if not exchange_files(out):
                 raise
             raise RunError(
                 f"{error}\nAdd --resume to go on from the last finished exchange."

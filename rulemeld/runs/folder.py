@@ -1,7 +1,8 @@
 """The run folder. `model.json` is written last, so a folder that has one is complete."""
 
-import shutil
-from itertools import count
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from safetensors.numpy import save
 from rulemeld.data.edits_file import VERSION_LINE
 from rulemeld.data.sources import DEFAULT
 from rulemeld.errors import InputError
+from rulemeld.locking import locked, numbered
 from rulemeld.logic.grammar import format_rules
 from rulemeld.runs.model import MODEL_VERSION, RuleModel
 from rulemeld.runs.record import (
@@ -26,54 +28,98 @@ from rulemeld.runs.record import (
 from rulemeld.runs.report.page import PAGE, write_page
 from rulemeld.settings.loading import SETTINGS_VERSION
 from rulemeld.settings.run import CHECKPOINT, Settings
-from rulemeld.storage import JSON_KEY, check_version, read_stored, write_atomically, write_stored
+from rulemeld.storage import (
+    JSON_KEY,
+    check_version,
+    has_mark,
+    read_stored,
+    write_atomically,
+    write_stored,
+)
 
 WEIGHTS_VERSION = 1
 MODEL = "model.json"
 _WEIGHTS = "weights.safetensors"
 _EDITS = "standing-edits.txt"
 _EDITS_HEADING = "# The expert's standing edits, written out. A new run takes them with --edits."
-_WRITTEN = (
-    *(MODEL, "metrics.json", "history.json", "curve.json", "settings.json", "rules.txt", _WEIGHTS),
-    *(PAGE, CHECKPOINT),
-)
+_STORED = (MODEL, "metrics.json", "history.json", "curve.json", "settings.json")
+_MARKS = {
+    **dict.fromkeys(_STORED, f'"{JSON_KEY}": '.encode()),
+    _WEIGHTS: f'"__metadata__":{{"{JSON_KEY}":'.encode(),
+    PAGE: b'<meta name="generator" content="rulemeld">',
+}
+HANDOVER_SECONDS = 30  # to wait for a writer that is expected to end: a stopped run, a validation
 
 
-def fresh_name(parent: Path, name: str) -> Path:
-    """Return `parent/name`, numbered if that is taken."""
-    candidates = (parent / (name if n == 1 else f"{name}-{n}") for n in count(1))
-    return next(path for path in candidates if not path.exists())
-
-
-def default_folder(settings: Settings) -> Path:
-    """Return a new folder under `runs`, named after the data and the strategy."""
+def destination(settings: Settings) -> AbstractContextManager[Path]:
+    """Give `out`, or else a new folder under `runs`, named after the data and the strategy."""
+    if settings.out is not None:
+        return nullcontext(Path(settings.out))
     paths = [Path(source).absolute() for source in settings.data or [DEFAULT]]
     name = paths[0].stem if len(paths) == 1 else paths[0].parent.name
-    return fresh_name(Path("runs"), f"{name}-{settings.strategy.rpartition(':')[2]}")
+    return numbered(Path("runs", f"{name}-{settings.strategy.rpartition(':')[2]}"))
+
+
+@contextmanager
+def claimed(settings: Settings) -> Iterator[None]:
+    """Keep `out`, if there is one, for this run alone."""
+    if settings.out is None:
+        yield
+        return
+    with locked(out := Path(settings.out)):
+        check_free(out, overwrite=settings.overwrite, resume=settings.resume)
+        yield
 
 
 def check_free(folder: Path, *, overwrite: bool, resume: bool = False) -> None:
     """Refuse, before any work is done, a folder that cannot take a run."""
-    blocker = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not blocker.is_dir():
-        raise InputError(f"{blocker} is a file, so {folder} cannot be a run folder.")
-    is_unfinished = (folder / CHECKPOINT).exists()
+    if name := next(_foreign(folder), None):
+        raise InputError(
+            f"{folder} has a {name} that is no run's. Move it, or choose another --out."
+        )
+    is_unfinished = bool(exchange_files(folder))
     if overwrite or (resume and is_unfinished):
         return
     if is_unfinished:
         raise InputError(f"{folder} holds an unfinished run. Add --resume, or --overwrite.")
     if resume and (folder / MODEL).exists():
         raise InputError(f"The run in {folder} is finished, so there is nothing to resume.")
-    if (folder / MODEL).exists() or (folder / "metrics.json").exists():
+    if any((folder / name).exists() for name in _MARKS):
         raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite.")
-    if taken := [name for name in _WRITTEN if (folder / name).exists()]:
-        raise InputError(f"{folder} already has a {taken[0]}. Choose another --out.")
+
+
+def _foreign(folder: Path) -> Iterator[str]:
+    """The names that a run needs, and under which the folder has something of the user's."""
+    own = {name: has_mark(folder / name, mark) for name, mark in _MARKS.items()}
+    own["rules.txt"] = own["metrics.json"]  # plain text has no mark
+    own[CHECKPOINT] = (folder / CHECKPOINT).is_dir()
+    return (name for name in own if not own[name] and (folder / name).exists())
+
+
+def exchange_files(folder: Path) -> list[Path]:
+    """The files of a run's checkpoint, in order. The user's own may lie among them."""
+    found = (folder / CHECKPOINT).glob("*.exchange")
+    return sorted(path for path in found if re.fullmatch("[0-9]{5,}", path.stem))
+
+
+def discard_checkpoint(folder: Path) -> None:
+    """Remove those files, and their folder if nothing else is in it."""
+    for path in exchange_files(folder):
+        path.unlink()
+    with suppress(OSError):
+        (folder / CHECKPOINT).rmdir()
 
 
 def save_run(record: RunRecord, folder: Path, *, report: bool) -> None:
     """Write the run, in place of any earlier one. Other files in the folder are left alone."""
+    with locked(folder):
+        _write_run(record, folder)
+        if report:
+            write_page(record, folder)
+
+
+def _write_run(record: RunRecord, folder: Path) -> None:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         for stale in (MODEL, PAGE, _WEIGHTS):
             (folder / stale).unlink(missing_ok=True)
     except OSError as error:
@@ -89,18 +135,17 @@ def save_run(record: RunRecord, folder: Path, *, report: bool) -> None:
     write_stored(folder / "curve.json", record.curve, CURVE_VERSION)
     write_stored(folder / "metrics.json", record.metrics, METRICS_VERSION)
     save_model(record.model, folder)
-    shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
+    discard_checkpoint(folder)
     _save_edits(record.history.edits, folder / _EDITS)
-    if report:
-        write_page(record, folder)
 
 
 def add_validation(folder: Path, validation: Validation, *, report: bool) -> RunRecord:
     """Add to the run's `metrics.json`, which is read again for that, and to its page."""
-    record = load_run(folder).with_validation(validation)
-    write_stored(folder / "metrics.json", record.metrics, METRICS_VERSION)
-    if report:
-        write_page(record, folder)
+    with locked(folder, HANDOVER_SECONDS):
+        record = load_run(folder).with_validation(validation)
+        write_stored(folder / "metrics.json", record.metrics, METRICS_VERSION)
+        if report and PAGE not in _foreign(folder):
+            write_page(record, folder)
     return record
 
 
@@ -113,7 +158,7 @@ def save_model(model: RuleModel, folder: Path) -> None:
 
 def _save_edits(edits: tuple[str, ...], path: Path) -> None:
     """A file of that name that the expert wrote is left alone."""
-    if path.exists() and not path.read_bytes().startswith(_EDITS_HEADING.encode()):
+    if path.exists() and not has_mark(path, _EDITS_HEADING.encode()):
         return
     if edits:
         write_atomically(path, "\n".join([_EDITS_HEADING, VERSION_LINE, *edits, ""]))
@@ -123,8 +168,9 @@ def _save_edits(edits: tuple[str, ...], path: Path) -> None:
 
 def refresh_page(folder: Path) -> None:
     """Write the page again, if the run has one, so that it links to a new gallery."""
-    if (folder / PAGE).is_file():
-        write_page(load_run(folder), folder)
+    if has_mark(folder / PAGE, _MARKS[PAGE]):
+        with locked(folder, HANDOVER_SECONDS):
+            write_page(load_run(folder), folder)
 
 
 def load_model(run: Path) -> RuleModel:

@@ -1,17 +1,16 @@
 """Start programs that stay offline, wait for their ports, and stop them with all they started."""
 
-import ctypes
 import os
-import signal
 import socket
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -23,11 +22,12 @@ NO_PHONING_HOME = {
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-_PR_SET_PDEATHSIG = 1  # from <sys/prctl.h>
+_WATCHDOG = "read _; kill -9 0"  # kills its process group once its input is closed
 _LONGEST_START = 300  # seconds; a busy machine is slow to import Flower and Ray
 _LONGEST_TEMP_PATH = 24  # Ray adds the rest of a socket's path
 
 Command = Sequence[str | Path]
+PYTHON_MODULE = sys.executable, "-P", "-m"  # -P: import nothing from the working directory
 
 
 def environment(home: Path, **extra: str) -> dict[str, str]:
@@ -45,14 +45,6 @@ def direct_loopback() -> dict[str, str]:
     return {"no_proxy": listed, "NO_PROXY": listed}
 
 
-def ending_with_parent() -> Callable[[], object] | None:
-    """On Linux, have the kernel stop a child whose parent was killed without warning."""
-    if sys.platform != "linux":
-        return None
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-
-
 def stop(process: subprocess.Popen[bytes], patience: float = 10) -> None:
     """Ask a process to end, and then kill whatever is left of it and its descendants."""
     family: list[psutil.Process] = []
@@ -65,36 +57,45 @@ def stop(process: subprocess.Popen[bytes], patience: float = 10) -> None:
     for member in family:
         with suppress(psutil.NoSuchProcess):
             member.kill()
-    # The group also holds the orphans of a process that had died earlier.
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
     process.wait()
+
+
+@contextmanager
+def started(
+    command: Command, home: Path, extra: Mapping[str, str], **streams: Any
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run a program in `home` for the length of a `with` block. `extra` adds to its environment.
+
+    All that it starts is in one process group, which ends with this process, however that ends.
+    """
+    with (
+        subprocess.Popen(["sh", "-c", _WATCHDOG], stdin=subprocess.PIPE, process_group=0) as dog,
+        subprocess.Popen(
+            command,
+            cwd=home,
+            env=environment(home.resolve(), **extra),
+            stdin=subprocess.DEVNULL,
+            process_group=dog.pid,
+            **streams,
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            stop(process)
 
 
 @contextmanager
 def running(
     command: Command, home: Path, log_file: Path, **extra: str
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Run a program in `home`, in a process group of its own, for the length of a `with` block.
-
-    Its output is appended to `log_file`, and `extra` adds to its environment.
-    """
+    """As `started`, with the program's output appended to `log_file`."""
     home.mkdir(parents=True, exist_ok=True)
-    with log_file.open("ab") as output:
-        process = subprocess.Popen(
-            command,
-            cwd=home,
-            env=environment(home.resolve(), **extra),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            preexec_fn=ending_with_parent(),
-        )
-    try:
+    with (
+        log_file.open("ab") as output,
+        started(command, home, extra, stdout=output, stderr=output) as process,
+    ):
         yield process
-    finally:
-        stop(process)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ A `home` is a private FLWR_HOME, whose one connection is that SuperLink.
 
 import json
 import os
-import subprocess
 import tomllib
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from io import BytesIO
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
 import tomli_w
@@ -38,15 +38,16 @@ def running(
     log_file: Path,
     authority: Path | None = None,
     **extra: str,
-) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
-    """Yield a SuperLink that installs nothing, and its port, once it listens.
+) -> Iterator[tuple[Popen[bytes], int]]:
+    """Yield a SuperLink that installs nothing and serves only this user, and its port.
 
     It uses TLS if `authority` names a certificate. `extra` adds to its environment.
     """
     port = processes.free_port()
     write_home(home, port, authority)
     command: processes.Command = [
-        *("flower-superlink", "--host", "127.0.0.1", "--port", str(port)),
+        *(*processes.PYTHON_MODULE, "rulemeld.runtime.guarded_superlink"),
+        *("--host", "127.0.0.1", "--port", str(port)),
         *(("--ssl-ca-certfile", authority) if authority else ("--insecure",)),
         *("--disable-runtime-dependency-installation", *options),
     ]
@@ -133,18 +134,13 @@ def is_thin(bundle: bytes) -> bool:
 
 def flwr(home: Path, *arguments: str | Path) -> dict[str, Any]:
     """Run one `flwr` command against the home's SuperLink and return its JSON answer."""
-    done = subprocess.run(
-        ["flwr", *arguments, "--format", "json"],
-        cwd=home,
-        env=processes.environment(home.resolve()),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    command: processes.Command = ["flwr", *arguments, "--format", "json"]
+    with processes.started(command, home, {}, stdout=PIPE, stderr=PIPE) as process:
+        output, errors = process.communicate()
     try:
-        answer = json.loads(done.stdout)
+        answer = json.loads(output)
     except ValueError:
-        answer = {"error-message": done.stderr or done.stdout}
+        answer = {"error-message": (errors or output).decode(errors="replace")}
     if not answer.get("success"):  # `flwr` exits with 0 either way
         raise RunError(f"`flwr {arguments[0]}` failed: {answer.get('error-message', '').strip()}")
     return answer
@@ -205,17 +201,6 @@ def _follow(run_id: str, home: Path, on_line: Callable[[str], object]) -> Outcom
 
 
 def _log_lines(run_id: str, home: Path) -> Iterator[str]:
-    with subprocess.Popen(
-        ["flwr", "log", run_id, "--stream"],
-        cwd=home,
-        env=processes.environment(home.resolve(), PYTHONUNBUFFERED="1"),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        preexec_fn=processes.ending_with_parent(),  # an open stream keeps the SuperLink up
-        text=True,
-    ) as stream:
-        try:
-            yield from (line.rstrip("\n") for line in stream.stdout or ())
-        finally:
-            stream.kill()
+    command, at_once = ["flwr", "log", run_id, "--stream"], {"PYTHONUNBUFFERED": "1"}
+    with processes.started(command, home, at_once, stdout=PIPE, stderr=DEVNULL) as stream:
+        yield from (line.decode(errors="replace").rstrip("\n") for line in stream.stdout or ())

@@ -10,9 +10,10 @@ from rulemeld.data.partitions import Partition, load_datasets, name_sources
 from rulemeld.errors import InputError, RunError
 from rulemeld.learners.base import BaseLearner
 from rulemeld.learners.own import choose_learner
+from rulemeld.locking import locked
 from rulemeld.progress import collect_warnings, printed_log
 from rulemeld.protocol.roster import ROSTER_KEY
-from rulemeld.runs.folder import check_free, default_folder
+from rulemeld.runs.folder import HANDOVER_SECONDS, check_free, destination
 from rulemeld.runs.summary import summarise
 from rulemeld.runtime.flower import retry_downloads_sooner, started_as_simulation
 from rulemeld.server.reviewing import serve_review
@@ -38,11 +39,12 @@ def main(grid: Grid, context: Context) -> None:
             serve_validation(grid, context.run_config)
         else:
             for_sites_only = {ROSTER_KEY: ""}
-            _learn(grid, from_run_config(context.run_config | for_sites_only))
+            settings = from_run_config(context.run_config | for_sites_only)
+            with destination(settings) as out, locked(out, HANDOVER_SECONDS):
+                _learn(grid, settings, out.absolute())
 
 
-def _learn(grid: Grid, settings: Settings) -> None:
-    out = Path(settings.out or default_folder(settings)).absolute()
+def _learn(grid: Grid, settings: Settings, out: Path) -> None:
     check_free(out, overwrite=settings.overwrite, resume=settings.resume)
     settings = settings.model_copy(update={"out": str(out)})
     strategy, learner = choose_strategy(settings), choose_learner(settings.learner)(settings)

@@ -5,9 +5,8 @@ The server is deterministic given the answers, so replaying them restores any st
 
 import hashlib
 import json
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from rulemeld.progress import log
 from rulemeld.protocol import codec
 from rulemeld.protocol.federation import Answers
 from rulemeld.protocol.queries import Counted, Problem
+from rulemeld.runs.folder import discard_checkpoint, exchange_files
 from rulemeld.server.exchange import Request
 from rulemeld.settings.run import CHECKPOINT, Settings
 from rulemeld.storage import check_version, write_atomically
@@ -87,8 +87,8 @@ class Checkpoint:
     def _write(self, content: bytes) -> None:
         path = self._path(self.position)
         if self.position == 0:
-            shutil.rmtree(path.parent, ignore_errors=True)
             try:
+                discard_checkpoint(path.parents[1])
                 path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise InputError(f"Cannot write to {path.parents[1]}: {error.strerror}.") from None
@@ -104,8 +104,8 @@ class Checkpoint:
                 log.warning("%s is damaged, so the run goes on from there.", path)
                 break
             count += 1
-        for path in self._folder.glob("*.exchange") if self._folder else ():
-            if not path.stem.isdigit() or int(path.stem) > count:
+        for path in exchange_files(self._folder.parent) if self._folder else ():
+            if int(path.stem) > count:
                 path.unlink()
         return count
 
@@ -116,15 +116,11 @@ class Checkpoint:
 @contextmanager
 def discarded_on_bad_input(settings: Settings) -> Iterator[None]:
     """A new run that its input stops has nothing worth resuming, and should leave no trace."""
-    was_there = settings.out is not None and Path(settings.out).exists()
     try:
         yield
     except InputError:
         if settings.out is not None and not settings.resume:
-            shutil.rmtree(Path(settings.out, CHECKPOINT), ignore_errors=True)
-            if not was_there:
-                with suppress(OSError):
-                    Path(settings.out).rmdir()
+            discard_checkpoint(Path(settings.out))
         raise
 
 

@@ -16,6 +16,7 @@ from rulemeld.settings.run import NetworkSettings
 
 _MOST_NAMED = 5
 _NO_REPLY = ("absent", "late")
+_GO_ON = " To go on with fewer sites, set network.quorum."
 _WHY_ALL = (
     " Secure sums need every site, since totals with and without one would differ by its counts. "
     "To go on all the same, set network.quorum. In a study, it must be in every site's invitation."
@@ -60,12 +61,12 @@ class ClientManager:
 
     @property
     def quorum(self) -> int:
-        """How many of the sites that are asked must answer: half, or all under secure sums."""
+        """How many of the sites that are asked must answer: all, or half in an open simulation."""
         if self.sums_securely:
             # A step that went on below the sites' own quorum would leave a checkpoint of no use.
             theirs = min((key.quorum for key in self._transport.keys.values()), default=0)
             return max(self._quorum or self._asked, MIN_SITES, theirs)
-        return self._quorum or (self._asked + 1) // 2
+        return self._quorum or (self._asked if self._is_real else (self._asked + 1) // 2)
 
     @property
     def _asked(self) -> int:
@@ -171,9 +172,11 @@ class ClientManager:
                 raise SiteLeft
 
     def _advice(self, sites: int) -> str:
-        """Say so if it is only secure sums that keep so many sites from going on."""
+        """Say so if it is only a default that keeps so many sites from going on."""
+        if not self.sums_securely:
+            return _GO_ON if sites and not self._quorum else ""
         would_do = sites >= max(self._quorum or 0, MIN_SITES)
-        return _WHY_ALL if self.sums_securely and would_do else ""
+        return _WHY_ALL if would_do else ""
 
     def _rest_the_late(self, answers: Answers) -> None:
         """A client that always hangs must not cost every exchange the whole timeout."""

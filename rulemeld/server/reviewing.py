@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +14,7 @@ from rulemeld.data.edits_file import read_edits
 from rulemeld.errors import InputError
 from rulemeld.learners.base import BaseLearner
 from rulemeld.learners.own import stand_in
+from rulemeld.locking import locked, numbered
 from rulemeld.logic.edits import (
     Edits,
     apply_edits,
@@ -111,11 +113,12 @@ def serve_review(grid: Grid, run_config: Mapping[str, Any]) -> None:
         raise InputError(f"{run} was simulated. Review it with `rulemeld review`.")
     if "max-literals" in given:
         parent = parent.at_size(int(given["max-literals"]))
-    check_destination(run, out, overwrite=bool(given.get("overwrite")))
     draft = Draft.of(parent, read_edits(given["edits"]))
     sites = min(int(given.get("sites", parent.metrics.sites)), parent.metrics.sites)
-    record = review(grid, draft, stand_in(draft.settings), sites)
-    save_run(record, out, report=bool(given.get("report", True)))
+    with locked(out, folder.HANDOVER_SECONDS):
+        check_destination(run, out, overwrite=bool(given.get("overwrite")))
+        record = review(grid, draft, stand_in(draft.settings), sites)
+        save_run(record, out, report=bool(given.get("report", True)))
 
 
 def check_destination(run: Path, out: Path, *, overwrite: bool) -> None:
@@ -125,12 +128,12 @@ def check_destination(run: Path, out: Path, *, overwrite: bool) -> None:
     folder.check_free(out, overwrite=overwrite)
 
 
-def next_folder(run: Path, parent: RunRecord) -> Path:
+def next_folder(run: Path, parent: RunRecord) -> AbstractContextManager[Path]:
     """`heart` is followed by `heart-v2`, and that by `heart-v3`."""
     run = run.resolve() if run.name in ("", "..") else run
     version = parent.history.version
     name = run.name.removesuffix(f"-v{version}") if version > 1 else run.name
-    return folder.fresh_name(run.parent, f"{name}-v{version + 1}")
+    return numbered(run.parent / f"{name}-v{version + 1}")
 
 
 def _connect(federation: GridFederation, draft: Draft) -> GridFederation:

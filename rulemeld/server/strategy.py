@@ -6,6 +6,7 @@ and weights are the ones that are used.
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -31,7 +32,7 @@ from rulemeld.protocol.codec import from_record, to_record
 from rulemeld.protocol.queries import Query, RunConfig
 from rulemeld.protocol.scoring import CountModel
 from rulemeld.protocol.training import Round
-from rulemeld.runs.folder import check_free, save_run
+from rulemeld.runs.folder import claimed, save_run
 from rulemeld.runs.learning_curves import flat_metrics
 from rulemeld.runs.record import LeftOut, RunRecord
 from rulemeld.server.breakdown import agree_on_subgroups
@@ -104,6 +105,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         self._warnings: list[str] = []
         self._under_way: _UnderWay | None = None
         self._fold: _Fold | None = None
+        self._claim = ExitStack()  # on `out`, through a loop of the user's own
         # Hooks may remember a run, so each fold gets them as they were before this one.
         self._unused = copy.deepcopy(strategy) if settings.leave_site_out else strategy
 
@@ -122,7 +124,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         rounds = self._strategy.most_rounds or settings.rounds or 0
         self.summary()
         try:
-            with discarded_on_bad_input(settings):
+            with claimed(settings), discarded_on_bad_input(settings):
                 run = self._connect(grid, settings, is_own_loop=False)
                 result.arrays = initial_arrays or to_record(run.state.weights if rounds else {})
                 for number in range(1, rounds + 1):
@@ -146,7 +148,9 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         In a loop of your own, the first call connects, and may be given empty `arrays`.
         """
         if self._under_way is None:
-            self._connect(grid, self._settings_for(None, None), is_own_loop=True)
+            settings = self._settings_for(None, None)
+            self._claim.enter_context(claimed(settings))
+            self._connect(grid, settings, is_own_loop=True)
         self._adopt_arrays(arrays)
         self._follow_last_round()
         run = self._playing
@@ -239,6 +243,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         )
         if settings.out is not None:
             save_run(record, Path(settings.out), report=settings.report)
+            self._claim.close()
         return self._present(record)
 
     def summary(self) -> None:
@@ -277,8 +282,6 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         network = settings.network.model_copy(update={"timeout": timeout} if timeout else {})
         settings = settings.model_copy(update={"rounds": rounds, "network": network})
         strategy.check(settings)
-        if settings.out is not None:
-            check_free(Path(settings.out), overwrite=settings.overwrite, resume=settings.resume)
         return settings
 
     def _connect(self, grid: Grid, settings: Settings, *, is_own_loop: bool) -> _UnderWay:

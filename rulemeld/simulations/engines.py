@@ -1,5 +1,6 @@
 """Run a simulation on either engine: the same apps, in this process or on Flower's runtime."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,7 +17,7 @@ from rulemeld.importing import is_reference
 from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.own import choose_learner
 from rulemeld.progress import Relay, collect_warnings, log, muted
-from rulemeld.runs.folder import check_free, load_run
+from rulemeld.runs.folder import claimed, load_run
 from rulemeld.runs.record import RunRecord
 from rulemeld.runtime.gpus import gpu_share, local_resources
 from rulemeld.runtime.local_grid import LocalGrid
@@ -41,9 +42,7 @@ def simulate(
     strategy = strategy or choose_strategy(settings)
     learner = learner or choose_learner(settings.learner)
     strategy.check(settings)
-    if settings.out is not None:
-        check_free(Path(settings.out), overwrite=settings.overwrite, resume=settings.resume)
-    with collect_warnings() as warnings:
+    with claimed(settings), collect_warnings() as warnings:
         # Flower's ServerApp reads the files again, and warns then.
         with muted() if settings.engine == "flower" else nullcontext():
             datasets = load_datasets(sources, settings, test_data)
@@ -61,7 +60,7 @@ def simulate(
                 "The flower engine runs in other processes, so it needs data in files. "
                 "Use the local engine for this run."
             )
-        return _run_on_flower(settings, partitioned)
+    return _run_on_flower(settings, partitioned)  # whose ServerApp claims the folder
 
 
 def run_locally(
@@ -104,6 +103,8 @@ def federation_config(partitioned: Partition) -> str:
 
 def _run_on_flower(settings: Settings, partitioned: Partition) -> RunRecord:
     """Run under a SuperLink of our own. Every process has ended when this returns."""
+    if sys.platform == "win32":
+        raise InputError("The flower engine needs Linux or macOS. Use the local engine, or WSL 2.")
     from rulemeld.runtime import processes, superlink  # the local engine starts without them
 
     with processes.short_scratch_folder() as scratch:
@@ -117,7 +118,8 @@ def _run_on_flower(settings: Settings, partitioned: Partition) -> RunRecord:
             "Starting Flower's runtime with %d nodes. This takes a while.", len(partitioned.sites)
         )
         relay = Relay()
-        with superlink.running(["--simulation"], home, link_log, RAY_TMPDIR=str(scratch)):
+        own_ray = {"RAY_TMPDIR": str(scratch), "RAY_ADDRESS": "local"}
+        with superlink.running(["--simulation"], home, link_log, None, **own_ray):
             federation = federation_config(partitioned)
             outcome = superlink.run_app(app, home, relay, federation_config=federation)
         if not outcome.completed:

@@ -13,6 +13,8 @@ from rulemeld.vision.deep_images import DeepImage, from_dicom, from_pillow
 from rulemeld.vision.intensity import ADVICE, DeepFile, Depth, tagged_range
 
 MAX_PIXELS = 150_000_000
+MAX_SIDE = 65_535  # as in JPEG. Each row costs memory of its own
+MAX_ASPECT = 200  # a transform scales the shorter side up to some hundred pixels
 
 # Content decides the format, not the suffix; formats that run other programs (EPS) stay out.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
@@ -57,7 +59,7 @@ def _decode(path: str | Path, at_least: int | None) -> Image.Image | DeepImage:
                 return _decode_dicom(path)
         with Image.open(path, formats=_FORMATS) as image:
             _turn_to_only_page(image, path)
-            _check_size(*image.size)
+            _check_size(path, *image.size)
             has_range = not isinstance(path, DeepFile) or path.span is not None
             if has_range and (deep := from_pillow(image, path)):
                 return deep
@@ -75,7 +77,7 @@ def _decode_dicom(path: str | Path) -> Image.Image | DeepImage:
     if "Rows" not in dataset:
         raise UnreadableImage(f"{path} is a DICOM file without an image.")
     _check_single(path, int(dataset.get("NumberOfFrames") or 1))
-    _check_size(dataset.Columns, dataset.Rows)
+    _check_size(path, dataset.Columns, dataset.Rows)
     try:
         return from_dicom(dataset)
     except RuntimeError as error:  # pydicom names the packages that would decompress it
@@ -108,16 +110,21 @@ def _check_single(path: str | Path, frames: int) -> None:
         )
 
 
-def _check_size(width: int, height: int) -> None:
+def _check_size(path: str | Path, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise Image.DecompressionBombError
+    if max(width, height) > min(MAX_SIDE, MAX_ASPECT * min(width, height)):
+        raise UnreadableImage(
+            f"{path} has {width:,} by {height:,} pixels. A side may have {MAX_SIDE:,}, and be "
+            f"{MAX_ASPECT} times as long as the other. Crop it."
+        )
 
 
 @contextmanager
 def _naming_faults(path: str | Path) -> Iterator[None]:
     try:
         yield
-    except UnreadableImage:
+    except (UnreadableImage, MemoryError):  # a sound image must not be skipped as damaged
         raise
     except Image.DecompressionBombError:
         raise UnreadableImage(f"{path} has over {MAX_PIXELS:,} pixels. Scale it down.") from None

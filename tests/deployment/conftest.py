@@ -1,6 +1,6 @@
 import pytest
 
-from rulemeld.deployment.link import find_haproxy
+from rulemeld.deployment.proxy import find_haproxy
 from rulemeld.errors import InputError
 from tests.deployment.deployed import SITES, deployment
 from tests.deployment.sites import MARKER, make_sites, write_table

@@ -30,7 +30,7 @@ from rulemeld.simulations.sweeps.tables import (
     is_baseline,
     title_of,
 )
-from rulemeld.storage import write_atomically
+from rulemeld.storage import has_mark, write_atomically
 
 MOST_LINES = 2000  # on the page; the CSV files have all
 MOST_PANELS = 24  # in one picture
@@ -83,14 +83,19 @@ def _write_pictures(tables: Tables, folder: Path) -> dict[str, str]:
     """Return each picture in base64, by its title, so that the page stands alone."""
     folder.mkdir(exist_ok=True)
     for earlier in folder.glob("*.svg"):  # they would contradict the tables
-        earlier.unlink()
+        if has_mark(earlier, _mark(earlier)):
+            earlier.unlink()
     axes, pictures = tables.sweep.axes, {}
     series_axis, x_axis = _choose_axes(axes, list(tables.means), tables.sweep.compare)
     # One list for all pictures, so that an entry keeps its colour where another is missing.
     series = [*{own[axes.index(series_axis)] if series_axis else "": None for own in tables.means}]
 
     def write(name: str, title: str, svg: bytes) -> None:
-        write_atomically(folder / (re.sub(r"[^\w.]", "_", name) + ".svg"), svg)
+        path = folder / (re.sub(r"[^\w.]", "_", name) + ".svg")
+        if path.exists() and not _is_on_page(path):
+            log.warning("%s is not the sweep's, and stays as it is. The page has that plot.", path)
+        else:
+            write_atomically(path, svg.replace(b"?>", b"?>\n" + _mark(path), 1))
         pictures[title] = b64encode(svg).decode()
 
     for figure in (figure for figure in tables.figures if not is_baseline(figure)):
@@ -101,6 +106,17 @@ def _write_pictures(tables: Tables, folder: Path) -> dict[str, str]:
         svg = _plot(title, figure, means, (*axes, _ROUND), series_axis, series, _ROUND)
         write(f"{figure}_by_round", title, svg)
     return pictures
+
+
+def _mark(picture: Path) -> bytes:
+    """It holds the file's name, so that a copy under another name is the user's."""
+    return f"<!-- rulemeld sweep writes {picture.name!a} -->".encode()
+
+
+def _is_on_page(picture: Path) -> bool:
+    """By this a picture is known that release 0.1.0 stored, without a mark."""
+    page = picture.parents[1] / PAGE
+    return page.is_file() and b'%s"' % b64encode(picture.read_bytes()) in page.read_bytes()
 
 
 def _plot(

@@ -1,5 +1,6 @@
 """What a cell ends with, and the folder that keeps it, so that a sweep can go on later."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
@@ -16,6 +17,7 @@ from rulemeld.runs.record import RunRecord
 from rulemeld.storage import NewerFormat, Stored, read_stored, write_stored
 
 RESULT_VERSION = 1
+_CELL_FILE = re.compile(r"[0-9a-f]{20}(-\w*)?\.json")
 
 _OF_TEST_ROWS = (
     *("accuracy", "macro_f1", "coverage", "model_accuracy", "rule_accuracy", "rule_fidelity"),
@@ -88,7 +90,12 @@ class CellFolder:
 
     def __init__(self, out: Path) -> None:
         self._folder = out / "cells"
-        if not self._folder.is_dir() and out.is_dir() and any(out.iterdir()):
+        if self._folder.is_dir():  # a folder of that name may as well be the user's
+            files = [path for path in self._folder.rglob("*") if path.is_file()]
+            is_foreign = bool(files) and not any(_CELL_FILE.fullmatch(f.name) for f in files)
+        else:
+            is_foreign = any(not path.name.startswith(".") for path in out.glob("*"))
+        if is_foreign:
             raise InputError(f"{out} holds other files than a sweep's. Choose another --out.")
 
     def create(self) -> None:

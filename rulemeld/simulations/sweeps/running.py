@@ -16,7 +16,8 @@ from urllib.parse import urlsplit
 from rulemeld.errors import InputError
 from rulemeld.progress import advance, log
 from rulemeld.runtime.gpus import local_resources
-from rulemeld.runtime.processes import NO_PHONING_HOME, is_listening, short_scratch_folder
+from rulemeld.runtime.private_ray import confine_ray
+from rulemeld.runtime.processes import is_listening, short_scratch_folder
 from rulemeld.simulations.sweeps.code import (
     PACKAGE,
     backbone_hash,
@@ -124,10 +125,8 @@ def _running(jobs: Mapping[str, Job], workers: Workers) -> Iterator[Iterator[tup
 @contextmanager
 def _on_ray(address: str | None, workers: int | None, jobs: Sequence[Job]) -> Iterator[None]:
     """Without an address, Ray runs for the length of the block, with a worker for each core."""
-    os.environ.update(NO_PHONING_HOME)
     os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")  # else Ray warns of a change
-    if address is None:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # so it listens on loopback only
+    confine_ray(is_local=address is None)
     import ray
 
     on_terminate = signal.getsignal(signal.SIGTERM)

@@ -1,0 +1,30 @@
+"""Keep a Ray that starts in this process on loopback, and from reaching out."""
+
+import os
+import sys
+from pathlib import Path
+
+from rulemeld.runtime.processes import NO_PHONING_HOME
+
+
+def confine_ray(*, is_local: bool) -> None:
+    """Call this before `ray.init`. Ray reads its variables on import, which may be past."""
+    os.environ.update(NO_PHONING_HOME)
+    if is_local:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # loopback, also on Linux
+    from ray._private import node, ray_constants
+
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False  # it ships the whole working folder
+    if is_local:
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        # Without a dashboard, all that this server does is ask which cloud it is on.
+        node.Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
+
+
+def confine_flowers_ray() -> None:
+    """The same in Flower's simulation, which imports the ClientApp before it starts Ray.
+
+    `RAY_ADDRESS` names a cluster of the user's own.
+    """
+    if Path(sys.argv[0]).stem == "flwr-simulation":
+        confine_ray(is_local=os.environ.setdefault("RAY_ADDRESS", "local") == "local")
