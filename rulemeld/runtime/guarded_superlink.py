@@ -60,7 +60,7 @@ def _may_be_read(request: Request) -> bool:
         return True
     try:
         key = b64decode(request.headers[FLEET_HTTP_PUBLIC_KEY_HEADER])
-        node = get_linkstate(request).get_node_id_by_public_key(key)
+        node = get_linkstate(request).get_node_id_by_public_key(key) or 0
         request.state.protobuf_request = DeactivateNodeRequest(node_id=node)  # for the unread one
         authenticate_node(request)
     except (KeyError, ValueError, HTTPException):

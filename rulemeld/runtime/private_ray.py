@@ -4,12 +4,10 @@ import os
 import sys
 from pathlib import Path
 
-from rulemeld.runtime.processes import NO_PHONING_HOME
-
 
 def confine_ray(*, is_local: bool) -> None:
     """Call this before `ray.init`. Ray reads its variables on import, which may be past."""
-    os.environ.update(NO_PHONING_HOME)
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if is_local:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # loopback, also on Linux
     from ray._private import node, ray_constants

@@ -3,16 +3,23 @@
 import json
 import os
 import shutil
+import socket
 import ssl
+from base64 import b64encode
+from contextlib import ExitStack, closing, suppress
 
 import httpx
 import pytest
+from flwr.proto.fleet_pb2 import PullMessagesRequest
+from flwr.proto.node_pb2 import Node
 
 from rulemeld.deployment import link
 from rulemeld.deployment.study import Study
 from rulemeld.errors import RunError
+from rulemeld.protocol.roster import read_private_key
 from rulemeld.runs.folder import load_run
 from rulemeld.runtime import processes, superlink
+from rulemeld.runtime.supernode import Fleet
 from rulemeld.settings.run import Settings
 from tests.deployment.deployed import SITES, wait_until
 from tests.deployment.sites import MARKER
@@ -28,9 +35,22 @@ def local_model(deployed):
     return deployed.model("local")
 
 
-def test_secure_sums_outlast_a_killed_supernode_and_equal_the_local_engine(deployed, local_model):
-    run = deployed.start_run("secure")
-    deployed.await_exchange("secure", 3, run)
+def lose_a_message(deployed, name, run):
+    """Take the site's next message from the SuperLink, as a response that never arrives does."""
+    site = deployed.sites[name]
+    pull = PullMessagesRequest(node=Node(node_id=int((site.home / "node-id").read_text())))
+    key = read_private_key(site.private_key)
+    with closing(Fleet(site.invitation.address, site.invitation.authority, key)) as fleet:
+        while not fleet._client.PullMessages(pull).messages_list:  # sooner than the site does
+            assert run.process.poll() is None, run.output
+
+
+def test_secure_sums_outlast_a_killed_supernode_and_a_lost_message(deployed, local_model):
+    run = deployed.start_run("secure", "--set", "network.timeout=80")
+    deployed.await_exchange("secure", 1, run)
+    lose_a_message(deployed, "cedar", run)
+    deployed.await_exchange("secure", 5, run)
+    assert "cedar has not answered yet, and is asked again" in run.output
     deployed.nodes["birch"].descendant("runtime.supernode").kill()
     assert run.wait() == 0, run.output
     assert deployed.model("secure") == local_model
@@ -65,7 +85,7 @@ def resumed(deployed):
     run = deployed.start_run("broken", *IN_THE_OPEN, "--resume")
     stamps = [path.stat().st_mtime_ns for path in finished]
     deployed.await_exchange("broken", 6, run)
-    deployed.server.descendant("flower-superlink").kill()
+    deployed.server.descendant("guarded_superlink").kill()
     assert run.wait() == 1
     assert "--resume" in run.output
     assert [path.stat().st_mtime_ns for path in finished] == stamps
@@ -95,7 +115,7 @@ def test_a_client_that_hangs_is_left_out_and_restarted(deployed):
     kept = policy.rename(policy.with_name("kept"))
     os.mkfifo(policy)  # reading it never returns
     try:
-        options = "--strategy", "ddt", "--set", "network.timeout=15"
+        options = "--strategy", "ddt", "--set", "network.timeout=15", "--set", "network.quorum=2"
         run = deployed.start_run("hung", *IN_THE_OPEN, *options)
         deployed.await_exchange("hung", 1, run)
     finally:
@@ -109,7 +129,7 @@ def test_a_client_that_hangs_is_left_out_and_restarted(deployed):
 def test_plain_flwr_run_meets_a_sites_policy(deployed):
     policy, out = deployed.sites["cedar"].policy_file, deployed.root / "plain"
     config = deployed.root / "plain.toml"
-    config.write_text('label = "ill"\nstrategy = "ddt"\n[network]\nsecure-sums = false\n')
+    config.write_text('label = "ill"\nstrategy = "ddt"\n[network]\nsecure-sums = false\nquorum = 2')
     before = policy.read_text()
     policy.write_text("max-questions = 0")
     try:
@@ -152,6 +172,58 @@ def test_the_nodes_port_takes_no_run_and_no_registration(deployed):
         closed = ("v1/fleet/register-node", "v1/runtime/acquire-task", "v1/control/start-run")
         assert [status(route) for route in closed] == [403] * 3
         assert status("v1/fleet/pull-messages") != 403
+
+
+def connect(study, source):
+    host, port = study.spec.address.split(":")
+    return socket.create_connection((host, int(port)), 30, (source, 0))
+
+
+def secured(study, connection):
+    context = ssl.create_default_context(cafile=study.authority)
+    return context.wrap_socket(connection, server_hostname="127.0.0.1")
+
+
+@pytest.mark.parametrize(
+    ("source", "framing", "status"),
+    [
+        ("127.0.0.9", "Content-Length: 300000000", b"413"),
+        ("127.0.0.1", "Content-Length: 300000000", b"401"),  # the sites' own address
+        ("127.0.0.1", "Content-Length: 3000000000", b"413"),
+        ("127.0.0.1", "Transfer-Encoding: chunked", b"400"),
+    ],
+)
+def test_a_strangers_body_is_refused_before_it_is_read(deployed, source, framing, status):
+    key = b64encode(deployed.study.sites()[0].pem).decode()  # which is no secret
+    head = f"POST /v1/fleet/push-object HTTP/1.1\r\nHost: a\r\nflwr-public-key: {key}\r\n{framing}"
+    with secured(deployed.study, connect(deployed.study, source)) as connection:
+        connection.sendall(f"{head}\r\n\r\nfffff\r\n".encode() + bytes(20_000))
+        assert connection.recv(100).split()[1] == status
+
+
+def test_strangers_idle_connections_leave_room_for_sites(deployed):
+    study = deployed.study
+    with ExitStack() as stack:
+        for _ in range(600):
+            with suppress(ConnectionError):
+                stack.enter_context(connect(study, "127.0.0.9"))
+        with pytest.raises((ConnectionError, ssl.SSLError)):
+            secured(study, connect(study, "127.0.0.9"))
+        for source in ("127.0.0.1", "127.0.0.10"):  # a known address, and a new site's
+            secured(study, connect(study, source)).close()
+    assert link.online_sites(study) == set(SITES)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_another_login_cannot_use_the_superlink(deployed):
+    with closing(superlink.Control(deployed.study.home, deployed.study.authority)) as control:
+        os.seteuid(65534)
+        try:
+            with pytest.raises(httpx.HTTPStatusError, match="403"):
+                control.online_nodes()
+        finally:
+            os.seteuid(0)
+    assert link.online_sites(deployed.study) == set(SITES)
 
 
 def test_a_key_gets_in_only_while_it_is_admitted(deployed):

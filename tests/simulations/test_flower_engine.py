@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -13,9 +14,11 @@ import psutil
 import rulemeld
 from rulemeld.runtime import processes, superlink
 from tests.builders import noisy_task, write_csv
+from tests.dead_end import LOOPBACK, dead_end
 from tests.vision.conftest import paint, untrained  # noqa: F401
 
 PROJECT = Path(__file__).parents[2]
+ON_FLOWER = sys.executable, "-m", "rulemeld", "simulate", "--engine", "flower"
 
 
 def survivors(mark):
@@ -29,19 +32,41 @@ def survivors(mark):
 
 def simulate_on_flower(folder, *arguments):
     mark = uuid.uuid4().hex
-    command = [sys.executable, "-m", "rulemeld", "simulate", "--engine", "flower", *arguments]
+    command = [*ON_FLOWER, *arguments]
     environment = os.environ | {"RULEMELD_TEST_MARK": mark}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert survivors(mark) == []
     return done
 
 
-def test_both_engines_give_the_same_run(tmp_path):
+def kill_midway(folder, *arguments):
+    """Until then, it must listen on loopback alone and send nothing."""
+    mark = uuid.uuid4().hex
+    with processes.short_scratch_folder() as scratch, dead_end() as network:
+        environment = os.environ | {"RULEMELD_TEST_MARK": mark, "TMPDIR": str(scratch)}
+        command = [*network.enter, *ON_FLOWER, *arguments]
+        with subprocess.Popen(command, cwd=folder, env=environment) as process:
+            while not (folder / "run/checkpoint/00005.exchange").exists():
+                assert process.poll() is None
+                time.sleep(0.05)
+            hosts, at_work = network.listeners(), survivors(mark)
+            process.kill()
+        deadline = time.monotonic() + 10
+        while left := survivors(mark):
+            assert time.monotonic() < deadline, left
+        assert min(len(hosts), len(at_work)) > 5
+        assert (set(hosts) - LOOPBACK, network.packets_sent()) == (set(), 0)
+
+
+def test_both_engines_give_the_same_run_although_one_is_killed(tmp_path):
     strategy = "meld"  # with rounds of LR-XFL
     data = write_csv(tmp_path / "data.csv", noisy_task(600))
     options = ["--strategy", strategy, "--sites", "3", "--rounds", "2", "--set", "meld.steps=5"]
-    done = simulate_on_flower(tmp_path, "data.csv", *options, "--seed", "4", "--out", "run")
+    options += ["--seed", "4", "--out", "run"]
+    kill_midway(tmp_path, "data.csv", *options)
+    done = simulate_on_flower(tmp_path, "data.csv", *options, "--resume")
     assert done.returncode == 0, done.stderr
+    assert "Resuming after" in done.stderr
     local = rulemeld.simulate(data, strategy=strategy, sites=3, rounds=2, seed=4, meld={"steps": 5})
     remote = rulemeld.load(tmp_path / "run")
     assert (remote.rules, remote.metrics) == (local.rules, local.metrics)
