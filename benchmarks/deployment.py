@@ -82,7 +82,7 @@ def faults(study: Deployment) -> None:
         "client": lambda: study.nodes["va"].descendant("deployment.runner").kill(),
         "site-command": restart_site,
         "serverapp": lambda: study.server.descendant("flwr-serverapp").kill(),
-        "superlink": lambda: study.server.descendant("flower-superlink").kill(),
+        "superlink": lambda: study.server.descendant("guarded_superlink").kill(),
         "hang": hang,
     }
     for name, strike in cases.items():

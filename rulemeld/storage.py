@@ -12,15 +12,17 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationError
 
 from rulemeld.errors import InputError, RunError
 
 JSON_KEY = "format_version"
 TOML_KEY = "format-version"
-_MAX_BYTES = 2**28  # far above any run's file, and small enough to parse in memory
+_MAX_BYTES = 2**28  # far above any run's file
+_BYTES_PER_VALUE = 12  # in a file as long as its limit. Shorter values would fill the memory
+_MOST_PROBLEMS = 10_000  # pydantic describes all of them, or none
 
 Content = TypeVar("Content", bound=BaseModel)
 
@@ -108,14 +110,18 @@ def write_stored(path: Path, content: BaseModel, version: int) -> None:
     write_atomically(path, to_json({JSON_KEY: version} | values) + "\n")
 
 
-def read_stored(path: Path, kind: type[Content], newest: int) -> Content:
+def read_stored(
+    path: Path, kind: type[Content], newest: int, most_bytes: int = _MAX_BYTES
+) -> Content:
     """Read a JSON file of the run folder, and refuse one from a newer release."""
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{path} is larger than {_MAX_BYTES >> 20} MiB.")
+        if path.stat().st_size > most_bytes:
+            raise InputError(f"{path} is larger than {most_bytes >> 20} MiB.")
         stored = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if sum(map(stored.count, b",:[{")) > (most := most_bytes // _BYTES_PER_VALUE):
+        raise InputError(f"{path} holds more than {most:,} keys and values.")
     try:
         text = stored.decode("utf-8-sig")
         content = json.loads(text)
@@ -124,10 +130,13 @@ def read_stored(path: Path, kind: type[Content], newest: int) -> Content:
     check_version(content, newest, path)
     if isinstance(content, dict) and JSON_KEY not in kind.model_fields:
         text = json.dumps(without_version(content, newest, path))
+    del content, stored
     try:
         # From Python values, pydantic would turn the categories "01" and "02" into numbers.
         return kind.model_validate_json(text)
     except ValidationError as error:
+        if error.error_count() > _MOST_PROBLEMS:
+            raise InputError(f"{path} is damaged in {error.error_count():,} places.") from None
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "its top level"
         raise InputError(f"{path} is damaged at {place}: {problem['msg']}.") from None
@@ -137,3 +146,23 @@ class Stored(BaseModel):
     """Part of a stored JSON file."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        """Stop each list at its first fault: a record of millions would fill the memory."""
+        pending: list[Any] = [schema := handler(source)]
+        seen = set()
+        while pending:
+            if id(part := pending.pop()) in seen:
+                continue
+            seen.add(id(part))
+            if isinstance(part, list):
+                pending += part
+            elif isinstance(part, dict):
+                pending += part.values()
+                if part.get("type") in ("list", "tuple"):
+                    part["fail_fast"] = True
+                elif part.get("type") == "definition-ref":
+                    with suppress(LookupError):  # it is still being defined
+                        pending.append(handler.resolve_ref_schema(cast(Any, part)))
+        return schema

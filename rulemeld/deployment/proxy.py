@@ -28,8 +28,6 @@ _NODE_ROUTES = (
     "confirm-message-received",
 )
 _MOST_CONNECTIONS = 2000
-_LONGEST_BODY = 2**30  # the masked sums of a reply travel in one piece
-_LONGEST_FIRST_BODY = 8192  # a node signs on with a few hundred bytes
 
 
 def find_haproxy() -> str:
@@ -95,10 +93,11 @@ frontend nodes
 
 {routes}
     http-request deny unless METH_POST node_route
+
+    # A body has under 1 GB, and a stranger's under 10 KB. As a number, its length could overflow.
     http-request deny deny_status 400 unless {{ req.hdr_cnt(content-length) eq 1 }}
-    http-request deny deny_status 413 if {{ req.hdr_val(content-length) gt {_LONGEST_BODY} }}
-    acl large req.hdr_val(content-length) gt {_LONGEST_FIRST_BODY}
-    http-request deny deny_status 413 if !known large
+    http-request deny deny_status 413 if {{ req.hdr(content-length) -m len gt 9 }}
+    http-request deny deny_status 413 if !known {{ req.hdr(content-length) -m len gt 4 }}
     use_backend sites if known
     default_backend strangers
 

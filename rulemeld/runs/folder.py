@@ -39,6 +39,7 @@ from rulemeld.storage import (
 
 WEIGHTS_VERSION = 1
 MODEL = "model.json"
+MAX_MODEL_BYTES = 2**27  # 10,000 columns take 8 MB, and each rule 50 bytes for each site
 _WEIGHTS = "weights.safetensors"
 _EDITS = "standing-edits.txt"
 _EDITS_HEADING = "# The expert's standing edits, written out. A new run takes them with --edits."
@@ -179,7 +180,9 @@ def load_model(run: Path) -> RuleModel:
         raise InputError(f"There is no run folder {run}.")
     if run.is_dir() and not (run / MODEL).exists():
         raise InputError(f"{run} holds no finished run: it has no {MODEL}.")
-    return read_stored(run / MODEL if run.is_dir() else run, RuleModel, MODEL_VERSION)
+    return read_stored(
+        run / MODEL if run.is_dir() else run, RuleModel, MODEL_VERSION, MAX_MODEL_BYTES
+    )
 
 
 def load_run(folder: Path) -> RunRecord:

@@ -24,7 +24,7 @@ from flwr.superlink.routers.fleet.node_auth import authenticate_node
 from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-_SMALL_BODY = 8192  # bytes; it is left to Flower, so that a poll is not checked twice
+_SMALL_BODY = 10_000  # bytes; it is left to Flower, so that a poll is not checked twice
 _ESTABLISHED = "01"  # a socket that its process has closed is listed as root's
 _LOOKS = 3  # the kernel's list can skip a line if it changes while it is read
 

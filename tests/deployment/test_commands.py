@@ -1,10 +1,14 @@
 import stat
+import subprocess
+import sys
 import tomllib
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from rulemeld.cli.main import main
+from rulemeld.deployment import credentials
 from tests.deployment.sites import write_table
 from tests.next_site.clinics import clinic
 
@@ -65,6 +69,41 @@ def test_both_ends_show_the_same_roster(rulemeld):
     assert (code, "Ask the lead for the study's roster.txt" in output) == (2, True)
 
 
+@pytest.mark.parametrize(
+    ("days", "code", "complaint"), [(-0.5, 2, "expired on"), (30, 0, "expires on")]
+)
+def test_a_certificate_is_issued_again_when_it_ends(rulemeld, monkeypatch, days, code, complaint):
+    with monkeypatch.context() as patch:
+        patch.setattr(credentials, "_CERTIFICATE_LIFETIME", timedelta(days))
+        old = rulemeld("study renew study")[1]
+    result, output = rulemeld("study invite study")
+    assert (result, complaint in output, "study renew" in output) == (code, True, True)
+    new = rulemeld("study renew study")[1]
+    assert old != new == rulemeld("study invite study")[1]
+
+
+def test_a_study_moves_to_a_new_address_with_its_sites(rulemeld):
+    create_site(rulemeld)
+    rulemeld("study admit study ash/ash.pub")
+    file = Path("study/study.toml")
+    before = tomllib.loads(file.read_text())
+    assert rulemeld("study renew study --address 192.0.2.7:443")[0] == 0
+    moved = {"address": "192.0.2.7:443", "listen": "0.0.0.0:443"}
+    assert tomllib.loads(file.read_text()) == before | moved
+    assert 'address = "192.0.2.7:443"' in Path("study/invitation.toml").read_text()
+    assert "ash: not connected" in rulemeld("study status study")[1]
+    assert rulemeld("study invite study")[0] == 0
+    file.write_text(file.read_text().replace("192.0.2.7", "192.0.2.8"))
+    assert "was not made for 192.0.2.8" in rulemeld("study invite study")[1]
+
+
+@pytest.mark.parametrize("command", ["study", "site"])
+def test_windows_is_told_that_it_needs_linux(command):
+    script = "import sys; from rulemeld.cli.main import main; sys.platform = 'win32'; main()"
+    done = subprocess.run([sys.executable, "-c", script, command, "run", "x"], capture_output=True)
+    assert done.stderr == b"Error: A study and its sites need Linux. On Windows, use WSL 2.\n"
+
+
 def test_check_says_what_would_be_sent(rulemeld):
     write_table(Path("own.csv"), 1, rows=99, extra=["50,attic,20,no"])
     create_site(rulemeld, data="own.csv")
@@ -117,6 +156,7 @@ def test_a_site_says_how_its_own_file_is_laid_out(rulemeld):
         ("study admit study data.csv", "not an ECDSA public key"),
         ("study admit study ash/ash.pub twin/ash.pub", "has the same name"),
         ("study remove study ash", "has no site 'ash'"),
+        ("study renew study --address nowhere", "should be HOST:PORT"),
         ("study run study", "has no sites yet"),
         ("study run ash", "is not a study folder"),
         ("site check study", "is not a site folder"),

@@ -63,7 +63,7 @@ def test_what_is_lost_is_asked_again_and_charged_once(sites, secure, loss):
 
 def test_a_client_that_hangs_is_given_up_at_the_timeout(sites, caplog):
     link = Link(sites)
-    federation = agreed(link, timeout=2)
+    federation = agreed(link, timeout=2, quorum=3)
     link.silent.add("ash")
     assert rows_counted(federation) == 360
     assert "Going on without ash: it did not answer in time (2 s)." in caplog.text
@@ -92,7 +92,7 @@ def test_a_round_that_loses_a_site_is_played_again_without_it(sites):
         trains[1] + 1: lambda link: link.away.add("elm"),
         trains[1] + 2: lambda link: link.away.clear(),
     }
-    broken = learn(Link(sites, events), **LR_XFL, network=network(False))
+    broken = learn(Link(sites, events), **LR_XFL, network=network(False, quorum=3))
     assert [tuple(r.weights) for r in record.history.rounds] == [NAMES] * 3
     assert [tuple(r.weights) for r in broken.history.rounds] == [NAMES, NAMES[:3], NAMES]
 
@@ -114,10 +114,12 @@ def test_a_site_that_misses_the_start_joins_the_search(sites, secure):
     assert record.metrics.test.accuracy > 0.8
 
 
-def test_a_run_stops_below_its_quorum(sites):
+def test_a_run_stops_without_a_site_unless_a_quorum_is_set(sites):
     link = Link(sites, {3: lambda link: link.away.add("elm")})
-    with pytest.raises(RunError, match=r"3 of 4 sites.*quorum is 4\. elm: it is not connected"):
-        learn(link, network=network(False, quorum=4))
+    with pytest.raises(
+        RunError, match=r"3 of 4 sites.*quorum is 4\. elm: it is not conn.*set network"
+    ):
+        learn(link, network=network(False))
 
 
 def test_no_secure_sum_is_taken_over_two_sites(sites):
@@ -148,13 +150,17 @@ def test_a_version_mismatch_is_named(sites):
 
 def test_a_site_cannot_take_another_name(sites, caplog):
     sites["elm"]["name"] = "ash"
-    assert list(learn(Link(sites)).history.site_rows) == ["ash", "birch", "cedar"]
+    assert list(learn(Link(sites), network={"quorum": 3}).history.site_rows) == [
+        "ash",
+        "birch",
+        "cedar",
+    ]
     assert "admitted as 'elm', but calls itself 'ash'" in caplog.text
 
 
 def test_a_client_that_always_hangs_is_asked_ever_more_seldom(sites):
     link = Link(sites)
-    federation = agreed(link, timeout=1)
+    federation = agreed(link, timeout=1, quorum=3)
     link.silent.add("ash")
     asked = ["ash" in federation.exchange([CountMatches()]).problems for _ in range(4)]
     assert asked == [True, True, False, False]

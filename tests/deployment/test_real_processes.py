@@ -189,7 +189,7 @@ def secured(study, connection):
     [
         ("127.0.0.9", "Content-Length: 300000000", b"413"),
         ("127.0.0.1", "Content-Length: 300000000", b"401"),  # the sites' own address
-        ("127.0.0.1", "Content-Length: 3000000000", b"413"),
+        ("127.0.0.1", "Content-Length: 4294967396", b"413"),
         ("127.0.0.1", "Transfer-Encoding: chunked", b"400"),
     ],
 )

@@ -70,7 +70,7 @@ def test_a_run_that_lost_its_quorum_resumes_with_another(sites, tmp_path):
     out = tmp_path / "run"
     link = Link(sites, {6: lambda link: link.away.add("elm")})
     with pytest.raises(RunError):
-        learn(link, out=out, network={"quorum": 4, "wait": 0})
+        learn(link, out=out, network={"wait": 0})
     link = Link({name: config for name, config in sites.items() if name != "elm"})
     record = learn(link, out=out, resume=True, sites=4, network={"quorum": 3, "wait": 0})
     assert record.metrics.test.rows + sum(record.history.site_rows[n] for n in link.nodes) == 360

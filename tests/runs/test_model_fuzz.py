@@ -93,6 +93,14 @@ def test_damaged_bytes(saved, tmp_path, name):
     ("change", "message"),
     [
         (lambda model: "[" * 100_000, "is damaged"),
+        (lambda model: " " * 2**27 + "{}", "is larger than 128 MiB"),
+        (lambda model: str([0] * 12_000_000), "more than 11,184,810 keys and values"),
+        (
+            lambda model: json.dumps(model).replace(
+                '"features": [', '"features": [' + "0," * 20_000
+            ),
+            "at vocabulary.features.0",
+        ),
         (lambda model: "9" * 5000, "is damaged"),
         (lambda model: json.dumps(model | {"format_version": 99}), "Upgrade rulemeld"),
         (lambda model: json.dumps(model | {"majority": "maybe"}), "unknown class"),

@@ -115,8 +115,20 @@ def test_failed_cells_are_recorded_and_tried_again_and_names_stay_text():
     assert "1 of 3 cells failed" in sweep(text, code=1).err
 
 
-def test_a_folder_that_holds_something_else_is_left_alone():
-    Path("runs/s").mkdir(parents=True)
+def test_only_the_sweeps_own_plots_are_removed_or_replaced():
+    text, plots = '[settings]\ndata = "rows.csv"\nstrategy = "ddt"', Path("runs/s/plots")
+    sweep(f'figures = ["accuracy"]\n{text}')
+    mine = {"kept.svg": (plots / "accuracy.svg").read_text(), "literals.svg": "<svg/>"}
+    for name, content in mine.items():
+        (plots / name).write_text(content)
+    assert "literals.svg is not the sweep's" in sweep(f'figures = ["literals"]\n{text}').err
+    assert {path.name: path.read_text() for path in plots.iterdir()} == mine
+
+
+@pytest.mark.parametrize("other", ["notes.txt", "cells/1.png"])
+def test_a_folder_that_holds_something_else_is_left_alone(other):
+    Path("runs/s", other).parent.mkdir(parents=True)
+    Path("runs/s", other).touch()
     Path("runs/s/report.html").write_text("mine")
     assert "holds other files" in sweep(code=2).err
     assert Path("runs/s/report.html").read_text() == "mine"

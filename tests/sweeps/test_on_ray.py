@@ -46,8 +46,10 @@ def results(folder):
 
 
 def start(*options, **extra):
+    """Under `uv run`, Ray would send the cluster the whole working folder."""
+    python = ["uv", "run", "--offline", "--no-project", "--python", sys.executable, "python"]
     return subprocess.Popen(
-        [sys.executable, "-m", "rulemeld", "sweep", "s.toml", "--out", "ray", *options],
+        [*python, "-m", "rulemeld", "sweep", "s.toml", "--out", "ray", *options],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
@@ -67,6 +69,7 @@ def test_a_cluster_without_the_files_finishes_although_a_worker_is_killed(serial
         busy[0].kill()
         errors = sweep.communicate(timeout=300)[1]
         assert not list(scratch.glob("rulemeld-sweep-*"))
+        assert list(scratch.rglob("ideas.py")) and not list(scratch.rglob("s.toml"))
     assert sweep.returncode == 0, errors
     assert "rows.csv to the cluster" in errors
     assert "A worker was lost" in errors

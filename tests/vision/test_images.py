@@ -46,12 +46,19 @@ def test_exif_rotation_is_applied(tmp_path):
     assert (upright.getpixel((16, 8)), upright.getpixel((16, 56))) == ((255,) * 3, (0,) * 3)
 
 
-def claim_size(file, side):
+def claim_size(file, side, height=None):
     Image.new("L", (1, 1)).save(file)
     data = bytearray(file.read_bytes())
-    data[16:24] = struct.pack(">II", side, side)
+    data[16:24] = struct.pack(">II", side, height or side)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     file.write_bytes(data)
+
+
+@pytest.mark.parametrize("size", [(1, 140_000_000), (70_000, 1000), (2, 401)])
+def test_a_sliver_is_refused_before_it_is_decoded(tmp_path, size):
+    claim_size(tmp_path / "sliver.png", *size)
+    with pytest.raises(InputError, match="A side may have 65,535, and be 200 times"):
+        read_image(tmp_path / "sliver.png")
 
 
 def test_a_messy_folder_gives_its_images_and_names_the_bad_ones(tmp_path, paint):
