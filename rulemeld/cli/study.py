@@ -71,7 +71,8 @@ def invite(
     study = _open(folder)
     if classes and label is None:
         raise InputError("--class spells the classes of a new --label.")
-    study.check_certificate()
+    if study.certificate.exists():  # an invitation can be made without the secret key
+        study.check_certificate()
     if label is not None:
         study.add_outcome(label, classes or ())
     study.refresh()

@@ -185,10 +185,10 @@ class Study:
 
     def renew(self, address: str | None = None) -> None:
         """Issue the certificate again, under a new authority, and perhaps for a new address."""
-        if self.is_served():
-            raise InputError(f"{self.folder} is being served. Stop its server first.")
         old, new = self.spec, {"address": address or self.spec.address}
         host, port = split_address(validate(StudySpec, new).address)
+        if self.is_served():
+            raise InputError(f"{self.folder} is being served. Stop its server first.")
         if old.listen == _listen_address(*split_address(old.address)):  # else the lead chose it
             new["listen"] = _listen_address(host, port)
         credentials.issue_certificates(host).write(self.authority.parent)

@@ -99,7 +99,7 @@ def test_a_study_moves_to_a_new_address_with_its_sites(rulemeld):
 
 @pytest.mark.parametrize("command", ["study", "site"])
 def test_windows_is_told_that_it_needs_linux(command):
-    script = "import sys; from rulemeld.cli.main import main; sys.platform = 'win32'; main()"
+    script = "import sys, zoneinfo, rulemeld.cli.main as cli; sys.platform = 'win32'; cli.main()"
     done = subprocess.run([sys.executable, "-c", script, command, "run", "x"], capture_output=True)
     assert done.stderr == b"Error: A study and its sites need Linux. On Windows, use WSL 2.\n"
 

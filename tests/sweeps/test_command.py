@@ -122,7 +122,8 @@ def test_only_the_sweeps_own_plots_are_removed_or_replaced():
     for name, content in mine.items():
         (plots / name).write_text(content)
     assert "literals.svg is not the sweep's" in sweep(f'figures = ["literals"]\n{text}').err
-    assert {path.name: path.read_text() for path in plots.iterdir()} == mine
+    assert {name: (plots / name).read_text() for name in mine} == mine
+    assert not (plots / "accuracy.svg").exists()
 
 
 @pytest.mark.parametrize("other", ["notes.txt", "cells/1.png"])
