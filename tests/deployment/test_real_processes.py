@@ -46,7 +46,8 @@ def lose_a_message(deployed, name, run):
 
 
 def test_secure_sums_outlast_a_killed_supernode_and_a_lost_message(deployed, local_model):
-    run = deployed.start_run("secure", "--set", "network.timeout=80")
+    options = "--set", "network.secure-sums=true", "--set", "network.timeout=80"
+    run = deployed.start_run("secure", *options)
     deployed.await_exchange("secure", 1, run)
     lose_a_message(deployed, "cedar", run)
     deployed.await_exchange("secure", 5, run)

@@ -49,3 +49,12 @@ def test_the_architecture_page_names_files_and_functions_that_exist():
     for module, functions in equations:
         for function in re.findall("`(.+?)`", functions):
             resolve_name(f"rulemeld.{module.replace('/', '.')}:{function}")
+
+
+def test_every_flwr_command_in_the_manual_keeps_flower_offline():
+    pages = [*DOCS.glob("*.md"), DOCS.parent / "README.md", DOCS.parent / "examples/README.md"]
+    blocks = [block for page in pages for _, block in BLOCK.findall(page.read_text("utf-8"))]
+    commands = [block for block in blocks if "flwr run" in block]
+    assert len(commands) > 3
+    for block in commands:
+        assert "FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1" in block

@@ -35,11 +35,19 @@ def start(tmp_path):
 
         app.query()(honest)
         nodes = [
-            {"name": name, "data": str(write_csv(tmp_path / f"{name}.csv", noisy_task(200, seed)))}
+            {
+                "name": name,
+                "allow-exact": True,
+                "data": str(write_csv(tmp_path / f"{name}.csv", noisy_task(200, seed))),
+            }
             for seed, name in enumerate(SITES)
         ]
         strategy = rulemeld.FlowerStrategy(
-            strategy="lr-xfl", label="state", sites=3, rounds=2, network={"secure_sums": False}
+            strategy="lr-xfl",
+            label="state",
+            sites=3,
+            rounds=2,
+            network={"secure_sums": False, "quorum": 2},
         )
         return strategy.start(grid_type(app, nodes), **arguments)
 
