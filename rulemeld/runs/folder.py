@@ -104,8 +104,8 @@ def exchange_files(folder: Path) -> list[Path]:
 
 
 def discard_checkpoint(folder: Path) -> None:
-    """Remove those files, and their folder if nothing else is in it."""
-    for path in exchange_files(folder):
+    """Remove those files, any that a kill left half written, and their folder if then empty."""
+    for path in (*exchange_files(folder), *(folder / CHECKPOINT).glob(".[0-9]*.exchange.*.tmp")):
         path.unlink()
     with suppress(OSError):
         (folder / CHECKPOINT).rmdir()
