@@ -43,6 +43,7 @@ SURFACE = {
         --strategy --learner
         --backbone --epsilon --config --set""",
     "study invite": "STUDY --label --class",
+    "study renew": "STUDY --address",
     "study admit": "STUDY KEY.pub...",
     "study remove": "STUDY NAME",
     "study serve": "STUDY",
