@@ -163,10 +163,11 @@ def run(
     overwrite: Annotated[bool, option("", "Replace the run.", "--overwrite")] = False,
 ) -> None:
     """Learn rules at the admitted sites. Starts the server too, unless it is up."""
+    study = _open(folder)
+
     from rulemeld.cli.learning import announce
     from rulemeld.deployment.submission import run_study
 
-    study = _open(folder)
     out = out or folder / (study.settings.out or "run")
     flags = {"strategy": strategy, "rounds": rounds, "seed": seed, "max_literals": max_literals}
     switches = {"resume": resume, "overwrite": overwrite, "leave_site_out": leave_site_out}
