@@ -83,7 +83,7 @@ def hospitals() -> Rows:
                 "table": site,
                 "seed": seed,
                 "left out": own["accuracy"],
-                "logistic regression": logistic_left_out(TASKS["heart"], site),
+                "logistic regression": logistic_left_out(TASKS["heart"], site)["accuracy"],
                 "its own majority": own["majority_accuracy"],
                 "own test rows, shared rules": gain.shared.accuracy,
                 "alone": gain.alone.accuracy,

@@ -1,6 +1,6 @@
 """The scorecard beside meld and models of the pooled rows, and at a hospital left out.
 
-python -m benchmarks.scorecard
+pip install --no-deps fasterrisk && python -m benchmarks.scorecard
 """
 
 import logging
@@ -10,12 +10,13 @@ from collections.abc import Iterator
 import pandas as pd
 
 import rulemeld
-from benchmarks.references import logistic_left_out, rank_references
+from benchmarks.references import logistic_left_out, score_references
 from benchmarks.reporting import print_table, save_rows
 from benchmarks.tables import TASKS
 
 TABLES = ("heart", "MIMIC", "V-Dem", "bank", "breast cancer", "Adult")
 SEEDS = range(3)
+PEERS = ("FasterRisk", "logistic regression", "gradient boosting", "majority class")
 STRATEGIES = ("scorecard", "meld")
 
 
@@ -37,7 +38,8 @@ def measure() -> Iterator[dict[str, object]]:
                     "exchanges": metrics["exchanges"],
                     "seconds": time.process_time() - start,
                 }
-            yield from (key | row for row in rank_references(TASKS[table], seed))
+            for row in score_references(TASKS[table], seed, PEERS):
+                yield key | {name: row[name] for name in ("method", "auc", "macro_f1", "literals")}
 
 
 def left_out() -> Iterator[list[object]]:

@@ -11,6 +11,7 @@ from rulemeld.data.partitions import name_sources
 from rulemeld.data.sources import Source
 from rulemeld.errors import InputError, suggest
 from rulemeld.learners import LearnerFactory
+from rulemeld.locking import locked
 from rulemeld.runs import folder, views
 from rulemeld.runs.folder import save_run
 from rulemeld.runs.forms import writer_of
@@ -214,8 +215,9 @@ class Run:
 
     def save(self, out: str | Path, *, overwrite: bool = False, report: bool = True) -> None:
         """Write the run folder. `report` says whether it gets a `report.html`."""
-        folder.check_free(Path(out), overwrite=overwrite)
-        save_run(self._record, Path(out), report=report)
+        with locked(Path(out)):
+            folder.check_free(Path(out), overwrite=overwrite)
+            save_run(self._record, Path(out), report=report)
 
     @property
     def _record(self) -> RunRecord:

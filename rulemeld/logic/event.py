@@ -26,5 +26,3 @@ def chosen_event(name: str | None, vocabulary: Vocabulary) -> str | None:
     if len(vocabulary.classes) != 2:
         raise InputError("`event` chooses one of two classes, and this label has more.")
     return vocabulary.classes[find_class(name, vocabulary)]
-
-

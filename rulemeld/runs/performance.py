@@ -6,11 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rulemeld.errors import InputError
 from rulemeld.logic.estimates import Estimates, Floats, Outcomes, merge_small
-from rulemeld.logic.grammar import find_class
-from rulemeld.logic.table import is_yes_no, yes_no_key
-from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.figures import (
     MOST_CLASSES_IN_DETAIL,
     CalibrationPoint,
@@ -19,7 +15,6 @@ from rulemeld.protocol.figures import (
     NetBenefit,
     Spread,
 )
-from rulemeld.settings.run import Settings
 
 THRESHOLDS = (0.01, 0.02, *(step / 20 for step in range(1, 20)))
 DIAGNOSTICS = ("sensitivity", "specificity", "ppv", "npv")

@@ -15,6 +15,7 @@ from rulemeld.data.partitions import Partition
 from rulemeld.errors import InputError
 from rulemeld.logic.accounting import DELTA, rho_of
 from rulemeld.logic.edits import Edits, format_constraints
+from rulemeld.logic.event import chosen_event, event_of
 from rulemeld.logic.optimism import breadth_of
 from rulemeld.logic.rules import Constraints, RuleList
 from rulemeld.logic.scorecard import Form
@@ -25,7 +26,6 @@ from rulemeld.protocol.queries import Part
 from rulemeld.protocol.secure_sums import MIN_SITES
 from rulemeld.runs.measurement import Measured, Measurement
 from rulemeld.runs.model import class_probabilities
-from rulemeld.logic.event import chosen_event, event_of
 from rulemeld.runs.record import Curve, CurvePoint, History, Privacy, RunMetrics, RunRecord
 from rulemeld.server.evaluation import model_of
 from rulemeld.server.evidence import Witnesses
@@ -122,7 +122,11 @@ class NoisySites:
         constraints: Constraints,
     ) -> RunRecord:
         """The record of the last list, with all on its curve. `counts` are `count_matches`'s."""
-        settings, points, chosen = self._settings, [], chosen_event(self._settings.event, vocabulary)
+        settings, points, chosen = (
+            self._settings,
+            [],
+            chosen_event(self._settings.event, vocabulary),
+        )
         witnesses = Witnesses(vocabulary, constraints, breadth_of("bounded"), 1, ())
         for position, rules in enumerate(lists):
             train, *tested = (self.measured(rules, own.tables[position], own.sd) for own in counts)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rulemeld.data.subgroups import Subgroups
 from rulemeld.learners.base import BaseLearner
+from rulemeld.logic.event import chosen_event, event_of
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.optimism import breadth_of
 from rulemeld.logic.rules import Constraints, RuleList
@@ -19,7 +20,6 @@ from rulemeld.protocol.scoring import SiteResult, SiteResults, TryRules
 from rulemeld.runs.disclosure import hide_in_line
 from rulemeld.runs.measurement import LocalMeasurement, Measurement, has_repeats
 from rulemeld.runs.model import RuleModel, class_probabilities
-from rulemeld.logic.event import chosen_event, event_of
 from rulemeld.runs.record import (
     Curve,
     CurvePoint,

@@ -43,7 +43,11 @@ def start(tmp_path):
             for seed, name in enumerate(SITES)
         ]
         strategy = rulemeld.FlowerStrategy(
-            strategy="lr-xfl", label="state", sites=3, rounds=2, network={"secure_sums": False}
+            strategy="lr-xfl",
+            label="state",
+            sites=3,
+            rounds=2,
+            network={"secure_sums": False, "quorum": 2},
         )
         return strategy.start(grid_type(app, nodes), **arguments)
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.bins import bins_of
+from rulemeld.logic.event import chosen_event, event_of
 from rulemeld.logic.formulas import Clause, Condition
 from rulemeld.logic.logistic import RIDGE
 from rulemeld.logic.rules import Rule, RuleList
@@ -26,7 +27,6 @@ from rulemeld.protocol.searching import (
     Logit,
     Regions,
 )
-from rulemeld.logic.event import chosen_event, event_of
 from rulemeld.runtime.tuning import one_thread
 from rulemeld.strategies.meld.chance import Chance
 from rulemeld.strategies.meld.objective import Objective
