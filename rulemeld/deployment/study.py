@@ -23,7 +23,7 @@ from rulemeld.settings.run import Settings
 from rulemeld.storage import write_atomically
 from rulemeld.strategies.own import choose_strategy
 
-STUDY_VERSION = 1
+STUDY_VERSION = 2
 # What else `flwr run --run-config` may set.
 _UNSET_KEYS = (
     *("strategy", "rounds", "seed", "max-literals", "edits", "review"),

@@ -16,7 +16,7 @@ from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import FileMapping
 from rulemeld.storage import without_version
 
-SETTINGS_VERSION = 1
+SETTINGS_VERSION = 2
 MAPPING_VERSION = 1
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
