@@ -85,9 +85,21 @@ def invite(
     study = _open(folder)
     if classes and label is None:
         raise InputError("--class spells the classes of a new --label.")
+    if study.certificate.exists():  # an invitation can be made without the secret key
+        study.check_certificate()
     if label is not None:
         study.add_outcome(label, classes or ())
     study.refresh()
+    _show_invitation(study)
+
+
+@commands.command()
+def renew(
+    folder: Folder,
+    address: Annotated[str | None, option("HOST:PORT", "A new address for the server.")] = None,
+) -> None:
+    """Issue the certificate again, when it expires or the server moves."""
+    (study := _open(folder)).renew(address)
     _show_invitation(study)
 
 
@@ -151,10 +163,11 @@ def run(
     overwrite: Annotated[bool, option("", "Replace the run.", "--overwrite")] = False,
 ) -> None:
     """Learn rules at the admitted sites. Starts the server too, unless it is up."""
+    study = _open(folder)
+
     from rulemeld.cli.learning import announce
     from rulemeld.deployment.submission import run_study
 
-    study = _open(folder)
     out = out or folder / (study.settings.out or "run")
     flags = {"strategy": strategy, "rounds": rounds, "seed": seed, "max_literals": max_literals}
     switches = {"resume": resume, "overwrite": overwrite, "leave_site_out": leave_site_out}

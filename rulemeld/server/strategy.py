@@ -6,6 +6,7 @@ and weights are the ones that are used.
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from rulemeld.errors import InputError, RunError
 from rulemeld.learners.agreement import common_schema, with_common_range
 from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.edits import Edits, format_constraints
+from rulemeld.logic.event import chosen_event
 from rulemeld.logic.fixed_point import check_weights
 from rulemeld.logic.rules import RuleList
 from rulemeld.progress import advance, collect_warnings, log, muted, warn_privately
@@ -31,9 +33,8 @@ from rulemeld.protocol.codec import from_record, to_record
 from rulemeld.protocol.queries import Query, RunConfig
 from rulemeld.protocol.scoring import CountModel
 from rulemeld.protocol.training import Round
-from rulemeld.runs.folder import check_free, save_run
+from rulemeld.runs.folder import claimed, save_run
 from rulemeld.runs.learning_curves import flat_metrics
-from rulemeld.runs.performance import chosen_event
 from rulemeld.runs.record import LeftOut, RunRecord
 from rulemeld.server import bounded
 from rulemeld.server.breakdown import agree_on_subgroups
@@ -106,6 +107,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         self._warnings: list[str] = []
         self._under_way: _UnderWay | None = None
         self._fold: _Fold | None = None
+        self._claim = ExitStack()  # on `out`, through a loop of the user's own
         # Hooks may remember a run, so each fold gets them as they were before this one.
         self._unused = copy.deepcopy(strategy) if settings.leave_site_out else strategy
 
@@ -124,7 +126,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         rounds = self._strategy.most_rounds or settings.rounds or 0
         self.summary()
         try:
-            with discarded_on_bad_input(settings):
+            with claimed(settings), discarded_on_bad_input(settings):
                 if settings.epsilon:
                     self._warnings = list(self._first_warnings)
                     with collect_warnings(self._warnings):
@@ -155,7 +157,9 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         if self._settings.epsilon:
             raise InputError("A run with an epsilon has no rounds. Call `start`.")
         if self._under_way is None:
-            self._connect(grid, self._settings_for(None, None), is_own_loop=True)
+            settings = self._settings_for(None, None)
+            self._claim.enter_context(claimed(settings))
+            self._connect(grid, settings, is_own_loop=True)
         self._adopt_arrays(arrays)
         self._follow_last_round()
         run = self._playing
@@ -254,6 +258,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         record = record.with_warnings(self._warnings)
         if settings.out is not None:
             save_run(record, Path(settings.out), report=settings.report)
+            self._claim.close()
         return self._present(record)
 
     def summary(self) -> None:
@@ -266,11 +271,17 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         """Learn again without each site, and score those rules on all its rows."""
         scores, literals, sites = {}, {}, list(federation.site_rows)
         bare = federation.under(RunConfig(settings=federation.config.settings))
+        event = None if whole.model.event is None else whole.model.classes[whole.model.event]
         for done, site in enumerate(sites):
             advance("Sites left out", done, len(sites))
             fold: ServerStrategy[Any] = copy.copy(self)
             fold._settings = self._settings.model_copy(
-                update={"leave_site_out": False, "out": None, "rounds": settings.rounds}
+                update={
+                    "leave_site_out": False,
+                    "out": None,
+                    "rounds": settings.rounds,
+                    "event": event,
+                }
             )
             fold._strategy, fold._present = copy.deepcopy(self._unused), lambda record: record
             fold._partition = self._partition and self._partition.without(site)
@@ -294,8 +305,6 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
         network = settings.network.model_copy(update={"timeout": timeout} if timeout else {})
         settings = settings.model_copy(update={"rounds": rounds, "network": network})
         strategy.check(settings)
-        if settings.out is not None:
-            check_free(Path(settings.out), overwrite=settings.overwrite, resume=settings.resume)
         return settings
 
     def _connect(self, grid: Grid, settings: Settings, *, is_own_loop: bool) -> _UnderWay:
@@ -325,7 +334,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             if strategy.aggregator:
                 strategy.aggregator.check(federation)
             settings, config = federation.with_fixed_cohort(agree)
-            chosen_event(settings, config.agreed)  # a typo should not wait for the rules
+            chosen_event(settings.event, config.agreed)  # a typo should not wait for the rules
             known = config.agreed.features if learner.reads_tables else ()
             subgroups = None if self._fold else agree_on_subgroups(federation.under(config), known)
             table = partition.validation(config.agreed) if partition else None
