@@ -132,7 +132,7 @@ def predicted(model, columns):
     codes = {name: ColumnSettings(missing=own) for name, own in model.missing_codes.items()}
     frame = pd.DataFrame(columns, dtype=object)
     table = read_table(frame, ReadingSettings(), codes, features=model.features, by_model=True)
-    return [model.lines[rule].then for rule in OpenedRun(model).deciding_rules(table)]
+    return [model.lines[rule].then for rule in OpenedRun(model).lines_of(table)]
 
 
 @pytest.fixture(scope="module", params=list(ENGINES))

@@ -36,11 +36,11 @@ def matching(texts: pa.Array, pattern: str) -> Mask:
     return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 
 
-def may_hold(texts: pa.Array, characters: bytes) -> bool:
-    """Whether any text may have one of these. That is far quicker to find than a pattern."""
+def held(texts: pa.Array, characters: str) -> str:
+    """Those of these bytes that any text may have, which is far quicker to find than a pattern."""
     used = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
     span = range(used.min(initial=255), int(used.max(initial=0)) + 1)
-    return any(own in span and (used == own).any() for own in characters)
+    return "".join(own for own in characters if ord(own) in span and (used == ord(own)).any())
 
 
 def spread(per_spelling: Any, codes: NDArray[Any], otherwise: Any) -> NDArray[Any]:
@@ -53,7 +53,7 @@ def tidy(texts: pa.Array) -> pa.Array:
     if np.frombuffer(texts.buffers()[2] or b"", np.int8).min(initial=127) > ord('"'):
         return texts
     texts = pc.utf8_trim(texts, _PADDING)
-    if may_hold(texts, b'\x1b"'):
+    if held(texts, '\x1b"'):
         texts = pc.replace_substring_regex(texts, r'^="\s*(.*?)\s*"$|\x1b\[[0-9;]*m', r"\1")
     return texts
 

@@ -131,7 +131,6 @@ def _parse(text: bytes, separator: str, width: int, start: int = 0, end: int | N
         csv.ReadOptions(use_threads=False, block_size=2 * MAX_LINE, column_names=names),
         parsing,
         csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
-        pa.system_memory_pool(),  # which takes the least time to find so much room
     )
     return table.columns, ragged
 

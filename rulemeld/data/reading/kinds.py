@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rulemeld.data.reading import dates, numbers
-from rulemeld.data.reading.cells import Cells, Mask, Values, matching, may_hold, spread
+from rulemeld.data.reading.cells import Cells, Mask, Values, held, matching, spread
 from rulemeld.data.reading.numbers import MISSING, Context, Parsed, is_missing_number
 from rulemeld.errors import InputError
 from rulemeld.logic.table import NO, YES, Column, Style, category_key, is_yes_no, twin_key
@@ -73,7 +73,7 @@ def _as_numbers(cells: Cells, context: Context) -> Parsed | None:
     if context.kind == "flag" or (not context.kind and len(texts) < _FEW and is_yes_no(words)):
         values[cells.test(np.isnan(values), lambda text: category_key(text) in YES)] = 1
         values[cells.test(np.isnan(values), lambda text: category_key(text) in NO)] = 0
-    bounds = matching(texts, _BOUND) if may_hold(texts, b"<>+\xe2") else np.zeros(len(texts), bool)
+    bounds = matching(texts, _BOUND) if held(texts, "<>+\xe2") else np.zeros(len(texts), bool)
     bounds &= ~np.isnan(values)
     if not context.kind and _are_codes(cells, values, bounds, sample):
         return None

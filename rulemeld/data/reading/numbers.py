@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rulemeld.data.reading.cells import Cells, Values, matching, may_hold
+from rulemeld.data.reading.cells import Cells, Values, held, matching
 from rulemeld.logic.table import Style
 from rulemeld.settings.tables import ReadingSettings
 
@@ -113,7 +113,7 @@ def parse_numbers(texts: pa.Array, mark: str = ".") -> Values:
         swapped = pa.py_buffer(bytes(texts.buffers()[2]).translate(bytes.maketrans(b",.", b".?")))
         pointed = pa.StringArray.from_buffers(len(texts), texts.buffers()[1], swapped)
     is_plain = np.ones(len(texts), bool)
-    if may_hold(texts, b"?Nn#"):  # as most words for missing do
+    if held(texts, "?Nn#"):  # as most words for missing do
         is_plain = pc.less(texts, ":").to_numpy(zero_copy_only=False)
     try:  # a cast of all that may be numbers is several times quicker than a pattern
         plain = (pointed if is_plain.all() else pointed.filter(is_plain)).cast(pa.float64())
@@ -138,7 +138,8 @@ def shown_mark(texts: pa.Array) -> Any:
 def read_numbers(cells: Cells, context: Context) -> Parsed:
     """Only in the form `1,250` or `1.250` does a number hang on which mark is the decimal one."""
     texts, given = cells.spellings, context.reading.decimal
-    has_commas, has_points = may_hold(texts, b","), may_hold(texts, b".") and not cells.has_numbers
+    signs = held(texts, ",.%")
+    has_commas, has_points = "," in signs, "." in signs and not cells.has_numbers
     is_plain = "," not in (given, context.style.decimal) and context.separator != ";"
     is_plain = not has_commas and (is_plain or not has_points)
     shown = given or (None if is_plain else shown_mark(texts[:: 1 + len(texts) // 500]))
@@ -147,7 +148,7 @@ def read_numbers(cells: Cells, context: Context) -> Parsed:
     if given and (has_commas if given == "." else has_points):  # the other mark is a stray then
         shows_other = matching(texts, _SHOWINGS[_OTHER[given]].pattern) & ~matching(texts, "e")
         parsed.values[shows_other] = np.nan
-    if may_hold(texts, b"%"):
+    if "%" in signs:
         parsed.guesses.append("read percentages as fractions, so that 5% is 0.05")
     if (has_commas or (has_points and usual == ",")) and not context.is_fixed:
         parsed.style = Style(usual)
