@@ -11,9 +11,9 @@ import pandas as pd
 
 import rulemeld
 from benchmarks.reporting import print_table, run_parts
-from benchmarks.tables import data_folder
+from benchmarks.tables import data_folder, seeds
 
-SEEDS = range(20)
+SEEDS = seeds(20)
 ROWS = 5000
 LABELS: dict[str, Callable[[Any, Any], Any]] = {
     "noise, 0.5%": lambda x, luck: luck < 0.005,

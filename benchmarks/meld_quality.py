@@ -15,9 +15,9 @@ import pandas as pd
 
 import rulemeld
 from benchmarks.reporting import print_table, save_rows
-from benchmarks.tables import MANY_CLASSES, TASKS
+from benchmarks.tables import MANY_CLASSES, TASKS, seeds
 
-SEEDS = range(5)
+SEEDS = seeds(5)
 VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
     "meld": {"meld": {}},
     "ablation": {"meld, 5 rounds": {"rounds": 5}, "lr-xfl": {"strategy": "lr-xfl"}},

@@ -13,14 +13,14 @@ import pandas as pd
 
 import rulemeld
 from benchmarks.reporting import print_table, save_rows
-from benchmarks.tables import MANY_CLASSES, TASKS
+from benchmarks.tables import MANY_CLASSES, TASKS, seeds
 from rulemeld.data.partitions import Partition, load_datasets, name_sources, partition, pool_sites
 from rulemeld.settings.loading import load_settings
 from rulemeld.simulations.comparison import compare
 from rulemeld.simulations.engines import run_locally
 from rulemeld.strategies.meld.strategy import MELD
 
-SEEDS = range(5)
+SEEDS = seeds(5)
 TABLES = ("V-Dem", "MIMIC", "breast cancer", "tic-tac-toe")
 DEALINGS = {"one site": {"sites": 1}, "IID": {}, "Dirichlet 0.1": {"partition": "dirichlet:0.1"}}
 

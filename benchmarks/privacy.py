@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 import rulemeld
 from benchmarks.references import score_references
 from benchmarks.reporting import print_table, save_rows
-from benchmarks.tables import MANY_CLASSES, TASKS
+from benchmarks.tables import MANY_CLASSES, TASKS, seeds
 from rulemeld.data.partitions import load_datasets, name_sources, pool_sites
 from rulemeld.settings.loading import load_settings
 
@@ -28,7 +28,7 @@ TABLES = [
     "nursery",
     "Adult",
 ]
-SEEDS = range(5)
+SEEDS = seeds(5)
 
 
 def measure() -> Iterator[dict[str, object]]:

@@ -12,7 +12,7 @@ import pandas as pd
 
 import rulemeld
 from benchmarks.reporting import print_table, save_rows
-from benchmarks.tables import MANY_CLASSES, TASKS
+from benchmarks.tables import MANY_CLASSES, TASKS, seeds
 from rulemeld.data.sources import load_table
 from rulemeld.settings.run import Settings
 
@@ -20,13 +20,13 @@ TABLES = ("MIMIC", "V-Dem", "bank", "Adult", "mushroom", "cmc", "page_blocks", "
 ROWS = 500
 
 
-def held_out_rules(names: Iterable[str], seeds: Iterable[int], **settings: Any) -> pd.DataFrame:
+def held_out_rules(names: Iterable[str], draws: Iterable[int], **settings: Any) -> pd.DataFrame:
     """A line for each rule, with its evidence and with how it does on the other rows."""
     lines = []
     for name in names:
         task = (TASKS | MANY_CLASSES)[name]
         table = load_table(task.arguments()["data"][0], Settings())
-        for seed in seeds:
+        for seed in draws:
             order = np.random.default_rng(seed).permutation(len(table))
             options = {"label": task.label, "drop": task.drop, "test_fraction": 0, "seed": seed}
             run = rulemeld.simulate(table.take(order[:ROWS]), **options, **settings)
@@ -66,7 +66,7 @@ def summarise(rules: pd.DataFrame) -> tuple[float, float, float]:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    measured = held_out_rules(TABLES, range(10))
+    measured = held_out_rules(TABLES, seeds(10))
     by_class = [
         [*key, len(own), *summarise(own)]
         for key, own in measured.groupby(["table", "class"], sort=False)

@@ -12,10 +12,10 @@ import pandas as pd
 import rulemeld
 from benchmarks.references import logistic_left_out, score_references
 from benchmarks.reporting import print_table, save_rows
-from benchmarks.tables import TASKS
+from benchmarks.tables import TASKS, seeds
 
 TABLES = ("heart", "MIMIC", "V-Dem", "bank", "breast cancer", "Adult")
-SEEDS = range(3)
+SEEDS = seeds(3)
 PEERS = ("FasterRisk", "logistic regression", "gradient boosting", "majority class")
 STRATEGIES = ("scorecard", "meld")
 

@@ -10,6 +10,11 @@ import pandas as pd
 from sweeps.prepare import cub_shaped
 
 
+def seeds(count: int) -> range:
+    """Seeds on which no constant was chosen. Tune on others."""
+    return range(5000, 5000 + count)
+
+
 class Task(NamedTuple):
     """A file pattern or a built-in name, its label, and the columns that leak the label."""
 

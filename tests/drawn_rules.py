@@ -4,6 +4,8 @@ from rulemeld.logic.formulas import Condition, tidy
 from rulemeld.logic.grammar import parse_rule
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Feature, Vocabulary
+from rulemeld.runs.model import Evidence, RuleModel, StoredRule
+from rulemeld.settings.tables import ReadingSettings
 
 NAMES = ["a=False", "class", "1st", "a & b", "größe", 'x"y', "and", "prediction", "t", "a.b"]
 NAMES += ["'); DROP TABLE t; --", "<b>%s</b>", "back\\slash", "=1+1", "$x_{1}^2#~"]
@@ -51,3 +53,18 @@ def parse_rules(text, vocabulary):
     (otherwise,) = parse_rule(f"if true then {outcome}", vocabulary)
     rules = tuple(rule for line in lines for rule in parse_rule(line, vocabulary))
     return RuleList(rules, otherwise.label)
+
+
+def model_of(rules, vocabulary, codes=()):
+    evidence = Evidence(
+        support=9, precision=0.5, interval=None, probability=0.5, rivals={}, sites={}
+    )
+    *lines, last = (
+        StoredRule(when=clause, then=vocabulary.classes[label], evidence=evidence)
+        for clause, label in (*rules.rules, ((), rules.otherwise))
+    )
+    return RuleModel(
+        classes=vocabulary.classes, majority=last.then, rules=lines, otherwise=last, details={},
+        class_formulas=False, learner="entropy", reading=ReadingSettings(), vocabulary=vocabulary,
+        missing_codes=dict.fromkeys(vocabulary.by_name, codes),
+    )  # fmt: skip

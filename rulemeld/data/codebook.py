@@ -8,8 +8,19 @@ import numpy as np
 
 from rulemeld.data.conform import listed, positions_in, recode
 from rulemeld.errors import InputError, PrivateInputError
+from rulemeld.logic.grammar import find_class
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import Column, Table, format_number, key_for, name_key
+from rulemeld.logic.table import (
+    Column,
+    Table,
+    format_number,
+    is_yes_no,
+    key_for,
+    name_key,
+    yes_no_key,
+)
+from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import ColumnSettings
 
 Codebook = Mapping[str, ColumnSettings]
@@ -67,6 +78,21 @@ def apply_codebook(table: Table, codebook: Codebook, label: str | None = None) -
             else:
                 columns[found] = columns[found].as_text()
     return replace(table, columns=columns)
+
+
+def chosen_event(settings: Settings, vocabulary: Vocabulary) -> str | None:
+    """The class that the setting `event` names, or else the one that the codebook codes as yes."""
+    classes = vocabulary.classes
+    if settings.event is not None:
+        if len(classes) != 2:
+            raise InputError("`event` chooses one of two classes, and this label has more.")
+        return classes[find_class(settings.event, vocabulary)]
+    labels = entry_for(vocabulary.label, settings.columns).categories
+    if len(classes) != 2 or is_yes_no(classes) or not is_yes_no(labels):
+        return None
+    return next(
+        (own for c, own in labels.items() if yes_no_key(c) == "yes" and own in classes), None
+    )
 
 
 def _problems(column: Column, entry: ColumnSettings, is_label: bool) -> Iterator[str]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 RIDGE = 0.5
+FAINT_RIDGE = 0.01  # just enough to keep the weights finite
 _STEPS = 30
 
 

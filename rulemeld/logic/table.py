@@ -268,7 +268,9 @@ def twin_key(*sites: Iterable[str], exact: bool = False) -> Callable[[str], str]
 
 
 def _spelling(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".")
+    """A full stop counts only after a short code, such as `B`."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).split())
+    return plain if re.fullmatch(r"[^\W\d]{1,2}\.", plain) else plain.rstrip(".")
 
 
 def _differ(key: str, spellings: set[str]) -> bool:

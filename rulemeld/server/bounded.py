@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from flwr.serverapp import Grid
 
+from rulemeld.data.codebook import chosen_event
 from rulemeld.data.datasets import checksums, pool
 from rulemeld.data.declared import declared_vocabulary, drafted_entries
 from rulemeld.data.edits_file import read_edits
@@ -15,7 +16,7 @@ from rulemeld.data.partitions import Partition
 from rulemeld.errors import InputError
 from rulemeld.logic.accounting import DELTA, rho_of
 from rulemeld.logic.edits import Edits, format_constraints
-from rulemeld.logic.event import chosen_event, event_of
+from rulemeld.logic.event import event_of
 from rulemeld.logic.optimism import breadth_of
 from rulemeld.logic.rules import Constraints, RuleList
 from rulemeld.logic.scorecard import Form
@@ -125,7 +126,7 @@ class NoisySites:
         settings, points, chosen = (
             self._settings,
             [],
-            chosen_event(self._settings.event, vocabulary),
+            chosen_event(self._settings, vocabulary),
         )
         witnesses = Witnesses(vocabulary, constraints, breadth_of("bounded"), 1, ())
         for position, rules in enumerate(lists):
@@ -173,7 +174,7 @@ def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRec
     edits = Edits("") if settings.edits is None else read_edits(settings.edits)
     constraints = expert.constraints_of(edits, declared, settings)
     # Whatever the settings get wrong should be found before any budget is spent.
-    chosen_event(settings.event, declared)
+    chosen_event(settings, declared)
     Objective.of(settings, declared)
     if constraints.pinned_literals > (settings.max_literals or np.inf):
         raise InputError("The pinned rules alone have more conditions than max-literals.")

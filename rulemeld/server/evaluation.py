@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from rulemeld.data.codebook import chosen_event
 from rulemeld.data.subgroups import Subgroups
 from rulemeld.learners.base import BaseLearner
-from rulemeld.logic.event import chosen_event, event_of
+from rulemeld.logic.event import event_of
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.optimism import breadth_of
 from rulemeld.logic.rules import Constraints, RuleList
@@ -127,7 +128,7 @@ def model_of(
     return RuleModel(
         classes=vocabulary.classes,
         majority=majority,
-        chosen_event=chosen_event(settings.event, vocabulary),
+        chosen_event=chosen_event(settings, vocabulary),
         **point.stated,
         class_formulas=False,
         allows_for_choice=True,
@@ -195,7 +196,7 @@ def _measure(
             event_of(
                 vocabulary.classes,
                 majority,
-                stored.card.event if stored.card else chosen_event(settings.event, vocabulary),
+                stored.card.event if stored.card else chosen_event(settings, vocabulary),
             ),
         )
         points[rules] = CurvePoint(

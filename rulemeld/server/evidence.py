@@ -74,9 +74,8 @@ class Witnesses:
         for run in merge_small(matches.sum(axis=1).tolist(), self.least):
             counts = matches[run].sum(axis=0)
             observed = round(counts[card.event] / counts.sum(), 4)
-            bands.append(
-                Band(low=scores[run[0]], high=scores[run[-1]], rows=counts.sum(), observed=observed)
-            )
+            seen = [scores[line] for line in run if matches[line].any()]
+            bands.append(Band(low=seen[0], high=seen[-1], rows=counts.sum(), observed=observed))
         return StoredCard(
             rules=tuple(
                 CardRule(when=c, points=own)

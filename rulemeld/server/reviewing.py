@@ -72,7 +72,9 @@ class Draft:
         check_targets(file, edits, before.rules, vocabulary)
         if isinstance(before, RuleList):
             return cls(parent, file, apply_edits(before, edits), constrain(edits, earlier))
-        edited = EditedCard.of(before, file, edits)
+        written = (line for own in parent.history.reviews for line in own.edits)
+        had_cutoff = any(line.lstrip().lower().startswith("score") for line in written)
+        edited = EditedCard.of(before, file, edits, had_cutoff)
         return cls(parent, file, edited.card, constrain(edits, earlier), edited)
 
     @property

@@ -17,6 +17,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
 
+from rulemeld.data.codebook import chosen_event
 from rulemeld.data.datasets import checksums
 from rulemeld.data.edits_file import read_edits
 from rulemeld.data.partitions import Partition
@@ -25,7 +26,6 @@ from rulemeld.errors import InputError, RunError
 from rulemeld.learners.agreement import common_schema, with_common_range
 from rulemeld.learners.base import BaseLearner
 from rulemeld.logic.edits import Edits, format_constraints
-from rulemeld.logic.event import chosen_event
 from rulemeld.logic.fixed_point import check_weights
 from rulemeld.logic.rules import RuleList
 from rulemeld.progress import advance, collect_warnings, log, muted, warn_privately
@@ -334,7 +334,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             if strategy.aggregator:
                 strategy.aggregator.check(federation)
             settings, config = federation.with_fixed_cohort(agree)
-            chosen_event(settings.event, config.agreed)  # a typo should not wait for the rules
+            chosen_event(settings, config.agreed)  # a typo should not wait for the rules
             known = config.agreed.features if learner.reads_tables else ()
             subgroups = None if self._fold else agree_on_subgroups(federation.under(config), known)
             table = partition.validation(config.agreed) if partition else None

@@ -192,13 +192,13 @@ def test_the_quorum_counts_the_sites_that_were_asked(tmp_path):
     class Faltering(Link):
         def push_messages(self, messages):
             is_round = messages and messages[0].metadata.message_type == "train"
-            self.silent = set(drawn[: self.lost] if is_round else ())
+            self.silent = set(drawn[: self.absent] if is_round else ())
             return super().push_messages(messages)
 
-    given["network"] = {"timeout": 0.3}
-    Faltering.lost = 2
+    given["network"] = {"timeout": 0.3, "quorum": 2}
+    Faltering.absent = 2
     assert sorted(learn(Faltering(configs), **given).history.rounds[0].weights) == drawn[2:]
-    Faltering.lost = 3
+    Faltering.absent = 3
     with pytest.raises(RunError, match=r"Only 1 of 4 sites .* the quorum is 2"):
         learn(Faltering(configs), **given)
 

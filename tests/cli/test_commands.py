@@ -68,7 +68,7 @@ def test_a_runs_settings_repeat_it():
 def test_compare_lists_strategies_sites_and_the_majority():
     printed = command("compare", "data.csv", *QUICK, "--rounds", "1").out
     assert [line.split("  ")[0] for line in printed.split("\n\n")[0].splitlines()[2:]] == [
-        *("meld", "lr-xfl", "fedavg-logic", "ddt", "centralised"),
+        *("meld", "scorecard", "lr-xfl", "fedavg-logic", "ddt", "centralised"),
         *("site-1 alone", "site-2 alone", "mean of the sites alone", "majority class"),
     ]
 

@@ -108,7 +108,7 @@ def test_help_more_lists_the_reading_flags(name):
 def test_help_lists_the_strategies_and_learners():
     page = help_page("simulate", "--help")
     assert "entropy or visionlogic." in page
-    assert "meld, lr-xfl, fedavg-logic" in page
+    assert "meld, scorecard, lr-xfl" in page
 
 
 def test_a_usage_error_is_one_plain_line():

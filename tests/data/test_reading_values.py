@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
+from rulemeld.logic.table import key_for
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.run import Settings
 from tests.data.tables import cells_of, read_text
@@ -101,7 +102,9 @@ def test_the_decimal_mark_comes_from_settings_or_other_columns(tmp_path):
         ["1:10", "1:20", "1:40"],
         ["59:30", "1:02:10", "45:10"],
         ["2010-11", "2011-12", "2012-13"],
+        ["2008-09", "2009-10", "2010-11"],
         ["None", "Mild", "Null"],
+        ["Yes", "None", "No"],
         ["NA", "EU", "AS"],
         ["cc", "Cc", "CC"],
         ["none", "mild", "unknown", "-"],
@@ -138,7 +141,7 @@ def test_many_codes_are_told_from_measurements_of_varying_precision(tmp_path):
 def test_which_words_are_missing_among_categories(tmp_path):
     _, found, notes = read_column(tmp_path, ["None", "NA", "east", "", "?"])
     assert (found, "set --missing" in notes) == (["None", None, "east", None, None], True)
-    assert read_column(tmp_path, ["yes", "None", "no"])[1] == ["yes", None, "no"]
+    assert read_column(tmp_path, ["True", "None", "False"])[1] == ["True", None, "False"]
     assert read_column(tmp_path, ["NA", "east", "?"], missing=["?"])[1:] == (
         ["NA", "east", None],
         "",
@@ -338,3 +341,17 @@ def test_any_bytes_give_a_table_or_one_message(tmp_path_factory, content):
     with contextlib.suppress(InputError):
         table = read_text(tmp_path_factory.getbasetemp(), content)
         assert {len(column.cells()) for column in table.columns.values()} == {len(table)}
+
+
+def test_a_full_stop_tells_short_codes_apart():
+    key = key_for(["B", "B.", ">50K", ">50K."])
+    assert key("B") != key("B.") and key(">50K") == key(">50K.")
+
+
+@pytest.mark.parametrize(
+    ("ending", "rows"),
+    [("Mary Jo Smith", 3), ("not yet known,,", 3), ("\nMade from our records", 2), ("Note: x", 2)],
+)
+def test_a_last_row_to_predict_is_no_footnote(tmp_path, ending, rows):
+    (file := tmp_path / "new.csv").write_text(f"id,age,dose\nann,50,1\nbob,60,0\n{ending}\n")
+    assert len(load_table(file, Settings(), keys=[])) == rows

@@ -20,12 +20,11 @@ from rulemeld.logic.formulas import Condition
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.table import EPOCH
 from rulemeld.logic.vocabulary import Feature, Vocabulary
-from rulemeld.runs.model import Evidence, RuleModel, StoredRule
 from rulemeld.runs.sql import to_sql
 from rulemeld.runs.sql.dialects import DIALECTS
 from rulemeld.settings.tables import ColumnSettings, ReadingSettings
 from tests.command_line import command
-from tests.drawn_rules import CLASSES, DAYS, draw_rules
+from tests.drawn_rules import CLASSES, DAYS, draw_rules, model_of
 from tests.report.databases import ENGINES
 
 TABLE = 'my "rows"; --'
@@ -101,21 +100,6 @@ DIRTY = {
     ),
 }
 WITH_OFFSET = ("+02:00", "-05:30", "+00:30", "+01:00")
-
-
-def model_of(rules, vocabulary, codes=()):
-    evidence = Evidence(
-        support=9, precision=0.5, interval=None, probability=0.5, rivals={}, sites={}
-    )
-    *lines, last = (
-        StoredRule(when=clause, then=vocabulary.classes[label], evidence=evidence)
-        for clause, label in (*rules.rules, ((), rules.otherwise))
-    )
-    return RuleModel(
-        classes=vocabulary.classes, majority=last.then, rules=lines, otherwise=last, details={},
-        class_formulas=False, learner="entropy", reading=ReadingSettings(), vocabulary=vocabulary,
-        missing_codes=dict.fromkeys(vocabulary.by_name, codes),
-    )  # fmt: skip
 
 
 def one_column(feature, tests, codes=()):

@@ -18,9 +18,10 @@ from rulemeld.logic.grammar import quote
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Vocabulary
-from rulemeld.runs.exports import spreadsheet_safe, to_sympy
+from rulemeld.runs.exports import spreadsheet_safe
+from rulemeld.runs.forms import lists
 from tests.command_line import command
-from tests.drawn_rules import DAYS, NAMES, NUMBERS, draw_rules
+from tests.drawn_rules import DAYS, NAMES, NUMBERS, draw_rules, model_of
 
 
 def stored(when, then, support):
@@ -128,7 +129,9 @@ def test_sympy_expressions_are_true_where_their_class_is_predicted():
         random = Random(seed)
         rules, drawn = draw_rules(random)
         features = tuple(replace(feature, has_missing=True) for feature in drawn.features)
-        expressions = to_sympy(rules, Vocabulary("y", drawn.classes, features, ()))
+        expressions = lists.expressions(
+            model_of(rules, Vocabulary("y", drawn.classes, features, ()))
+        )
         for _ in range(4):
             columns, values = {}, {}
             for feature in features:

@@ -217,7 +217,7 @@ def test_a_run_of_the_first_release_gives_what_it_stored():
         ("export meld --to svg --view classes", "Only --view thresholds has a picture"),
         ("export images --to svg", "needs --view"),
         ("export meld --to sql --view classes", "cannot be exported to 'sql'"),
-        ("export meld --to csv --view classes --table t", "Leave it out"),
+        ("export meld --to csv --view classes --table t", "Leave them out"),
     ],
 )
 def test_wrong_flags(line, message, monkeypatch):

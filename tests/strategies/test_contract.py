@@ -11,11 +11,16 @@ from rulemeld.strategies import STRATEGIES
 from tests.builders import noisy_task, table, truth_table
 from tests.drawn_rules import parse_rules
 
+# A scorecard's counterparts of these have a file of their own.
+for_lists = pytest.mark.parametrize(
+    "simulate", [name for name in STRATEGIES if name != "scorecard"], indirect=True
+)
+
 
 @pytest.fixture(params=STRATEGIES)
 def simulate(request):
     def run(data, **settings):
-        quick = {"meld": {"steps": 7}} if request.param == "meld" else {"rounds": 4}
+        quick = {"meld": {"steps": 7}} if request.param in ("meld", "scorecard") else {"rounds": 4}
         return rulemeld.simulate(data, strategy=request.param, **quick, **settings)
 
     return run
@@ -28,6 +33,7 @@ def test_it_beats_the_majority_and_repeats_itself(simulate):
     assert (again.rules, again.metrics) == (run.rules, run.metrics)
 
 
+@for_lists
 def test_its_figures_are_those_of_its_predictions(simulate):
     test = noisy_task(300, seed=1)
     run = simulate(noisy_task(500), test_data=test, sites=3)
@@ -38,6 +44,7 @@ def test_its_figures_are_those_of_its_predictions(simulate):
     assert run.evaluate(test)["rule_accuracy"] == figures["rule_accuracy"]
 
 
+@for_lists
 def test_printed_rules_read_back_and_predict_alike_on_rare_labels(simulate):
     x = np.random.default_rng(0).permutation(400) / 4
     data = table(x=x, z=np.arange(400) % 3, y=np.where(x < 2.5, 7, 3))
@@ -49,6 +56,7 @@ def test_printed_rules_read_back_and_predict_alike_on_rare_labels(simulate):
     assert run.predict(data).prediction.tolist() == [(3, 7)[position] for position in positions]
 
 
+@for_lists
 def test_every_class_can_be_predicted_though_sites_lack_some(simulate):
     def site(*classes):
         return table(colour=[f"colour {c}" for c in classes] * 30, y=list(classes) * 30)
@@ -63,6 +71,7 @@ def test_every_class_can_be_predicted_though_sites_lack_some(simulate):
     assert run.predict(site(*"abc")).prediction.tolist()[:3] == ["a", "b", "c"]
 
 
+@for_lists
 def test_each_of_sixteen_rows_gets_a_printed_reason(simulate):
     columns = truth_table("abcd")
     data = table(**columns, y=columns["a"] * columns["b"])

@@ -191,3 +191,30 @@ def test_real_sites_with_secure_sums_give_the_simulations_card(tmp_path):
 def test_what_a_card_cannot_do_is_refused(options, refusal):
     with pytest.raises(rulemeld.InputError, match=refusal):
         rulemeld.simulate("iris", strategy="scorecard", **options)
+
+
+def test_banned_cuts_do_not_crowd_the_others_out(folder, tmp_path):
+    (edits := tmp_path / "edits.txt").write_text(
+        "ban if ward = icu\nban if ward != east\nban if ward != west\nban if treated = 1"
+    )
+    run = rulemeld.simulate(folder.parent / "data.csv", sites=1, edits=edits, **CARD)
+    assert "age >" in " ".join(run.rules)
+
+
+def test_a_sure_rule_stands_alone_and_scores_without_rows_show_no_risk():
+    frame = patients(2000).drop(columns=["risk", "age"])
+    frame["ill"] = np.where((frame.ward == "icu") & (frame.smoker == 1), "yes", "no")
+    run = rulemeld.simulate(frame, sites=2, **CARD)
+    assert (run.metrics["literals"], run.metrics["test"]["accuracy"]) == (2, 1)
+    gapped = run.review(["ban rule 2", "rewrite rule 1 as +2 if smoker = 1", "add +1 if noise > 9"])
+    assert [(band.low, band.high) for band in gapped._model.card.bands] == [(0, 0), (2, 2)]
+
+
+def test_an_experts_cutoff_outlasts_the_next_review(run):
+    assert run.review(["score >= 99"]).review(["pin rule 1"]).rules[-1] == "score >= 99: yes"
+
+
+def test_points_speak_for_the_class_that_is_coded_yes():
+    frame = patients(800).drop(columns="risk").assign(ill=lambda own: 1 * (own.ward != "icu"))
+    columns = {"ill": {"categories": {"0": "healthy", "1": "sick"}}}
+    assert rulemeld.simulate(frame, sites=1, columns=columns, **CARD).rules[-1].endswith(": sick")

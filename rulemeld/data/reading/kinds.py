@@ -14,6 +14,7 @@ from rulemeld.data.reading.numbers import MISSING, Context, Parsed, is_missing_n
 from rulemeld.errors import InputError
 from rulemeld.logic.table import NO, YES, Column, Style, category_key, is_yes_no, twin_key
 
+_SEASON = re.compile(r"^(\d{4})[-/](\d\d)$")  # such as 2012-13
 _FEW = 20  # distinct values
 _BOUND = r"^[<>≤≥]|\d ?\+$"
 
@@ -124,8 +125,10 @@ def _as_dates(cells: Cells, context: Context) -> Parsed | None:
     left = cells.spellings.filter(unread := np.isnan(parsed.values))
     if context.kind:
         parsed.values[unread] = dates.numbers_as_dates(numbers.parse_numbers(left))
-    are_seasons = not context.kind and matching(left, r"^\d{4}[-/]\d\d$").any()  # such as 2012-13
-    return None if are_seasons else parsed
+        return parsed
+    pairs = [own for own in map(_SEASON.fullmatch, cells.sample()) if own]
+    are_seasons = len(pairs) > 1 and all((int(own[1]) + 1) % 100 == int(own[2]) for own in pairs)
+    return None if are_seasons or matching(left, _SEASON.pattern).any() else parsed
 
 
 def _as_times(cells: Cells, context: Context) -> Parsed | None:
@@ -153,8 +156,8 @@ def _as_text(cells: Cells, context: Context, guesses: list[str]) -> Column:
     texts, names = cells.spellings.to_pylist(), dict[str, str | None]()
     gaps = set(MISSING if context.reading.missing is None else ()) - set(context.categories)
     others = set(texts[:2000]) - MISSING
-    if not context.categories and (context.is_fixed or len(others) < 2 or not is_yes_no(others)):
-        gaps -= {"None", "Null"}  # beside anything but yes and no, these are answers
+    if not context.categories and (context.is_fixed or others != {"True", "False"}):
+        gaps -= {"None", "Null"}  # these are answers, unless Python wrote them
     if not context.is_fixed and len(texts) < 2000:
         if len(others) > 1 and all(re.fullmatch("[A-Z]{2}", own) for own in others):
             gaps -= {"NA"}  # and so is this, beside `EU` and `AS`

@@ -11,7 +11,8 @@ from rulemeld.data.reading.numbers import is_missing_number, is_number
 from rulemeld.logic.table import name_key
 
 _TOTAL = re.compile(r"(grand )?(totals?|totale|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
-_REMARK = re.compile(r"^\W+$|: |\S+ \S+ \S")  # which no identifier looks like
+_REMARK = re.compile(r"^\W+$|: ")  # which no cell looks like
+_SENTENCE = re.compile(r"\S+ \S+ \S")
 
 
 def keep_data(raw: RawTable, columns: list[Cells], layout: Layout, wanted: Wanted) -> None:
@@ -96,10 +97,12 @@ def _titles(columns: list[Cells], filled: np.ndarray, headers: Mask, short: Mask
 
 
 def _footnotes(columns: list[Cells], titles: Mask, empty: Mask) -> Mask:
-    """Those of the titles that end the table, and are worded as no row's identifier is."""
-    notes = titles & _after(~(titles | empty))
+    """Those of the titles that end the table, and are remarks, or sentences below an empty row."""
+    below = _after(~(titles | empty))
+    notes, set_apart = titles & below, np.maximum.accumulate(empty & below)
     for row in np.flatnonzero(notes):
-        notes[row] = any(_REMARK.search(cells.at(row)) for cells in columns)
+        text = "".join(cells.at(row) for cells in columns)
+        notes[row] = bool(_REMARK.search(text) or (set_apart[row] and _SENTENCE.search(text)))
     return notes
 
 

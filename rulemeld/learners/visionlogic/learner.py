@@ -53,7 +53,7 @@ from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.metrics import cross_entropy
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.schema import Schema
-from rulemeld.logic.scorecard import Form
+from rulemeld.logic.scorecard import Form, Scorecard
 from rulemeld.logic.table import Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
@@ -117,7 +117,8 @@ class VisionLogicLearner(BaseLearner):
         )
         images = int(predicted.sum())
         # Strategies fit their rules on the validation images too, so the rules must win clearly.
-        is_better = not (self.settings.edits or beats(by_rules.sum(), by_score.sum(), images))
+        must_decide = self.settings.edits or isinstance(rules, Scorecard)
+        is_better = not (must_decide or beats(by_rules.sum(), by_score.sum(), images))
         outcome = {"rank_score_beats": _fingerprint(rules) if is_better else None}
         measured = {"precision": (by_score + 1) / (predicted + 2)}
         if tested[0] and (valid := valid_predicates(tested[:-1])) is not None:

@@ -49,8 +49,8 @@ def finish(task: Task, state: State, kind: type[Survey] = Course) -> Learned:
         searched, set_aside = task, course.set_aside
     if len(rules.rules) == len(task.constraints.pinned):
         log.warning(
-            "No rule%s does better than a search this wide does by chance, by enough to be worth "
-            "its conditions.",
+            "No rule%s was found that does better than a search this wide does by chance, by "
+            "enough to be worth its conditions.",
             " but the pinned ones" * bool(rules.rules),
         )
     for site in set_aside:

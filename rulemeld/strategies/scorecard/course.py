@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rulemeld.data.codebook import chosen_event
 from rulemeld.logic.bins import bins_of
-from rulemeld.logic.event import chosen_event, event_of
+from rulemeld.logic.event import event_of
 from rulemeld.logic.formulas import Clause, Condition
 from rulemeld.logic.logistic import RIDGE
 from rulemeld.logic.rules import Rule, RuleList
@@ -73,7 +74,7 @@ class CardCourse(Survey):
         task, settings, constraints = self._task, self._task.settings, self._task.constraints
         rows, classes = sum(task.federation.site_rows.values()), task.vocabulary.classes
         members, self._seen = self._look(rows, 2)
-        chosen = chosen_event(settings.event, task.vocabulary)
+        chosen = chosen_event(settings, task.vocabulary)
         self._event = event_of(classes, classes[int(members.argmax())], chosen) or 0
         self._order = 1 - self._event, self._event
         self._bins, self._objective = (
@@ -200,7 +201,8 @@ class CardCourse(Survey):
 
     def _front(self) -> list[Scorecard]:
         """The card, and ever shorter ones."""
-        return [self._card(own) for own in self._selector.descent(self._draft)]
+        selector = self._selector
+        return [self._card(own) for own in selector.descent(selector.pruned(self._draft))]
 
     def _card(self, draft: Draft) -> Scorecard:
         selector = self._selector

@@ -26,8 +26,10 @@ class EditedCard(NamedTuple):
     has_cutoff: bool
 
     @classmethod
-    def of(cls, before: Scorecard, file: Edits, edits: Sequence[Edit]) -> "EditedCard":
-        """Rules keep their points, unless the expert gives others."""
+    def of(
+        cls, before: Scorecard, file: Edits, edits: Sequence[Edit], had_cutoff: bool
+    ) -> "EditedCard":
+        """Points stay unless the expert gives others, and so does an expert's earlier cut-off."""
         rules = apply_edits(RuleList(before.rules, 0), edits).rules
         if len(rules) > _MOST_RULES:
             raise file.error(file.lines[-1], f"a card can be edited up to {_MOST_RULES} rules")
@@ -36,7 +38,9 @@ class EditedCard(NamedTuple):
         cutoffs = [before.cutoff, *(own.cutoff for own in edits if own.cutoff is not None)]
         found = (points.get(normal(r), 1 if r.label == before.event else -1) for r in rules)
         card = Scorecard(tuple(r.clause for r in rules), tuple(found), cutoffs[-1], before.event)
-        return cls(card, tuple(normal(rule) in points for rule in rules), len(cutoffs) > 1)
+        return cls(
+            card, tuple(normal(rule) in points for rule in rules), had_cutoff or len(cutoffs) > 1
+        )
 
     def settled(self, federation: Federation, objective: Objective) -> Scorecard:
         """Fit the open points on the scale of the others, and then the cut-off. One exchange."""

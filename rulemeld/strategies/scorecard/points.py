@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.logistic import Floats, fit_logistic
+from rulemeld.logic.logistic import FAINT_RIDGE, Floats, fit_logistic
 from rulemeld.logic.scorecard import Scorecard
 from rulemeld.strategies.meld.objective import Objective
 
@@ -20,7 +20,7 @@ def whole_points(weights: Floats, fires: Floats, events: Floats, rows: Floats) -
     def cost(largest: int) -> float:
         scores = np.rint(relative * largest) @ fires / largest
         inputs = np.array([np.ones_like(scores), scores])
-        return fit_logistic(inputs, events, rows, ridge=0.01).loss + _PER_POINT * largest
+        return fit_logistic(inputs, events, rows, ridge=FAINT_RIDGE).loss + _PER_POINT * largest
 
     return np.rint(relative * min(range(1, _LARGEST + 1), key=cost)).astype(np.intp)
 

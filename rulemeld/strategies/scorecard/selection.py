@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.formulas import Clause, tidy
-from rulemeld.logic.logistic import RIDGE, Logistic, fit_logistic
+from rulemeld.logic.logistic import FAINT_RIDGE, RIDGE, Logistic, fit_logistic
 from rulemeld.logic.rules import Constraints, Rule
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.strategies.meld.drafts import less_one
@@ -17,6 +18,7 @@ Literals = tuple[int, ...]
 Draft = frozenset[Literals]
 
 _SHORTLIST = 3  # of the best Newton steps, which are then fitted in full
+_SINGLES = 2  # new rules of one literal, beside those
 _PER_DENIAL = 0.02  # `=` reads better than `!=`
 
 
@@ -79,17 +81,31 @@ class Selector:
                     break
         return best
 
+    def pruned(self, draft: Draft) -> Draft:
+        """Drop what only shares a large weight out, and so gains nothing but a smaller ridge."""
+
+        def cost(own: Draft) -> float:
+            start = self.fit(own).weights
+            fitted = fit_logistic(self.inputs(own), self.events, self.rows, start, FAINT_RIDGE)
+            return fitted.loss + min(self._prices, default=0) * size(own)
+
+        while (best := min([draft, *self._shorter(draft)], key=cost)) != draft:
+            draft = best
+        return draft
+
     def descent(self, draft: Draft) -> Iterator[Draft]:
         """The draft, and ever shorter ones, each dropping what loses least for its size."""
         yield draft
-        while options := [
-            own for rule in sorted(draft - self.pinned) for own in self._without(draft, rule)
-        ]:
+        while options := self._shorter(draft):
             losses = [
                 (self.fit(own).loss - self.fit(draft).loss) / (size(draft) - size(own))
                 for own in options
             ]
             yield (draft := options[np.argmin(losses)])
+
+    def _shorter(self, draft: Draft) -> list[Draft]:
+        found = [own for rule in sorted(draft - self.pinned) for own in self._without(draft, rule)]
+        return [own for own in found if self.worth(own) > -np.inf] or found
 
     def _without(self, draft: Draft, rule: Literals) -> list[Draft]:
         return [draft - {rule}, *(draft - {rule} | {own} for own in less_one(rule) if own)]
@@ -116,15 +132,20 @@ class Selector:
         # Only the part that the rules so far cannot mimic is of use.
         mimicked = (shared @ np.linalg.inv(fitted.curvature) * shared).sum(axis=-1)
         gains = slopes**2 / (np.maximum(shared[..., 0] - mimicked, 0) + RIDGE) / 2
-        best = np.argsort(-gains, axis=None, kind="stable")[:_SHORTLIST]
-        singles = np.argsort(-gains[0], kind="stable")[:2]
-        for place in dict.fromkeys([*best.tolist(), *singles.tolist()]):
-            base, literal = bases[place // gains.shape[1]], place % gains.shape[1]
-            if gains.flat[place] > self._prices[literal] / 3:
-                longer = draft | {tuple(sorted({*base, literal}))}
-                yield longer
-                if base and base not in self.pinned:
-                    yield longer - {base}
+
+        def best(among: NDArray[np.float64]) -> Iterator[tuple[Literals, Literals]]:
+            for place in np.argsort(-among, axis=None, kind="stable").tolist():
+                base, literal = bases[place // len(self._prices)], place % len(self._prices)
+                if gains.flat[place] <= self._prices[literal] / 3:
+                    return
+                if self._is_allowed(rule := tuple(sorted({*base, literal})), slopes.flat[place]):
+                    yield base, rule
+
+        shortlist = *islice(best(gains), _SHORTLIST), *islice(best(gains[0]), _SINGLES)
+        for base, rule in dict.fromkeys(shortlist):
+            yield draft | {rule}
+            if base and base not in self.pinned:
+                yield (draft | {rule}) - {base}
 
     def _is_allowed(self, literals: Literals, weight: float) -> bool:
         if literals in self.pinned or not (
