@@ -247,30 +247,31 @@ def is_yes_no(names: Iterable[str]) -> bool:
 def twin_key(*sites: Iterable[str], exact: bool = False) -> Callable[[str], str]:
     """Like `category_key`, but spellings that one site has side by side may stay apart.
 
-    They do where they are plainly no slip, as `Aa` and `AA`, or `2.0` and `2.00`. With `exact`, the
-    names are categories already, and all stay apart.
+    They do where they are plainly no slip, as `Aa` and `AA`, `B` and `B.`, or `2.0` and `2.00`.
+    With `exact`, the names are categories already, and all stay apart.
     """
-    twins = set()
+    twins, stopped = set(), set()
     for names in sites:
         spellings: dict[str, set[str]] = {}
         for name in names:
             spellings.setdefault(category_key(name), set()).add(name)
         for key, own in spellings.items():
-            if (
-                len(own) > 1
-                and len(own := set(map(_spelling, own))) > 1
-                and (exact or _differ(key, own))
-            ):
-                twins.add(key)
-    return lambda name: (
-        f"{key} {_spelling(name)}\0" if (key := category_key(name)) in twins else key
-    )
+            if len(own) > 1 and (exact or _differ(key, own)):
+                if len(set(map(_spelling, own))) > 1:
+                    twins.add(key)
+                if key.isalpha() and len(key) < 3 and len({name[-1] == "." for name in own}) > 1:
+                    stopped.add(key)
+
+    def found(name: str) -> str:
+        key = category_key(name)
+        stop = "." * (key in stopped and name.endswith("."))
+        return f"{key} {_spelling(name)}{stop}\0" if key in twins or key in stopped else key
+
+    return found
 
 
 def _spelling(name: str) -> str:
-    """A full stop counts only after a short code, such as `B`."""
-    plain = " ".join(unicodedata.normalize("NFKC", name).split())
-    return plain if re.fullmatch(r"[^\W\d]{1,2}\.", plain) else plain.rstrip(".")
+    return " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".")
 
 
 def _differ(key: str, spellings: set[str]) -> bool:

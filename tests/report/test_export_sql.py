@@ -92,6 +92,12 @@ DIRTY = {
         "unit.|None|NA||7.00|07|70|aa|Aa|AA.|aA|Zürich|-999|-999.0",
         'Heart  unit|Heart\u00a0unit|\uff17|東京|65+\u200b|="7"|-0999',
     ),
+    "codes with a full stop": (
+        Feature("x", "category", ("B", "B.", "C")),
+        [("=", "B"), ("=", "B."), ("=", "C")],
+        "B|B.|B..|b|B. |C.|c",
+        "\uff22",
+    ),
     "categories in other letters": (
         Feature("x", "category", ("Über", "東京", "Straße", "大阪")),
         [("=", "Über"), ("=", "東京"), ("=", "Straße"), ("is present", None)],

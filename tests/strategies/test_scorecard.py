@@ -201,10 +201,11 @@ def test_banned_cuts_do_not_crowd_the_others_out(folder, tmp_path):
     assert "age >" in " ".join(run.rules)
 
 
-def test_a_sure_rule_stands_alone_and_scores_without_rows_show_no_risk():
+def test_a_sure_rule_stands_alone_and_scores_without_rows_show_no_risk(tmp_path):
     frame = patients(2000).drop(columns=["risk", "age"])
     frame["ill"] = np.where((frame.ward == "icu") & (frame.smoker == 1), "yes", "no")
-    run = rulemeld.simulate(frame, sites=2, **CARD)
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    run = rulemeld.simulate(tmp_path / "data.csv", sites=2, **CARD)
     assert (run.metrics["literals"], run.metrics["test"]["accuracy"]) == (2, 1)
     gapped = run.review(["ban rule 2", "rewrite rule 1 as +2 if smoker = 1", "add +1 if noise > 9"])
     assert [(band.low, band.high) for band in gapped._model.card.bands] == [(0, 0), (2, 2)]

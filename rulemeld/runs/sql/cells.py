@@ -210,6 +210,8 @@ class ColumnReader:
             test = self._is_among(text, {name, *words})
             if key(name) != category_key(name) and not words:
                 test = f"{sql.rtrim.format(t=text, p='.')} = {sql.string(name.rstrip('.'))}"
+                if key(name.rstrip(".")) != key(f"{name}."):
+                    test += f" AND {text} {'NOT ' * (name[-1] != '.')}LIKE '%.'"
             if (value := parse_number(name)) in numbers and (
                 value % 1 or format_number(value) != name or numbers.count(value) > 1
             ):
