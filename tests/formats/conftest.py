@@ -5,6 +5,7 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def samples(tmp_path, monkeypatch):
+def samples(request, tmp_path, monkeypatch):
     """Work in a copy of the samples, whose paths are relative."""
-    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("v1"), tmp_path / "v1"))
+    name = getattr(request.module, "SAMPLES", "v1")
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(name), tmp_path / name))
