@@ -132,7 +132,7 @@ class AuditLog:
                 noise=query.noise.in_total(1) if isinstance(query, CountNoisily) else None,
                 answer=type(answer).__name__,
                 fields=answer.model_dump(mode="json", by_alias=True),
-                numbers=sum(array.size for array in answer.arrays.values()),
+                numbers=answer.array_size,
                 arrays=self._keep(answer.arrays) if answer.arrays else None,
             )
             for query, answer in answers

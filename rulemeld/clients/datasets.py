@@ -37,6 +37,12 @@ def site_name(context: Context) -> str:
     return str(node_config.get("name") or Path(str(node_config.get("data", ""))).stem)
 
 
+def site_folder(context: Context) -> Path | None:
+    """The folder with a node's policy, logs and keys, if its own config names one."""
+    folder = context.node_config.get("folder")
+    return Path(str(folder)) if folder else None
+
+
 def read_own_table(node_config: UserConfig, settings: Settings) -> Table:
     """The server has no say in the file's layout: it could have a row taken for the header."""
     meanings = settings.reading.model_dump(include=CELL_MEANINGS, by_alias=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rulemeld.clients.image_run import ImageRun, is_threshold, make_folder, read_images
+from rulemeld.clients.image_run import ImageRun, make_folder, read_images
 from rulemeld.data.image_folders import table_of_images
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
@@ -97,7 +97,7 @@ def _decision(
     agrees = bool(form.predict(rows)[0] == label)
     for_it = (form.rules[own] for own in deciding if own >= 0 and agrees)
     clause = [condition for rule in for_it if rule.label == label for condition in rule.clause]
-    in_rule = [c for c in clause if is_threshold(c) and run.needs_presence(c)]
+    in_rule = [c for c in clause if c.is_bound and run.needs_presence(c)]
     (is_on,), known = run.score.predicates.active(features), run.score.predicates.conditions
     by_rank = [known[i] for i in np.argsort(run.score.ranks[label], kind="stable") if is_on[i]]
     facts = {

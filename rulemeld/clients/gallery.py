@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from rulemeld.clients.image_run import (
     ImageRun,
     check_names_version,
-    is_threshold,
     make_folder,
     read_images,
     write_names_template,
@@ -207,12 +206,13 @@ def _select_each(run: ImageRun, images: Table, per_predicate: int) -> Iterator[_
 def class_predicates(run: ImageRun, label: int) -> dict[Condition, Role]:
     """Return what a class's rules need, in the order in which they first need it."""
     roles: dict[Condition, Role] = {}
-    for rule in run.model.form.rules:
-        for condition in filter(is_threshold, rule.clause if rule.label == label else ()):
-            if run.needs_presence(condition):
-                roles[condition] = "on"
-            else:
-                roles.setdefault(condition.negated(), "off")
+    clauses = (rule.clause for rule in run.model.form.rules if rule.label == label)
+    # An expert's edit may test a channel in another way than by a threshold.
+    for condition in (c for clause in clauses for c in clause if c.is_bound):
+        if run.needs_presence(condition):
+            roles[condition] = "on"
+        else:
+            roles.setdefault(condition.negated(), "off")
     if "on" not in roles.values():  # such as the class of `otherwise`
         conditions, ranks = run.score.predicates.conditions, run.score.ranks[label]
         for position in np.argsort(ranks, kind="stable")[:_FROM_PROFILE]:

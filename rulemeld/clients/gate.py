@@ -16,6 +16,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from rulemeld.clients import answers, limits
 from rulemeld.clients.audit_log import AuditLog, RunTerms
+from rulemeld.clients.datasets import site_folder
 from rulemeld.clients.ledger import Ledger
 from rulemeld.clients.limits import Policy, Refusal, load_policy
 from rulemeld.clients.masking import Masker, StaleKey
@@ -54,9 +55,9 @@ class Gate:
         self._message = message
         self._context = context
         self._is_real = is_real(context)
-        folder = context.node_config.get("folder")
-        self._audit_log = _audit_log_in(Path(str(folder))) if folder else None
-        self._ledger = Ledger(Path(str(folder))) if folder and self._is_real else None
+        folder = site_folder(context)
+        self._audit_log = _audit_log_in(folder) if folder else None
+        self._ledger = Ledger(folder) if folder and self._is_real else None
         self._is_simulated = not self._is_real and "partition-id" in context.node_config
         self._terms = Terms()
         self._run_terms: RunTerms | None = None
@@ -81,8 +82,7 @@ class Gate:
 
     def admit(self, settings: Settings) -> None:
         """Hold the run to the invitation and to the operator's consent, before any data is read."""
-        is_secure = codec.read_field(self._message.content, "secure", bool)
-        self._run_terms = RunTerms.of(settings, is_secure)
+        self._run_terms = RunTerms.of(settings, self._is_secure)
         if self.policy:
             self._terms.check_run(settings, self.policy)
 
@@ -101,7 +101,7 @@ class Gate:
             return self._answer_masked(site, queries, cohort)
         # A run starts with `Describe`. Later, an empty request asks for a key alone.
         wants_key = not queries or any(isinstance(query, Describe) for query in queries)
-        if wants_key and codec.read_field(request, "secure", bool):
+        if wants_key and self._is_secure:
             self.new_key = Masker(self._context, site.data.name, self._terms).new_key()
         self._given = [(query, self._in_the_open(site, query)) for query in queries]
         return [answer for _, answer in self._given]
@@ -156,8 +156,7 @@ class Gate:
             if isinstance(query, SumQuery):  # before any noise is paid for
                 self._check_unmasked(query)
             given = self._within_limits(site, query)
-            is_secure = codec.read_field(self._message.content, "secure", bool)
-            if isinstance(given, Update) and is_secure:  # its weights wait here for their sum
+            if isinstance(given, Update) and self._is_secure:  # its weights wait here for their sum
                 kept: Any = {"for": self._key_of(query), "weights": codec.to_blob(given.arrays)}
                 self._context.state[_TRAINED] = ConfigRecord(kept)
                 given = given.model_copy(update={"arrays": {}})
@@ -177,6 +176,11 @@ class Gate:
                 "its invitation promises secure sums, which take three sites. To go without them, "
                 "it needs a new one with network.secure-sums = false"
             )
+
+    @property
+    def _is_secure(self) -> bool:
+        """Whether the server says that the run sums securely."""
+        return codec.read_field(self._message.content, "secure", bool)
 
     @property
     def _gives_evidence(self) -> bool:
@@ -260,13 +264,13 @@ class Gate:
     def _explain(self, error: Exception) -> Problem:
         """An error's own text may quote a cell, so a real site sends only text made for sending."""
         if isinstance(error, Refusal):
-            return Problem(cause="policy", reason=str(error)[:2000])
+            return Problem.of("policy", error)
         if isinstance(error, StaleKey):
-            return Problem(cause="interrupted", reason="it keeps losing its mask key")
+            return Problem.of("interrupted", "it keeps losing its mask key")
         if isinstance(error, codec.VersionError):
-            return Problem(cause="version", reason=f"it cannot read the server: {error}"[:2000])
+            return Problem.of("version", f"it cannot read the server: {error}")
         if isinstance(error, codec.MalformedError | UnsafeSum):
-            return Problem(cause="failure", reason=str(error)[:2000])
+            return Problem.of("failure", error)
         is_input = isinstance(error, InputError)
         text = str(error) if is_input else f"its client failed: {type(error).__name__}: {error}"
         if self._is_real and not isinstance(error, limits.Misfit):
@@ -277,7 +281,7 @@ class Gate:
             text = f"{error.public if isinstance(error, PrivateInputError) else what}. {_WITHHELD}"
         else:
             log.debug("A client failed.", exc_info=error)
-        return Problem(cause="input" if is_input else "failure", reason=text[:2000])
+        return Problem.of("input" if is_input else "failure", text)
 
 
 def is_real(context: Context) -> bool:
@@ -295,8 +299,8 @@ def _contributors(query: SumQuery, cohort: Cohort) -> set[str]:
 
 def _secret(context: Context, name: str) -> bytes:
     """It outlives restarts. If it cannot be kept, the only cost is that no run can be resumed."""
-    own = hashlib.sha256(ascii(name).encode()).hexdigest()[:16]
-    folder = Path(str(context.node_config.get("folder") or cache_folder() / f"node-{own}"))
+    digest = hashlib.sha256(ascii(name).encode()).hexdigest()[:16]
+    folder = site_folder(context) or cache_folder() / f"node-{digest}"
     with suppress(OSError, RunError):
         if not (file := folder / _SECRET).exists():
             folder.mkdir(parents=True, exist_ok=True)
@@ -308,6 +312,6 @@ def _secret(context: Context, name: str) -> bytes:
 
 def _read_policy(context: Context) -> Policy:
     """A node that was started without a site folder has the default policy, but for consent."""
-    if folder := context.node_config.get("folder"):
-        return load_policy(Path(str(folder)))
+    if folder := site_folder(context):
+        return load_policy(folder)
     return Policy(allow_exact=context.node_config.get("allow-exact") in (True, "true"))

@@ -19,7 +19,7 @@ from rulemeld.learners.visionlogic.head import Head
 from rulemeld.learners.visionlogic.images import BackboneDetails, activations
 from rulemeld.learners.visionlogic.queries import read_head, read_rank_score
 from rulemeld.learners.visionlogic.rank_score import RankScore
-from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
+from rulemeld.logic.formulas import LOWER_BOUNDS, Condition
 from rulemeld.logic.grammar import format_condition, quote
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.table import Table
@@ -94,11 +94,6 @@ class ImageRun:
             return condition in self.model.vocabulary.concepts
         # An expert or a search has set another threshold.
         return (condition.op in LOWER_BOUNDS) == (float(condition.value or 0) >= 0)
-
-
-def is_threshold(condition: Condition) -> bool:
-    """Whether a condition bounds a channel. An expert's edit may do otherwise."""
-    return condition.op in LOWER_BOUNDS + UPPER_BOUNDS
 
 
 def read_images(folder: str | Path, seed: int) -> Table:

@@ -128,9 +128,8 @@ def common_names(column: Column, policy: Policy) -> tuple[str, ...]:
 
 def check_query(query: Query, site: Site, policy: Policy) -> None:
     """Refuse a query about a forbidden column, file name or backbone, or with too long a rule."""
-    named = [*getattr(query, "columns", ()), *getattr(query, "buckets", ())]
+    named = query.named_columns()
     named += (condition.column for clause in query.clauses() for condition in clause)
-    named = [name for name in named if isinstance(name, str)]
     if holds_images(site.data.train) and IMAGE in map(name_key, named):
         raise Refusal("it says nothing about the names of its image files")
     if site.learner.reads_tables:

@@ -6,7 +6,7 @@ invitation names a smaller quorum. It relies on the others to do the same in its
 why each signs its terms, and why they must all be equal.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from flwr.app import ConfigRecord, Context
 from numpy.typing import NDArray
 
+from rulemeld.clients.datasets import site_folder
 from rulemeld.clients.limits import Refusal
 from rulemeld.clients.terms import Terms
 from rulemeld.logic.vocabulary import Vocabulary
@@ -122,7 +123,8 @@ class Masker:
 
     def _roster(self) -> Roster:
         """The first roster that a run brings is kept. Only the operator can take a site off it."""
-        file = _roster_file(self._context.node_config)
+        folder = site_folder(self._context)
+        file = folder / ROSTER if folder else None
         kept = Roster.read(file) if file else None
         try:
             offered = Roster.parse(str(self._context.run_config.get(ROSTER_KEY, "")))
@@ -146,8 +148,3 @@ class Masker:
         if file and not kept:
             write_atomically(file, roster.text)
         return roster
-
-
-def _roster_file(node_config: Mapping[str, Any]) -> Path | None:
-    folder = node_config.get("folder")
-    return Path(str(folder), ROSTER) if folder else None

@@ -85,8 +85,7 @@ class Terms:
 
     def quorum(self, sites: int) -> int:
         """The fewest of a roster's sites with which it sums."""
-        sample = int(sites * self.invited.fraction_train + 1e-9)
-        return max(self.invited.network.quorum or sample, MIN_SITES)
+        return max(self.invited.network.quorum or self.invited.sample_size(sites), MIN_SITES)
 
     def budget(self, policy: Policy) -> float | None:
         """The epsilon of all runs together: by default, that of one."""

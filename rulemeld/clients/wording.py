@@ -2,6 +2,7 @@
 
 from rulemeld.logic.formulas import Clause, Condition
 from rulemeld.logic.table import format_number
+from rulemeld.protocol.noisy import CountNoisily
 from rulemeld.protocol.queries import Query
 
 SENTENCES = {
@@ -43,15 +44,17 @@ def sentence(name: str) -> str:
 def in_words(query: Query) -> str:
     """Its sentence with the rules that it names, or if those are many, with their columns."""
     clauses = sorted(set(query.clauses()))
-    named = [*getattr(query, "columns", ()), *getattr(query, "buckets", ())]
-    about = [name for name in named if isinstance(name, str)]
+    about = query.named_columns()
     if len(clauses) <= _MOST_LISTED:
         about += map(_spell, clauses)
     else:
         about += sorted({condition.column for clause in clauses for condition in clause})
-    part = {"test": " (test rows)", "all": " (all rows)"}.get(getattr(query, "part", ""), "")
-    by_class = ", by class" * (getattr(query, "classes", 1) != 1 and hasattr(query, "rho"))
-    return f"{sentence(type(query).__name__)}{by_class}{part}{': ' * bool(about)}{'; '.join(about)}"
+    words = sentence(type(query).__name__)
+    if isinstance(query, CountNoisily) and query.classes > 1:
+        words += ", by class"
+    if (part := getattr(query, "part", None)) in ("test", "all"):
+        words += f" ({part} rows)"
+    return f"{words}: {'; '.join(about)}" if about else words
 
 
 def _spell(clause: Clause) -> str:

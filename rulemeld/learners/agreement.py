@@ -36,8 +36,9 @@ def common_schema(
         )
     tables = {site: answer.table for site, answer in descriptions.items()}
     _warn_of_people(descriptions, settings)
+    dropped = set(map(name_key, settings.dropped))  # which sites describe if it makes subgroups
     if True in holders:
-        return _without(reconcile(tables, classes), set(map(name_key, settings.dropped))), True
+        return reconcile(tables, classes).without(dropped), True
     label = next(iter(tables.values())).label
     is_declared = any(
         name_key(n) == name_key(label) and c.categories for n, c in settings.columns.items()
@@ -48,14 +49,9 @@ def common_schema(
     groups = {name_key(own.group) for own in descriptions.values() if own.group}
     _check_named_columns(schema, settings, groups)
     # Where one site took a column for the identifier of its people, it is none at any.
-    held = Counter(name_key(name) for table in tables.values() for name, _ in table.columns)
+    held = Counter(name_key(name) for table in tables.values() for name in table.names)
     gone = {key for key in groups if held[key] < len(tables)}
-    return _without(schema, gone | set(map(name_key, settings.dropped))), False
-
-
-def _without(schema: Schema, keys: Collection[str]) -> Schema:
-    """Sites still describe a dropped column if subgroups are made of it."""
-    return replace(schema, columns=tuple(h for h in schema.columns if name_key(h.name) not in keys))
+    return schema.without(gone | dropped), False
 
 
 def _warn_of_people(descriptions: Mapping[str, Description], settings: Settings) -> None:
@@ -75,7 +71,7 @@ def _warn_of_people(descriptions: Mapping[str, Description], settings: Settings)
 
 def _check_named_columns(schema: Schema, settings: Settings, groups: Collection[str]) -> None:
     """A codebook may describe more than the sites have, but a stray name is taken for a slip."""
-    names = [schema.label, *(name for name, _ in schema.columns)]
+    names = [schema.label, *schema.names]
     known = {*map(name_key, [*names, *settings.dropped, settings.site_column or ""]), *groups}
     described = set(map(name_key, settings.columns))
     others = [name for name in names if name_key(name) not in described]
@@ -102,7 +98,7 @@ def agree_on_table(federation: Federation, schema: Schema, *, screens: bool = Tr
     summary = summarise(federation, schema)
     histograms, sketches = summary.histograms, summary.sketches
     pairs = sum(rows * (rows - 1) // 2 for rows in federation.site_rows.values())
-    names = [schema.label, *(name for name, _ in schema.columns)]
+    names = [schema.label, *schema.names]
     for name, kind in schema.columns:
         if name in sketches:
             is_identifier = sketches[name].is_identifier and not given[name].categories
@@ -178,7 +174,7 @@ def _screen(
     left_out, blanked = screening.screen(
         {name: findings[name] for name in sorted(findings.keys() & open_to_doubt)},
         federation.site_rows,
-        least_sites=len(federation.site_rows) if needs_all else 1 + federation.sums_securely,
+        least_sites=len(federation.site_rows) if needs_all else federation.fewest_in_a_sum,
     )
     for name in (*left_out, *blanked):
         summary.forget(name)

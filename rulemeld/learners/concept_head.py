@@ -5,16 +5,16 @@ pooled images, so skewed sites cost nothing. `weight` is (concepts, channels), `
 """
 
 from contextlib import suppress
-from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rulemeld.data.image_folders import CONCEPTS_FILE, concept_labels, image_files
 from rulemeld.errors import InputError
 from rulemeld.learners.backbone import agreed_backbone
 from rulemeld.learners.base import Site
 from rulemeld.logic.fixed_point import Weights, from_fixed, to_fixed
+from rulemeld.logic.logistic import risk_of
+from rulemeld.logic.metrics import Floats
 from rulemeld.logic.table import Table
 from rulemeld.progress import advance, log
 from rulemeld.protocol.federation import Federation
@@ -24,8 +24,6 @@ from rulemeld.vision.features import image_features
 
 _PENALTY = 0.01  # L2, once an image's centred activations have a mean square length of one
 _BIAS_UNIT = 0.25  # so that the loss curves about as much along a bias as along the weights
-
-Floats = NDArray[np.float64]
 
 
 class HeadDetails(Details):
@@ -41,7 +39,7 @@ class CountConceptMoments(SumQuery):
     """Sums over labelled images: their number, their squared lengths, each channel, and the
     labels yes and then no of each concept: `(2 + channels + 2 * concepts,)`."""
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         details = HeadDetails.of(config.details)
@@ -51,10 +49,10 @@ class CountConceptMoments(SumQuery):
 class CountConceptGradient(SumQuery):
     """The gradient of the head in `arrays`, by weights and by biases, and its loss."""
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return (sum(array.size for array in self.arrays.values()) + 1,)
+        return (self.array_size + 1,)
 
 
 def fit(federation: Federation) -> tuple[Weights, float]:
@@ -112,7 +110,7 @@ def _check_labels(concepts: tuple[str, ...], yes: Floats, no: Floats) -> None:
 def probabilities(table: Table, config: RunConfig) -> Floats:
     """At a site: each image's probability of each concept."""
     weight, bias = pick(config.arrays, "weight", "bias")
-    return _sigmoid(_activations(table, config) @ weight.T + bias)
+    return risk_of(_activations(table, config) @ weight.T + bias)
 
 
 class SiteHead:
@@ -135,7 +133,7 @@ class SiteHead:
     def gradient(self, head: Weights) -> Counted:
         """Answer `CountConceptGradient`. An unknown label adds nothing."""
         logits = self._features @ head["weight"].T + head["bias"]
-        errors = np.nan_to_num(_sigmoid(logits) - self._labels)
+        errors = np.nan_to_num(risk_of(logits) - self._labels)
         loss = np.nansum(np.logaddexp(0, logits) - self._labels * logits)
         parts = errors.T @ self._features, errors.sum(axis=0), loss
         return Counted.of(to_fixed(np.concatenate(parts, axis=None)))
@@ -145,8 +143,3 @@ def _activations(table: Table, config: RunConfig) -> Floats:
     details = HeadDetails.of(config.details)
     card = agreed_backbone(details.backbone, details.backbone_hash)
     return image_features(card, image_files(table, config.settings)).astype(np.float64)
-
-
-def _sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
-    """Importing SciPy's would slow every command down."""
-    return (1 + np.tanh(logits / 2)) / 2

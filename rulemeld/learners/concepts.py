@@ -9,7 +9,6 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from math import cos, log2, pi
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field, JsonValue
@@ -52,7 +51,7 @@ _RESNET_KEYS = "concept_rounds", "concept_epochs", "concept_rate", "concept_widt
 class CountImageSizes(SumQuery):
     """The sum of log2 of the shorter side over a sample of images, and its size: `(2,)`."""
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return (2,)
@@ -64,7 +63,7 @@ class TrainConcepts(SumQuery):
     The loss is averaged with the weights, both by the number of images: `(parameters + 2,)`.
     """
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     concepts: tuple[str, ...]
     side: int = Field(ge=8, le=512)
@@ -72,7 +71,7 @@ class TrainConcepts(SumQuery):
     rate: float = Field(gt=0)
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return (sum(array.size for array in self.arrays.values()) + 2,)
+        return (self.array_size + 2,)
 
 
 class CountConcepts(SumQuery):

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from rulemeld.logic.connector import Ballot, Cooccurrence
 from rulemeld.logic.formulas import Clause, Condition, Connector, Dnf, count_literals, join
 from rulemeld.logic.metrics import rule_score
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rules import Rows, split
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.training import Proposal
 from rulemeld.settings.run import LrXflSettings
@@ -160,8 +160,7 @@ def _scorer(rows: Rows, label: int, settings: LrXflSettings) -> Score:
     member_count, kind, size = members.bit_count(), settings.score, rows.size
 
     def score(covered: int) -> float:
-        hits = (covered & members).bit_count()
-        return rule_score(kind, hits, covered.bit_count() - hits, member_count, size)
+        return rule_score(kind, *split(covered, members), member_count, size)
 
     def hits_less_false_alarms(covered: int) -> float:
         """It ranks rules as Eq. 6 does, and this is the innermost loop."""

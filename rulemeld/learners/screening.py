@@ -31,11 +31,14 @@ Findings = dict[str, dict[str, Habit | None]]
 
 def absent_columns(descriptions: Mapping[str, Description], schema: Schema) -> Findings:
     """Where each column is lacking. A site that lacks most of them has some other table."""
-    held = {s: {name_key(n): n for n, _ in own.table.columns} for s, own in descriptions.items()}
+    held = {
+        site: {name_key(name): name for name in description.table.names}
+        for site, description in descriptions.items()
+    }
     holders = Counter(key for own in held.values() for key in own)
-    usual = [name for name, _ in schema.columns if 2 * holders[name_key(name)] > len(held)]
+    usual = [name for name in schema.names if 2 * holders[name_key(name)] > len(held)]
     for site, own in held.items():
-        expected = usual or [name for name, _ in schema.columns]
+        expected = usual or schema.names
         lacking = [name for name in expected if name_key(name) not in own]
         if 2 * len(lacking) > len(usual):
             raise InputError(
@@ -43,12 +46,12 @@ def absent_columns(descriptions: Mapping[str, Description], schema: Schema) -> F
                 f"{suggest(lacking[0], own.values())} A mapping can rename its columns."
             )
         rare = [name for key, name in own.items() if 2 * holders[key] <= len(held)]
-        for name in (name for name, _ in schema.columns if name_key(name) not in own):
+        for name in (name for name in schema.names if name_key(name) not in own):
             if rare and (hint := suggest(name, rare)).startswith("Did"):
                 log.warning("%s has no column %r. %s A mapping can rename it.", site, name, hint)
     found: Findings = {
         name: {site: None for site, own in held.items() if name_key(name) not in own}
-        for name, _ in schema.columns
+        for name in schema.names
     }
     return {name: sites for name, sites in found.items() if sites}
 

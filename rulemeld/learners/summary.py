@@ -109,7 +109,7 @@ def summarise(federation: Federation, schema: Schema, without: Collection[str] =
     values, sketched, missing = federation.total(
         _count_values(edges),
         CountCategories(columns=texts, length=SKETCH_LENGTH),
-        CountMissing(classes=schema.classes, columns=tuple(name for name, _ in schema.columns)),
+        CountMissing(classes=schema.classes, columns=schema.names),
     )
     histograms = _histograms(edges, values)
     sketches = dict(zip(texts, map(Sketch, sketched), strict=True))

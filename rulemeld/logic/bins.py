@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
+from rulemeld.logic.formulas import LOWER_BOUNDS, Condition
 from rulemeld.logic.table import Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
@@ -30,7 +30,7 @@ class Bins:
     def __init__(self, vocabulary: Vocabulary) -> None:
         bounds: dict[str, set[Condition]] = {feature.name: set() for feature in vocabulary.features}
         for concept in vocabulary.concepts:
-            if concept.op in LOWER_BOUNDS + UPPER_BOUNDS:
+            if concept.is_bound:
                 bounds[concept.column].add(
                     concept if concept.op in LOWER_BOUNDS else concept.negated()
                 )
@@ -50,7 +50,7 @@ class Bins:
         self.conditions = [literal.condition for literal in literals]
         self._ranges = np.array([literal[1:] for literal in literals], np.intp).reshape(-1, 4).T
         self._with_gap = np.flatnonzero(self._ranges[3])
-        keys = [c[:2] if c.op in LOWER_BOUNDS + UPPER_BOUNDS else c for c in self.conditions]
+        keys = [(c.column, c.op) if c.is_bound else c for c in self.conditions]
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         self.families = np.array([numbers[key] for key in keys], np.intp)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from rulemeld.logic.metrics import Floats
 
 Z = 1.959963984540054
 MOST_PAIRED_CELLS = 512  # beyond, a person's rows are taken to be as good as one

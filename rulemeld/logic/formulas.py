@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +46,11 @@ class Condition(NamedTuple):
     column: str
     op: Op
     value: float | str | None = None
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether it compares with a cut point."""
+        return self.op in LOWER_BOUNDS or self.op in UPPER_BOUNDS
 
     def negated(self) -> "Condition":
         """The opposite test: `age <= 55` for `age > 55`."""
@@ -94,6 +99,7 @@ class Condition(NamedTuple):
 Clause = tuple[Condition, ...]
 Dnf = tuple[Clause, ...]
 Connector = Literal["and", "or"]
+Item = TypeVar("Item")
 Complements = Mapping[Condition, Condition]
 """Pairs of conditions of which exactly one holds on every row, so not where cells are missing."""
 
@@ -159,6 +165,16 @@ def join(
 def count_literals(formula: Iterable[Clause]) -> int:
     """A formula's size: a condition counts once for each clause that has it."""
     return sum(map(len, formula))
+
+
+def columns_of(formula: Iterable[Clause]) -> tuple[str, ...]:
+    """The columns that a formula names, each once."""
+    return tuple(dict.fromkeys(condition.column for clause in formula for condition in clause))
+
+
+def less_one(clause: tuple[Item, ...]) -> list[tuple[Item, ...]]:
+    """A clause with each of its conditions, or of their positions, left out in turn."""
+    return [clause[:position] + clause[position + 1 :] for position in range(len(clause))]
 
 
 def _absorb(clauses: Iterable[Clause]) -> list[Clause]:

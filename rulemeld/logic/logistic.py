@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from rulemeld.logic.metrics import Floats
 
 RIDGE = 0.5
 FAINT_RIDGE = 0.01  # just enough to keep the weights finite
@@ -22,7 +22,7 @@ class Logistic(NamedTuple):
 
 
 def risk_of(logits: Any) -> Any:
-    """The inverse of the logit."""
+    """The sigmoid, the inverse of the logit. Importing SciPy's would slow every command."""
     return (1 + np.tanh(logits / 2)) / 2
 
 

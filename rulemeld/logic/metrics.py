@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Counts = NDArray[np.int64]
+Floats = NDArray[np.float64]
 RuleScore = Literal["accuracy", "f1"]
 
 

@@ -12,7 +12,15 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.formulas import Clause, Condition, Dnf, count_literals, entails, tidy
+from rulemeld.logic.formulas import (
+    Clause,
+    Condition,
+    Dnf,
+    columns_of,
+    count_literals,
+    entails,
+    tidy,
+)
 from rulemeld.logic.metrics import Counts, cross_count
 from rulemeld.logic.table import Table
 
@@ -174,7 +182,7 @@ class RuleList(NamedTuple):
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that the rules name, each once."""
-        return tuple(dict.fromkeys(c.column for rule in self.rules for c in rule.clause))
+        return columns_of(self.clauses)
 
     @property
     def outcomes(self) -> NDArray[np.intp]:

@@ -1,8 +1,8 @@
 """What kind of table a site holds, and whether the sites' tables fit together."""
 
 import string
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -61,6 +61,15 @@ class Schema:
     styles: dict[str, Style] = field(default_factory=dict)
     date_order: DateOrder | None = None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns' names, without the label's."""
+        return tuple(name for name, _ in self.columns)
+
+    def without(self, keys: Collection[str]) -> "Schema":
+        """Leave out the columns whose `name_key` is one of these."""
+        return replace(self, columns=tuple(h for h in self.columns if name_key(h.name) not in keys))
+
 
 def describe(table: Table, label: str) -> Schema:
     """Return one site's schema, with the label apart from the other columns."""
@@ -87,7 +96,7 @@ def reconcile(schemas: Mapping[str, Schema], classes: tuple[str, ...] = ()) -> S
                 f"The label is {first.label!r} at {first_site} but {schema.label!r} at {site}. "
                 "Name it with --label."
             )
-        spelled_here = {name for name, _ in schema.columns}
+        spelled_here = set(schema.names)
         known = {name_key(name): name for name in kinds.keys() - spelled_here}
         for name, kind in schema.columns:
             common = name if name in kinds else known.pop(name_key(name), name)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.formulas import Clause, count_literals
+from rulemeld.logic.formulas import Clause, columns_of, count_literals
 from rulemeld.logic.metrics import Counts, cross_count
 from rulemeld.logic.rules import Rows, Rule, RuleList, confusion_of, unpack
 
@@ -35,7 +35,7 @@ class Scorecard(NamedTuple):
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that the rules name, each once."""
-        return RuleList(self.rules, 0).columns
+        return columns_of(self.clauses)
 
     @property
     def literals(self) -> int:

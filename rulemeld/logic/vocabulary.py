@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Complements, Condition, Op
+from rulemeld.logic.formulas import LOWER_BOUNDS, Complements, Condition, Op
 from rulemeld.logic.table import Column, DateOrder, Style, format_clock, format_date, format_number
 
 FeatureKind = Literal["number", "date", "category", "probability"]
@@ -78,8 +78,7 @@ class Feature:
         if condition.op in ("is missing", "is present"):
             return condition.value is None
         if self.kind == "category":
-            is_bound = condition.op in LOWER_BOUNDS + UPPER_BOUNDS
-            return not is_bound and condition.value in self.values
+            return not condition.is_bound and condition.value in self.values
         if self.codes and condition.op in ("=", "!="):
             return condition.value in self.values
         return isinstance(condition.value, float | int)

@@ -50,6 +50,16 @@ class Federation(Scorer, Protocol):
     def descriptions(self) -> Mapping[str, Description]:
         """What each site has said of its table."""
 
+    @property
+    def holds_images(self) -> bool:
+        """Whether the sites' rows are images."""
+        return any(description.images for description in self.descriptions.values())
+
+    @property
+    def fewest_in_a_sum(self) -> int:
+        """How many sites must add their counts. A secure sum of one would hide nothing."""
+        return 2 if self.sums_securely else 1
+
     def under(self, config: RunConfig) -> "Federation":
         """Return the same sites under another run config."""
 
@@ -58,7 +68,7 @@ class Federation(Scorer, Protocol):
 
     def spared(self, sites: Collection[str]) -> tuple[str, ...]:
         """These sites, if enough others are left for a sum, and else none."""
-        return tuple(sites) if len(self.site_rows) - len(sites) > self.sums_securely else ()
+        return tuple(sites) if len(self.site_rows) - len(sites) >= self.fewest_in_a_sum else ()
 
     def shielded(self, site_weights: Mapping[str, int]) -> dict[str, int]:
         """Raise all by one if a site whose policy forbids it would be alone in a weighted sum."""

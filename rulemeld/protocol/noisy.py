@@ -1,7 +1,6 @@
 """The one query of a run with an epsilon."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from rulemeld.logic.accounting import Noise
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rows
 from rulemeld.protocol.queries import Part, RunConfig, SumQuery
-from rulemeld.protocol.searching import Axis
+from rulemeld.protocol.searching import Axis, count_cells
 
 Axes = tuple[Axis, ...]
 
@@ -70,11 +69,6 @@ class CountNoisily(SumQuery):
                 for axes, size in zip(self.tables, self.sizes, strict=True)
             ]
         )
-
-
-def count_cells(axes: Sequence[Axis]) -> int:
-    """How many cells a table has."""
-    return prod(len(axis) + 1 for axis in axes)
 
 
 def cells_of(rows: Rows, axes: Sequence[Axis]) -> NDArray[np.intp]:

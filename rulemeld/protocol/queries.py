@@ -13,6 +13,9 @@ from rulemeld.settings.run import Settings
 PROTOCOL_VERSION = 2
 
 Part = Literal["train", "test", "all"]
+Cause = Literal["input", "policy", "version", "failure", "interrupted", "absent", "late"]
+
+_LONGEST_REASON = 2000
 
 
 class Payload(BaseModel):
@@ -21,6 +24,11 @@ class Payload(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     arrays: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
+
+    @property
+    def array_size(self) -> int:
+        """How many numbers its arrays hold."""
+        return sum(array.size for array in self.arrays.values())
 
     def clauses(self) -> Iterator[Clause]:
         """Yield every clause anywhere in the fields."""
@@ -62,6 +70,11 @@ class Query(Payload):
     """What the server asks. Its class's name identifies it on the wire and in audit logs."""
 
     answer_type: ClassVar[type[Payload]]
+
+    def named_columns(self) -> list[str]:
+        """The columns that it asks about by name, and not through a clause."""
+        named = [*getattr(self, "columns", ()), *getattr(self, "buckets", ())]
+        return [name for name in named if isinstance(name, str)]
 
     def check(self, answer: Any, config: RunConfig) -> None:
         """Raise ValueError if a well-typed answer still cannot be used."""
@@ -118,5 +131,10 @@ class Problem(Payload):
     "interrupted" means that the site's mask key no longer serves, so a new one may help.
     """
 
-    cause: Literal["input", "policy", "version", "failure", "interrupted", "absent", "late"]
-    reason: str = Field(max_length=2000)
+    cause: Cause
+    reason: str = Field(max_length=_LONGEST_REASON)
+
+    @classmethod
+    def of(cls, cause: Cause, reason: object) -> "Problem":
+        """Cut a reason of any length to what may travel."""
+        return cls(cause=cause, reason=str(reason)[:_LONGEST_REASON])

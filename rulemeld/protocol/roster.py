@@ -55,8 +55,8 @@ class PublicKey:
 
     @property
     def fingerprint(self) -> str:
-        """A digest short enough to compare over the telephone."""
-        return hashlib.sha256(self.pem).digest()[:16].hex(" ", 2)
+        """A digest of the key."""
+        return _spoken_digest(self.pem)
 
     def has_signed(self, statement: bytes, signature: bytes) -> bool:
         """Say whether `sign` made this signature with the private half."""
@@ -95,8 +95,8 @@ class Roster:
 
     @property
     def fingerprint(self) -> str:
-        """One digest of all names and keys, short enough to compare over the telephone."""
-        return hashlib.sha256(self.text.encode()).digest()[:16].hex(" ", 2)
+        """One digest of all names and keys."""
+        return _spoken_digest(self.text.encode())
 
 
 def is_site_name(name: str) -> bool:
@@ -118,3 +118,8 @@ def read_private_key(path: Path) -> ec.EllipticCurvePrivateKey:
 def sign(statement: bytes, key: ec.EllipticCurvePrivateKey) -> bytes:
     """Sign with a site's private key."""
     return key.sign(statement, ec.ECDSA(hashes.SHA384()))
+
+
+def _spoken_digest(content: bytes) -> str:
+    """A digest short enough to compare over the telephone."""
+    return hashlib.sha256(content).digest()[:16].hex(" ", 2)

@@ -1,5 +1,6 @@
 """The queries of meld's search. They count training rows."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple, Self
 
@@ -21,6 +22,11 @@ RESIDUAL_UNIT = 128
 
 Axis = tuple[Clause, ...]
 """A row's level on an axis is the first of these clauses that it matches. The last is for none."""
+
+
+def count_cells(axes: Sequence[Axis]) -> int:
+    """How many cells a joint table has."""
+    return prod(len(axis) + 1 for axis in axes)
 
 
 class Block(NamedTuple):
@@ -62,7 +68,7 @@ class Layout(NamedTuple):
     @property
     def cells(self) -> int:
         """How many cells it has."""
-        return prod(len(axis) + 1 for axis in self.axes)
+        return count_cells(self.axes)
 
 
 class Logit(NamedTuple):

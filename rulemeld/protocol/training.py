@@ -1,7 +1,6 @@
 """A training round: its queries, the sites' answers, and the record that is kept of it."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from pydantic import Field
 
@@ -68,13 +67,13 @@ class SumWeights(SumQuery):
     for a site that has restarted since and must train again.
     """
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     training: Train
     aggregation_weights: dict[str, int]
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return (sum(array.size for array in self.arrays.values()) + 1,)
+        return (self.array_size + 1,)
 
 
 class Tree(RoundAnswer):

@@ -10,13 +10,13 @@ from flwr.serverapp import Grid
 from rulemeld.data.codebook import chosen_event
 from rulemeld.data.datasets import checksums, pool
 from rulemeld.data.declared import declared_vocabulary, drafted_entries
-from rulemeld.data.edits_file import read_edits
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.partitions import Partition
 from rulemeld.errors import InputError
 from rulemeld.logic.accounting import DELTA, rho_of
-from rulemeld.logic.edits import Edits, format_constraints
+from rulemeld.logic.edits import format_constraints
 from rulemeld.logic.event import event_of
+from rulemeld.logic.metrics import Floats
 from rulemeld.logic.optimism import breadth_of
 from rulemeld.logic.rules import Constraints, RuleList
 from rulemeld.logic.scorecard import Form
@@ -33,10 +33,9 @@ from rulemeld.server.evidence import Witnesses
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import expert
-from rulemeld.strategies.bounded.columns import Floats
 from rulemeld.strategies.bounded.search import Noisy, Search
 from rulemeld.strategies.bounded.verdict import matches_of, stands_out
-from rulemeld.strategies.meld.objective import Objective
+from rulemeld.strategies.meld.objective import check_search
 
 _FOR_ROUNDING = 1 - 1e-9  # sites allow nothing for it
 
@@ -64,8 +63,7 @@ class NoisySites:
         self._sharers = settings.honest_sites or (most if simulated else min(most, MIN_SITES))
         if self._sharers > most:
             raise InputError(f"honest-sites is {self._sharers}, but a sum has only {most} site(s).")
-        network = settings.network.model_copy(update={"secure_sums": is_secure, "quorum": count})
-        waiting = settings.model_copy(update={"network": network})
+        waiting = settings.with_network(secure_sums=is_secure, quorum=count)
         bare = GridFederation(grid, waiting, count, simulated=simulated, only=only)
         self._federation = bare.under(bare.config.model_copy(update={"vocabulary": vocabulary}))
         self._settings, self._account = settings, account
@@ -171,13 +169,11 @@ def parts_of(settings: Settings, share: float) -> dict[str, float]:
 def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRecord:
     """The sites are real unless their `partition` is given."""
     declared = declared_vocabulary(_drafted(settings, partition) if partition else settings)
-    edits = Edits("") if settings.edits is None else read_edits(settings.edits)
+    edits = expert.edits_of(settings)
     constraints = expert.constraints_of(edits, declared, settings)
     # Whatever the settings get wrong should be found before any budget is spent.
     chosen_event(settings, declared)
-    Objective.of(settings, declared)
-    if constraints.pinned_literals > (settings.max_literals or np.inf):
-        raise InputError("The pinned rules alone have more conditions than max-literals.")
+    check_search(settings, declared, constraints)
     written = format_constraints(constraints, declared)
     count = len(partition.sites) if partition else settings.sites or 1
     account = "\n".join(["learning", *written])

@@ -72,16 +72,14 @@ class ClientManager:
     def _asked(self) -> int:
         return self._expected if self.sample is None else len(self.sample)
 
-    def sample_size(self, fraction: float) -> int:
-        """How many sites a round asks, rounded down as in Flower. Too few are refused."""
-        size = max(int(self._expected * fraction + 1e-9), 1)
+    def check_sample(self, size: int) -> None:
+        """Refuse rounds that would ask too few sites."""
         if size < (least := max(self._quorum or 1, MIN_SITES if self.sums_securely else 1)):
             needs = "network.quorum is" if least == self._quorum else "secure sums need"
             raise InputError(
                 f"fraction-train asks {size} of {self._expected} sites in a round, but {needs} "
                 f"{least}. Raise fraction-train."
             )
-        return size
 
     @contextmanager
     def fixed_cohort(self) -> Iterator[None]:

@@ -230,8 +230,7 @@ class Exchange:
 
 
 def _failure(reason: object) -> Problem:
-    cause = "version" if isinstance(reason, codec.VersionError) else "failure"
-    return Problem(cause=cause, reason=str(reason)[:2000])
+    return Problem.of("version" if isinstance(reason, codec.VersionError) else "failure", reason)
 
 
 _BYTES_THAT_FIT = 257  # so many uint8 counts cannot overflow a uint16

@@ -48,7 +48,8 @@ class GridFederation(Federation):
         self._manager = ClientManager(self._transport, settings.network, expected_sites, simulated)
         self._checkpoint = Checkpoint(settings)
         self.sums_securely = self._manager.sums_securely
-        self._sample_size = self._manager.sample_size(settings.fraction_train)
+        self._sample_size = settings.sample_size(expected_sites)
+        self._manager.check_sample(self._sample_size)
         # Sites need not know how long the server waits, and a resumed run may change that.
         travelling = settings.for_sites().model_copy(update={"network": NetworkSettings()})
         self.config = RunConfig(settings=travelling)

@@ -38,6 +38,7 @@ from rulemeld.server import bounded
 from rulemeld.server.breakdown import agree_on_subgroups
 from rulemeld.server.evaluation import evaluate, site_metrics
 from rulemeld.server.federation import GridFederation
+from rulemeld.settings.loading import given_in
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.base import Learned
 from rulemeld.strategies.expert import dropped_columns
@@ -141,7 +142,7 @@ def _review_noisily(grid: Grid, draft: Draft, simulated: bool) -> RunRecord:
 
 def serve_review(grid: Grid, run_config: Mapping[str, Any]) -> None:
     """In the ServerApp: review the run that the key `review` names, at real sites."""
-    given = {key: value for key, value in run_config.items() if value != ""}
+    given = given_in(run_config)
     if "edits" not in given or "out" not in given:
         raise InputError("A review needs `edits` and `out` in the run config, beside `review`.")
     run, out = Path(given["review"]), Path(given["out"])

@@ -34,6 +34,7 @@ from rulemeld.server.breakdown import (
     score_query,
 )
 from rulemeld.server.federation import GridFederation
+from rulemeld.settings.loading import given_in
 from rulemeld.settings.run import Settings
 
 
@@ -241,7 +242,7 @@ def summarise_left_out(sites: Mapping[str, Metrics], literals: Mapping[str, int]
 
 def serve_validation(grid: Grid, run_config: Mapping[str, Any]) -> None:
     """In the ServerApp: validate the run that the key `validate` names, at the sites in `at`."""
-    given = {key: value for key, value in run_config.items() if value != ""}
+    given = given_in(run_config)
     run = Path(given["validate"])
     record = folder.load_run(run)
     scored = record.at_size(int(given["max-literals"])) if "max-literals" in given else record

@@ -68,9 +68,14 @@ def nested(keys: Sequence[str], value: Any) -> dict[str, Any]:
     return value
 
 
+def given_in(run_config: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that Flower's run config sets. It holds only scalars, so "" means "not set"."""
+    return {key: value for key, value in run_config.items() if value != ""}
+
+
 def from_run_config(run_config: Mapping[str, Any]) -> Settings:
-    """Read Flower's run config, which holds only scalars: an empty text means "not set"."""
-    given = {key: value for key, value in run_config.items() if value != ""}
+    """Read the settings in Flower's run config."""
+    given = given_in(run_config)
     if "drop" in given:
         given["drop"] = str(given["drop"]).split(",")
     if "data" in given:

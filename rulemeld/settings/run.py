@@ -263,6 +263,10 @@ class Settings(Section):
         """The columns that `drop` or the codebook leaves out."""
         return (*self.drop, *(name for name, own in self.columns.items() if own.drop))
 
+    def sample_size(self, sites: int) -> int:
+        """How many of so many sites a round asks: `fraction-train`, rounded down as in Flower."""
+        return max(int(sites * self.fraction_train + 1e-9), 1)
+
     def for_sites(self) -> "Settings":
         """Return the settings that travel to the sites."""
         return self.model_copy(update={key: default_of(key) for key in LOCAL_KEYS})
@@ -271,6 +275,10 @@ class Settings(Section):
         """Return the settings that a run stores: without the switches of one command."""
         switches = {"overwrite": False, "resume": False, "report": True}
         return self.with_absolute_paths().model_copy(update=switches)
+
+    def with_network(self, **changes: Any) -> "Settings":
+        """Return settings with other values in the `[network]` section."""
+        return self.model_copy(update={"network": self.network.model_copy(update=changes)})
 
     def with_intensity_range(self, span: tuple[float, float] | None) -> "Settings":
         """Return settings under which deep images are read in this range."""

@@ -1,8 +1,8 @@
 """Make a run respect an expert's edits."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
+from rulemeld.data.edits_file import read_edits
 from rulemeld.errors import suggest
 from rulemeld.logic.edits import Edits, constrain
 from rulemeld.logic.grammar import format_rule
@@ -18,6 +18,11 @@ from rulemeld.protocol.scoring import CountMatches
 from rulemeld.settings.run import Settings
 
 
+def edits_of(settings: Settings) -> Edits:
+    """Those in the file that the settings name, or else none."""
+    return Edits("") if settings.edits is None else read_edits(settings.edits)
+
+
 def hide_banned(
     descriptions: Mapping[str, Description], settings: Settings, edits: Edits, reads_tables: bool
 ) -> tuple[dict[str, Description], Settings]:
@@ -27,7 +32,7 @@ def hide_banned(
     once the vocabulary is agreed, so an unknown name is no error yet.
     """
     tables = [description.table for description in descriptions.values()]
-    names = {name_key(name): name for table in tables for name, _ in table.columns}
+    names = {name_key(name): name for table in tables for name in table.names}
     aliases = {name_key(a): name_key(n) for a, n in _display_names(settings).items()}
     hidden = {}
     for line in edits.column_bans:
@@ -43,7 +48,10 @@ def hide_banned(
     if not hidden:
         return dict(descriptions), settings
     drop = tuple(dict.fromkeys([*settings.drop, *hidden.values()]))
-    seen = {site: _without(description, hidden) for site, description in descriptions.items()}
+    seen = {
+        site: description.model_copy(update={"table": description.table.without(hidden)})
+        for site, description in descriptions.items()
+    }
     return seen, settings.model_copy(update={"drop": drop})
 
 
@@ -93,8 +101,3 @@ def warn_of_declined(found: Form, constraints: Constraints, vocabulary: Vocabula
 
 def _display_names(settings: Settings) -> dict[str, str]:
     return {c.display_name: name for name, c in settings.columns.items() if c.display_name}
-
-
-def _without(description: Description, hidden: dict[str, str]) -> Description:
-    columns = tuple(h for h in description.table.columns if name_key(h.name) not in hidden)
-    return description.model_copy(update={"table": replace(description.table, columns=columns)})

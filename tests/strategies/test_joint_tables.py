@@ -7,14 +7,14 @@ from sklearn.metrics import f1_score
 
 from rulemeld.logic.association import STRENGTHS, distance, log_likelihoods
 from rulemeld.logic.bins import bins_of
-from rulemeld.logic.formulas import Condition
+from rulemeld.logic.formulas import Condition, less_one
 from rulemeld.logic.rules import Constraints, Rows, Rule, RuleList
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.searching import Block
 from rulemeld.strategies.meld.blocks import Lines, Scope
 from rulemeld.strategies.meld.chance import Chance, evidence
-from rulemeld.strategies.meld.drafts import DraftRule, Scorer, less_one
+from rulemeld.strategies.meld.drafts import DraftRule, Scorer
 from rulemeld.strategies.meld.objective import Objective
 from rulemeld.strategies.meld.tables import Plan
 

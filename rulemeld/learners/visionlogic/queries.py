@@ -107,7 +107,7 @@ class _ImageSum(SumQuery):
 class CountMoments(_ImageSum):
     """Sums of activations by class, and of their squares: (classes + 1, channels + 1)."""
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     only_correct: bool
 
@@ -123,10 +123,10 @@ class CountMoments(_ImageSum):
 class CountHeadGradient(_ImageSum):
     """The gradient and loss of the head in `arrays`: (parameters + 1,)."""
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return (sum(array.size for array in self.arrays.values()) + 1,)
+        return (self.array_size + 1,)
 
     def _count(self, site: _SiteImages) -> Counts:
         images = site.training.without_loners()
@@ -168,7 +168,7 @@ class CountPredicates(_ImageSum):
 class CountRankScore(_ImageSum):
     """D.1's counts for the rank score in `arrays`, then the images that satisfy the site's DNF."""
 
-    is_weighted: ClassVar[bool] = False
+    is_weighted = False
 
     part: Literal["validation", "test"]
 
@@ -194,7 +194,7 @@ class CountGateGradients(_ImageSum):
     Sites' logs know it by this name: the paper calls a soft predicate a gate.
     """
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     epoch: int = Field(ge=0)
     number: int = Field(ge=0)
@@ -211,7 +211,7 @@ class CountGateGradients(_ImageSum):
 class CountDivergence(_ImageSum):
     """The KL loss of the student in `arrays` on validation images, and their number."""
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         return (2,)
@@ -224,7 +224,7 @@ class CountRivals(_ImageSum):
     """On validation images, by predicted class: how many there are and how many are right, for
     `rules` and then for the rank score, which leaves to the rules what it does not cover."""
 
-    is_weighted: ClassVar[bool] = False
+    is_weighted = False
 
     rules: Form
 

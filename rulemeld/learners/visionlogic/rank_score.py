@@ -15,7 +15,7 @@ import numpy as np
 
 from rulemeld.logic.formulas import Clause, Condition, Dnf, simplify
 from rulemeld.logic.metrics import Counts, RuleScore, rule_score
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rules import Rows, split
 from rulemeld.vision.predicates import Floats, Indices, Predicates, Truth
 
 SCORE_COUNTS = ("images", "covered", "active", "faithful", "top_1", "top_5")
@@ -129,8 +129,7 @@ def short_formula(rows: Rows, label: int, best: Sequence[Condition], kind: RuleS
     members = rows.of_class[label]
 
     def score(covered: int) -> float:
-        hits = (covered & members).bit_count()
-        return rule_score(kind, hits, covered.bit_count() - hits, members.bit_count(), rows.size)
+        return rule_score(kind, *split(covered, members), members.bit_count(), rows.size)
 
     chosen: list[Clause] = []
     covered = 0

@@ -5,14 +5,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rulemeld.logic.formulas import Condition
+from rulemeld.logic.metrics import Floats
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.searching import Axis
 from rulemeld.settings.tables import ColumnSettings
-
-Floats = NDArray[np.float64]
 
 _STEPS = np.array([float(f"{digit}e{power}") for power in range(-4, 9) for digit in (1, 2, 5)])
 _NUMBERS = np.concatenate([-_STEPS[::-1], [0], _STEPS])

@@ -11,13 +11,14 @@ import numpy as np
 
 from rulemeld.data.codebook import entry_for
 from rulemeld.data.features import concepts_of
+from rulemeld.logic.metrics import Floats
 from rulemeld.logic.rules import Constraints, RuleList
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.noisy import Axes
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.bounded import columns
-from rulemeld.strategies.bounded.columns import Floats, Histogram, levels_of
+from rulemeld.strategies.bounded.columns import Histogram, levels_of
 from rulemeld.strategies.bounded.drafting import Drafter
 
 # Shares of the budget. If no number needs a scale, the others grow. The rest is for the evidence.

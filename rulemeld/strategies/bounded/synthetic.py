@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rulemeld.logic.metrics import Floats
 from rulemeld.logic.rules import Rows
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.noisy import Axes, cells_of
-from rulemeld.strategies.bounded.columns import Floats, Histogram, levels_of
+from rulemeld.strategies.bounded.columns import Histogram, levels_of
 
 _ROWS = 5000
 _SWEEPS = 12

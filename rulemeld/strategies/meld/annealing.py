@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.strategies.meld.drafts import TINY, Draft, DraftRule, Outcome, Scorer, less_one
+from rulemeld.logic.formulas import less_one
+from rulemeld.strategies.meld.drafts import TINY, Draft, DraftRule, Outcome, Scorer
 
 _TEMPERATURE = 0.25  # at the start, in units of merit
 _NEAR = 0.6  # a list this close to the current one is worth settling throughout

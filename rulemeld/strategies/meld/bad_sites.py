@@ -49,8 +49,7 @@ class SiteChecks:
         self.set_aside = self.at_first = set_aside
         self._sites, self._absent = len(federation.site_rows) - len(absent), absent
         self.enabled = enabled and self._sites >= _LEAST_SITES
-        # A secure sum of one site would hide nothing.
-        self._most = self._sites - 1 - federation.sums_securely
+        self._most = self._sites - federation.fewest_in_a_sum
         self._fits: tuple[Mapping[str, LabelFit], tuple[str, ...]] | None = None
         self._is_blurred = False
         self._check: CheckLabels | None = None

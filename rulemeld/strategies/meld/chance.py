@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.bins import Bins
-from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
+from rulemeld.logic.formulas import LOWER_BOUNDS, Condition
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule
 
@@ -68,7 +68,7 @@ class Chance:
         A cut point chosen among many can fit noise. And of two conditions that do equally well,
         `=` reads better than `!=`, and claims less about unseen categories.
         """
-        if condition.op in LOWER_BOUNDS or condition.op in UPPER_BOUNDS:
+        if condition.is_bound:
             return self._per_cut.get(condition.column, 0) + 2 * _PER_DENIAL
         return _PER_DENIAL * (condition.op == "!=")
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.bins import Bins
-from rulemeld.logic.formulas import Clause, Condition, Dnf
+from rulemeld.logic.formulas import Clause, Condition, Dnf, less_one
 from rulemeld.logic.rules import Rule, RuleList
 
 _PER_REGION = 3
@@ -45,7 +45,7 @@ def families(rules: RuleList, pinned: int, probes: Sequence[Clause]) -> Iterator
     for position, rule in list(enumerate(rules.rules))[pinned:]:
         # Rows that a later rule would give the same class are not at stake.
         alike = [later.clause for later in rules.rules[position + 1 :] if later.label == rule.label]
-        shorter = [rule.clause[:i] + rule.clause[i + 1 :] for i in range(len(rule.clause))]
+        shorter = less_one(rule.clause)
         yield Family((*rules.clauses[:position], *alike), (rule.clause, *shorter), rule.label, rule)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.formulas import tidy
+from rulemeld.logic.formulas import less_one, tidy
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.strategies.meld.blocks import Lines
 from rulemeld.strategies.meld.tables import Cells
@@ -239,11 +239,6 @@ class Scorer:
             return self.cells.frozen[rule.literals[0] - self._free]
         conditions = [self.cells.literals[literal] for literal in rule.literals]
         return Rule(tidy(conditions) or tuple(conditions), rule.label)
-
-
-def less_one(literals: Literals) -> list[Literals]:
-    """The clause with each of its literals left out in turn."""
-    return [literals[:position] + literals[position + 1 :] for position in range(len(literals))]
 
 
 @cache

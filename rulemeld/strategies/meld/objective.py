@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rulemeld.errors import InputError
 from rulemeld.logic.grammar import find_class
 from rulemeld.logic.metrics import Counts, macro_f1
+from rulemeld.logic.rules import Constraints
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.settings.run import Settings
 
@@ -50,6 +52,13 @@ class Objective:
         return float(
             self.costs @ np.diag(confusion) / max(self.costs @ confusion.sum(axis=1), 1e-12)
         )
+
+
+def check_search(settings: Settings, vocabulary: Vocabulary, constraints: Constraints) -> None:
+    """Refuse costs and pins that a search could not heed."""
+    Objective.of(settings, vocabulary)
+    if (pinned := constraints.pinned_literals) > (settings.max_literals or np.inf):
+        raise InputError(f"The pinned rules alone have {pinned} conditions, above max-literals.")
 
 
 class Merit:

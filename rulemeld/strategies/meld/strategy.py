@@ -2,26 +2,21 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from rulemeld.errors import InputError
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.progress import log
 from rulemeld.strategies import lr_xfl
 from rulemeld.strategies.base import Learned, State, Strategy, Task
 from rulemeld.strategies.cross_check import failing_sites
 from rulemeld.strategies.meld.course import Course
-from rulemeld.strategies.meld.objective import Objective
+from rulemeld.strategies.meld.objective import check_search
 from rulemeld.strategies.meld.survey import Survey
 
 _MOST_SEARCHES = 3  # a cleaner vocabulary can show up more bad sites, or clear one
 
 
 def begin(task: Task, weights: Weights) -> State:
-    """Refuse, before any round is played, costs and pins that the search could not heed."""
-    Objective.of(task.settings, task.vocabulary)
-    if (pinned := task.constraints.pinned_literals) > (task.settings.max_literals or np.inf):
-        raise InputError(f"The pinned rules alone have {pinned} conditions, above max-literals.")
+    """Check the settings before any round is played."""
+    check_search(task.settings, task.vocabulary, task.constraints)
     return State(weights)
 
 
