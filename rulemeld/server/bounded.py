@@ -33,8 +33,7 @@ from rulemeld.server.evidence import Witnesses
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import expert
-from rulemeld.strategies.bounded.search import Noisy, Search
-from rulemeld.strategies.bounded.verdict import matches_of, stands_out
+from rulemeld.strategies.bounded.search import Noisy, Search, matches_of, stands_out
 from rulemeld.strategies.meld.objective import check_search
 
 _FOR_ROUNDING = 1 - 1e-9  # sites allow nothing for it

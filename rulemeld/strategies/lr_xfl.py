@@ -11,14 +11,14 @@ This is the server's part of Algorithm 1, whose line numbers the comments give. 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import prod
+from math import hypot, prod
 
 import numpy as np
 
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Complements, Connector, Join, count_literals, join
 from rulemeld.logic.metrics import rule_score
-from rulemeld.protocol.scoring import CountJoins, CountMatches
+from rulemeld.protocol.scoring import Agreement, CountJoins, CountMatches, CrossCheck
 from rulemeld.protocol.training import SiteRound, Train, Update
 from rulemeld.strategies.base import State, Strategy, Task
 from rulemeld.strategies.class_rules import (
@@ -30,13 +30,13 @@ from rulemeld.strategies.class_rules import (
     note_sites,
     played,
 )
-from rulemeld.strategies.cross_check import failing_sites
 from rulemeld.strategies.hooks import SiteUpdate
 
 Scores = Callable[[Sequence[Join]], Sequence[float]]
 
 _MAX_CLAUSES = 256  # AND multiplies formulas out, and a larger join is no readable rule
 _MAX_POOL = 32  # with very many sites, only the best single rules are worth combining
+_CLEARLY = 2  # standard errors, by which a site that fails the cross-check is behind the best
 
 
 def train_query(task: Task, number: int, weights: Weights) -> Train:
@@ -184,6 +184,35 @@ def _best(found: list[tuple[float, Join]], complements: Complements) -> Selectio
         if usable := [choice for choice in tied if count_literals(choice.formula)]:
             return min(usable, key=lambda c: (count_literals(c.formula), len(c.join.formulas)))
     return None
+
+
+def failing_sites(task: Task) -> tuple[str, ...]:
+    """The sites that fail the cross-check, if the vocabulary was learned from their labels.
+
+    It is not the paper's. A head on a backbone's hundreds of channels passes the accuracy gate on
+    shuffled labels, and the predicates that are fitted to it bear those labels out.
+    """
+    if task.refit is None:
+        return ()
+    return far_behind(task.federation.exchange(each=[CrossCheck()]).each[0])
+
+
+def far_behind(answers: Mapping[str, Agreement]) -> tuple[str, ...]:
+    """The sites that are nearer to chance than to the best site, and clearly behind that one.
+
+    A fixed threshold would pass small sites by luck, and shut every site out of a hard task.
+    """
+    scores = {
+        site: (answer.informedness, answer.informedness_error)
+        for site, answer in answers.items()
+        if answer.informedness is not None and answer.informedness_error
+    }
+    best, its_error = max(scores.values(), key=lambda pair: pair[0] - pair[1], default=(0, 0))
+    return tuple(
+        site
+        for site, (score, error) in scores.items()
+        if score < best / 2 and best - score > _CLEARLY * hypot(error, its_error)
+    )
 
 
 LR_XFL = Strategy("lr-xfl", train_query, aggregate, finish, judges_sites=True)

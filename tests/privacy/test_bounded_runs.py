@@ -6,7 +6,7 @@ import pytest
 import rulemeld
 from benchmarks.tables import TASKS
 from rulemeld.logic.rules import Rule, RuleList
-from rulemeld.strategies.bounded.verdict import matches_of
+from rulemeld.strategies.bounded.search import matches_of
 from tests.builders import noisy_task
 from tests.command_line import command
 

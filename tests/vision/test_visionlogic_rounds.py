@@ -21,7 +21,7 @@ from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.scoring import Agreement
 from rulemeld.settings.run import LrXflSettings
-from rulemeld.strategies.cross_check import far_behind
+from rulemeld.strategies.lr_xfl import far_behind
 from tests.deployment.sites import IN_THE_OPEN, Link, learn, write_policy
 
 SHARED = "weight", "bias", "channels", "thresholds", "ranks"

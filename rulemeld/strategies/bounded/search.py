@@ -1,4 +1,4 @@
-"""Spend the budget on a few tables, and anneal the rules on synthetic rows that fit them.
+"""Spend the budget on a few tables, anneal rules on synthetic rows that fit them, and judge those.
 
 The constants were chosen on seventeen tables, none of which its benchmark uses.
 """
@@ -11,8 +11,10 @@ import numpy as np
 
 from rulemeld.data.codebook import entry_for
 from rulemeld.data.features import concepts_of
-from rulemeld.logic.metrics import Floats
+from rulemeld.logic.bins import bins_of
+from rulemeld.logic.metrics import Counts, Floats
 from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.noisy import Axes
@@ -20,6 +22,7 @@ from rulemeld.settings.run import Settings
 from rulemeld.strategies.bounded import columns
 from rulemeld.strategies.bounded.columns import Histogram, levels_of
 from rulemeld.strategies.bounded.drafting import Drafter
+from rulemeld.strategies.meld.chance import Chance
 
 # Shares of the budget. If no number needs a scale, the others grow. The rest is for the evidence.
 _SCALES, _COLUMNS, _JOINT = 0.08, 0.45, 0.14
@@ -28,6 +31,7 @@ _KEPT_COLUMNS = 8
 _FEWEST_BINS, _MOST_BINS = 10, 24
 _MANY_MISSING = 1 / 3
 _SEEN = 2  # standard deviations, by which a class must stand above the noise to get rules
+_CLEAR = 3  # standard deviations, by which a count or a finished list stands above the noise
 
 
 class Noisy(NamedTuple):
@@ -96,7 +100,7 @@ class Search:
             self._whole -= _SCALES
             return features
         noisy = self._ask([(levels_of(own),) for own in uncut], 1, _SCALES)
-        rows = np.median([own[own > 3 * noisy.sd].sum() for own in noisy.tables])
+        rows = np.median([counts[counts > _CLEAR * noisy.sd].sum() for counts in noisy.tables])
         next_sd = noisy.sd * (_SCALES / len(uncut) * len(features) / _COLUMNS) ** 0.5
         bins = int(np.clip(rows / (next_sd * self._classes), _FEWEST_BINS, _MOST_BINS))
         spread = {}
@@ -138,3 +142,34 @@ class Search:
             and histogram.feature.has_missing
             and counts[-1].sum() > _MANY_MISSING * counts.sum()
         )
+
+
+def matches_of(rules: Form, noisy: Floats) -> Counts:
+    """Whole counts by (deciding rule, class), none below zero.
+
+    Hits and misses each keep their noisy total: merely clipping would add rows to empty cells.
+    """
+    is_hit = rules.outcomes[:, np.newaxis] == np.arange(noisy.shape[1])
+    matches = np.zeros(noisy.shape, np.int64)
+    for cells in (is_hit, ~is_hit):
+        running = columns.nearest_counts(noisy[cells], noisy[cells].sum()).cumsum()
+        matches[cells] = np.diff(np.rint(running), prepend=0)
+    return matches
+
+
+def stands_out(rules: RuleList, pinned: int, noisy: Noisy, vocabulary: Vocabulary) -> bool:
+    """Whether the rules after the pinned ones beat both the noise and a search's luck."""
+    found = rules._replace(rules=rules.rules[pinned:])
+    counts = noisy.tables[0][pinned:]
+    matches, classes = matches_of(found, counts), counts.shape[1]
+    if not found.rules or not (rows := int(matches.sum())):
+        return False
+    # The hits beyond those of guessing, as a sum of counts: Cohen's kappa without its divisor.
+    by_class, confusion = matches.sum(axis=0) / rows, found.confusion(matches)
+    by_answer = confusion.sum(axis=0) / rows
+    is_hit = found.outcomes[:, np.newaxis] == np.arange(classes)
+    weights = is_hit - by_class[found.outcomes, np.newaxis] - by_answer + by_class @ by_answer
+    variance = (weights**2 * (noisy.sd**2 + matches)).sum()
+    if (weights * counts).sum() <= _CLEAR * variance**0.5:
+        return False
+    return Chance(bins_of(vocabulary), rows, classes).is_beaten(found.rules, matches)

@@ -18,7 +18,7 @@ from rulemeld.strategies.meld.blocks import Lines
 from rulemeld.strategies.meld.drafts import Draft, Outcome, Scorer
 from rulemeld.strategies.meld.objective import SIZE_PENALTY
 from rulemeld.strategies.meld.planning import Planner
-from rulemeld.strategies.meld.smoothing import smoothed
+from rulemeld.strategies.meld.tables import smoothed
 
 _EFFORT = 5  # rules settled in a step, for each literal and each line but one
 _FEW_ROWS = 1500

@@ -6,7 +6,6 @@ from rulemeld.logic.fixed_point import Weights
 from rulemeld.progress import log
 from rulemeld.strategies import lr_xfl
 from rulemeld.strategies.base import Learned, State, Strategy, Task
-from rulemeld.strategies.cross_check import failing_sites
 from rulemeld.strategies.meld.course import Course
 from rulemeld.strategies.meld.objective import check_search
 from rulemeld.strategies.meld.survey import Survey
@@ -25,7 +24,7 @@ def finish(task: Task, state: State, kind: type[Survey] = Course) -> Learned:
 
     A vocabulary that was learned from labels is fitted again without the sites that are set aside.
     """
-    set_aside = task.barred(failing_sites(task)) if task.settings.meld.down_weight else ()
+    set_aside = task.barred(lr_xfl.failing_sites(task)) if task.settings.meld.down_weight else ()
     searched, start = None, (task, state)
     for search in range(1, _MOST_SEARCHES + 1):
         task, state = _without(set_aside, task, state) if set_aside else start

@@ -22,8 +22,12 @@ from rulemeld.protocol.searching import (
 )
 from rulemeld.strategies.base import Task
 from rulemeld.strategies.meld.bad_sites import SiteChecks
-from rulemeld.strategies.meld.balance import design_effect, is_confounded, usual_mix
-from rulemeld.strategies.meld.leaks import warn_of_leaks
+from rulemeld.strategies.meld.diagnostics import (
+    design_effect,
+    is_confounded,
+    usual_mix,
+    warn_of_leaks,
+)
 from rulemeld.strategies.meld.objective import Objective
 
 Curve = dict[Form, float | None]
