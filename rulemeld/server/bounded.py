@@ -8,7 +8,7 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from rulemeld.data.codebook import chosen_event
-from rulemeld.data.datasets import checksums, pool
+from rulemeld.data.datasets import pool
 from rulemeld.data.declared import declared_vocabulary, drafted_entries
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.partitions import Partition
@@ -190,11 +190,7 @@ def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRec
         rules = RuleList(constraints.pinned, int(counts[0].tables[0][-1].argmax()))
     expert.warn_of_declined(rules, constraints, search.vocabulary)
     record = sites.score([rules], counts, search.vocabulary, constraints)
-    return replace(record, curve=Curve()).with_history(
-        edits=written,
-        checksums=checksums(partition.sites if partition else (), search.vocabulary),
-        noisy_sites=tuple(own.name for own in partition.sites if own.is_noisy) if partition else (),
-    )
+    return replace(record, curve=Curve()).with_history(edits=written)
 
 
 def _drafted(settings: Settings, partition: Partition) -> Settings:

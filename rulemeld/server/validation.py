@@ -24,7 +24,7 @@ from rulemeld.runs.disclosure import hidden_alike
 from rulemeld.runs.measurement import Measurement, has_repeats
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.performance import spread_of
-from rulemeld.runs.record import LeftOut, RunRecord, Validation
+from rulemeld.runs.record import RunRecord, Validation
 from rulemeld.server.bounded import NoisySites
 from rulemeld.server.breakdown import (
     Breakdown,
@@ -188,56 +188,6 @@ def _site_by_site(federation: GridFederation, model: RuleModel) -> Breakdown:
     )
     whole = Metrics(rows=rows, accuracy=accuracy, sites=sites, spread=spread_of(sites))
     return Breakdown(whole, Participants(rows=rows, sites=participants), doubted)
-
-
-def check_leaving_out(settings: Settings, sites: int, sums_securely: bool) -> None:
-    """Refuse, before anything is learned, a run in which no site can be left out."""
-    if sites < 2:
-        raise InputError(
-            "Leaving each site out takes at least two sites, whose rows are not pooled."
-        )
-    if not settings.site_evidence:
-        raise InputError("--leave-site-out needs each site's figures, which site-evidence forbids.")
-    if sums_securely and not settings.may_set_aside:
-        raise InputError(
-            "Sums without a site give away its counts, which meld.down-weight=false forbids. "
-            "Go without either that or --leave-site-out."
-        )
-
-
-def score_left_out(
-    federation: GridFederation, site: str, fold: RunRecord, whole: RunRecord
-) -> Metrics | None:
-    """Score the rules learned without a site on all its rows, as the `whole` run would."""
-    model = fold.model
-    config = {"vocabulary": model.vocabulary, "details": model.details, "arrays": fold.arrays}
-    asked = federation.under(federation.config.model_copy(update=config))
-    answer = asked.exchange(each=[score_query(model, "all", at=site)]).each[0].get(site)
-    if answer is None:
-        log.warning("%s gave no figures for the rules that were learned without it.", site)
-        return None
-    if answer.doubted:
-        log.warning(
-            "The rules learned without %s use %s, which it lacks or holds in another form.",
-            *(site, listed(answer.doubted)),
-        )
-    everyone = whole.metrics.participants
-    return hidden_alike(answer.metrics, everyone.sites.get(site) if everyone else None)
-
-
-def summarise_left_out(sites: Mapping[str, Metrics], literals: Mapping[str, int]) -> LeftOut | None:
-    """Each site counts the same, as the next one might be any of them."""
-    scored = [own for own in sites.values() if own.accuracy is not None]
-    if not scored:
-        return None
-    majorities = [own.majority_accuracy for own in scored if own.majority_accuracy is not None]
-    return LeftOut(
-        accuracy=fmean(own.accuracy or 0 for own in scored),
-        majority_accuracy=fmean(majorities) if len(majorities) == len(scored) else None,
-        sites=dict(sites),
-        spread=spread_of(sites),
-        literals=dict(literals),
-    )
 
 
 def serve_validation(grid: Grid, run_config: Mapping[str, Any]) -> None:
