@@ -67,13 +67,12 @@ def answer(site: Site, query: Query) -> Payload:
 
 def _describe(site: Site, query: Describe) -> Description:
     data, images = site.data, holds_images(site.data.train)
+    span = own_range([data.train, data.test], site.config.settings) if images else None
     return Description(
         table=schema_of(data),
         unlabelled=data.unlabelled,
         images=images,
-        intensity_range=own_range([data.train, data.test], site.config.settings)
-        if images
-        else None,
+        intensity_range=span,
         fingerprint=fingerprint(data),
         group=data.group,
         copies=data.copies > FEW_COPIES,
@@ -158,10 +157,8 @@ def _grow_tree(site: Site, query: GrowTree) -> Tree:
     ).fit(concept_signs(rows, vocabulary) > 0, rows.labels)
     *leaves, last = _leaves(tree, 0, (), vocabulary)
     # The tree sends whatever fails every test to its last leaf.
-    return Tree(
-        rows=rows.size,
-        rules=RuleList((*leaves, last) if last.clause else tuple(leaves), last.label),
-    )
+    rules = (*leaves, last) if last.clause else tuple(leaves)
+    return Tree(rows=rows.size, rules=RuleList(rules, last.label))
 
 
 def _leaves(tree: Any, node: int, path: Clause, vocabulary: Vocabulary) -> Iterator[Rule]:

@@ -1,7 +1,5 @@
 """A site's own figures and participants, less whatever rests on too few rows."""
 
-import numpy as np
-
 from rulemeld.clients.habits import count_missing
 from rulemeld.data.plausibility import doubt
 from rulemeld.learners.base import Handlers, Site
@@ -52,11 +50,10 @@ def _participants(site: Site, columns: tuple[str, ...], least: int) -> Participa
 
     members = dict(zip(classes, map(shown, counts[:, 0].tolist()), strict=True))
     members |= dict.fromkeys(hide_in_line(members, rows, least))
+    people = data.people(data.part("all")) if data.has_repeats else None
     return Participants(
         rows=rows,
-        people=int(np.max(data.people(data.part("all")), initial=-1)) + 1
-        if data.has_repeats
-        else None,
+        people=None if people is None else int(people.max(initial=-1)) + 1,
         classes=members if len(classes) <= MOST_CLASSES_IN_DETAIL else {},
         missing=dict(zip(columns, map(shown, missing), strict=True)),
     )

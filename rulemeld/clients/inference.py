@@ -243,9 +243,7 @@ class OpenedRun:
             else:
                 needed = model.vocabulary.only(model.columns)
                 config = config.model_copy(update={"vocabulary": needed})
-            conform(
-                rows.train, config.agreed.features
-            )  # a site may lack a column, but not this table
+            conform(rows.train, config.agreed.features)  # unlike a site, it must have them all
         site, repeats = Site(rows, config, learner), rows.has_repeats
         net = weights if has_model else None
         measurement = Measurement(

@@ -144,22 +144,7 @@ def check_query(query: Query, site: Site, policy: Policy) -> None:
 def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
     """Take out the names and clauses that rest on too few rows, and clauses that are too long."""
     if isinstance(answer, Description):
-        common = set(common_names(site.column(site.data.label), policy))
-        if not (classes := tuple(name for name in answer.table.classes if name in common)):
-            raise Refusal(f"no class has the {policy.min_rows} rows that its policy asks for")
-        styles = {  # an order of categories names them all
-            name: replace(own, order=())
-            if own.order and set(own.order) - set(common_names(site.column(name), policy))
-            else own
-            for name, own in answer.table.styles.items()
-        }
-        table, group = replace(answer.table, classes=classes, styles=styles), answer.group
-        allowed = map(name_key, policy.columns or [group or ""])
-        if group and name_key(group) not in allowed:  # the server knows the name that it gave
-            return answer.model_copy(
-                update={"table": table, "group": site.config.settings.group, "copies": True}
-            )
-        return answer.model_copy(update={"table": table})
+        return _trim_description(answer, site, policy)
     if isinstance(answer, CategoryNames):
         names = {}
         for name, found in answer.names.items():
@@ -173,6 +158,21 @@ def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
     if not all(_may_leave(clause, site.rows("train"), policy) for clause in answer.clauses()):
         raise Refusal("the answer holds a rule that its policy keeps back")
     return answer
+
+
+def _trim_description(description: Description, site: Site, policy: Policy) -> Description:
+    table, group = description.table, description.group
+    common = set(common_names(site.column(site.data.label), policy))
+    if not (classes := tuple(name for name in table.classes if name in common)):
+        raise Refusal(f"no class has the {policy.min_rows} rows that its policy asks for")
+    styles = dict(table.styles)
+    for name, style in table.styles.items():  # an order of categories names them all
+        if style.order and set(style.order) - set(common_names(site.column(name), policy)):
+            styles[name] = replace(style, order=())
+    changes: dict[str, object] = {"table": replace(table, classes=classes, styles=styles)}
+    if group and policy.columns and name_key(group) not in map(name_key, policy.columns):
+        changes |= {"group": site.config.settings.group, "copies": True}  # the server's own name
+    return description.model_copy(update=changes)
 
 
 def _trim_proposals(update: Update, rows: Rows, policy: Policy) -> Update:

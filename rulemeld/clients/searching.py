@@ -104,9 +104,8 @@ def _weights(
     members = site.rows("train").count_matches(())[0]
     lines = np.arange(block.lines(len(order)))[:, np.newaxis]
     on_line = (block.line_of(np.argsort(order)) == lines) * members
-    return np.rint(on_line @ draw.weights(members) / np.maximum(on_line.sum(axis=1), 1)).astype(
-        np.intp
-    )
+    means = on_line @ draw.weights(members) / np.maximum(on_line.sum(axis=1), 1)
+    return np.rint(means).astype(np.intp)
 
 
 def _sample(site: Site, draw: sampling.Draw) -> _Sample:
@@ -170,11 +169,9 @@ def _count_cells(site: Site, query: CountCells) -> Counted:
 
 
 def _count_squares(site: Site, query: CountSquares) -> Counted:
-    classes = site.rows("train").classes
     bins = bins_of(site.config.agreed)
-    histograms = (
-        _count_bins(site, CountBins.of_all(classes, query.draw)).arrays["counts"].astype(float)
-    )
+    of_all = CountBins.of_all(site.rows("train").classes, query.draw)
+    histograms = _count_bins(site, of_all).arrays["counts"].astype(float)
     members = bins.rows_in(histograms)
     by_condition = bins.counts(histograms) ** 2 / np.maximum(members, 1)[:, np.newaxis]
     mix = members / max(members.sum(), 1)
@@ -212,10 +209,9 @@ def _check_labels(site: Site, query: CheckLabels) -> LabelFit:
         return LabelFit(log_likelihoods=(), distance=0)
     matches, shares = rows.count_matches(query.rules.clauses), query.arrays["shares"]
     people = site.data.people_per_row  # a person's further rows are no further evidence
+    likelihoods = people * association.log_likelihoods(matches, shares)
     return LabelFit(
-        log_likelihoods=tuple(
-            (people * association.log_likelihoods(matches, shares)).round(1).tolist()
-        ),
+        log_likelihoods=tuple(likelihoods.round(1).tolist()),
         distance=round(association.distance(matches, shares), 2),
     )
 

@@ -106,9 +106,7 @@ class Terms:
         """In a file without a header, a patient's row could be taken for the columns' names."""
         table = description.table
         if not self.outcomes:
-            if not (
-                settings.label or description.images
-            ):  # finding it shows that there is a header
+            if not (settings.label or description.images):  # finding it shows there is a header
                 raise Refusal("it has no invitation, so the run must name the label")
             return
         columns = [table.label, *filter(None, [description.group]), *dict(table.columns)]

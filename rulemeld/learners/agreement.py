@@ -192,9 +192,8 @@ def _column_settings(schema: Schema, settings: Settings) -> dict[str, ColumnSett
     by_key = {name_key(name): given for name, given in settings.columns.items()}
     found = {}
     for name, kind in schema.columns:
-        given = found[name] = settings.columns.get(name) or by_key.get(
-            name_key(name), ColumnSettings()
-        )
+        given = settings.columns.get(name) or by_key.get(name_key(name), ColumnSettings())
+        found[name] = given
         if given.type == "flag" and kind not in ("binary", "yes/no", "empty"):
             raise InputError(f"The column {name!r} is set to be a flag, but is not just yes or no.")
         if given.cuts is not None and kind in ("text", "yes/no"):

@@ -4,7 +4,7 @@ The sites sum their gradients, and the server takes L-BFGS steps. Summed gradien
 pooled images, so skewed sites cost nothing. `weight` is (concepts, channels), `bias` (concepts,).
 """
 
-from contextlib import suppress
+from itertools import count
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rulemeld.errors import InputError
 from rulemeld.learners.backbone import agreed_backbone
 from rulemeld.learners.base import Site
 from rulemeld.logic.fixed_point import Weights, from_fixed, to_fixed
-from rulemeld.logic.logistic import risk_of
+from rulemeld.logic.logistic import minimise, risk_of
 from rulemeld.logic.metrics import Floats
 from rulemeld.logic.table import Table
 from rulemeld.progress import advance, log
@@ -57,8 +57,6 @@ class CountConceptGradient(SumQuery):
 
 def fit(federation: Federation) -> tuple[Weights, float]:
     """At the server: return the head and its mean loss. The run config has the `HeadDetails`."""
-    from scipy.optimize import minimize  # slow to load, and only the server needs it
-
     concepts = HeadDetails.of(federation.config.details).concepts
     steps = federation.config.settings.vision.concept_steps
     moments = from_fixed(federation.total(CountConceptMoments())[0])
@@ -67,12 +65,10 @@ def fit(federation: Federation) -> tuple[Weights, float]:
     _check_labels(concepts, yes, no)
     mean = sums / images
     scale = np.sqrt(max(squares / images - mean @ mean, 1e-6))
-    tried: list[tuple[float, float, Weights]] = []
+    done = count()
 
-    def objective(flat: Floats) -> tuple[float, Floats]:
-        if len(tried) == steps:
-            raise StopIteration
-        advance("Learning the concepts", len(tried), steps)
+    def objective(flat: Floats) -> tuple[float, Floats, tuple[Weights, float]]:
+        advance("Learning the concepts", next(done), steps)
         weight = flat[: -len(concepts)].reshape(len(concepts), -1)
         bias = flat[-len(concepts) :] * _BIAS_UNIT - weight @ mean / scale
         head = {"weight": (weight / scale).astype(np.float32), "bias": bias.astype(np.float32)}
@@ -80,23 +76,18 @@ def fit(federation: Federation) -> tuple[Weights, float]:
         by_weight, by_bias, (loss,) = np.split(total, [weight.size, -1])
         by_weight = (by_weight.reshape(weight.shape) - np.outer(by_bias, mean)) / scale
         penalised = (loss + _PENALTY / 2 * (weight**2).sum()) / images
-        tried.append((penalised, loss / counts.sum(), head))
-        by_weight += _PENALTY * weight
-        return penalised, np.append(by_weight, by_bias * _BIAS_UNIT) / images
+        gradient = np.append(by_weight + _PENALTY * weight, by_bias * _BIAS_UNIT) / images
+        return penalised, gradient, (head, float(loss / counts.sum()))
 
     start = np.append(np.zeros((len(concepts), len(mean))), np.log((yes + 1) / (no + 1)))
     start[-len(concepts) :] /= _BIAS_UNIT
-    with suppress(StopIteration):
-        minimize(objective, start, jac=True, method="L-BFGS-B")
+    best = minimise(objective, start, steps)
     advance("Learning the concepts", steps, steps)
-    _, loss, head = min(tried, key=lambda entry: entry[0])
-    return head, float(loss)
+    return best
 
 
 def _check_labels(concepts: tuple[str, ...], yes: Floats, no: Floats) -> None:
-    one_sided = [
-        name for name, least in zip(concepts, np.minimum(yes, no), strict=True) if not least
-    ]
+    one_sided = [concepts[position] for position in np.flatnonzero(np.minimum(yes, no) == 0)]
     problem = (
         "cannot be learned: a concept needs two images with yes at one site, and two with no. "
         f"Label more images in {CONCEPTS_FILE}, or use fewer sites."

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from rulemeld.logic.connector import Ballot, Cooccurrence
 from rulemeld.logic.formulas import Clause, Condition, Connector, Dnf, count_literals, join
-from rulemeld.logic.metrics import rule_score
+from rulemeld.logic.metrics import RuleScore, rule_score
 from rulemeld.logic.rules import Rows, split
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.training import Proposal
@@ -56,7 +56,7 @@ def propose_rules(
         else:
             matrices = Cooccurrence.of(patterns, repeats)
             vote = matrices.ballot(settings.diagonality, settings.exclusivity)
-        score, own = _scorer(rows, label, settings), [literals[i] for i in concepts]
+        score, own = class_scorer(rows, label, settings.score), [literals[i] for i in concepts]
         best = _best_samples(
             patterns, [row_sets[i] for i in concepts], score, settings.sample_rules
         )
@@ -85,7 +85,7 @@ def ballot(
     """
     literals = [_by_sign(rows, vocabulary)[0][position] for position in concepts]
     patterns, repeats = _distinct(concept_signs(rows, vocabulary)[correct == label][:, concepts])
-    signs, score = patterns[:_MAX_SCORED].copy(), _scorer(rows, label, settings)
+    signs, score = patterns[:_MAX_SCORED].copy(), class_scorer(rows, label, settings.score)
     for line in signs:
         whole = [own[sign] for own, sign in zip(literals, line.tolist(), strict=True)]
         kept = _shorten([*filter(None, whole)], rows, score)
@@ -155,9 +155,10 @@ def _distinct(signs: NDArray[np.int8]) -> tuple[NDArray[np.int8], NDArray[np.int
     return np.frombuffer(b"".join(lines), np.int8).reshape(-1, width), np.array(repeats)
 
 
-def _scorer(rows: Rows, label: int, settings: LrXflSettings) -> Score:
+def class_scorer(rows: Rows, label: int, kind: RuleScore) -> Score:
+    """Return the function that ranks a class's rules by the sets of rows that they cover."""
     members = rows.of_class[label]
-    member_count, kind, size = members.bit_count(), settings.score, rows.size
+    member_count, size = members.bit_count(), rows.size
 
     def score(covered: int) -> float:
         return rule_score(kind, *split(covered, members), member_count, size)

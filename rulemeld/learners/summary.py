@@ -1,5 +1,6 @@
 """What the server learns of each column, summed over the sites, before any vocabulary."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -64,12 +65,10 @@ class Summary:
         self, names: Collection[str], descriptions: Mapping[str, Description], least: int
     ) -> CompareColumns:
         """The query by which each site holds these columns against the totals."""
-        flag_rows = dict.fromkeys(map(name_key, names), 0)
-        for own in descriptions.values():
-            for key in {
-                name_key(n) for n, kind in own.table.columns if kind == "binary"
-            } & flag_rows.keys():
-                flag_rows[key] += own.table.rows
+        flag_rows = Counter[str]()
+        for table in (description.table for description in descriptions.values()):
+            flags = {name_key(name) for name, kind in table.columns if kind == "binary"}
+            flag_rows.update(dict.fromkeys(flags, table.rows))
         sorts: dict[str, Sort] = {}
         categories: dict[str, tuple[str, ...]] = {}
         places, points = [0], []

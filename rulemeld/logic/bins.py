@@ -41,9 +41,7 @@ class Bins:
             own = bounds[feature.name] | {Condition(feature.name, ">", cut) for cut in feature.cuts}
             ordered = sorted(own, key=_edge)
             edges = np.array([_edge(bound) for bound in ordered])
-            stop = (
-                self.size + (len(feature.values) if feature.kind == "category" else len(edges)) + 1
-            )
+            stop = self.size + 1 + len(feature.values if feature.kind == "category" else edges)
             self._columns.append((feature, edges, self.size, stop))
             literals += _literals(feature, ordered, edges, self.size, stop)
             self.size = stop + feature.has_missing
@@ -79,6 +77,18 @@ class Bins:
         counts[..., some] -= below.take(gap_stop[some], axis=-1) - below.take(gap[some], axis=-1)
         return counts
 
+    def best(self, marks: NDArray[Any]) -> Iterator[tuple[float, Condition]]:
+        """The best condition of each family that gains anything, the best first.
+
+        `marks` is `(conditions,)`. Of cut points that tie, the one in the middle of the gap wins.
+        """
+        marks = marks.copy()
+        while (mark := marks[best := marks.argmax()]) > 1e-9:
+            is_related = self.families == self.families[best]
+            (tied,) = (is_related & (marks >= mark * (1 - 1e-9))).nonzero()
+            yield float(mark), self.conditions[tied[len(tied) // 2]]
+            marks[is_related] = 0
+
 
 def _edge(bound: Condition) -> float:
     """The number that a value must exceed to satisfy a lower bound."""
@@ -96,9 +106,8 @@ def _literals(
         yield _Literal(Condition(feature.name, "=", value), own, own + 1)
         if not feature.is_binary:
             yield _Literal(Condition(feature.name, "!=", value), start, stop, own, own + 1)
-    inner = list(enumerate(bounds, start=start + 1))[
-        slice(1, -1) if feature.values else slice(None)
-    ]
+    inner = list(enumerate(bounds, start=start + 1))
+    inner = inner[1:-1] if feature.values else inner
     yield from (_Literal(bound, first, stop) for first, bound in inner)
     yield from (_Literal(bound.negated(), start, first) for first, bound in inner)
     if feature.tests_missing:

@@ -233,10 +233,8 @@ def _resolve_rules(
         if joint is None:
             raise InputError("expected `rewrite RULE as if ... then ...`")
         replacement, points = _parse(text[joint.end() :], vocabulary, event)
-        text, edit = (
-            text[: joint.start()].strip(),
-            Edit(line, replacement=replacement, points=points),
-        )
+        text = text[: joint.start()].strip()
+        edit = Edit(line, replacement=replacement, points=points)
     if number := _NUMBER.fullmatch(text):
         return edit._replace(rules=(_numbered(int(number["number"]), current),), by_number=True)
     if not (re.match(r"if\b", text, re.IGNORECASE) or _POINTS.fullmatch(text)):
@@ -257,9 +255,8 @@ def _parse(text: str, vocabulary: Vocabulary, event: int | None) -> tuple[tuple[
             raise InputError("only a scorecard's review takes points. Write `if ... then CLASS`")
         if not 0 < abs(points := int(scored["points"].replace("\u2212", "-"))) <= MOST_POINTS:
             raise InputError(f"a rule has 1 to {MOST_POINTS} points, for or against")
-        text = (
-            f"{scored['rule']} then {quote(vocabulary.classes[event if points > 0 else 1 - event])}"
-        )
+        outcome = vocabulary.classes[event if points > 0 else 1 - event]
+        text = f"{scored['rule']} then {quote(outcome)}"
     rules = parse_rule(text, vocabulary)
     if not all(rule.clause for rule in rules):
         raise InputError("this rule holds for every row. Write `otherwise CLASS` for that")

@@ -68,17 +68,12 @@ class Outcomes:
     def variances(self, own: Any, other: Any) -> Floats:
         """That of one figure for each class."""
         if self.pairs is None or self.pairs.size == 1:
-            return (self.matches * own**2 + self.others * other**2).sum(
-                axis=0
-            ) * self._rows_per_person
+            squares = self.matches * own**2 + self.others * other**2
+            return squares.sum(axis=0) * self._rows_per_person
         own, other = (np.broadcast_to(part, self.matches.shape) for part in (own, other))
         is_class = np.eye(len(self.members), dtype=bool)
-        return np.array(
-            [
-                self.variance(np.where(is_own, own[:, [label]], other[:, [label]]))
-                for label, is_own in enumerate(is_class)
-            ]
-        )
+        each = (np.where(mask, own[:, [i]], other[:, [i]]) for i, mask in enumerate(is_class))
+        return np.array(list(map(self.variance, each)))
 
     @property
     def _rows_per_person(self) -> float:
@@ -184,15 +179,10 @@ class Outcomes:
         """The slope of a logistic regression of each class on the logit of its probability."""
         clipped = probabilities.clip(1e-6, 1 - 1e-6)
         logits, rows = np.log(clipped / (1 - clipped)), self.matches + self.others
-        spans = [
-            [
-                end(np.where(n > 0, logits, fill), axis=0)
-                for end, fill in ((np.min, np.inf), (np.max, -np.inf))
-            ]
-            for n in (self.matches, self.others)
-        ]
+        lows = [np.where(n > 0, logits, np.inf).min(axis=0) for n in (self.matches, self.others)]
+        highs = [np.where(n > 0, logits, -np.inf).max(axis=0) for n in (self.matches, self.others)]
         # Where the classes do not overlap, the likelihood has no top.
-        is_defined = (spans[0][0] < spans[1][1]) & (spans[1][0] < spans[0][1])
+        is_defined = (lows[0] < highs[1]) & (lows[1] < highs[0])
         inputs = np.stack([np.ones_like(logits), logits], axis=-1)  # (lines, classes, 2)
         weights = np.zeros((len(self.members), 2))
         for _ in range(_NEWTON_STEPS):

@@ -1,6 +1,8 @@
-"""Logistic regression on a table of counts."""
+"""Logistic regression: on a table of counts, or by gradients that cost an exchange each."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,7 @@ from rulemeld.logic.metrics import Floats
 RIDGE = 0.5
 FAINT_RIDGE = 0.01  # just enough to keep the weights finite
 _STEPS = 30
+Model = TypeVar("Model")
 
 
 class Logistic(NamedTuple):
@@ -48,3 +51,23 @@ def fit_logistic(
     logits = weights @ inputs
     loss = rows @ np.logaddexp(0, logits) - events @ logits + penalty @ weights**2 / 2
     return Logistic(weights, risk_of(logits), curvature, float(loss))
+
+
+def minimise(
+    objective: Callable[[Any], tuple[float, Any, Model]], start: Floats, steps: int
+) -> Model:
+    """L-BFGS. `objective` gives a loss, its gradient and a model: return the best of `steps`."""
+    from scipy.optimize import minimize  # slow to load, and applying a run does without it
+
+    tried: list[tuple[float, Model]] = []
+
+    def counted(flat: Floats) -> tuple[float, Floats]:
+        if len(tried) == steps:
+            raise StopIteration
+        loss, gradient, model = objective(flat)
+        tried.append((loss, model))
+        return loss, gradient
+
+    with suppress(StopIteration):
+        minimize(counted, start, jac=True, method="L-BFGS-B")
+    return min(tried, key=lambda entry: entry[0])[1]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.estimates import Outcomes, Z, wilson
-from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Clause
+from rulemeld.logic.formulas import Clause
 from rulemeld.logic.logistic import fit_logistic, risk_of
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import RuleList
@@ -63,10 +63,8 @@ def precisions(
     if outcomes.is_noisy:  # a few rows under much noise say little
         precision = ((precision * rows + 1) / (rows + 2)).clip(low, high)
     imaginary = 1 - np.minimum(errors, 1)  # which the allowance makes unnecessary
-    probability = (precision * support + imaginary / classes + 1e-9) / (
-        support + imaginary + 1e-9 * classes
-    )
-    return Precisions(precision, low, high, probability)
+    hits = precision * support + imaginary / classes + 1e-9
+    return Precisions(precision, low, high, hits / (support + imaginary + 1e-9 * classes))
 
 
 def risks(card: Scorecard, matches: Counts, pairs: Counts | None) -> NDArray[np.float64]:
@@ -82,14 +80,13 @@ def risks(card: Scorecard, matches: Counts, pairs: Counts | None) -> NDArray[np.
     inputs = np.array([np.ones(len(rows)), card.scores])
     fitted, bare = (fit_logistic(own, events, rows) for own in (inputs, inputs[:1]))
     gain = max(2 * (bare.loss - fitted.loss), 1e-9)
-    logits = (
-        fitted.weights[1] * max(1 - sum(map(_squared_errors, card.clauses)) / gain, 0) * card.scores
-    )
+    shrinkage = max(1 - sum(map(_squared_errors, card.clauses)) / gain, 0)
+    logits = fitted.weights[1] * shrinkage * card.scores
     level = np.linspace(-30, 30, 6001) + fitted.weights[0]
     expected = risk_of(level[:, np.newaxis] + logits) @ rows
     return risk_of(np.interp(events.sum(), expected, level) + logits).round(4).clip(1e-4, 1 - 1e-4)
 
 
 def _squared_errors(clause: Clause) -> float:
-    cuts = sum(condition.op in LOWER_BOUNDS + UPPER_BOUNDS for condition in clause)
+    cuts = sum(condition.is_bound for condition in clause)
     return _PER_RULE + _PER_CONDITION * len(clause) + _PER_CUT * cuts

@@ -141,8 +141,7 @@ def _common_kind(column: str, kinds: Mapping[str, ColumnKind]) -> ColumnKind:
     found = " but ".join(f"{_PLURALS[kind]} at {site}" for kind, site in holders.items())
     raise InputError(
         f"The column {column!r} holds {found}. Set its type, recode it in a mapping, or "
-        "leave it out with "
-        f"--drop {column!r}."
+        f"leave it out with --drop {column!r}."
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.metrics import Counts
@@ -60,8 +60,12 @@ class Federation(Scorer, Protocol):
         """How many sites must add their counts. A secure sum of one would hide nothing."""
         return 2 if self.sums_securely else 1
 
-    def under(self, config: RunConfig) -> "Federation":
+    def under(self, config: RunConfig) -> Self:
         """Return the same sites under another run config."""
+
+    def changing(self, **fields: Any) -> Self:
+        """Return the same sites under a run config with these fields replaced."""
+        return self.under(self.config.model_copy(update=fields))
 
     def without(self, sites: Collection[str]) -> "Federation":
         """Return the same sites, of which these add nothing to any sum."""

@@ -143,16 +143,10 @@ class ScoreRules(Query):
     at: str | None = None
 
     def check(self, answer: SiteFigures, config: RunConfig) -> None:
-        metrics, participants, classes = (
-            answer.metrics,
-            answer.participants,
-            set(config.agreed.classes),
-        )
-        if not {*metrics.classes, *participants.classes} <= classes:
+        metrics, participants = answer.metrics, answer.participants
+        if {*metrics.classes, *participants.classes} - {*config.agreed.classes}:
             raise ValueError("it speaks of other classes")
-        if not {*participants.missing} <= {*self.columns} or not {*answer.doubted} <= {
-            *self.rules.columns
-        }:
+        if {*participants.missing} - {*self.columns} or {*answer.doubted} - {*self.rules.columns}:
             raise ValueError("it speaks of other columns")
         if metrics.sites or metrics.subgroups or participants.sites:
             raise ValueError("it speaks of other rows than its own")

@@ -86,9 +86,8 @@ class CountPairs(CountMatches):
         batches, people = np.divmod(people, _PEOPLE_AT_ONCE)
         for batch in range(batches.max(initial=0) + 1):
             chosen = batches == batch
-            counts = cross_count(
-                people[chosen], own[chosen], (people.max(initial=0) + 1, cells)
-            ).astype(float)
+            shape = people.max(initial=0) + 1, cells
+            counts = cross_count(people[chosen], own[chosen], shape).astype(float)
             pairs += counts.T @ counts
         return np.asarray(pairs).astype(np.int64)
 

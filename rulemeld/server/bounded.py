@@ -1,6 +1,6 @@
 """A run with an epsilon: the search, evidence and figures from noisy totals alone."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -64,7 +64,7 @@ class NoisySites:
             raise InputError(f"honest-sites is {self._sharers}, but a sum has only {most} site(s).")
         waiting = settings.with_network(secure_sums=is_secure, quorum=count)
         bare = GridFederation(grid, waiting, count, simulated=simulated, only=only)
-        self._federation = bare.under(bare.config.model_copy(update={"vocabulary": vocabulary}))
+        self._federation = bare.changing(vocabulary=vocabulary)
         self._settings, self._account = settings, account
         self._classes = vocabulary.classes
         self.names: tuple[str, ...] = ()
@@ -73,11 +73,11 @@ class NoisySites:
         """Count the training rows, for this share of the budget."""
         return self._ask(self._query(tables, classes, share, "train"))[0]
 
-    def count_matches(self, lists: Sequence[Form], **shares: float) -> list[Noisy]:
+    def count_matches(self, lists: Sequence[Form], shares: Mapping[Part, float]) -> list[Noisy]:
         """For each part of the rows and its share: each list's rows by (deciding rule, class)."""
         tables = [(rules.clauses,) for rules in lists]
         classes = len(self._classes)
-        return self._ask(*(self._query(tables, classes, s, p) for p, s in shares.items()))  # type: ignore[arg-type]
+        return self._ask(*(self._query(tables, classes, s, p) for p, s in shares.items()))
 
     def measured(self, rules: Form, noisy: Floats, sd: float) -> Measured:
         """A count varies by chance, and by its noise. Rows that are lost in it count as none."""
@@ -101,16 +101,12 @@ class NoisySites:
     def _ask(self, *queries: CountNoisily) -> list[Noisy]:
         answers = self._federation.exchange(queries)
         self.names = answers.sites
-        return [
-            Noisy(
-                np.split(
-                    (total / query.noise.unit).reshape(-1, query.classes),
-                    np.cumsum(query.sizes)[:-1] // query.classes,
-                ),
-                query.noise.in_total(len(self.names)),
-            )
-            for query, total in zip(queries, answers.totals, strict=True)
-        ]
+        found = []
+        for query, total in zip(queries, answers.totals, strict=True):
+            counts = (total / query.noise.unit).reshape(-1, query.classes)
+            tables = np.split(counts, np.cumsum(query.sizes)[:-1] // query.classes)
+            found.append(Noisy(tables, query.noise.in_total(len(self.names))))
+        return found
 
     def score(
         self,
@@ -120,11 +116,8 @@ class NoisySites:
         constraints: Constraints,
     ) -> RunRecord:
         """The record of the last list, with all on its curve. `counts` are `count_matches`'s."""
-        settings, points, chosen = (
-            self._settings,
-            [],
-            chosen_event(self._settings, vocabulary),
-        )
+        settings, points = self._settings, []
+        chosen = chosen_event(settings, vocabulary)
         witnesses = Witnesses(vocabulary, constraints, breadth_of("bounded"), 1, ())
         for position, rules in enumerate(lists):
             train, *tested = (self.measured(rules, own.tables[position], own.sd) for own in counts)
@@ -132,14 +125,13 @@ class NoisySites:
             stored = witnesses.evidence(rules, train.matches, train.pairs, {})
             majority = train.metrics.majority or self._classes[rules.outcomes[-1]]
             probabilities = class_probabilities(stored.lines, self._classes)
+            event = event_of(self._classes, majority, chosen)
             point = CurvePoint(
                 literals=rules.literals,
                 validation_score=None,
                 **stored.stated,
                 train=train.metrics,
-                test=test.with_estimates(
-                    probabilities, event_of(self._classes, majority, chosen), 1
-                ),
+                test=test.with_estimates(probabilities, event, 1),
                 site_tests={},
             )
             points.append(point)
@@ -160,9 +152,10 @@ class NoisySites:
         )
 
 
-def parts_of(settings: Settings, share: float) -> dict[str, float]:
+def parts_of(settings: Settings, share: float) -> dict[Part, float]:
     """The test rows are other rows than the training rows, so they have a budget of their own."""
-    return {"train": share} | ({"test": 1} if settings.test_fraction or settings.test_data else {})
+    has_test_rows = settings.test_fraction or settings.test_data
+    return {"train": share, "test": 1} if has_test_rows else {"train": share}
 
 
 def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRecord:
@@ -179,7 +172,7 @@ def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRec
     sites = NoisySites(grid, settings, declared, count, account, simulated=partition is not None)
     search = Search(sites.measure, declared, settings, constraints)
     rules, pinned = search.run(), len(constraints.pinned)
-    counts = sites.count_matches([rules], **parts_of(settings, search.left))
+    counts = sites.count_matches([rules], parts_of(settings, search.left))
     if not stands_out(rules, pinned, counts[0], search.vocabulary):
         log.warning(
             "The run found nothing: at an epsilon of %g, no rule stands out from the noise and "

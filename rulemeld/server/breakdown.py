@@ -36,44 +36,32 @@ def agree_on_subgroups(federation: Federation, known: Sequence[Feature]) -> list
     """A column that is none of the `known` features, such as a dropped one, is agreed on now."""
     settings, found = federation.config.settings, []
     for name in settings.subgroup:
-        features = [own for own in known if name_key(own.name) == name_key(name)]
-        if not features:
-            schema = reconcile(
-                {site: own.table for site, own in federation.descriptions.items()},
-                federation.config.agreed.classes,
-            )
-            if not (
-                columns := tuple(h for h in schema.columns if name_key(h.name) == name_key(name))
-            ):
-                raise InputError(
-                    f"There is no column {name!r} for subgroups. "
-                    f"{suggest(name, dict(schema.columns))}"
-                )
-            bare = federation.under(RunConfig(settings=settings))
-            with muted(), suppress(InputError):
-                features = list(
-                    agree_on_table(bare, replace(schema, columns=columns), screens=False).features
-                )
-        if not features:
-            raise InputError(
-                f"The column {name!r} makes no subgroups: it is constant, or an identifier."
-            )
-        found.append(subgroups_of(features[0], entry_for(name, settings.columns)))
+        features = [feature for feature in known if name_key(feature.name) == name_key(name)]
+        feature = features[0] if features else _agree_on_column(federation, name)
+        found.append(subgroups_of(feature, entry_for(name, settings.columns)))
     return found
+
+
+def _agree_on_column(federation: Federation, name: str) -> Feature:
+    tables = {site: description.table for site, description in federation.descriptions.items()}
+    schema = reconcile(tables, federation.config.agreed.classes)
+    columns = tuple(column for column in schema.columns if name_key(column.name) == name_key(name))
+    if not columns:
+        raise InputError(
+            f"There is no column {name!r} for subgroups. {suggest(name, schema.names)}"
+        )
+    bare = federation.under(RunConfig(settings=federation.config.settings))
+    with muted(), suppress(InputError):
+        return agree_on_table(bare, replace(schema, columns=columns), screens=False).features[0]
+    raise InputError(f"The column {name!r} makes no subgroups: it is constant, or an identifier.")
 
 
 def count_participants(federation: Federation, settings: Settings) -> CountMissing:
     """The query for all sites' labelled rows. It passes over dropped and banned columns."""
-    names = {
-        name_key(n): n for own in federation.descriptions.values() for n, _ in own.table.columns
-    }
+    sites = [] if federation.holds_images else federation.descriptions.values()
+    names = {name_key(name): name for site in sites for name in site.table.names}
     unwanted = set(map(name_key, settings.dropped))
-    is_of_images = any(own.images for own in federation.descriptions.values())
-    columns = (
-        ()
-        if is_of_images
-        else tuple(name for key, name in sorted(names.items()) if key not in unwanted)
-    )
+    columns = tuple(name for key, name in sorted(names.items()) if key not in unwanted)
     return CountMissing(classes=federation.config.agreed.classes, columns=columns, part="all")
 
 
@@ -104,9 +92,8 @@ def break_down(
         if whole.rows
     ]
     summed = [query for own in measurements for query in own.queries()]
-    each = [score_query(model, part, tuple(everyone.missing))] * (
-        len(federation.site_rows) > 1 or part == "all" or repeats
-    )
+    asks_each = len(federation.site_rows) > 1 or part == "all" or repeats
+    each = [score_query(model, part, tuple(everyone.missing))] if asks_each else []
     answers = federation.exchange(summed, each) if summed or each else None
     totals = iter(answers.totals if answers else ())
     by_subgroup = {
@@ -118,13 +105,11 @@ def break_down(
     sites = guard_groups(scored, whole, least) if whole.rows else {}
     own_rows = {site: own.participants for site, own in figures.items()}
     if repeats and len(own_rows) == len(federation.site_rows):
-        everyone = everyone.model_copy(
-            update={"people": sum(own.people or own.rows for own in own_rows.values())}
-        )
+        people = sum(site.people or site.rows for site in own_rows.values())
+        everyone = everyone.model_copy(update={"people": people})
+    parts = {"sites": sites, "spread": spread_of(sites), "subgroups": by_subgroup}
     return Breakdown(
-        whole.model_copy(
-            update={"sites": sites, "spread": spread_of(sites), "subgroups": by_subgroup}
-        ),
+        whole.model_copy(update=parts),
         guard_participants(everyone, {} if is_alone else own_rows, least),
         {site: own.doubted for site, own in figures.items() if own.doubted},
     )

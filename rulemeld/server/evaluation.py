@@ -115,9 +115,8 @@ def evaluate(
     record = RunRecord(model, metrics, history, curve, settings, learned.weights, config.arrays)
     if participants and not test.rows and len(model.classes) == 2:
         # A site's precision for each rule would add up to its hidden count of a class.
-        record = without_evidence(
-            record, [s for s, own in participants.sites.items() if None in own.classes.values()]
-        )
+        hiding = [s for s, rows in participants.sites.items() if None in rows.classes.values()]
+        return without_evidence(record, hiding)
     return record
 
 
@@ -186,19 +185,14 @@ def _measure(
             site_markers.warn_of_local_rules(rules, supports, trusted, vocabulary)
         stored = witnesses.evidence(rules, train.matches, train.pairs, _results(on_train, index))
         lines = stored.lines
-        unneeded: dict[str, object] = {"confusion": None} | (
-            {"classes": {}} if test.metrics.rows else {}
-        )
+        unneeded: dict[str, object] = {"confusion": None}
+        if test.metrics.rows:
+            unneeded["classes"] = {}
         if lines[-1].evidence.support is None and train.matches[-1].any():
             unneeded["coverage"] = None  # which would tell that support
-        probabilities, event = (
-            class_probabilities(lines, vocabulary.classes),
-            event_of(
-                vocabulary.classes,
-                majority,
-                stored.card.event if stored.card else chosen_event(settings, vocabulary),
-            ),
-        )
+        probabilities = class_probabilities(lines, vocabulary.classes)
+        chosen = stored.card.event if stored.card else chosen_event(settings, vocabulary)
+        event = event_of(vocabulary.classes, majority, chosen)
         points[rules] = CurvePoint(
             literals=rules.literals,
             validation_score=curve.get(rules),

@@ -56,11 +56,10 @@ class Witnesses:
         is_hidden, hidden_at = self._hidden(matches.sum(axis=1).tolist(), by_site)
         lines = []
         for line, (clause, label) in enumerate((*rules.rules, ((), rules.otherwise))):
-            sites = {
-                site: _HIDDEN
-                if line in hidden_at[site]
-                else SiteEvidence(support=own.support[line], precision=own.precision[line])
-                for site, own in by_site.items()
+            sites = dict.fromkeys(by_site, _HIDDEN) | {
+                site: SiteEvidence(support=result.support[line], precision=result.precision[line])
+                for site, result in by_site.items()
+                if line not in hidden_at[site]
             }
             figures = Precisions(*(float(own[line]) for own in expected))
             evidence = self._evidence(matches[line], label, figures, is_hidden[line], sites)
@@ -152,9 +151,8 @@ def without_evidence(record: RunRecord, sites: Collection[str]) -> RunRecord:
 
     def hidden(line: StoredRule) -> StoredRule:
         shown = {s: _HIDDEN if s in sites else own for s, own in line.evidence.sites.items()}
-        return line.model_copy(
-            update={"evidence": line.evidence.model_copy(update={"sites": shown})}
-        )
+        evidence = line.evidence.model_copy(update={"sites": shown})
+        return line.model_copy(update={"evidence": evidence})
 
     def lines(own: StoredForm) -> dict[str, object]:
         return {

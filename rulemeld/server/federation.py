@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from flwr.app import ConfigRecord, Message, RecordDict
@@ -90,7 +90,7 @@ class GridFederation(Federation):
         """The size of all the sites' replies so far."""
         return self._manager.bytes_sent
 
-    def under(self, config: RunConfig) -> "GridFederation":
+    def under(self, config: RunConfig) -> Self:
         twin = copy.copy(self)
         twin.config, twin._sealed = config, codec.SealedConfig.of(config)
         return twin
@@ -187,11 +187,10 @@ class GridFederation(Federation):
         if len(sent) < len(names := self._transport.names):  # a subclass may choose the sites
             self._manager.sample = {names[node] for node in sent if node in names}
         answers = self._settle(request, sent)
-        by_site = (
-            self._present(answers.each[0])
-            if answers.each
-            else {"all sites": Counted.of(answers.totals[0])}
-        )
+        if answers.each:
+            by_site = self._present(answers.each[0])
+        else:
+            by_site = {"all sites": Counted.of(answers.totals[0])}
         to_site = {self._transport.names.get(node): message for node, message in sent.items()}
         unsent = self._address(RecordDict(), _NO_NODE, messages[0].metadata.message_type)
         replies = []

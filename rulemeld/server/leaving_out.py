@@ -56,11 +56,10 @@ def leave_each_out(
     scores, literals = {}, {}
     for done, site in enumerate(sites):
         advance("Sites left out", done, len(sites))
+        fold = Fold(site, bare.leaving_out([site]), classes, event, whole.settings.rounds)
         try:
             with muted():
-                record = learn(
-                    Fold(site, bare.leaving_out([site]), classes, event, whole.settings.rounds)
-                )
+                record = learn(fold)
         except InputError as error:
             warn_privately("No rules could be learned without %s. %s", site, error)
             continue
@@ -76,8 +75,9 @@ def _score(
 ) -> Metrics | None:
     """Score the rules learned without a site on all its rows, as the `whole` run would."""
     model = fold.model
-    config = {"vocabulary": model.vocabulary, "details": model.details, "arrays": fold.arrays}
-    asked = federation.under(federation.config.model_copy(update=config))
+    asked = federation.changing(
+        vocabulary=model.vocabulary, details=model.details, arrays=fold.arrays
+    )
     answer = asked.exchange(each=[score_query(model, "all", at=site)]).each[0].get(site)
     if answer is None:
         log.warning("%s gave no figures for the rules that were learned without it.", site)

@@ -28,7 +28,6 @@ from rulemeld.logic.rules import Constraints, RuleList, normal
 from rulemeld.logic.scorecard import Form, Scorecard
 from rulemeld.progress import collect_warnings, log
 from rulemeld.protocol.federation import Federation
-from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.scoring import TryRules
 from rulemeld.runs import folder
 from rulemeld.runs.folder import save_run
@@ -67,9 +66,8 @@ class Draft:
         earlier = read_constraints(parent.history.edits, vocabulary)
         unused = {name: name for name in parent.history.unused_columns}
         event = before.event if isinstance(before, Scorecard) else None
-        edits = file.resolve(
-            vocabulary, before.rules, unused | dropped_columns(parent.settings), event
-        )
+        hidden = unused | dropped_columns(parent.settings)
+        edits = file.resolve(vocabulary, before.rules, hidden, event)
         check_targets(file, edits, before.rules, vocabulary)
         if isinstance(before, RuleList):
             return cls(parent, file, apply_edits(before, edits), constrain(edits, earlier))
@@ -96,9 +94,8 @@ def review(
         return _review_noisily(grid, draft, simulated)
     with collect_warnings() as warnings:
         only = None if simulated else parent.history.site_rows
-        federation = _connect(
-            GridFederation(grid, draft.settings, sites, simulated=simulated, only=only), draft
-        )
+        federation = GridFederation(grid, draft.settings, sites, simulated=simulated, only=only)
+        federation = _connect(federation, draft)
         if draft.open:
             objective = Objective.of(draft.settings, federation.config.agreed)
             trusted = federation.without(parent.history.set_aside)
@@ -131,7 +128,7 @@ def _review_noisily(grid: Grid, draft: Draft, simulated: bool) -> RunRecord:
         grid, draft.settings, vocabulary, names, account, simulated=simulated
     )
     with collect_warnings() as warnings:
-        counts = sites.count_matches(lists, **bounded.parts_of(parent.settings, 1))
+        counts = sites.count_matches(lists, bounded.parts_of(parent.settings, 1))
         scored = sites.score(lists, counts, vocabulary, draft.constraints)
         scores = [
             Score.of(own.literals, own.test if scored.metrics.test.rows else own.train, {})
@@ -200,14 +197,8 @@ def _connect(federation: GridFederation, draft: Draft) -> GridFederation:
                 "Some of its test rows may now be rows that the rules were learned from.",
                 *(site, rows, now),
             )
-    return federation.under(
-        RunConfig(
-            settings=settings.for_sites(),
-            vocabulary=model.vocabulary,
-            details=model.details,
-            arrays=parent.arrays,
-        )
-    )
+    learned = {"vocabulary": model.vocabulary, "details": model.details, "arrays": parent.arrays}
+    return federation.changing(settings=settings.for_sites(), **learned)
 
 
 def _scores(

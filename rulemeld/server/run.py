@@ -116,9 +116,8 @@ class OngoingRun:
         constraints, vocabulary = self.task.constraints, self.task.vocabulary
         expert.warn_of_declined(learned.rules, constraints, vocabulary)
         record = evaluate(self.federation, settings, learner, learned, constraints, self.subgroups)
-        metrics = record.metrics.model_copy(
-            update={"server_rows": len(table.train) if table else 0}
-        )
+        server_rows = len(table.train) if table else 0
+        metrics = record.metrics.model_copy(update={"server_rows": server_rows})
         return replace(record, settings=settings.for_keeping(), metrics=metrics).with_history(
             split="content", edits=format_constraints(constraints, vocabulary)
         )

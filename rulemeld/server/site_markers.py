@@ -28,19 +28,13 @@ def warn_of_site_markers(
 ) -> None:
     """Warn of a condition that goes with the label between sites, but not within them."""
     for index, single in enumerate(singles):
-        results = {
-            s: a.results[index] for s, a in answers.items() if a.results[index].rows >= _ENOUGH_ROWS
-        }
-        fractions = {site: _fraction(result) for site, result in results.items()}
-        if (
-            fractions
-            and max(fractions.values()) - min(fractions.values()) >= 0.7
-            and _is_confounded(list(results.values()))
-        ):
-            most, least = (
-                max(fractions, key=fractions.__getitem__),
-                min(fractions, key=fractions.__getitem__),
-            )
+        results = {site: answer.results[index] for site, answer in answers.items()}
+        fractions = {site: _fraction(r) for site, r in results.items() if r.rows >= _ENOUGH_ROWS}
+        if not fractions:
+            continue
+        most, least = (end(fractions, key=fractions.__getitem__) for end in (max, min))
+        differs = fractions[most] - fractions[least] >= 0.7
+        if differs and _is_confounded([results[site] for site in fractions]):
             log.warning(
                 "`%s` may merely tell the sites apart: it holds for about %.0f%% of the rows at %s "
                 "and %.0f%% at %s, and says little about the label within a site.",

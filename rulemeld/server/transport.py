@@ -44,11 +44,9 @@ class Transport:
 
     def roll_call(self) -> dict[int, str]:
         """Return the connected nodes, each with when it connected if the Grid says."""
-        nodes = [
-            n
-            for n in self.grid.get_nodes()
-            if self._only is None or not n.name or n.name in self._only
-        ]
+        nodes = list(self.grid.get_nodes())
+        if self._only is not None:
+            nodes = [node for node in nodes if not node.name or node.name in self._only]
         for node in nodes:
             if node.name:
                 self._admitted[node.node_id] = node.name

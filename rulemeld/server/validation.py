@@ -17,7 +17,6 @@ from rulemeld.logic.grammar import format_rules
 from rulemeld.logic.table import key_for
 from rulemeld.progress import log
 from rulemeld.protocol.figures import Metrics, Participants, SiteFigures
-from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.secure_sums import MIN_SITES
 from rulemeld.runs import folder
 from rulemeld.runs.disclosure import hidden_alike
@@ -40,10 +39,9 @@ from rulemeld.settings.run import Settings
 
 def validation_settings(record: RunRecord, **changes: Any) -> Settings:
     """The run's settings, under which every row of a site is scored."""
-    settings = record.settings
-    network = settings.network.model_copy(update={"quorum": None})
-    unsplit = {"test_fraction": 0, "fraction_train": 1, "out": None, "network": network}
-    return settings.model_copy(update=unsplit | {key: own for key, own in changes.items() if own})
+    unsplit = {"test_fraction": 0, "fraction_train": 1, "out": None}
+    given = {key: value for key, value in changes.items() if value}
+    return record.settings.with_network(quorum=None).model_copy(update=unsplit | given)
 
 
 def validate(
@@ -61,39 +59,30 @@ def validate(
         found, names = _noisily(grid, record, settings, sites)
         return _validation(record, found, names, simulated=False)
     settings = settings.model_copy(update={"epsilon": None})  # simulated rows are the user's own
-    model, count = record.model, sites if isinstance(sites, int) else len(sites)
-    are_too_few = count < MIN_SITES and not simulated
-    network = {"quorum": count, **({"secure_sums": False} if count < MIN_SITES else {})}
-    waiting = settings.model_copy(update={"network": settings.network.model_copy(update=network)})
-    federation = GridFederation(
-        grid, waiting, count, simulated=simulated, only=None if isinstance(sites, int) else sites
-    )
+    model = record.model
+    count, only = (sites, None) if isinstance(sites, int) else (len(sites), sites)
+    waiting = settings.with_network(quorum=count)
+    if count < MIN_SITES:
+        waiting = waiting.with_network(secure_sums=False)
+    federation = GridFederation(grid, waiting, count, simulated=simulated, only=only)
     took_part = federation.describe().keys() & record.history.site_rows.keys()
     if len(took_part) == len(federation.site_rows):
         raise InputError("Every one of these sites took part in the run. Validate it at another.")
-    is_table = learner.reads_tables and not any(
-        own.images for own in federation.descriptions.values()
-    )
+    is_table = learner.reads_tables and not federation.holds_images
     vocabulary = model.vocabulary.only(model.columns) if is_table else model.vocabulary
-    config = RunConfig(
-        settings=federation.config.settings,
-        vocabulary=vocabulary,
-        details=model.details,
-        arrays=record.arrays,
+    federation = federation.leaving_out(took_part).changing(
+        vocabulary=vocabulary, details=model.details, arrays=record.arrays
     )
-    federation = federation.leaving_out(took_part).under(config)
     _check_classes(federation, model)
-    if are_too_few and (
-        count == 1 or settings.network.secure_sums is not False or federation.requiring
-    ):
+    may_sum_openly = count > 1 and settings.network.secure_sums is False
+    if count < MIN_SITES and not simulated and (federation.requiring or not may_sum_openly):
         found = _site_by_site(federation, model)
     else:
         found = _in_all(federation, model, settings)
     for site, columns in found.doubted.items() if check else ():
         raise InputError(
-            f"At {site}, {listed(columns)} is absent, or cannot be what the rules were "
-            "learned from. "
-            "Its operator can mend that with a mapping, or --no-check goes on regardless."
+            f"At {site}, {listed(columns)} is absent, or cannot be what the rules were learned "
+            "from. Its operator can mend that with a mapping, or --no-check goes on regardless."
         )
     validation = _validation(record, found, tuple(federation.site_rows), simulated)
     return validation.model_copy(update={"unlabelled_rows": federation.unlabelled})
@@ -120,11 +109,10 @@ def _noisily(
     if settings.subgroup:
         raise InputError("A run with an epsilon has no figures for subgroups.")
     if (sites if isinstance(sites, int) else len(sites)) < (settings.honest_sites or MIN_SITES):
-        network = settings.network.model_copy(update={"secure_sums": None})
-        settings = settings.model_copy(update={"honest_sites": None, "network": network})
+        settings = settings.with_network(secure_sums=None).model_copy(update={"honest_sites": None})
     account = "\n".join(format_rules(rules, model.vocabulary))
     asked = NoisySites(grid, settings, model.vocabulary, sites, account, simulated=False)
-    (noisy,) = asked.count_matches([rules], all=1)
+    (noisy,) = asked.count_matches([rules], {"all": 1})
     if took_part := sorted(record.history.site_rows.keys() & asked.names):
         raise InputError(f"{took_part[0]} took part in the run. Validate it at other sites alone.")
     measured = asked.measured(rules, noisy.tables[0], noisy.sd)
@@ -138,19 +126,15 @@ def _check_classes(federation: GridFederation, model: RuleModel) -> None:
         if strangers := [n for n in own.table.classes if key(n) not in map(key, model.classes)]:
             raise InputError(
                 f"{site} has the classes {listed(strangers)}, and the rules only "
-                f"{listed(model.classes)}. "
-                "A mapping can recode them."
+                f"{listed(model.classes)}. A mapping can recode them."
             )
 
 
 def _in_all(federation: GridFederation, model: RuleModel, settings: Settings) -> Breakdown:
     subgroups = agree_on_subgroups(federation, model.vocabulary.features)
+    repeats = has_repeats(federation.descriptions)
     measurement = Measurement(
-        model.form,
-        model.classes,
-        "all",
-        model.class_formulas,
-        has_repeats=has_repeats(federation.descriptions),
+        model.form, model.classes, "all", model.class_formulas, has_repeats=repeats
     )
     query = count_participants(federation, settings)
     counts, *totals = federation.total(query, *measurement.queries())
@@ -177,15 +161,9 @@ def _site_by_site(federation: GridFederation, model: RuleModel) -> Breakdown:
     if len(answers) == 1:
         (only,) = answers.values()
         return Breakdown(only.metrics, only.participants, doubted)
-    rows, scored = (
-        sum(own.rows for own in sites.values()),
-        [own for own in sites.values() if own.accuracy is not None],
-    )
-    accuracy = (
-        fmean([own.accuracy or 0 for own in scored], [own.rows for own in scored])
-        if scored
-        else None
-    )
+    rows = sum(site.rows for site in sites.values())
+    scored = [(site.accuracy, site.rows) for site in sites.values() if site.accuracy is not None]
+    accuracy = fmean([a for a, _ in scored], [n for _, n in scored]) if scored else None
     whole = Metrics(rows=rows, accuracy=accuracy, sites=sites, spread=spread_of(sites))
     return Breakdown(whole, Participants(rows=rows, sites=participants), doubted)
 

@@ -215,11 +215,9 @@ class Strategy:
     def _check_bounded(self, settings: Settings) -> None:
         if self.name != "meld":
             raise InputError(f"{self.name} cannot keep to an epsilon. Only meld can.")
-        meld = settings.meld.model_dump(by_alias=True, exclude_defaults=True)
         unfit = [key for key in _EXACT_KEYS if getattr(settings, key) not in (default_of(key), 0)]
-        unfit += ["network.quorum"] * bool(settings.network.quorum) + ["meld.steps"] * (
-            "steps" in meld
-        )
+        unfit += ["network.quorum"] * bool(settings.network.quorum)
+        unfit += ["meld.steps"] * (settings.meld.steps != default_of("meld").steps)
         if unfit:
             key = unfit[0].replace("_", "-")
             raise InputError(f"A run with an epsilon cannot heed {key!r}. Leave one of them out.")

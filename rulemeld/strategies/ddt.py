@@ -28,9 +28,8 @@ def aggregate(task: Task, state: State, query: GrowTree, answers: Mapping[str, T
         validation_accuracy=scores[best],
         rule_list_accuracy=scores[best],
     )
-    return state.after(
-        Played(record, trees[best], {}, trees=dict(zip(answers, trees, strict=True)))
-    )
+    by_site = dict(zip(answers, trees, strict=True))
+    return state.after(Played(record, trees[best], {}, trees=by_site))
 
 
 def finish(task: Task, state: State) -> Learned:

@@ -48,7 +48,7 @@ def settle_head(
     if head is None or not is_frozen:
         moments = Moments.of(federation.total(queries.CountMoments(only_correct=False))[0])
         return head or _train_head(federation, moments), moments
-    federation = under_head(federation, head)
+    federation = federation.changing(arrays=as_arrays(head))
     return head, Moments.of(federation.total(queries.CountMoments(only_correct=True))[0])
 
 
@@ -68,11 +68,6 @@ def _repeats(federation: Federation) -> float:
     """How often an average image is in a weighted sum."""
     weights, rows = BackboneDetails.of(federation.config.details).site_weights, federation.site_rows
     return fmean(list(weights.values()), [rows[site] for site in weights]) if weights else 1
-
-
-def under_head(federation: Federation, head: Head) -> Federation:
-    """Return the sites under a run config that carries this head."""
-    return federation.under(federation.config.model_copy(update={"arrays": as_arrays(head)}))
 
 
 def _train_head(federation: Federation, moments: Moments) -> Head:

@@ -9,7 +9,6 @@ Functions named `count_...` run at a site, and return integers that add over sit
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from rulemeld.logic.fixed_point import from_fixed, to_fixed
+from rulemeld.logic.logistic import minimise
 from rulemeld.logic.metrics import Counts
 from rulemeld.vision.predicates import Floats, Indices, Truth
 
@@ -140,33 +140,25 @@ def fit_head(
     the fit starts there, and the penalty is on the distance from it. `repeats` is how often an
     average image is in the sums.
     """
-    from scipy.optimize import minimize  # slow to load, and applying a run does without it
-
     classes, channels = moments.class_means.shape
     images, scale = moments.images.sum(), np.sqrt(np.mean(moments.deviation**2) * channels)
     origin = around or Head(np.zeros((classes, channels)), np.zeros(classes))
-    penalty = repeats * np.repeat(
-        [_PENALTY, _PENALTY if around else 0], [origin.weight.size, classes]
-    )
-    tried: list[tuple[float, Head]] = []
+    sizes = origin.weight.size, classes
+    penalty = repeats * np.repeat([_PENALTY, _PENALTY if around else 0], sizes)
 
-    def objective(flat: Floats) -> tuple[float, Floats]:
-        if len(tried) == steps:
-            raise StopIteration
+    def objective(flat: Floats) -> tuple[float, Floats, Head]:
         weight, bias = flat[:-classes].reshape(classes, channels) / scale, flat[-classes:] / 4
         head = Head(origin.weight + weight, origin.bias + bias - weight @ moments.mean)
         total = from_fixed(summed_gradient(head))
         by_bias = total[-classes - 1 : -1]
         by_weight = total[: weight.size].reshape(weight.shape) - np.outer(by_bias, moments.mean)
-        tried.append(((total[-1] + penalty @ flat**2 / 2) / images, head))
-        return tried[-1][0], (np.append(by_weight / scale, by_bias / 4) + penalty * flat) / images
+        gradient = np.append(by_weight / scale, by_bias / 4) + penalty * flat
+        return (total[-1] + penalty @ flat**2 / 2) / images, gradient / images, head
 
     # The nearest class mean is a good classifier already, which saves exchanges.
     offsets = (moments.class_means - moments.mean) / scale
     start = (0 if around else 5) * offsets / max((offsets**2).sum(axis=1).mean(), 1e-6)
-    with suppress(StopIteration):
-        minimize(objective, np.append(start, np.zeros(classes)), jac=True, method="L-BFGS-B")
-    best = min(tried, key=lambda entry: entry[0])[1]
+    best = minimise(objective, np.append(start, np.zeros(classes)), steps)
     return Head(best.weight.astype(np.float32), best.bias.astype(np.float32))
 
 

@@ -15,7 +15,6 @@ from rulemeld.learners.visionlogic.fitting import (
     beats,
     learn_rank_score,
     settle_head,
-    under_head,
     warn_of_a_strange_head,
 )
 from rulemeld.learners.visionlogic.given_head import given_head
@@ -226,9 +225,8 @@ class VisionLogicLearner(BaseLearner):
 
 
 def _fingerprint(rules: Form) -> str:
-    return hashlib.sha256(
-        CountRivals(rules=rules).model_dump_json(include={"rules"}).encode()
-    ).hexdigest()[:16]
+    text = CountRivals(rules=rules).model_dump_json(include={"rules"})
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _is_frozen(config: RunConfig) -> bool:
@@ -260,7 +258,7 @@ def _fitted(federation: Federation, label: str, head: Head, moments: Moments) ->
     """Learn the predicates and the profiles for this head."""
     config = federation.config
     classes = BackboneDetails.of(config.details).classes
-    score, metrics = learn_rank_score(under_head(federation, head), head, moments)
+    score, metrics = learn_rank_score(federation.changing(arrays=as_arrays(head)), head, moments)
     if unseen := [name for name, n in zip(classes, moments.images, strict=True) if not n]:
         log.warning(
             "The rank score cannot learn %s: no site with any weight has two usable images. "

@@ -13,9 +13,10 @@ from itertools import combinations
 
 import numpy as np
 
+from rulemeld.learners.extraction import class_scorer
 from rulemeld.logic.formulas import Clause, Condition, Dnf, simplify
-from rulemeld.logic.metrics import Counts, RuleScore, rule_score
-from rulemeld.logic.rules import Rows, split
+from rulemeld.logic.metrics import Counts, RuleScore
+from rulemeld.logic.rules import Rows
 from rulemeld.vision.predicates import Floats, Indices, Predicates, Truth
 
 SCORE_COUNTS = ("images", "covered", "active", "faithful", "top_1", "top_5")
@@ -126,11 +127,7 @@ def short_formula(rows: Rows, label: int, best: Sequence[Condition], kind: RuleS
     """
     clauses: list[Clause] = [*combinations(best, 1), *combinations(best, 2)]
     matching = [rows.matching(clause) for clause in clauses]
-    members = rows.of_class[label]
-
-    def score(covered: int) -> float:
-        return rule_score(kind, *split(covered, members), members.bit_count(), rows.size)
-
+    score = class_scorer(rows, label, kind)
     chosen: list[Clause] = []
     covered = 0
     useful = {c: bits for c, bits in zip(clauses, matching, strict=True) if score(bits) > score(0)}

@@ -84,9 +84,8 @@ class Drafter:
         lines = Lines(self._scope(weights.sum(axis=0)), Block(0, self._classes))
         allowed = self._counted | {condition for clause in start.clauses for condition in clause}
         chosen = [i for i, literal in enumerate(self._literals) if is_draft or literal in allowed]
-        frozen = np.arange(len(pinned))[:, np.newaxis] == rows.first_match(
-            [r.clause for r in pinned]
-        )
+        deciders = rows.first_match([rule.clause for rule in pinned])
+        frozen = np.arange(len(pinned))[:, np.newaxis] == deciders
         truth = np.vstack([self._truth[chosen], frozen])
         packed = np.packbits(truth, axis=0)
         _, first, cells = np.unique(packed, axis=1, return_index=True, return_inverse=True)

@@ -46,7 +46,7 @@ class SiteChecks:
         enabled: bool,
         absent: Collection[str],
     ) -> None:
-        self.set_aside = self.at_first = set_aside
+        self.set_aside = self._at_first = set_aside
         self._sites, self._absent = len(federation.site_rows) - len(absent), absent
         self.enabled = enabled and self._sites >= _LEAST_SITES
         self._most = self._sites - federation.fewest_in_a_sum
@@ -58,7 +58,7 @@ class SiteChecks:
     @property
     def breadth(self) -> float:
         """The logarithm of the number of ways to set so many sites aside: one may suit any rule."""
-        chosen = len(set(self.set_aside) - set(self.at_first))
+        chosen = len(set(self.set_aside) - set(self._at_first))
         return log(self._sites * comb(self._sites, chosen)) if chosen else 0
 
     def ask(self, rules: RuleList) -> tuple[list[SumQuery], list[Query]]:
@@ -75,10 +75,8 @@ class SiteChecks:
     ) -> None:
         """Take the answers to that."""
         for fits in each:
-            self._fits = (
-                {s: own for s, own in fits.items() if s not in self._absent},
-                self.set_aside,
-            )
+            present = {site: fit for site, fit in fits.items() if site not in self._absent}
+            self._fits = present, self.set_aside
         self._check = None
         for matches in totals:
             self._is_blurred = not chance.is_beaten(rules.rules, matches, by=_CLEARLY)
@@ -97,6 +95,10 @@ class SiteChecks:
             self._check = None  # its counts are of other sites
         self.enabled &= not for_good
         return self.set_aside != before
+
+    def acquit(self) -> None:
+        """Take back what the search has decided: rules that say nothing accuse nobody."""
+        self.set_aside = self._at_first
 
 
 def chances_of_bad(

@@ -9,7 +9,6 @@ from itertools import chain
 
 import numpy as np
 
-from rulemeld.logic.bins import bins_of
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule, RuleList, covers
 from rulemeld.logic.sampling import Draw
@@ -20,14 +19,11 @@ from rulemeld.protocol.searching import (
     Block,
     CountBins,
     CountCells,
-    CountHeldOut,
     Layout,
 )
 from rulemeld.runtime.tuning import one_thread
 from rulemeld.strategies.meld import curve
 from rulemeld.strategies.meld.blocks import Lines, Scope, blocks_of
-from rulemeld.strategies.meld.chance import Chance
-from rulemeld.strategies.meld.objective import Objective
 from rulemeld.strategies.meld.refining import Refinement
 from rulemeld.strategies.meld.search import Search
 from rulemeld.strategies.meld.survey import Curve, Survey
@@ -55,23 +51,22 @@ class Course(Survey):
             self._conclude(last, trial)
         rules, lists = self._finish()
         advance("Searching", steps, steps)
-        by_size = {own.literals: own for own in (*lists, rules)}
-        return rules, {by_size[size]: self._validation_score(size) for size in sorted(by_size)}
+        return rules, self._curve([*lists, rules])
 
     def _begin(self, proposed: Sequence[Rule]) -> None:
         """Fit the search to the table's shape, never to how it is spread over sites."""
-        task, settings, bins = self._task, self._task.settings, bins_of(self._task.vocabulary)
-        rows, classes = sum(task.federation.site_rows.values()), len(task.vocabulary.classes)
-        members, seen = self._look(rows, classes)
+        task = self._task
+        settings, classes = task.settings, len(task.vocabulary.classes)
+        members, seen = self._look()
         self._has_rivals = classes == 2
         self._backups: list[Search] = []
         self._steps = self._stuck = 0
         blocks = blocks_of(classes)
         self._scope = scope = Scope(
             task.vocabulary,
-            Objective.of(settings, task.vocabulary),
+            self._objective,
             task.constraints,
-            Chance(bins, rows, classes),
+            self._chance,
             order=tuple(np.argsort(members, kind="stable").tolist()),
             members=members,
             scale=1 / seen,
@@ -81,7 +76,7 @@ class Course(Survey):
             seed=settings.seed,
             sites_differ=bool(self._draw.mix),
         )
-        seeds = list(dict.fromkeys([*task.constraints.offered, *reversed(proposed)]))
+        seeds = self._seeds_among(proposed)
         # With two classes one gets all rules. Each has a search, until it is clear which.
         rivals = scope.order if self._has_rivals else (None,)
         self._searches = [
@@ -121,7 +116,7 @@ class Course(Survey):
         for step in range(1, steps + 1):
             self._step(backups, is_last=step == steps)
         lists = short, curve.join([*self._searches, *backups])
-        self._validate(lists, self._trusted.total(*self._held_out(lists)), self._scope.objective)
+        self._validate(lists, self._trusted.total(*self._held_out(lists)))
         without, having = (1 - (self._validation_score(own.literals) or 0) for own in lists)
         if having < _WITH_BACKUPS * without:
             self._backups = backups
@@ -149,15 +144,12 @@ class Course(Survey):
             (chosen,) = curve.at_sizes(self._leaders, [scope.max_literals])
         weighting = Draw(mix=self._draw.mix)
         refinement = Refinement(self._task, chosen, weighting)
-        counts_of_lists = (
-            _count_matches(own, weighting, len(scope.order)) for own in (chosen, *lists)
-        )
-        tables, *flat = map(self._in_rows, self._trusted.total(refinement.query, *counts_of_lists))
+        queries = (_count_matches(rules, weighting, len(scope.order)) for rules in (chosen, *lists))
+        tables, *flat = map(self._in_rows, self._trusted.total(refinement.query, *queries))
         matches = [own.reshape(-1, len(scope.order)) for own in flat]
-        if not scope.chance.is_beaten(
-            chosen.rules[pinned:], matches[0][pinned:], self._checks.breadth
-        ):
-            self._checks.set_aside = self._checks.at_first  # rules that say nothing accuse nobody
+        found, breadth = chosen.rules[pinned:], self._checks.breadth
+        if not scope.chance.is_beaten(found, matches[0][pinned:], breadth):
+            self._checks.acquit()
             counts = np.vstack([matches[0][:pinned], matches[0][pinned:].sum(axis=0)])
             bare = (RuleList(chosen.rules[:pinned], label) for label in reversed(scope.order))
             return max(bare, key=lambda own: scope.objective.score(own.confusion(counts))), []
@@ -182,20 +174,12 @@ class Course(Survey):
         layouts, regions = zip(*(search.ask(draws_front) for search in searches), strict=True)
         regions = ([],) * len(searches) if is_last else regions
         order, rules = self._scope.order, curve.join(self._leaders)
-        summed, each = self._checks.ask(rules)
-        answers = self._trusted.exchange(
-            [
-                CountCells(order=order, draw=self._draw, tables=layouts),
-                CountBins(order=order, draw=self._draw, regions=tuple(chain(*regions))),
-                *self._held_out(trial),
-                *summed,
-            ],
-            each,
+        tables, histograms = self._exchange(
+            CountCells(order=order, draw=self._draw, tables=layouts),
+            CountBins(order=order, draw=self._draw, regions=tuple(chain(*regions))),
+            trial,
+            rules,
         )
-        tables, histograms = map(self._in_rows, answers.totals[:2])
-        others = answers.totals[2:]
-        self._validate(trial, others[: len(trial)], self._scope.objective)
-        self._checks.learn(rules, others[len(trial) :], answers.each, self._scope.chance)
         for search, layout, listed in zip(searches, layouts, regions, strict=True):
             lines = search.lines.count
             table, tables = np.split(tables, [layout.cells * lines])
@@ -212,9 +196,6 @@ class Course(Survey):
             return self._searches
         rare, common = self._searches[0], self._searches[-1]
         return [common if common.worth > rare.worth + _TIE else rare]
-
-    def _held_out(self, lists: Sequence[RuleList]) -> list[SumQuery]:
-        return [CountHeldOut(ordered=rules.clauses, draw=self._draw) for rules in lists]
 
 
 def _count_matches(rules: RuleList, draw: Draw, classes: int) -> SumQuery:

@@ -44,9 +44,8 @@ def at_sizes(searches: Sequence[Search], sizes: Sequence[float]) -> list[RuleLis
         options = sorted(size for size in search.front if size - pinned <= room)
         totals = np.full((len(options), room + 1), -np.inf)
         for line, size in enumerate(options):
-            totals[line, size - pinned :] = (
-                best[: room + 1 - size + pinned] + search.front[size].merit
-            )
+            spent = size - pinned
+            totals[line, spent:] = best[: room + 1 - spent] + search.front[size].merit
         best = totals.max(axis=0)
         choices.append(np.array(options)[totals.argmax(axis=0)])
     lists = []

@@ -5,6 +5,7 @@ to `otherwise`. Its histogram scores every condition on every column.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,15 +85,7 @@ class Ranking(NamedTuple):
         ]
 
     def _best(self, marks: NDArray[Any], count: int) -> Iterator[tuple[float, Condition]]:
-        """The best conditions that gain anything, no two differing only in their cut point."""
-        families, marks = self.bins.families, marks * self.is_usable
-        for _ in range(count):
-            if marks[best := marks.argmax()] <= 1e-9:
-                return
-            is_related = families == families[best]
-            (tied,) = (is_related & (marks >= marks[best] * (1 - 1e-9))).nonzero()
-            yield float(marks[best]), self.bins.conditions[tied[len(tied) // 2]]  # mid-gap
-            marks[is_related] = 0
+        return islice(self.bins.best(marks * self.is_usable), count)
 
 
 def _purity(counts: NDArray[Any]) -> NDArray[Any]:

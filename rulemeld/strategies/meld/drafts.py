@@ -149,9 +149,7 @@ class Scorer:
         fractions = self._effects(draft, rule.label) @ self._take(outcome, bases, rule.label)
         numerators, denominators = fractions.reshape(2, len(self._each_line), -1)
         merits = self.merit.of((numerators / denominators).sum(axis=0))
-        prices = (
-            np.array([self._price(base) for base in bases])[:, np.newaxis] + self._price_of_adding
-        )
+        prices = np.add.outer(list(map(self._price, bases)), self._price_of_adding)
         room = min(self.lines.scope.max_length, self.max_literals - outcome.literals)
         for line, base in enumerate(bases):
             if len(base) >= room:
@@ -216,9 +214,8 @@ class Scorer:
         ranks = np.arange(places, 0, -1, dtype=np.int16)[:, np.newaxis]
         deciders = places - (matching * ranks).max(axis=0).astype(np.intp)
         line, cell, rows = self._entries
-        matches = np.bincount(deciders[cell] * lines + line, rows, places * lines).reshape(
-            -1, lines
-        )
+        flat = np.bincount(deciders[cell] * lines + line, rows, places * lines)
+        matches = flat.reshape(-1, lines)
         outcomes = np.array([*(rule.label for rule in draft.rules), draft.otherwise])
         hits = np.bincount(outcomes, matches[np.arange(places), outcomes], lines)
         predicted = np.bincount(outcomes, matches.sum(axis=1), lines)

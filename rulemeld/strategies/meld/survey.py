@@ -9,19 +9,23 @@ from numpy.typing import NDArray
 
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.rules import Rule
+from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.sampling import BUCKETS, WEIGHT_UNIT, Draw
 from rulemeld.logic.scorecard import Form
 from rulemeld.progress import log
 from rulemeld.protocol.federation import Federation
+from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.searching import (
     CountBins,
     CountBuckets,
+    CountCells,
+    CountHeldOut,
     CountRepeats,
     CountSquares,
 )
 from rulemeld.strategies.base import Task
 from rulemeld.strategies.meld.bad_sites import SiteChecks
+from rulemeld.strategies.meld.chance import Chance
 from rulemeld.strategies.meld.diagnostics import (
     design_effect,
     is_confounded,
@@ -50,6 +54,9 @@ class Survey(ABC):
         self._task, self._absent = task, absent
         self._checks = SiteChecks(task.federation, set_aside, checks_sites, absent)
         self._validated: dict[int, float] = {}
+        self._bins, self._rows = bins_of(task.vocabulary), sum(task.federation.site_rows.values())
+        self._chance = Chance(self._bins, self._rows, len(task.vocabulary.classes))
+        self._objective = Objective.of(task.settings, task.vocabulary)
 
     @property
     def set_aside(self) -> tuple[str, ...]:
@@ -65,12 +72,13 @@ class Survey(ABC):
     def run(self, proposed: Sequence[Rule]) -> tuple[Form, Curve]:
         """Return the chosen rules, and the rules of each size with their validation score."""
 
-    def _look(self, rows: int, classes: int) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    def _look(self) -> tuple[NDArray[Any], NDArray[np.float64]]:
         """Plan the draw. Return each class's rows, and what one of them will count for."""
-        task, meld, bins = self._task, self._task.settings.meld, bins_of(self._task.vocabulary)
-        draw = Draw.first(rows, classes, hides=meld.steps > 2)
+        task, meld, bins = self._task, self._task.settings.meld, self._bins
+        classes = len(task.vocabulary.classes)
+        draw = Draw.first(self._rows, classes, hides=meld.steps > 2)
         descriptions = task.federation.descriptions.values()
-        is_grouped = any(own.group or own.copies for own in descriptions)
+        is_grouped = any(site.group or site.copies for site in descriptions)
         may_balance = meld.balance_sites and len(descriptions) > 1
         buckets, histograms, *others = self._trusted.total(
             CountBuckets(),
@@ -111,13 +119,33 @@ class Survey(ABC):
     def _trusted(self) -> Federation:
         return self._task.federation.without((*self.set_aside, *self._absent))
 
-    def _validate(
-        self, lists: Sequence[Form], held_out: Sequence[Counts], objective: Objective
-    ) -> None:
-        for rules, matches in zip(lists, held_out, strict=True):
+    def _seeds_among(self, proposed: Sequence[Rule]) -> list[Rule]:
+        """The expert's added rules, and then the sites', the latest first."""
+        return list(dict.fromkeys([*self._task.constraints.offered, *reversed(proposed)]))
+
+    def _exchange(
+        self, cells: CountCells, bins: CountBins, trial: Sequence[Form], rules: RuleList
+    ) -> list[NDArray[Any]]:
+        """Return a step's two sums. Beside them, score `trial` and check the sites by `rules`."""
+        summed, each = self._checks.ask(rules)
+        answers = self._trusted.exchange([cells, bins, *self._held_out(trial), *summed], each)
+        others = answers.totals[2:]
+        self._validate(trial, others[: len(trial)])
+        self._checks.learn(rules, others[len(trial) :], answers.each, self._chance)
+        return list(map(self._in_rows, answers.totals[:2]))
+
+    def _held_out(self, forms: Sequence[Form]) -> list[SumQuery]:
+        return [CountHeldOut(ordered=f.clauses, points=f.points, draw=self._draw) for f in forms]
+
+    def _validate(self, forms: Sequence[Form], held_out: Sequence[Counts]) -> None:
+        for form, matches in zip(forms, held_out, strict=True):
             if matches.any():
-                score = objective.score(rules.confusion(matches))
-                self._validated[rules.literals] = score
+                self._validated[form.literals] = self._objective.score(form.confusion(matches))
+
+    def _curve(self, forms: Sequence[Form]) -> Curve:
+        """The last of each size, with its validation score."""
+        by_size = {form.literals: form for form in forms}
+        return {by_size[size]: self._validation_score(size) for size in sorted(by_size)}
 
     def _validation_score(self, literals: int) -> float | None:
         """That of the list nearest in size that was found without the validation rows."""

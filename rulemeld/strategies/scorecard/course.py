@@ -5,13 +5,13 @@ Beside it come histograms of the card's residuals, from which the next new cuts 
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.data.codebook import chosen_event
-from rulemeld.logic.bins import bins_of
 from rulemeld.logic.event import event_of
 from rulemeld.logic.formulas import Clause, Condition
 from rulemeld.logic.logistic import RIDGE
@@ -23,14 +23,11 @@ from rulemeld.protocol.searching import (
     Block,
     CountBins,
     CountCells,
-    CountHeldOut,
     Layout,
     Logit,
     Regions,
 )
 from rulemeld.runtime.tuning import one_thread
-from rulemeld.strategies.meld.chance import Chance
-from rulemeld.strategies.meld.objective import Objective
 from rulemeld.strategies.meld.survey import Curve, Survey
 from rulemeld.strategies.meld.tables import Plan
 from rulemeld.strategies.scorecard.points import whole_points, with_cutoff
@@ -65,27 +62,19 @@ class CardCourse(Survey):
             front = self._front()
         advance("Searching", steps, steps)
         if not self._beats_chance():
-            self._checks.set_aside = self._checks.at_first  # rules that say nothing accuse nobody
+            self._checks.acquit()
             front = front[-1:]
-        by_size = {own.literals: own for own in reversed(front)}
-        return front[0], {by_size[n]: self._validation_score(n) for n in sorted(by_size)}
+        return front[0], self._curve(front[::-1])
 
     def _begin(self, proposed: Sequence[Rule]) -> None:
         task, settings, constraints = self._task, self._task.settings, self._task.constraints
-        rows, classes = sum(task.federation.site_rows.values()), task.vocabulary.classes
-        members, self._seen = self._look(rows, 2)
-        chosen = chosen_event(settings, task.vocabulary)
+        members, self._seen = self._look()
+        classes, chosen = task.vocabulary.classes, chosen_event(settings, task.vocabulary)
         self._event = event_of(classes, classes[int(members.argmax())], chosen) or 0
         self._order = 1 - self._event, self._event
-        self._bins, self._objective = (
-            bins_of(task.vocabulary),
-            Objective.of(settings, task.vocabulary),
-        )
-        self._chance = Chance(self._bins, rows, 2)
-        self._most = min(
-            settings.max_literals or _USUAL_LITERALS + constraints.pinned_literals, MOST_RULES
-        )
-        self._seeds = list(dict.fromkeys([*constraints.offered, *reversed(proposed)]))
+        usual = _USUAL_LITERALS + constraints.pinned_literals
+        self._most = min(settings.max_literals or usual, MOST_RULES)
+        self._seeds = self._seeds_among(proposed)
         self._clauses = tuple(rule.clause for rule in constraints.pinned)
         self._tried: Counter[Condition] = Counter()
         self._logit: Logit | None = None
@@ -97,31 +86,18 @@ class CardCourse(Survey):
     def _step(self, trial: Sequence[Scorecard] = ()) -> None:
         """Make one exchange, in which `trial` is scored too, and improve the card on its table."""
         task, (plan, seeds), regions = self._task, self._plan(), ((), *self._clauses)
-        rules = self._as_list()
-        summed, each = self._checks.ask(rules)
         asked: dict[str, Any] = {"order": self._order, "draw": self._draw}
         within = (Regions(_BOTH, (), regions),) if self._logit else ()
-        answers = self._trusted.exchange(
-            [
-                CountCells(tables=(Layout(_BOTH, plan.axes),), **asked),
-                CountBins(regions=within, residuals=self._logit, **asked),
-                *(
-                    CountHeldOut(ordered=own.clauses, points=own.points, draw=self._draw)
-                    for own in trial
-                ),
-                *summed,
-            ],
-            each,
+        table, histograms = self._exchange(
+            CountCells(tables=(Layout(_BOTH, plan.axes),), **asked),
+            CountBins(regions=within, residuals=self._logit, **asked),
+            trial,
+            self._as_list(),
         )
-        (table, histograms), others = answers.totals[:2], answers.totals[2:]
-        self._validate(trial, others[: len(trial)], self._objective)
-        self._checks.learn(rules, others[len(trial) :], answers.each, self._chance)
         if within:
-            self._rank(
-                regions, self._in_rows(histograms).reshape(len(regions), 2, -1) / RESIDUAL_UNIT
-            )
+            self._rank(regions, histograms.reshape(len(regions), 2, -1) / RESIDUAL_UNIT)
         self._selector = selector = Selector(
-            plan.read(self._in_rows(table).reshape(-1, 2)),
+            plan.read(table.reshape(-1, 2)),
             task.vocabulary,
             task.constraints,
             self._event,
@@ -145,9 +121,8 @@ class CardCourse(Survey):
         clauses = *self._clauses, *(seed.clause for seed in seeds)
         plan = Plan(self._task.vocabulary, ()).adding(c for clause in clauses for c in clause)
         most, misses = np.clip(_ROOM_FOR_NEW * plan.size, _FEWEST_CELLS, _MOST_CELLS), 0
-        for _, condition in sorted(
-            self._cuts, key=lambda cut: -cut[0] * _FADING ** self._tried[cut[1]]
-        ):
+        cuts = sorted(self._cuts, key=lambda cut: -cut[0] * _FADING ** self._tried[cut[1]])
+        for _, condition in cuts:
             if (wider := plan.adding([condition])).size <= most:
                 self._tried[condition] += wider.size > plan.size
                 plan = wider
@@ -166,10 +141,8 @@ class CardCourse(Survey):
         free = spread * (1 - spread / spread_of_all)
         if len(regions) > 1:  # a rule of its own adds only what the rule most like it lacks
             share = spread_of_all[1:] / spread_of_all[0]
-            alike = (spread[1:] - share * spread[0]) ** 2 / (
-                spread_of_all[1:] * (1 - share) + RIDGE
-            )
-            free[0] -= alike.max(axis=0)
+            covariance = spread[1:] - share * spread[0]
+            free[0] -= (covariance**2 / (spread_of_all[1:] * (1 - share) + RIDGE)).max(axis=0)
         gains = slopes**2 / (np.maximum(free, 0) + 2 * RIDGE) / 2
         counts = [6 * _PER_REGION, *[_PER_REGION] * len(regions[1:])]
         self._cuts = [
@@ -178,17 +151,11 @@ class CardCourse(Survey):
 
     def _best(self, gains: NDArray[Any], count: int) -> Iterator[tuple[float, Condition]]:
         """No two differ only in their cut point, or are each other's negation."""
-        families, offered = self._bins.families, set()
-        for _ in range(2 * count):
-            if gains[best := gains.argmax()] < 1:
-                return
-            is_related = families == families[best]
-            (tied,) = (is_related & (gains >= gains[best] * (1 - 1e-9))).nonzero()
-            condition = self._bins.conditions[tied[len(tied) // 2]]  # mid-gap
-            if condition not in offered:
+        offered = set()
+        for gain, condition in islice(self._bins.best(gains), 2 * count):
+            if gain >= 1 and condition not in offered:
                 offered.add(self._task.vocabulary.negate(condition))
-                yield float(gains[best]), condition
-            gains[is_related] = 0
+                yield gain, condition
 
     def _as_list(self) -> RuleList:
         """For the sites' checks: the rules as a list, the weightiest first."""
@@ -208,24 +175,14 @@ class CardCourse(Survey):
         selector = self._selector
         fires, events, rows = selector.inputs(draft)[1:], selector.events, selector.rows
         points = whole_points(selector.fit(draft).weights[1:], fires, events, rows)
-        signs = {
-            selector.positions(c): 1 if own == self._event else -1
-            for c, own in self._task.constraints.pinned
-        }
+        pinned = self._task.constraints.pinned
+        signs = {selector.positions(c): 1 if label == self._event else -1 for c, label in pinned}
         for position, rule in enumerate(sorted(draft)):
-            if sign := signs.get(
-                rule
-            ):  # an expert's rule speaks for its class, whatever the rows say
-                points[position] = sign * max(sign * points[position], 1)
-        kept = sorted(
-            (
-                (int(own), selector.clause(rule))
-                for own, rule in zip(points, sorted(draft), strict=True)
-                if own
-            ),
-            key=lambda pair: (-pair[0], pair[1]),
-        )
-        card = Scorecard(tuple(c for _, c in kept), tuple(own for own, _ in kept), 0, self._event)
+            if rule in signs:  # an expert's rule speaks for its class, whatever the rows say
+                points[position] = signs[rule] * max(signs[rule] * points[position], 1)
+        pairs = zip(points.tolist(), map(selector.clause, sorted(draft)), strict=True)
+        kept = sorted((pair for pair in pairs if pair[0]), key=lambda pair: (-pair[0], pair[1]))
+        card = Scorecard(tuple(c for _, c in kept), tuple(n for n, _ in kept), 0, self._event)
         lines = card.scores.searchsorted(points @ fires)
         counts = [np.bincount(lines, own, len(card.scores)) for own in (rows - events, events)]
         matches = np.column_stack(counts)[:, np.argsort(self._order)] / self._seen

@@ -38,9 +38,8 @@ class EditedCard(NamedTuple):
         cutoffs = [before.cutoff, *(own.cutoff for own in edits if own.cutoff is not None)]
         found = (points.get(normal(r), 1 if r.label == before.event else -1) for r in rules)
         card = Scorecard(tuple(r.clause for r in rules), tuple(found), cutoffs[-1], before.event)
-        return cls(
-            card, tuple(normal(rule) in points for rule in rules), had_cutoff or len(cutoffs) > 1
-        )
+        given = tuple(normal(rule) in points for rule in rules)
+        return cls(card, given, had_cutoff or len(cutoffs) > 1)
 
     def settled(self, federation: Federation, objective: Objective) -> Scorecard:
         """Fit the open points on the scale of the others, and then the cut-off. One exchange."""

@@ -27,9 +27,8 @@ def whole_points(weights: Floats, fires: Floats, events: Floats, rows: Floats) -
 
 def with_cutoff(card: Scorecard, matches: NDArray[Any], objective: Objective) -> Scorecard:
     """`matches` are the rows by score and class. Of equally good cut-offs, take the middle one."""
-    options = [
-        card._replace(cutoff=own) for own in [*card.scores.tolist(), int(card.scores[-1]) + 1]
-    ]
+    cutoffs = [*card.scores.tolist(), int(card.scores[-1]) + 1]
+    options = [card._replace(cutoff=cutoff) for cutoff in cutoffs]
     scores = np.array([objective.score(own.confusion(matches)) for own in options])
     (best,) = (scores >= scores.max() - 1e-12).nonzero()
     return options[best[len(best) // 2]]

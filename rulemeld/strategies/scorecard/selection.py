@@ -38,10 +38,8 @@ class Selector:
         price: float,
         max_length: int,
     ) -> None:
-        self.events, self.rows = (
-            cells.counts[:, 1].astype(float),
-            cells.counts.sum(axis=1).astype(float),
-        )
+        self.events = cells.counts[:, 1].astype(float)
+        self.rows = cells.counts.sum(axis=1).astype(float)
         self._literals, self._truth = cells.literals, cells.truth.astype(float)
         self._vocabulary, self._constraints, self._event = vocabulary, constraints, event
         self._max_length = max_length
@@ -148,9 +146,8 @@ class Selector:
                 yield (draft | {rule}) - {base}
 
     def _is_allowed(self, literals: Literals, weight: float) -> bool:
-        if literals in self.pinned or not (
-            self._constraints.banned or self._constraints.banned_columns
-        ):
+        has_bans = self._constraints.banned or self._constraints.banned_columns
+        if literals in self.pinned or not has_bans:
             return True
         rule = Rule(self.clause(literals), self._event if weight > 0 else 1 - self._event)
         # Points against the opposite condition would say the same.
