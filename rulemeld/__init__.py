@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from rulemeld.api.run import Run as Run
     from rulemeld.api.run import load as load
     from rulemeld.api.simulation import simulate as simulate
+    from rulemeld.clients.channel_names import name_predicates as name_predicates
     from rulemeld.clients.explanation import explain as explain
     from rulemeld.clients.explanation import probe as probe
     from rulemeld.clients.gallery import ground as ground
-    from rulemeld.clients.image_run import name_predicates as name_predicates
     from rulemeld.errors import InputError as InputError
     from rulemeld.errors import RunError as RunError
     from rulemeld.learners.own import Learner as Learner
@@ -35,7 +35,7 @@ _HOMES = {
     "ground": "clients.gallery",
     "load": "api.run",
     "make_client_app": "api.flower",
-    "name_predicates": "clients.image_run",
+    "name_predicates": "clients.channel_names",
     "probe": "clients.explanation",
     "simulate": "api.simulation",
 }

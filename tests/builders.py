@@ -3,7 +3,7 @@
 import numpy as np
 
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 

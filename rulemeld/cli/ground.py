@@ -49,13 +49,13 @@ def ground(
     backbone: BackboneOption = None,
 ) -> None:
     """Make a gallery of what each predicate responds to."""
-    from rulemeld.clients import gallery, image_run
+    from rulemeld.clients import channel_names, gallery
     from rulemeld.runs.gallery.tables import list_concepts
 
     if images is None and names is None:
         raise InputError("Give a folder of IMAGES to ground, or --names FILE, or both.")
     if names is not None:
-        image_run.name_predicates(run, names)
+        channel_names.name_predicates(run, names)
     if images is None:
         print("\n".join(open_run(run).rules))
         return

@@ -20,7 +20,8 @@ from rulemeld.learners.base import Handlers, Site
 from rulemeld.learners.extraction import concept_signs
 from rulemeld.logic import metrics
 from rulemeld.logic.formulas import Clause, tidy
-from rulemeld.logic.rules import Rows, Rule, RuleList
+from rulemeld.logic.rows import Rows
+from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.sampling import generator, is_drawn
 from rulemeld.logic.scorecard import Form, count_rows
 from rulemeld.logic.vocabulary import Vocabulary

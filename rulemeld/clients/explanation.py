@@ -13,7 +13,7 @@ from rulemeld.data.image_folders import table_of_images
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.grammar import NO_RULE
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.table import Table
 from rulemeld.progress import advance

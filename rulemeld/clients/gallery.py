@@ -13,13 +13,8 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.clients.image_run import (
-    ImageRun,
-    check_names_version,
-    make_folder,
-    read_images,
-    write_names_template,
-)
+from rulemeld.clients.channel_names import check_names_version, write_names_template
+from rulemeld.clients.image_run import ImageRun, make_folder, read_images
 from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import CLASS
 from rulemeld.errors import InputError

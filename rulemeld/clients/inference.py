@@ -22,7 +22,7 @@ from rulemeld.learners.base import BaseLearner, Predictions, Site
 from rulemeld.learners.own import stand_in
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.grammar import format_rules
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.scorecard import lines_of
 from rulemeld.logic.table import Table, name_key
 from rulemeld.logic.vocabulary import Feature

@@ -17,7 +17,7 @@ from rulemeld.errors import InputError
 from rulemeld.learners.backbone import HashBackbone
 from rulemeld.learners.base import Site
 from rulemeld.logic.formulas import Clause
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.table import Column, Table, distinct_names, key_for, name_key
 from rulemeld.progress import log
 from rulemeld.protocol.columns import CategoryNames, Description

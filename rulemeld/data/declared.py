@@ -9,7 +9,7 @@ from rulemeld.data.codebook import apply_codebook, entry_for
 from rulemeld.data.conform import recode
 from rulemeld.data.features import FEW_VALUES
 from rulemeld.errors import InputError
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.schema import names_in
 from rulemeld.logic.table import Column, Table, distinct_names, is_yes_no, key_for, name_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary

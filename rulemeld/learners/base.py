@@ -18,7 +18,7 @@ from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
 from rulemeld.logic.grammar import format_reasons
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.scorecard import Form, lines_of
 from rulemeld.logic.table import Column, Table

@@ -18,7 +18,7 @@ from rulemeld.logic.adam import Adam
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
 from rulemeld.logic.metrics import cross_entropy
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.queries import RunConfig

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from rulemeld.logic.connector import Ballot, Cooccurrence
 from rulemeld.logic.formulas import Clause, Condition, Connector, Dnf, count_literals, join
 from rulemeld.logic.metrics import RuleScore, rule_score
-from rulemeld.logic.rules import Rows, split
+from rulemeld.logic.rows import Rows, split
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.training import Proposal
 from rulemeld.settings.run import LrXflSettings

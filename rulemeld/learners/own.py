@@ -14,7 +14,7 @@ from rulemeld.learners.entropy_net import EntropyLearner, net_inputs
 from rulemeld.learners.extraction import propose_rules
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.sampling import generator
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.training import Proposal

@@ -1,4 +1,4 @@
-"""An expert's edits: reading them, and what they do to a finished list and to later searches.
+"""Reading an expert's edits. `constraints.py` puts them to work.
 
     pin RULE                    ban RULE                    ban column NAME
     add RULE                    rewrite RULE as RULE        otherwise CLASS
@@ -9,37 +9,23 @@ columns must be known before there is a vocabulary.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.grammar import (
     find_class,
     find_feature,
-    format_clause,
-    format_rule,
     parse_formula,
     parse_rule,
     quote,
 )
-from rulemeld.logic.rules import (
-    ANY_CLASS,
-    MAX_RULES,
-    Constraints,
-    Rule,
-    RuleList,
-    covers,
-    distinct,
-    normal,
-    uses,
-)
+from rulemeld.logic.rules import ANY_CLASS, MAX_RULES, Rule, normal, uses
 from rulemeld.logic.scorecard import MOST_POINTS
 from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Vocabulary
-from rulemeld.progress import log
 
 MAX_EDITS = 2_000
 VERBS = ("pin", "ban", "add", "rewrite", "otherwise", "score")
@@ -292,100 +278,3 @@ def _at(source: str, number: int) -> Iterator[None]:
 def _placed(source: str, number: int, problem: str) -> InputError:
     stop = "" if problem.endswith((".", "?")) else "."
     return InputError(f"{source}, line {number}: {problem}{stop}")
-
-
-def apply_edits(before: RuleList, edits: Sequence[Edit]) -> RuleList:
-    """Pinned rules go first, rewritten ones keep their place, and added ones go last."""
-    replaced = {normal(r): e.replacement for e in _of(edits, "rewrite") for r in e.rules}
-    bans = _of(edits, "ban", "ban column")
-    added = [rule for edit in _of(edits, "add") for rule in edit.rules]
-    rules = [rule for edit in _of(edits, "pin") for rule in edit.rules]
-    for rule in before.rules:
-        if normal(rule) in replaced:
-            rules += replaced[normal(rule)]
-        elif not any(_strikes(ban, rule) for ban in bans):
-            rules.append(rule)
-    labels = [before.otherwise, *(edit.label for edit in _of(edits, "otherwise"))]
-    return RuleList(distinct([*rules, *added]), labels[-1])
-
-
-def check_targets(
-    file: Edits, edits: Sequence[Edit], rules: Sequence[Rule], vocabulary: Vocabulary
-) -> None:
-    """A rule that is named but not there is most likely a slip of the pen."""
-    present = set(map(normal, rules))
-    for edit in _of(edits, "rewrite"):
-        for rule in edit.rules:
-            if normal(rule) not in present:
-                nearest = _nearest(rule, rules, vocabulary)
-                raise file.error(edit.line, f"the run has no such rule.{nearest}")
-    for edit in _of(edits, "ban", "ban column"):
-        if not any(_strikes(edit, rule) for rule in rules):
-            nearest = _nearest(edit.rules[0], rules, vocabulary) if edit.rules else ""
-            log.warning("%s", file.error(edit.line, f"this ban removes no rule.{nearest}"))
-
-
-def constrain(edits: Sequence[Edit], earlier: Constraints | None = None) -> Constraints:
-    """Return what a search must respect. Where they disagree, edits overrule earlier ones."""
-    earlier = earlier or Constraints()
-    wanted = {normal(rule) for edit in edits for rule in edit.wanted}
-    unwanted = [edit for edit in edits if edit.unwanted or edit.column]
-
-    def standing(rules: Iterable[Rule]) -> list[Rule]:
-        return [rule for rule in rules if not any(_strikes(edit, rule) for edit in unwanted)]
-
-    pinned = distinct(
-        [*(r for e in _of(edits, "pin", "rewrite") for r in e.wanted), *standing(earlier.pinned)]
-    )
-    offered = [*standing(earlier.offered), *(r for e in _of(edits, "add") for r in e.wanted)]
-    columns = [c for c in earlier.banned_columns if not any(uses(rule, [c]) for rule in wanted)]
-    columns += [edit.column for edit in edits if edit.column]
-    banned = distinct([*earlier.banned, *(rule for edit in edits for rule in edit.unwanted)])
-    return Constraints(
-        pinned,
-        distinct([*pinned, *offered])[len(pinned) :],
-        tuple(rule for rule in banned if normal(rule) not in wanted and not uses(rule, columns)),
-        tuple(dict.fromkeys(columns)),
-    )
-
-
-def format_constraints(constraints: Constraints, vocabulary: Vocabulary) -> tuple[str, ...]:
-    """Write constraints as the lines of an edits file."""
-    return (
-        *(f"pin {_text(rule, vocabulary)}" for rule in constraints.pinned),
-        *(f"add {_text(rule, vocabulary)}" for rule in constraints.offered),
-        *(f"ban {_text(rule, vocabulary)}" for rule in constraints.banned),
-        *(f"ban column {quote(column)}" for column in constraints.banned_columns),
-    )
-
-
-def read_constraints(lines: Sequence[str], vocabulary: Vocabulary) -> Constraints:
-    """The reverse of `format_constraints`."""
-    file = Edits.of("\n".join(lines), "the edits in history.json")
-    hidden = {line.rest: line.rest for line in file.column_bans}
-    return constrain(file.resolve(vocabulary, hidden=hidden))
-
-
-def _of(edits: Iterable[Edit], *verbs: str) -> list[Edit]:
-    return [edit for edit in edits if edit.line.verb in verbs]
-
-
-def _strikes(edit: Edit, rule: Rule) -> bool:
-    """A ban that is written out reaches narrower rules too; a number names just one."""
-    if edit.column:
-        return uses(rule, [edit.column])
-    if edit.by_number or edit.replacement:
-        return normal(rule) in map(normal, edit.rules)
-    return any(covers(ban, rule) for ban in edit.rules)
-
-
-def _text(rule: Rule, vocabulary: Vocabulary) -> str:
-    if rule.label == ANY_CLASS:
-        return f"if {format_clause(rule.clause, vocabulary)}"
-    return format_rule(rule, vocabulary)
-
-
-def _nearest(rule: Rule, rules: Sequence[Rule], vocabulary: Vocabulary) -> str:
-    texts = [format_rule(normal(other), vocabulary) for other in rules]
-    close = get_close_matches(_text(rule, vocabulary), texts, n=1)
-    return f" Did you mean rule {texts.index(close[0]) + 1}, `{close[0]}`?" if close else ""

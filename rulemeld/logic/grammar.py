@@ -18,7 +18,8 @@ import numpy as np
 
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause, Condition, Dnf, Op, tidy
-from rulemeld.logic.rules import Rows, Rule, RuleList
+from rulemeld.logic.rows import Rows
+from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.scorecard import Form, Scorecard, firing
 from rulemeld.logic.table import EPOCH, name_key, parse_clock, text_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary

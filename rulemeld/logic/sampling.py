@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.table import MAX_COLUMNS, name_key
 from rulemeld.logic.vocabulary import Vocabulary
 

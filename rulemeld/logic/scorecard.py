@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from rulemeld.logic.formulas import Clause, columns_of, count_literals
 from rulemeld.logic.metrics import Counts, cross_count
-from rulemeld.logic.rules import Rows, Rule, RuleList, confusion_of, unpack
+from rulemeld.logic.rows import Rows, unpack
+from rulemeld.logic.rules import Rule, RuleList, confusion_of
 
 MOST_POINTS = 99  # of an expert's rule. The search gives up to 9
 MOST_RULES = 40

@@ -1,6 +1,6 @@
 """What all sites have agreed that rules may speak of."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -8,7 +8,16 @@ from typing import Any, Literal
 import numpy as np
 
 from rulemeld.logic.formulas import LOWER_BOUNDS, Complements, Condition, Op
-from rulemeld.logic.table import Column, DateOrder, Style, format_clock, format_date, format_number
+from rulemeld.logic.table import (
+    Column,
+    DateOrder,
+    Style,
+    format_clock,
+    format_date,
+    format_number,
+    is_yes_no,
+    yes_no_key,
+)
 
 FeatureKind = Literal["number", "date", "category", "probability"]
 
@@ -162,3 +171,14 @@ class Vocabulary:
         features = tuple(feature for feature in self.features if feature.name in columns)
         concepts = tuple(concept for concept in self.concepts if concept.column in columns)
         return Vocabulary(self.label, self.classes, features, concepts)
+
+
+def event_of(classes: Sequence[str], majority: str, chosen: str | None = None) -> int | None:
+    """Of two classes, the one to speak of: the chosen one, yes, or else the rarer in training."""
+    if len(classes) != 2:
+        return None
+    if chosen is not None:
+        return classes.index(chosen)
+    if is_yes_no(classes):
+        return int(yes_no_key(classes[1]) == "yes")
+    return int(classes[0] == majority)

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from rulemeld.logic.accounting import Noise
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.protocol.queries import Part, RunConfig, SumQuery
 from rulemeld.protocol.searching import Axis, count_cells
 

@@ -17,7 +17,7 @@ from rulemeld.logic.estimates import MOST_PAIRED_CELLS
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Clause, Connector, Dnf, Join
 from rulemeld.logic.metrics import Counts, cross_count
-from rulemeld.logic.rules import Rows, pack, split
+from rulemeld.logic.rows import Rows, pack, split
 from rulemeld.logic.scorecard import (
     MOST_POINTS,
     MOST_RULES,

@@ -14,13 +14,12 @@ from rulemeld.data.image_folders import holds_images
 from rulemeld.data.partitions import Partition
 from rulemeld.errors import InputError
 from rulemeld.logic.accounting import DELTA, rho_of
-from rulemeld.logic.edits import format_constraints
-from rulemeld.logic.event import event_of
+from rulemeld.logic.constraints import Constraints, format_constraints
 from rulemeld.logic.metrics import Floats
 from rulemeld.logic.optimism import breadth_of
-from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.rules import RuleList
 from rulemeld.logic.scorecard import Form
-from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.logic.vocabulary import Vocabulary, event_of
 from rulemeld.progress import log
 from rulemeld.protocol.noisy import Axes, CountNoisily
 from rulemeld.protocol.queries import Part
@@ -33,7 +32,7 @@ from rulemeld.server.evidence import Witnesses
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import expert
-from rulemeld.strategies.bounded.search import Noisy, Search, matches_of, stands_out
+from rulemeld.strategies.bounded.search import Noisy, NoisySearch, matches_of, stands_out
 from rulemeld.strategies.meld.objective import check_search
 
 _FOR_ROUNDING = 1 - 1e-9  # sites allow nothing for it
@@ -170,7 +169,7 @@ def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRec
     count = len(partition.sites) if partition else settings.sites or 1
     account = "\n".join(["learning", *written])
     sites = NoisySites(grid, settings, declared, count, account, simulated=partition is not None)
-    search = Search(sites.measure, declared, settings, constraints)
+    search = NoisySearch(sites.measure, declared, settings, constraints)
     rules, pinned = search.run(), len(constraints.pinned)
     counts = sites.count_matches([rules], parts_of(settings, search.left))
     if not stands_out(rules, pinned, counts[0], search.vocabulary):

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from rulemeld.data.codebook import chosen_event
 from rulemeld.data.subgroups import Subgroups
 from rulemeld.learners.base import BaseLearner
-from rulemeld.logic.event import event_of
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.optimism import breadth_of
-from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.rules import RuleList
 from rulemeld.logic.scorecard import Form
-from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.logic.vocabulary import Vocabulary, event_of
 from rulemeld.progress import log
 from rulemeld.protocol.columns import CountMissing
 from rulemeld.protocol.federation import Federation

@@ -6,10 +6,10 @@ from math import ceil, floor
 
 import numpy as np
 
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.estimates import merge_small
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.optimism import Precisions, precisions, risks
-from rulemeld.logic.rules import Constraints
 from rulemeld.logic.scorecard import Form, Scorecard
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.scoring import SiteResult

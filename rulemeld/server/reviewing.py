@@ -15,16 +15,17 @@ from rulemeld.errors import InputError
 from rulemeld.learners.base import BaseLearner
 from rulemeld.learners.own import stand_in
 from rulemeld.locking import locked, numbered
-from rulemeld.logic.edits import (
-    Edits,
+from rulemeld.logic.constraints import (
+    Constraints,
     apply_edits,
     check_targets,
     constrain,
     format_constraints,
     read_constraints,
 )
+from rulemeld.logic.edits import Edits
 from rulemeld.logic.grammar import format_clause, format_rules, quote
-from rulemeld.logic.rules import Constraints, RuleList, normal
+from rulemeld.logic.rules import RuleList, normal
 from rulemeld.logic.scorecard import Form, Scorecard
 from rulemeld.progress import collect_warnings, log
 from rulemeld.protocol.federation import Federation

@@ -13,7 +13,7 @@ from rulemeld.data.partitions import Partition
 from rulemeld.data.subgroups import Subgroups
 from rulemeld.learners.agreement import common_schema, with_common_range
 from rulemeld.learners.base import BaseLearner
-from rulemeld.logic.edits import format_constraints
+from rulemeld.logic.constraints import format_constraints
 from rulemeld.progress import log
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.runs.record import RunRecord

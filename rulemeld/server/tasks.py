@@ -13,9 +13,9 @@ from math import gcd
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.errors import InputError
 from rulemeld.learners.base import MAX_SITE_WEIGHT, BaseLearner, Site
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.edits import Edits
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.rules import Constraints
 from rulemeld.progress import log
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.training import TRIAL_ROUND

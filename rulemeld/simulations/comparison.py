@@ -17,7 +17,7 @@ from rulemeld.data.sources import Source
 from rulemeld.errors import InputError
 from rulemeld.learners.own import choose_learner
 from rulemeld.logic import metrics
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.schema import names_in, reconcile
 from rulemeld.logic.table import Column, Table, category_key
 from rulemeld.progress import advance, collect_warnings, log, muted

@@ -12,8 +12,9 @@ from rulemeld.data.edits_file import read_edits
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.partitions import Partition, partition, pool_sites
 from rulemeld.errors import InputError
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.rules import Constraints, Rule, RuleList
+from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.federation import Federation, Scorer

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector, Dnf, Join
 from rulemeld.logic.grammar import format_formula
 from rulemeld.logic.metrics import Counts, accuracy, mean_rule_accuracy, rule_score
-from rulemeld.logic.rules import Constraints, Rule, RuleList, distinct
+from rulemeld.logic.rules import Rule, RuleList, distinct
 from rulemeld.progress import log
 from rulemeld.protocol.federation import Scorer
 from rulemeld.protocol.scoring import CountJoins, CountMatches, CountModel

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from rulemeld.data.edits_file import read_edits
 from rulemeld.errors import suggest
-from rulemeld.logic.edits import Edits, constrain
+from rulemeld.logic.constraints import Constraints, constrain
+from rulemeld.logic.edits import Edits
 from rulemeld.logic.grammar import format_rule
 from rulemeld.logic.metrics import macro_f1
-from rulemeld.logic.rules import Constraints, RuleList, distinct, normal
+from rulemeld.logic.rules import RuleList, distinct, normal
 from rulemeld.logic.scorecard import Form
 from rulemeld.logic.table import name_key
 from rulemeld.logic.vocabulary import Vocabulary

@@ -5,7 +5,7 @@ import rulemeld
 from rulemeld.data.features import PUBLIC_EDGES, ValueHistogram, count_values
 from rulemeld.learners.entropy_net import net_inputs
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.table import Table
 from tests.builders import noisy_task, table
 

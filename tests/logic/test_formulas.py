@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rulemeld.logic.formulas import Condition, count_literals, join, simplify, tidy
-from rulemeld.logic.rules import Rows, Rule, RuleList, unpack
+from rulemeld.logic.rows import Rows, unpack
+from rulemeld.logic.rules import Rule, RuleList
 from tests.builders import flags, off, on, table, truth_table
 
 NAMES = "abcd"

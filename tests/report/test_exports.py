@@ -15,7 +15,7 @@ import sympy
 
 import rulemeld
 from rulemeld.logic.grammar import quote
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.runs.exports import spreadsheet_safe

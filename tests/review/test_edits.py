@@ -8,16 +8,17 @@ from hypothesis import strategies as st
 
 from rulemeld import InputError
 from rulemeld.data.edits_file import read_edits
-from rulemeld.logic.edits import (
-    Edits,
+from rulemeld.logic.constraints import (
+    Constraints,
     apply_edits,
     check_targets,
     constrain,
     format_constraints,
     read_constraints,
 )
+from rulemeld.logic.edits import Edits
 from rulemeld.logic.grammar import format_rule, format_rules, parse_rule
-from rulemeld.logic.rules import Constraints, distinct
+from rulemeld.logic.rules import distinct
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from tests.drawn_rules import draw_rules, parse_rules
 

@@ -6,7 +6,7 @@ import pytest
 
 import rulemeld
 from rulemeld.data.conform import conform
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.strategies import STRATEGIES
 from tests.builders import noisy_task, table, truth_table
 from tests.drawn_rules import parse_rules

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rulemeld.clients.searching import count_histograms
-from rulemeld.logic.rules import pack
+from rulemeld.clients.histograms import count_histograms
+from rulemeld.logic.rows import pack
 
 
 @pytest.mark.parametrize("sets", [0, 5, 900])

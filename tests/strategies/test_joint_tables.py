@@ -7,14 +7,16 @@ from sklearn.metrics import f1_score
 
 from rulemeld.logic.association import STRENGTHS, distance, log_likelihoods
 from rulemeld.logic.bins import bins_of
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.formulas import Condition, less_one
-from rulemeld.logic.rules import Constraints, Rows, Rule, RuleList
+from rulemeld.logic.rows import Rows
+from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.searching import Block
 from rulemeld.strategies.meld.blocks import Lines, Scope
 from rulemeld.strategies.meld.chance import Chance, evidence
-from rulemeld.strategies.meld.drafts import DraftRule, Scorer
+from rulemeld.strategies.meld.drafts import DraftRule, ListScorer
 from rulemeld.strategies.meld.objective import Objective
 from rulemeld.strategies.meld.tables import Plan
 
@@ -45,7 +47,7 @@ def scored(seed, costs=None):
     chance, members = Chance(bins_of(VOCABULARY), 900, 3), np.bincount(labels)
     common = VOCABULARY, Objective(costs), Constraints(), chance, (0, 1, 2), members, np.ones(3)
     lines = Lines(Scope(*common, blocks=1, max_length=6, max_literals=99, seed=0), Block(0, 3))
-    scorer = Scorer(plan.read(counts), lines, 0.1, leniency=np.inf)
+    scorer = ListScorer(plan.read(counts), lines, 0.1, leniency=np.inf)
     literals = scorer.cells.literals
     rules = [
         Rule(tuple(literals[n] for n in rng.choice(len(literals), 2, False)), c) for c in (1, 2)

@@ -19,7 +19,7 @@ from rulemeld.learners.visionlogic.rank_score import (
     satisfies,
     score_metrics,
 )
-from rulemeld.learners.visionlogic.seeds import Bins, ChannelHistograms
+from rulemeld.learners.visionlogic.seeds import ChannelBins, ChannelHistograms
 from rulemeld.learners.visionlogic.thresholds import (
     Student,
     count_gradients,
@@ -39,7 +39,9 @@ A = np.array
 # With T = 1 and s = 2, the activations 1 + H and 1 - H give soft predicates of 3/4 and 1/4.
 H = log(3) / 2
 # One image in every bin, so that thresholds may lie anywhere from -45 to 45.
-WIDE = ChannelHistograms(Bins(np.zeros(3), np.ones(3), np.full(3, -4.5)), np.ones((3, 64), int))
+WIDE = ChannelHistograms(
+    ChannelBins(np.zeros(3), np.ones(3), np.full(3, -4.5)), np.ones((3, 64), int)
+)
 
 
 def at_least(*thresholds):

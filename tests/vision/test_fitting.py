@@ -15,7 +15,7 @@ from rulemeld.learners.visionlogic.head import (
 )
 from rulemeld.learners.visionlogic.rank_score import RankScore, count_scores, score_metrics
 from rulemeld.learners.visionlogic.seeds import (
-    Bins,
+    ChannelBins,
     ChannelHistograms,
     balanced_seeds,
     count_activations,
@@ -37,7 +37,7 @@ CENTRES = RNG.normal(size=(3, 12))
 FEATURES = (CENTRES[LABELS] + RNG.normal(size=(900, 12))).astype(np.float32)
 HEAD = Head(CENTRES - CENTRES.mean(axis=0), np.zeros(3))
 MOMENTS = Moments.of(count_moments(FEATURES, LABELS, 3))
-BINS = Bins.of(MOMENTS)
+BINS = ChannelBins.of(MOMENTS)
 TOP = HEAD.top_contributors(FEATURES, LABELS, 3)
 COUNTS = count_activations(BINS, FEATURES, TOP)
 HISTOGRAMS = ChannelHistograms(BINS, COUNTS[0])
@@ -66,7 +66,7 @@ def test_seeds_are_the_quantile_of_each_branch_over_its_influential_images():
 def test_balanced_seeds_spend_the_budget_and_relus_get_no_negative_branch():
     features = np.maximum(FEATURES, 0)
     moments = Moments.of(count_moments(features, LABELS, 3))
-    bins = Bins.of(moments)
+    bins = ChannelBins.of(moments)
     histograms = ChannelHistograms(bins, count_activations(bins, features, TOP)[0])
     seeds = balanced_seeds(HEAD, moments, histograms, per_class=2, budget=2)
     assert set(seeds.signs) == {1}

@@ -15,7 +15,7 @@ from rulemeld.learners.visionlogic.head import Head, classify_by_the_others, tra
 from rulemeld.learners.visionlogic.images import Images
 from rulemeld.learners.visionlogic.queries import read_head, read_rank_score
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.queries import RunConfig

@@ -21,7 +21,7 @@ from rulemeld.learners.visionlogic.images import BackboneDetails
 from rulemeld.learners.visionlogic.queries import as_arrays
 from rulemeld.learners.visionlogic.rank_score import SCORE_COUNTS, RankScore
 from rulemeld.learners.visionlogic.seeds import (
-    Bins,
+    ChannelBins,
     ChannelHistograms,
     balanced_seeds,
     quantile_seeds,
@@ -111,7 +111,7 @@ def learn_rank_score(
             "No site has two images of one class that the net classifies rightly. "
             "Add images, use fewer sites, check vision.class-order, or set vision.head=trained."
         )
-    bins = Bins.of(moments)
+    bins = ChannelBins.of(moments)
     (counts,) = federation.total(queries.CountActivations(arrays=vars(bins)))
     histograms = ChannelHistograms(bins, counts[0])
     seeds = _seeds(head, moments, histograms, counts[1:], settings)

@@ -50,7 +50,7 @@ from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.formulas import Connector
 from rulemeld.logic.grammar import format_clause
 from rulemeld.logic.metrics import cross_entropy
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.schema import Schema
 from rulemeld.logic.scorecard import Form, Scorecard
 from rulemeld.logic.table import Table

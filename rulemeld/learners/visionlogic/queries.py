@@ -26,10 +26,15 @@ from rulemeld.learners.visionlogic.rank_score import (
     count_scores,
     satisfies,
 )
-from rulemeld.learners.visionlogic.seeds import BINS, INFLUENTIAL_RANK, Bins, count_activations
+from rulemeld.learners.visionlogic.seeds import (
+    BINS,
+    INFLUENTIAL_RANK,
+    ChannelBins,
+    count_activations,
+)
 from rulemeld.learners.visionlogic.thresholds import Student, count_gradients, count_windows
 from rulemeld.logic.metrics import Counts
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.scorecard import Form
 from rulemeld.logic.table import Table
 from rulemeld.protocol.queries import Counted, RunConfig, SumQuery
@@ -142,7 +147,7 @@ class CountActivations(_ImageSum):
     def _count(self, site: _SiteImages) -> Counts:
         images = site.correct
         top = site.head.top_contributors(images.features, images.labels, INFLUENTIAL_RANK)
-        return count_activations(Bins(**self.arrays), images.features, top)
+        return count_activations(ChannelBins(**self.arrays), images.features, top)
 
 
 class CountPredicates(_ImageSum):

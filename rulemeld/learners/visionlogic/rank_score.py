@@ -16,7 +16,7 @@ import numpy as np
 from rulemeld.learners.extraction import class_scorer
 from rulemeld.logic.formulas import Clause, Condition, Dnf, simplify
 from rulemeld.logic.metrics import Counts, RuleScore
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.vision.predicates import Floats, Indices, Predicates, Truth
 
 SCORE_COUNTS = ("images", "covered", "active", "faithful", "top_1", "top_5")

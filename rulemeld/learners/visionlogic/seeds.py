@@ -20,7 +20,7 @@ _REACH = 4.5  # the outermost edges lie sinh(4.5) = 45 standard deviations from 
 
 
 @dataclass(frozen=True, eq=False)
-class Bins:
+class ChannelBins:
     """Each channel's bins: even near its mean, logarithmic in both tails. All are (channels,)."""
 
     mean: Floats
@@ -28,7 +28,7 @@ class Bins:
     start: Floats
 
     @classmethod
-    def of(cls, moments: Moments) -> "Bins":
+    def of(cls, moments: Moments) -> "ChannelBins":
         """Lay the bins out. Where no activation is negative, they start at zero."""
         zero = np.arcsinh(-moments.mean / moments.deviation)
         start = np.full_like(zero, -_REACH) if moments.signed else np.maximum(zero, -_REACH)
@@ -47,7 +47,7 @@ class Bins:
         return self.mean[channels] + self.deviation[channels] * np.sinh(spread)
 
 
-def count_activations(bins: Bins, features: Floats, contributors: Indices) -> Counts:
+def count_activations(bins: ChannelBins, features: Floats, contributors: Indices) -> Counts:
     """Return (3, channels, BINS): histograms of all images, then of those for which the channel is
     among the `contributors`, (images, k), with a positive activation, and with a negative one.
     """
@@ -66,7 +66,7 @@ def count_activations(bins: Bins, features: Floats, contributors: Indices) -> Co
 class ChannelHistograms:
     """Summed counts as (channels, BINS). Within a bin, images are taken to lie evenly."""
 
-    bins: Bins
+    bins: ChannelBins
     counts: Counts
 
     def quantile(self, channels: Indices, fractions: Floats) -> Floats:
@@ -102,7 +102,7 @@ class ChannelHistograms:
         return replace(predicates, thresholds=predicates.thresholds + high * step)
 
 
-def quantile_seeds(bins: Bins, influential: Counts, quantile: float) -> Predicates:
+def quantile_seeds(bins: ChannelBins, influential: Counts, quantile: float) -> Predicates:
     """The paper's seeds: a quantile of each branch's strength on the images that it influences.
 
     `influential` is (2, channels, BINS): histograms of the positive and the negative branches.

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from rulemeld.data.codebook import entry_for
 from rulemeld.logic.bins import bins_of
-from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.constraints import Constraints
+from rulemeld.logic.rules import RuleList
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.noisy import Axes, cells_of
@@ -19,7 +20,7 @@ from rulemeld.strategies.bounded.synthetic import Synthetic, summed
 from rulemeld.strategies.meld.annealing import Annealer
 from rulemeld.strategies.meld.blocks import Lines, Scope
 from rulemeld.strategies.meld.chance import Chance
-from rulemeld.strategies.meld.drafts import Scorer
+from rulemeld.strategies.meld.drafts import ListScorer
 from rulemeld.strategies.meld.objective import SIZE_PENALTY, Objective
 from rulemeld.strategies.meld.tables import Cells, Plan
 
@@ -94,7 +95,7 @@ class Drafter:
             counts, tuple(self._literals[i] for i in chosen), lines.pinned, truth[:, first]
         )
         price = SIZE_PENALTY * (_DRAFT_PRICE if is_draft else _PRICE)
-        scorer = Scorer(table, lines, price, _LENIENCY)
+        scorer = ListScorer(table, lines, price, _LENIENCY)
         draft = scorer.draft(RuleList(tuple(map(lines.inward, start.rules)), lines.defaults[0]))
         for rule in map(lines.inward, self._constraints.offered):
             draft = scorer.offer(draft, scorer.draft_rule(rule))

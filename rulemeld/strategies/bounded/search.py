@@ -12,8 +12,9 @@ import numpy as np
 from rulemeld.data.codebook import entry_for
 from rulemeld.data.features import concepts_of
 from rulemeld.logic.bins import bins_of
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.metrics import Counts, Floats
-from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.rules import RuleList
 from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
@@ -50,7 +51,7 @@ Measure = Callable[[Sequence[Axes], int, float], Noisy]
 """One exchange: these tables, by so many classes, for this share of the budget."""
 
 
-class Search:
+class NoisySearch:
     """`left` is the share of the budget that it has not spent. `vocabulary` gains cut points."""
 
     def __init__(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.metrics import Floats
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.noisy import Axes, cells_of

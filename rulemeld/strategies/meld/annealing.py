@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.formulas import less_one
-from rulemeld.strategies.meld.drafts import TINY, Draft, DraftRule, Outcome, Scorer
+from rulemeld.strategies.meld.drafts import TINY, Draft, DraftRule, ListScorer, Outcome
 
 _TEMPERATURE = 0.25  # at the start, in units of merit
 _NEAR = 0.6  # a list this close to the current one is worth settling throughout
@@ -24,7 +24,7 @@ _CARE = 6  # how much more a false alarm weighs in those
 class Annealer:
     """`front` keeps the best draft of each size that it has come across, with its merit."""
 
-    def __init__(self, scorer: Scorer, rng: np.random.Generator) -> None:
+    def __init__(self, scorer: ListScorer, rng: np.random.Generator) -> None:
         self.scorer, self._rng = scorer, rng
         self.front: dict[int, tuple[float, Draft]] = {}
         self._is_denial = np.array([*(c.op == "!=" for c in scorer.cells.literals), False])

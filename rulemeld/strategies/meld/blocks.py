@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.rules import Constraints, Rule, RuleList
+from rulemeld.logic.constraints import Constraints
+from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.searching import Block
 from rulemeld.strategies.meld.chance import LEAST_HITS, Chance

@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
     literals: int
 
 
-class Scorer:
+class ListScorer:
     """`work` counts the rules that it has placed. `leniency` lowers the bar of chance."""
 
     def __init__(

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.grammar import find_class
 from rulemeld.logic.metrics import Counts, macro_f1
-from rulemeld.logic.rules import Constraints
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.settings.run import Settings
 

@@ -15,7 +15,7 @@ from rulemeld.logic.sampling import generator
 from rulemeld.protocol.searching import Layout, Regions
 from rulemeld.strategies.meld.annealing import Annealer
 from rulemeld.strategies.meld.blocks import Lines
-from rulemeld.strategies.meld.drafts import Draft, Outcome, Scorer
+from rulemeld.strategies.meld.drafts import Draft, ListScorer, Outcome
 from rulemeld.strategies.meld.objective import SIZE_PENALTY
 from rulemeld.strategies.meld.planning import Planner
 from rulemeld.strategies.meld.tables import smoothed
@@ -86,7 +86,7 @@ class Search:
         if lines.scope.sites_differ and not lines.others:
             cells = smoothed(cells)
         # A weak rule that got frozen could no longer be dropped.
-        scorer = Scorer(
+        scorer = ListScorer(
             cells, lines, lines.scope.size_penalty, leniency * (cells.frozen == lines.pinned)
         )
         annealer = Annealer(scorer, self._rng)
@@ -105,7 +105,7 @@ class Search:
             self._draw_front(annealer, draft)
         self._keep(annealer)
 
-    def _effort(self, scorer: Scorer) -> float:
+    def _effort(self, scorer: ListScorer) -> float:
         """Short lists and few rows are soon searched. Many cells or blocks make a move dear."""
         lines, size = self.lines, self.rules.literals + 4
         if lines.count == 2:
@@ -113,7 +113,7 @@ class Search:
         dear = max(len(scorer.totals) / _MANY_CELLS, 1) * lines.scope.blocks**0.5
         return _EFFORT * size * (lines.count - 1) / dear
 
-    def _rank(self, histograms: NDArray[Any], scorer: Scorer, outcome: Outcome) -> None:
+    def _rank(self, histograms: NDArray[Any], scorer: ListScorer, outcome: Outcome) -> None:
         """Work out what each rule gains by taking a row from the rules after it, on average."""
         per_hit, per_prediction = scorer.merit.stakes(outcome.hits, outcome.predicted)
         utility = np.diag(per_hit) - per_prediction[:, np.newaxis]  # (given line, true line)
@@ -129,7 +129,9 @@ class Search:
 
     def _draw_front(self, annealer: Annealer, draft: Draft) -> None:
         """Look at shorter lists, and at longer ones that a lower size penalty would give."""
-        cheaper = Annealer(Scorer(annealer.scorer.cells, self.lines, SIZE_PENALTY / 3), self._rng)
+        cheaper = Annealer(
+            ListScorer(annealer.scorer.cells, self.lines, SIZE_PENALTY / 3), self._rng
+        )
         cheaper.anneal(draft, self._effort(cheaper.scorer) / 4)
         self._keep(cheaper)
         annealer.descend(draft)

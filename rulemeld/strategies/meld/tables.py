@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
-from rulemeld.logic.rules import Rows, Rule
+from rulemeld.logic.rows import Rows
+from rulemeld.logic.rules import Rule
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.searching import Axis

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulemeld.logic.edits import Edit, Edits, apply_edits
+from rulemeld.logic.constraints import apply_edits
+from rulemeld.logic.edits import Edit, Edits
 from rulemeld.logic.logistic import fit_logistic
 from rulemeld.logic.rules import RuleList, normal
 from rulemeld.logic.scorecard import MOST_POINTS, Scorecard
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.searching import Block, CountCells, Layout
 from rulemeld.strategies.meld.objective import Objective
-from rulemeld.strategies.scorecard.points import with_cutoff
+from rulemeld.strategies.scorecard.selection import with_cutoff
 
 _MOST_RULES = 18  # whose joint table is asked for
 _POINTS_PER_LOGIT = 3  # where no rule has points to go by

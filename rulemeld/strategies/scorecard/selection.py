@@ -1,17 +1,21 @@
-"""Choose a card's rules on one joint table, by the fit of a logistic model."""
+"""Choose a card on one joint table: rules by a logistic model's fit, then points and cut-off."""
 
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.formulas import Clause, tidy
-from rulemeld.logic.logistic import FAINT_RIDGE, RIDGE, Logistic, fit_logistic
-from rulemeld.logic.rules import Constraints, Rule
+from rulemeld.logic.logistic import FAINT_RIDGE, RIDGE, Floats, Logistic, fit_logistic
+from rulemeld.logic.rules import Rule
+from rulemeld.logic.scorecard import Scorecard
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.strategies.meld.drafts import less_one
+from rulemeld.strategies.meld.objective import Objective
 from rulemeld.strategies.meld.tables import Cells
 
 Literals = tuple[int, ...]
@@ -20,6 +24,8 @@ Draft = frozenset[Literals]
 _SHORTLIST = 3  # of the best Newton steps, which are then fitted in full
 _SINGLES = 2  # new rules of one literal, beside those
 _PER_DENIAL = 0.02  # `=` reads better than `!=`
+_LARGEST = 9  # points of one rule
+_PER_POINT = 0.05  # the log-likelihood for which the largest may be one more
 
 
 class Selector:
@@ -168,3 +174,24 @@ class Selector:
 def size(draft: Draft) -> int:
     """Its literals in all."""
     return sum(map(len, draft))
+
+
+def whole_points(weights: Floats, fires: Floats, events: Floats, rows: Floats) -> NDArray[np.intp]:
+    """Round on the scale that loses least, and on a smaller one if that hardly matters."""
+    relative = weights / max(np.abs(weights).max(initial=0), 1e-9)
+
+    def cost(largest: int) -> float:
+        scores = np.rint(relative * largest) @ fires / largest
+        inputs = np.array([np.ones_like(scores), scores])
+        return fit_logistic(inputs, events, rows, ridge=FAINT_RIDGE).loss + _PER_POINT * largest
+
+    return np.rint(relative * min(range(1, _LARGEST + 1), key=cost)).astype(np.intp)
+
+
+def with_cutoff(card: Scorecard, matches: NDArray[Any], objective: Objective) -> Scorecard:
+    """`matches` are the rows by score and class. Of equally good cut-offs, take the middle one."""
+    cutoffs = [*card.scores.tolist(), int(card.scores[-1]) + 1]
+    options = [card._replace(cutoff=cutoff) for cutoff in cutoffs]
+    scores = np.array([objective.score(own.confusion(matches)) for own in options])
+    (best,) = (scores >= scores.max() - 1e-12).nonzero()
+    return options[best[len(best) // 2]]
