@@ -92,10 +92,10 @@ def _decision(
     ((label,), (probability,), (reason,)), _ = run.run.predict(table)
     rows = Rows(learner.encode(table, config), np.zeros(1, np.intp))
     form = run.model.form
-    holding = [position for position, own in enumerate(form.clauses) if rows.matching(own)]
+    holding = [position for position, clause in enumerate(form.clauses) if rows.matching(clause)]
     deciding = [*holding, -1][:1] if form.points is None else holding
     agrees = bool(form.predict(rows)[0] == label)
-    for_it = (form.rules[own] for own in deciding if own >= 0 and agrees)
+    for_it = (form.rules[line] for line in deciding if line >= 0 and agrees)
     clause = [condition for rule in for_it if rule.label == label for condition in rule.clause]
     in_rule = [c for c in clause if c.is_bound and run.needs_presence(c)]
     (is_on,), known = run.score.predicates.active(features), run.score.predicates.conditions
@@ -104,7 +104,7 @@ def _decision(
         "prediction": run.model.classes[label],
         "probability": float(probability),
         "decided_by": "rank score" if reason.startswith("rank score: ") else "rules",
-        "rule": "; ".join(run.run.rules[own] for own in deciding) or NO_RULE,
+        "rule": "; ".join(run.run.rules[line] for line in deciding) or NO_RULE,
         "rule_agrees": agrees,
         "net": run.model.classes[run.head.predict(features)[0]],
     }

@@ -181,7 +181,7 @@ def _select_each(run: ImageRun, images: Table, per_predicate: int) -> Iterator[_
     paths, features = run.files(images), run.features(images)
     labels = _labels(run, images, features)
     for label in np.unique(labels).tolist():
-        own = labels == label
+        in_class = labels == label
         for condition, role in class_predicates(run, label).items():
             predicate = run.predicate(condition)
             is_on = np.array([predicate.holds(z) for z in features[:, predicate.channel].tolist()])
@@ -191,10 +191,11 @@ def _select_each(run: ImageRun, images: Table, per_predicate: int) -> Iterator[_
                 condition=_unnamed(condition),
                 name=run.model.vocabulary.by_name[condition.column].display_name,
                 role=role,
-                on_in_class=Proportion(int(is_on[own].sum()), int(own.sum())),
-                on_elsewhere=Proportion(int(is_on[~own].sum()), int((~own).sum())),
+                on_in_class=Proportion(int(is_on[in_class].sum()), int(in_class.sum())),
+                on_elsewhere=Proportion(int(is_on[~in_class].sum()), int((~in_class).sum())),
             )
-            rows = np.flatnonzero(is_on & (~own if role == "off" else own))[:per_predicate]
+            among = ~in_class if role == "off" else in_class
+            rows = np.flatnonzero(is_on & among)[:per_predicate]
             yield concept, [paths[row] for row in rows]
 
 

@@ -58,7 +58,7 @@ class Standing:
         """The greatest share here of what has this share elsewhere, if only classes differ."""
         others = np.maximum(self.pooled - self.own, 1e-6)
         order = np.argsort(others / np.maximum(self.own, 1e-9))
-        there, here = (np.append(0, own[order].cumsum() / own.sum()) for own in (others, self.own))
+        there, here = (np.append(0, n[order].cumsum() / n.sum()) for n in (others, self.own))
         return float(np.interp(elsewhere, there, here))
 
 
@@ -119,7 +119,7 @@ class Comparison:
             return False
         # The others' quartiles, from what is left of the points once this site's rows are out.
         weight = self._weight * len(sizes) / len(self._values) * len(self._points) / len(pooled)
-        below = [own.searchsorted(pooled, "right") / len(own) for own in (pooled, sizes)]
+        below = [v.searchsorted(pooled, "right") / len(v) for v in (pooled, sizes)]
         left = np.maximum.accumulate(below[0] - weight * below[1])
         lower, median, upper = pooled[left.searchsorted(left[-1] * np.array([0.25, 0.5, 0.75]))]
         overlap = np.diff(np.interp([start, stop], pooled, left, left=0))[0] / max(left[-1], 1e-9)
@@ -132,7 +132,7 @@ class Comparison:
         return is_apart and not may_be_tail and is_rescaled(own, (lower, median, upper))
 
     def _is_peculiar(self, values: Values, ratio: float) -> bool:
-        here, pooled = (np.isin(own, values).mean() for own in (self._values, self._points))
+        here, pooled = (np.isin(v, values).mean() for v in (self._values, self._points))
         return self._stands_out(here, self._elsewhere(here, pooled), ratio)
 
     def _shares(self, low: float, high: float) -> tuple[float, float]:
@@ -158,7 +158,7 @@ def count_missing(
         return count_missing(site, classes, columns) + tested
     labels = recode(site.column(site.data.label, part), classes).values
     parts = [labels, *(labels[site.column(name, part).missing] for name in columns)]
-    return np.column_stack([np.bincount(own, minlength=len(classes) + 1)[:-1] for own in parts])
+    return np.column_stack([np.bincount(part, minlength=len(classes) + 1)[:-1] for part in parts])
 
 
 def _count_missing(site: Site, query: CountMissing) -> Counted:

@@ -151,8 +151,8 @@ class OpenedRun:
         cannot be what they were learned from. With `keys`, which may be empty, every row stays.
         """
         model, used = self.model, self.model.vocabulary.only(self.model.columns).features
-        label, checked = model.vocabulary.label, {name_key(own.name) for own in used if check}
-        codebook = {name: ColumnSettings(missing=own) for name, own in model.missing_codes.items()}
+        label, checked = model.vocabulary.label, {name_key(f.name) for f in used if check}
+        codebook = {n: ColumnSettings(missing=codes) for n, codes in model.missing_codes.items()}
         for name, entry in model.codebook.items():
             is_typed = entry.type == "category" or name_key(name) in checked
             codebook[name] = entry if is_typed else ColumnSettings(missing=entry.missing)
@@ -160,10 +160,10 @@ class OpenedRun:
         settings = override(Settings(reading=usual, columns=codebook), reading=reading)
         own_mapping = None if mapping is None else load_mapping(mapping)
         known = [*model.features, Feature(label, "category", model.classes, has_missing=True)]
-        names = [own.name for own in known]
+        names = [feature.name for feature in known]
         if keys is not None:  # categories that no rule uses may be anything
             exports.check_keys(keys)
-            known = [own for own in known if own.kind != "category" or own.name in model.columns]
+            known = [f for f in known if f.kind != "category" or f.name in model.columns]
         table = load_table(data, settings, names, known, own_mapping, by_model=True, keys=keys)
         self.check_range(table)
         if holds_images(table):
@@ -190,8 +190,8 @@ class OpenedRun:
     def _check_doubts(self, table: Table) -> None:
         """Refuse cells with a second reading that, alone or with the others, changes an answer."""
         used = set(map(table.find, self.model.columns))
-        doubted = tuple(own for own in table.doubts if own.name in used)
-        for doubts in [*((own,) for own in doubted), doubted] if doubted else ():
+        doubted = tuple(d for d in table.doubts if d.name in used)
+        for doubts in [*((d,) for d in doubted), doubted] if doubted else ():
             rival = replace(table, columns={**table.columns, **{d.name: d.rival for d in doubts}})
             if (self.lines_of(rival) != self.lines_of(table)).any():
                 raise refusal(table, doubts[0])
@@ -252,7 +252,7 @@ class OpenedRun:
         measured = measurement.read(iter(site.total(*measurement.queries())))
         whole = measured.with_estimates(model.class_probabilities(), model.event, 1)
         subgroups: dict[str, Metrics] = {}
-        for name in (rows.train.require(own, "subgroup column") for own in subgroup):
+        for name in (rows.train.require(given, "subgroup column") for given in subgroup):
             entry = entry_for(name, model.codebook)
             found = subgroups_of(feature_of(name, rows.train.columns[name], entry), entry)
             each = SubgroupMeasurement(found, model, "train", repeats)

@@ -77,9 +77,9 @@ class Ledger:
     def _check(self, new: Charge, epsilon: float, budget: float) -> None:
         """A run is refused at once if the budget would not see it through."""
         charges = self._charges()
-        if _total([new, *(own for own in charges if own.account == new.account)]) > rho_of(epsilon):
+        if _total([new, *(c for c in charges if c.account == new.account)]) > rho_of(epsilon):
             raise Refusal(f"the run asks for more than its epsilon of {epsilon:g} allows")
-        left = rho_of(budget) - _total(own for own in charges if own.account != new.account)
+        left = rho_of(budget) - _total(c for c in charges if c.account != new.account)
         if rho_of(epsilon) > left:
             raise Refusal(
                 f"its budget, an epsilon of {budget:g} over all runs, leaves "

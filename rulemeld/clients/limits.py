@@ -207,7 +207,7 @@ def _longest_clause(query: Query) -> int:
     """A histogram adds a condition to its clause, and AND joins several clauses into one."""
     longest = max(map(len, query.clauses()), default=0)
     if isinstance(query, CountBins):
-        grown = (len(clause) + 1 for own in query.regions for clause in own.clauses)
+        grown = (len(clause) + 1 for r in query.regions for clause in r.clauses)
         longest = max(longest, max(grown, default=0))
     if isinstance(query, CountJoins):
         for _, connector, members in query.joins:

@@ -85,11 +85,9 @@ class Masker:
         self._secret_for(cohort)
         if partners := self._partners():
             partners.check(cohort, self._context.run_id)
-        features = [
-            own.within.feature for own in queries if isinstance(own, CountMatches) and own.within
-        ]
+        features = [q.within.feature for q in queries if isinstance(q, CountMatches) and q.within]
         features += vocabulary.features if vocabulary else ()
-        leaves_out = any(own.without for own in queries) or any(own.blanked_at for own in features)
+        leaves_out = any(q.without for q in queries) or any(f.blanked_at for f in features)
         if leaves_out and not self._terms.may_set_aside:
             raise Refusal("its invitation lets no sum leave a site out")
 

@@ -182,9 +182,9 @@ def _count_squares(site: Site, query: CountSquares) -> Counted:
 def _count_repeats(site: Site, query: CountRepeats) -> Counted:
     rows, people = site.rows("train"), site.data.people(site.data.train)
     sizes = np.bincount(people)
-    pairs, own = np.unique(people * rows.classes + rows.labels, return_counts=True)
+    pairs, in_class = np.unique(people * rows.classes + rows.labels, return_counts=True)
     person, label = np.divmod(pairs, rows.classes)
-    sums = [np.bincount(label, own * other, rows.classes) for other in (own, sizes[person])]
+    sums = [np.bincount(label, in_class * n, rows.classes) for n in (in_class, sizes[person])]
     return Counted.of(np.column_stack([*sums, np.full(rows.classes, sizes @ sizes)]))
 
 

@@ -47,11 +47,11 @@ class Terms:
             return cls()
         invitation = read_versioned(file := Path(node_config["invitation"]), INVITATION_VERSION)
         given = [invitation.get("settings", {}), *invitation.get("earlier", ())]
-        outcomes = tuple(validate(Settings, own) for own in given)
+        outcomes = tuple(validate(Settings, values) for values in given)
         names = [*invitation.get("columns", ()), *invitation.get("classes", ())]
-        for own in outcomes:
-            names += [own.label or "", own.group or "", *own.columns]
-            names += (name for entry in own.columns.values() for name in entry.categories.values())
+        for outcome in outcomes:
+            names += [outcome.label or "", outcome.group or "", *outcome.columns]
+            names += (n for entry in outcome.columns.values() for n in entry.categories.values())
         if (seen := file.with_name(SEEN_FILE)).exists():
             names += read_file(Seen, seen, SEEN_VERSION).names
         return cls(outcomes, tuple(names))
@@ -125,7 +125,7 @@ class Terms:
             yield "group"
         if settings.site_evidence and not invited.site_evidence:
             yield "site-evidence"
-        outcome = next((own for own in self.outcomes if own.label == settings.label), invited)
+        outcome = next((o for o in self.outcomes if o.label == settings.label), invited)
         agreed = _binding(outcome)
         yield from (key for key, value in _binding(settings).items() if value != agreed[key])
         if not _unread(outcome) <= _unread(settings):

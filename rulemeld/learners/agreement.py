@@ -46,7 +46,7 @@ def common_schema(
     if not (is_declared or classes) and settings.partition == "iid":
         screening.check_classes(label, {site: table.classes for site, table in tables.items()})
     schema = reconcile(tables, classes)
-    groups = {name_key(own.group) for own in descriptions.values() if own.group}
+    groups = {name_key(site.group) for site in descriptions.values() if site.group}
     _check_named_columns(schema, settings, groups)
     # Where one site took a column for the identifier of its people, it is none at any.
     held = Counter(name_key(name) for table in tables.values() for name in table.names)
@@ -55,14 +55,14 @@ def common_schema(
 
 
 def _warn_of_people(descriptions: Mapping[str, Description], settings: Settings) -> None:
-    found = sorted({own.group for own in descriptions.values() if own.group})
+    found = sorted({site.group for site in descriptions.values() if site.group})
     for name in () if settings.group else found:
         log.warning(
             "Rows that share a value of %r look like one person's, and were kept on one side of "
             "every split. Say so with --group. If they are not, set the column's type.",
             name,
         )
-    if not found and any(own.copies for own in descriptions.values()):
+    if not found and any(site.copies for site in descriptions.values()):
         log.warning(
             "Whole rows repeat more often than chance explains. Equal rows were taken for one "
             "person's, and kept on one side of every split."
@@ -121,26 +121,26 @@ def agree_on_table(federation: Federation, schema: Schema, *, screens: bool = Tr
     concepts: list[Condition] = []
     # Ties go to the earlier column, so the order must not be that of any one site's file.
     for heading in sorted(schema.columns, key=lambda heading: name_key(heading.name)):
-        own, style = given[heading.name], schema.styles.get(heading.name, Style())
+        entry, style = given[heading.name], schema.styles.get(heading.name, Style())
         if histogram := histograms.get(heading.name):
             low, high = histogram.span
-            is_guessed = all_probabilities and low < 0.5 < high and own == _untyped(own)
-            passes = own.type == "probability" or is_guessed
-            feature = features.numeric_feature(heading, histogram, own, search_cuts, passes)
+            is_guessed = all_probabilities and low < 0.5 < high and entry == _untyped(entry)
+            passes = entry.type == "probability" or is_guessed
+            feature = features.numeric_feature(heading, histogram, entry, search_cuts, passes)
             feature = feature.styled(style)
             if feature.kind != "date" and not feature.values and not feature.clock:
                 facts = coarse_facts(histogram.points(settings.min_count), histogram.rows)
                 feature = replace(feature, **facts)
             cuts = feature.cuts
-            if own.cuts is None and len(cuts) > settings.net.cuts:
+            if entry.cuts is None and len(cuts) > settings.net.cuts:
                 cuts = histogram.cuts(settings.net.cuts, with_tails=False)
         elif sketch := sketches.get(heading.name):
             feature = features.category_feature(
-                heading, sketch, summary.spellings(heading.name), own
+                heading, sketch, summary.spellings(heading.name), entry
             )
-            if style.order and not own.categories and not sketch.has_others(style.order):
+            if style.order and not entry.categories and not sketch.has_others(style.order):
                 labels = dict(zip(style.order, style.order, strict=True))
-                feature = features.ordered_feature(heading, labels, sketch.has_missing, own)
+                feature = features.ordered_feature(heading, labels, sketch.has_missing, entry)
             cuts = feature.cuts
         else:
             continue

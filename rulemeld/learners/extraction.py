@@ -56,12 +56,12 @@ def propose_rules(
         else:
             matrices = Cooccurrence.of(patterns, repeats)
             vote = matrices.ballot(settings.diagonality, settings.exclusivity)
-        score, own = class_scorer(rows, label, settings.score), [literals[i] for i in concepts]
+        score, by_sign = class_scorer(rows, label, settings.score), [literals[i] for i in concepts]
         best = _best_samples(
             patterns, [row_sets[i] for i in concepts], score, settings.sample_rules
         )
         shortened = {
-            _shorten([*filter(None, map(getitem, own, pattern))], rows, score): None
+            _shorten([*filter(None, map(getitem, by_sign, pattern))], rows, score): None
             for pattern in best
         }
         picked = _pick_greedily(list(shortened), vote.connector, rows, score)
@@ -87,7 +87,7 @@ def ballot(
     patterns, repeats = _distinct(concept_signs(rows, vocabulary)[correct == label][:, concepts])
     signs, score = patterns[:_MAX_SCORED].copy(), class_scorer(rows, label, settings.score)
     for line in signs:
-        whole = [own[sign] for own, sign in zip(literals, line.tolist(), strict=True)]
+        whole = [by_sign[sign] for by_sign, sign in zip(literals, line.tolist(), strict=True)]
         kept = _shorten([*filter(None, whole)], rows, score)
         line *= [literal in kept for literal in whole]
     matrices = Cooccurrence.of(signs, repeats[:_MAX_SCORED])
@@ -123,20 +123,20 @@ def _best_samples(
     samples = list(filter(any, patterns[:_MAX_SCORED].tolist()))
 
     def its_score(pattern: list[int]) -> float:
-        own: Iterator[Any] = map(getitem, row_sets, pattern)
-        return score(reduce(and_, own))
+        sets: Iterator[Any] = map(getitem, row_sets, pattern)
+        return score(reduce(and_, sets))
 
     return sorted(samples, key=its_score, reverse=True)[:count]
 
 
 def _shorten(clause: Sequence[Condition], rows: Rows, score: Score) -> Clause:
     """Drop, from first to last, each condition without which the clause does no worse."""
-    own = list(map(rows.where, clause))
-    later = list(accumulate(reversed(own), and_, initial=rows.everything))
+    row_sets = list(map(rows.where, clause))
+    later = list(accumulate(reversed(row_sets), and_, initial=rows.everything))
     covered = later.pop()
     best, kept_rows = score(covered), rows.everything
     kept: list[Condition] = []
-    for condition, its_rows in zip(clause, own, strict=True):
+    for condition, its_rows in zip(clause, row_sets, strict=True):
         wider = kept_rows & later.pop()
         without = best if wider == covered else score(wider)
         if without >= best and (kept or later):

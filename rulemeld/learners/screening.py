@@ -35,7 +35,7 @@ def absent_columns(descriptions: Mapping[str, Description], schema: Schema) -> F
         site: {name_key(name): name for name in description.table.names}
         for site, description in descriptions.items()
     }
-    holders = Counter(key for own in held.values() for key in own)
+    holders = Counter(key for names in held.values() for key in names)
     usual = [name for name in schema.names if 2 * holders[name_key(name)] > len(held)]
     for site, own in held.items():
         expected = usual or schema.names
@@ -50,7 +50,7 @@ def absent_columns(descriptions: Mapping[str, Description], schema: Schema) -> F
             if rare and (hint := suggest(name, rare)).startswith("Did"):
                 log.warning("%s has no column %r. %s A mapping can rename it.", site, name, hint)
     found: Findings = {
-        name: {site: None for site, own in held.items() if name_key(name) not in own}
+        name: {site: None for site, names in held.items() if name_key(name) not in names}
         for name in schema.names
     }
     return {name: sites for name, sites in found.items() if sites}
@@ -63,13 +63,11 @@ def screen(
     left_out, blanked, rows = set(), {}, sum(site_rows.values())
     for name, found in findings.items():
         if {None, "missing"} & set(found.values()):  # which is why the others seem to have more
-            found = {site: own for site, own in found.items() if own != "recorded"}
+            found = {site: habit for site, habit in found.items() if habit != "recorded"}
         if len(found) > 1:  # of two codings, that of most rows is the study's
-            found = {
-                s: own for s, own in found.items() if own != "coding" or 2 * site_rows[s] <= rows
-            }
+            found = {s: h for s, h in found.items() if h != "coding" or 2 * site_rows[s] <= rows}
         affected = sum(site_rows[site] for site in found)
-        with_habit = sum(site_rows[site] for site, own in found.items() if own in _HABITS)
+        with_habit = sum(site_rows[site] for site, habit in found.items() if habit in _HABITS)
         are_few_left = 2 * affected > rows or len(site_rows) - len(found) < least_sites
         keep = f"columns.{name}.keep=true"
         if with_habit > _SMALL_SHARE * rows or are_few_left:
@@ -91,8 +89,8 @@ def screen(
 
 def _described(found: Mapping[str, Habit | None]) -> str:
     phrases = _MISFITS | _HABITS
-    sites = {kind: [site for site, own in found.items() if own == kind] for kind in phrases}
-    return ", and ".join(f"{phrases[k]} at {_named(own)}" for k, own in sites.items() if own)
+    sites = {kind: [site for site, habit in found.items() if habit == kind] for kind in phrases}
+    return ", and ".join(f"{phrases[k]} at {_named(at)}" for k, at in sites.items() if at)
 
 
 def _named(sites: Sequence[str]) -> str:
@@ -107,8 +105,8 @@ def check_classes(label: str, classes: Mapping[str, Sequence[str]]) -> None:
     common, and where the codebook lists the classes.
     """
     key = key_for(*classes.values())
-    keys = {site: frozenset(map(key, own)) for site, own in classes.items()}
-    holders = Counter(found for own in keys.values() for found in own)
+    keys = {site: frozenset(map(key, names)) for site, names in classes.items()}
+    holders = Counter(found for held in keys.values() for found in held)
     alike = Counter(keys.values())
     for site, own in sorted(keys.items(), key=lambda item: alike[item[1]]):
         usual = next((other for other, _ in alike.most_common() if other != own), None)

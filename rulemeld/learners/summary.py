@@ -139,14 +139,12 @@ def summarise(federation: Federation, schema: Schema, without: Collection[str] =
 
 
 def _count_values(edges: Edges) -> CountValues:
-    arrays = {str(i): own for i, own in enumerate(edges.values()) if own is not PUBLIC_EDGES}
-    lengths = tuple(counts_length(len(own)) for own in edges.values())
+    arrays = {str(i): e for i, e in enumerate(edges.values()) if e is not PUBLIC_EDGES}
+    lengths = tuple(counts_length(len(e)) for e in edges.values())
     return CountValues(columns=tuple(edges), lengths=lengths, arrays=arrays)
 
 
 def _histograms(edges: Edges, total: NDArray[np.int64]) -> dict[str, ValueHistogram]:
-    parts = np.split(total, np.cumsum([counts_length(len(own)) for own in edges.values()]))
-    found = {
-        n: ValueHistogram(own, part) for (n, own), part in zip(edges.items(), parts, strict=False)
-    }
+    parts = np.split(total, np.cumsum([counts_length(len(e)) for e in edges.values()]))
+    found = {n: ValueHistogram(e, part) for (n, e), part in zip(edges.items(), parts, strict=False)}
     return {name: histogram for name, histogram in found.items() if histogram.rows}

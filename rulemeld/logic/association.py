@@ -52,7 +52,7 @@ def distance(matches: Counts, shares: NDArray[Any]) -> float:
     """
     rows, chi_squared, freedom = matches.sum(), 0.0, sum(matches.shape) - 2
     for axis in (0, 1):
-        own, usual = matches.sum(axis=axis), rows * shares.sum(axis=axis)
-        chi_squared += (2 * (own - usual) ** 2 / (own + usual + 1)).sum()
+        here, usual = matches.sum(axis=axis), rows * shares.sum(axis=axis)
+        chi_squared += (2 * (here - usual) ** 2 / (here + usual + 1)).sum()
     excess = (chi_squared - 2 * freedom - 2 * freedom**0.5) / max(freedom / _USUAL_FREEDOM, 1)
     return float(np.sqrt(np.clip(excess / rows, 0, 1)))

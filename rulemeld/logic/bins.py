@@ -38,8 +38,8 @@ class Bins:
         self._columns: list[tuple[Feature, NDArray[np.float64], int, int]] = []
         literals: list[_Literal] = []
         for feature in vocabulary.features:
-            own = bounds[feature.name] | {Condition(feature.name, ">", cut) for cut in feature.cuts}
-            ordered = sorted(own, key=_edge)
+            cuts = {Condition(feature.name, ">", cut) for cut in feature.cuts}
+            ordered = sorted(bounds[feature.name] | cuts, key=_edge)
             edges = np.array([_edge(bound) for bound in ordered])
             stop = self.size + 1 + len(feature.values if feature.kind == "category" else edges)
             self._columns.append((feature, edges, self.size, stop))
@@ -102,10 +102,10 @@ def _literals(
     """Where two conditions select the same bins, the one with `=` or `!=` is kept."""
     values: tuple[Any, ...] = feature.values
     for position, value in enumerate(values):
-        own = start + (position if feature.kind == "category" else int(edges.searchsorted(value)))
-        yield _Literal(Condition(feature.name, "=", value), own, own + 1)
+        at = start + (position if feature.kind == "category" else int(edges.searchsorted(value)))
+        yield _Literal(Condition(feature.name, "=", value), at, at + 1)
         if not feature.is_binary:
-            yield _Literal(Condition(feature.name, "!=", value), start, stop, own, own + 1)
+            yield _Literal(Condition(feature.name, "!=", value), start, stop, at, at + 1)
     inner = list(enumerate(bounds, start=start + 1))
     inner = inner[1:-1] if feature.values else inner
     yield from (_Literal(bound, first, stop) for first, bound in inner)

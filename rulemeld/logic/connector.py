@@ -49,6 +49,6 @@ class Cooccurrence(NamedTuple):
 
     def ballot(self, diagonality: float, exclusivity: float) -> Ballot:
         """OR if either measure exceeds its threshold."""
-        own = self.diagonality, self.exclusivity
-        conflict = own[0] > diagonality or own[1] > exclusivity
-        return Ballot("or" if conflict else "and", round(own[0], 3), round(own[1], 3))
+        measures = self.diagonality, self.exclusivity
+        conflict = measures[0] > diagonality or measures[1] > exclusivity
+        return Ballot("or" if conflict else "and", round(measures[0], 3), round(measures[1], 3))

@@ -6,14 +6,8 @@ from difflib import get_close_matches
 from functools import cached_property
 
 from rulemeld.logic.edits import Edit, Edits
-from rulemeld.logic.formulas import (
-    count_literals,
-)
-from rulemeld.logic.grammar import (
-    format_clause,
-    format_rule,
-    quote,
-)
+from rulemeld.logic.formulas import Condition, count_literals
+from rulemeld.logic.grammar import format_clause, format_rule, quote
 from rulemeld.logic.rules import ANY_CLASS, Rule, RuleList, covers, distinct, normal, uses
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
@@ -32,6 +26,11 @@ class Constraints:
     def pinned_literals(self) -> int:
         """How much of a list's size the pinned rules take."""
         return count_literals(rule.clause for rule in self.pinned)
+
+    @property
+    def conditions(self) -> set[Condition]:
+        """Those of the rules that the expert wrote."""
+        return {condition for rule in self.pinned + self.offered for condition in rule.clause}
 
     def allows(self, rule: Rule) -> bool:
         """A ban also covers every narrower rule, except those that the expert wrote."""

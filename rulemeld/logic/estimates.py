@@ -88,7 +88,7 @@ class Outcomes:
         """How many rows of as many people would tell as much about that share."""
         rows = (self.matches * among).sum()
         share = _quotient((self.matches * (hits & among)).sum(), rows)
-        variance, squares = (self.variance(own * among) for own in (hits - share, np.float64(1)))
+        variance, squares = (self.variance(part * among) for part in (hits - share, np.float64(1)))
         return self._effective(share, rows, variance, squares)
 
     def shares(self, hits: tuple[Any, Any], among: tuple[Any, Any]) -> Estimates:
@@ -220,7 +220,7 @@ def _on_logits(auc: Any, variance: Any, fewest: Any) -> Estimates:
     odds = inner / (1 - inner)
     margin = np.exp(np.minimum(Z * np.sqrt(variance) / (inner * (1 - inner)), 50))
     ends = zip((odds / margin, odds * margin), wilson(auc.clip(0, 1), fewest), strict=True)
-    return Estimates(auc, *(np.where(is_inner, own / (1 + own), edge) for own, edge in ends))
+    return Estimates(auc, *(np.where(is_inner, end / (1 + end), edge) for end, edge in ends))
 
 
 def merge_small(sizes: Sequence[int], least: float) -> list[range]:

@@ -107,9 +107,7 @@ def format_firing(
     clauses: Sequence[Clause], points: Sequence[int], vocabulary: Vocabulary
 ) -> list[str]:
     """A card's rules as a prediction names them. A leading sign would look like a formula."""
-    return [
-        f"{format_clause(c, vocabulary)} ({own:+})" for c, own in zip(clauses, points, strict=True)
-    ]
+    return [f"{format_clause(c, vocabulary)} ({n:+})" for c, n in zip(clauses, points, strict=True)]
 
 
 def format_reasons(form: Form, rows: Rows, vocabulary: Vocabulary) -> list[str]:
@@ -120,10 +118,10 @@ def format_reasons(form: Form, rows: Rows, vocabulary: Vocabulary) -> list[str]:
     texts = format_firing(form.clauses, form.points, vocabulary)
     patterns = (1 << np.arange(len(texts))) @ firing(rows, form.clauses)
     joined = {
-        own: "; ".join(text for bit, text in enumerate(texts) if own >> bit & 1) or NO_RULE
-        for own in np.unique(patterns).tolist()
+        bits: "; ".join(text for bit, text in enumerate(texts) if bits >> bit & 1) or NO_RULE
+        for bits in np.unique(patterns).tolist()
     }
-    return [joined[own] for own in patterns.tolist()]
+    return [joined[bits] for bits in patterns.tolist()]
 
 
 def format_classes(rule_list: RuleList, vocabulary: Vocabulary) -> dict[str, str]:

@@ -64,8 +64,8 @@ def agreement(confusion: Counts) -> tuple[float, float] | None:
 
 def cross_entropy(logits: NDArray[np.floating], labels: NDArray[np.integer]) -> float:
     """The mean over rows, from logits `(rows, classes)`."""
-    own = logits[np.arange(len(labels)), labels]
-    return float((np.logaddexp.reduce(logits, axis=1) - own).mean())
+    true = logits[np.arange(len(labels)), labels]
+    return float((np.logaddexp.reduce(logits, axis=1) - true).mean())
 
 
 def rule_score(score: RuleScore, hits: Any, false_alarms: Any, members: Any, rows: int) -> Any:

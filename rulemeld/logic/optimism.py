@@ -78,7 +78,7 @@ def risks(card: Scorecard, matches: Counts, pairs: Counts | None) -> NDArray[np.
         worth = outcomes.independent_rows(outcomes.says, np.ones_like(outcomes.says)) / rows.sum()
         events, rows = events * worth, rows * worth
     inputs = np.array([np.ones(len(rows)), card.scores])
-    fitted, bare = (fit_logistic(own, events, rows) for own in (inputs, inputs[:1]))
+    fitted, bare = (fit_logistic(terms, events, rows) for terms in (inputs, inputs[:1]))
     gain = max(2 * (bare.loss - fitted.loss), 1e-9)
     shrinkage = max(1 - sum(map(_squared_errors, card.clauses)) / gain, 0)
     logits = fitted.weights[1] * shrinkage * card.scores

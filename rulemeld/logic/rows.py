@@ -7,10 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.formulas import (
-    Clause,
-    Condition,
-)
+from rulemeld.logic.formulas import Clause, Condition
 from rulemeld.logic.metrics import Counts, cross_count
 from rulemeld.logic.table import Table
 
@@ -110,9 +107,8 @@ class Rows:
         shape = len(clauses) + 1, self.classes
         if shape[0] * shape[1] > _FEW_CELLS:
             return cross_count(self.first_match(clauses), self.labels, shape)
-        counts = [
-            (rows & own).bit_count() for rows in self._decided(clauses) for own in self.of_class
-        ]
+        decided = self._decided(clauses)
+        counts = [(rows & members).bit_count() for rows in decided for members in self.of_class]
         return np.array(counts, np.int64).reshape(shape)
 
     def _decided(self, clauses: Sequence[Clause]) -> Iterator[int]:

@@ -6,14 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.formulas import (
-    Clause,
-    Dnf,
-    columns_of,
-    count_literals,
-    entails,
-    tidy,
-)
+from rulemeld.logic.formulas import Clause, Dnf, columns_of, count_literals, entails, tidy
 from rulemeld.logic.rows import Rows
 
 MAX_RULES = 20_000  # in one list: well above what studies bring, and a bound on damaged input

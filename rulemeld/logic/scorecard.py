@@ -30,7 +30,7 @@ class Scorecard(NamedTuple):
     @property
     def rules(self) -> tuple[Rule, ...]:
         """Each clause with the class that its points speak for."""
-        labels = (self.event if own > 0 else 1 - self.event for own in self.points)
+        labels = (self.event if n > 0 else 1 - self.event for n in self.points)
         return tuple(map(Rule, self.clauses, labels))
 
     @property
@@ -69,8 +69,8 @@ Points = tuple[int, ...] | None  # None for a list
 def scores_of(points: Sequence[int]) -> NDArray[np.intp]:
     """Every sum that some of these points make."""
     sums = {0}
-    for own in points:
-        sums |= {score + own for score in sums}
+    for added in points:
+        sums |= {score + added for score in sums}
     return np.array(sorted(sums), np.intp)
 
 

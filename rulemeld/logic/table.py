@@ -90,7 +90,7 @@ class Style:
 def common_style(styles: Iterable[Style]) -> Style:
     """Keep each habit on which all that have one agree."""
     found = zip(*(vars(style).values() for style in (Style(), *styles)), strict=True)
-    return Style(*(max(own, key=bool) if len(set(own)) == 2 else own[0] for own in found))
+    return Style(*(max(seen, key=bool) if len(set(seen)) == 2 else seen[0] for seen in found))
 
 
 @dataclass(frozen=True, eq=False)
@@ -278,7 +278,7 @@ def _differ(key: str, spellings: set[str]) -> bool:
     """The case of a word is an accident of typing. That of a short code or an allele is not."""
     letters = "".join(filter(str.isalpha, key))
     if not letters:
-        return sum("." in own for own in spellings) > 1
+        return sum("." in name for name in spellings) > 1
     are_alleles = letters[::2] == letters[1::2]
     return are_alleles or (len(letters) < 3 and key not in ("no", "ja", "si", "sí"))
 
@@ -286,7 +286,7 @@ def _differ(key: str, spellings: set[str]) -> bool:
 def key_for(*sites: Iterable[str], exact: bool = False) -> Callable[[str], str]:
     """Return the function under which spellings of these categories, at each site, coincide."""
     lists = list(map(list, sites))
-    names = [name for own in lists for name in own]
+    names = [name for site in lists for name in site]
     return yes_no_key if is_yes_no(names) else twin_key(*lists, exact=exact)
 
 

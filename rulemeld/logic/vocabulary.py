@@ -65,7 +65,7 @@ class Feature:
 
     def styled(self, style: Style) -> "Feature":
         """The same, read in this style."""
-        return replace(self, **{name: own for name, own in vars(style).items() if name != "order"})
+        return replace(self, **{key: value for key, value in vars(style).items() if key != "order"})
 
     @property
     def tests_missing(self) -> bool:

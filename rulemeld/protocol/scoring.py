@@ -81,13 +81,13 @@ class CountPairs(CountMatches):
 
     def count(self, rows: Rows, classify: Classify) -> Counts:
         cells, pairs = self._cells(rows.classes), 0
-        own = (lines_of(rows, self.ordered, self.points) * rows.classes + rows.labels) % cells
+        places = (lines_of(rows, self.ordered, self.points) * rows.classes + rows.labels) % cells
         people = np.arange(rows.size) if rows.people is None else rows.people
         batches, people = np.divmod(people, _PEOPLE_AT_ONCE)
         for batch in range(batches.max(initial=0) + 1):
             chosen = batches == batch
             shape = people.max(initial=0) + 1, cells
-            counts = cross_count(people[chosen], own[chosen], shape).astype(float)
+            counts = cross_count(people[chosen], places[chosen], shape).astype(float)
             pairs += counts.T @ counts
         return np.asarray(pairs).astype(np.int64)
 

@@ -108,7 +108,7 @@ class CountBins(SearchQuery):
         return cls(order=tuple(range(classes)), draw=draw, regions=(everything,))
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
-        lines = sum(len(own.clauses) * own.block.lines(len(self.order)) for own in self.regions)
+        lines = sum(len(r.clauses) * r.block.lines(len(self.order)) for r in self.regions)
         return lines, bins_of(config.agreed).size
 
 

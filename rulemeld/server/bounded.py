@@ -119,7 +119,7 @@ class NoisySites:
         chosen = chosen_event(settings, vocabulary)
         witnesses = Witnesses(vocabulary, constraints, breadth_of("bounded"), 1, ())
         for position, rules in enumerate(lists):
-            train, *tested = (self.measured(rules, own.tables[position], own.sd) for own in counts)
+            train, *tested = (self.measured(rules, tables[position], sd) for tables, sd in counts)
             test = tested[0] if tested else self.measured(rules, np.zeros(train.matches.shape), 0)
             stored = witnesses.evidence(rules, train.matches, train.pairs, {})
             majority = train.metrics.majority or self._classes[rules.outcomes[-1]]
@@ -178,7 +178,7 @@ def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRec
             "from chance. More rows, fewer columns or a larger epsilon may find one.",
             settings.epsilon,
         )
-        counts = [own.merging_from(pinned) for own in counts]
+        counts = [noisy.merging_from(pinned) for noisy in counts]
         rules = RuleList(constraints.pinned, int(counts[0].tables[0][-1].argmax()))
     expert.warn_of_declined(rules, constraints, search.vocabulary)
     record = sites.score([rules], counts, search.vocabulary, constraints)
@@ -187,7 +187,7 @@ def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRec
 
 def _drafted(settings: Settings, partition: Partition) -> Settings:
     """A simulation has the rows, and so may take from them what its codebook lacks."""
-    label, tables = partition.sites[0].label, [own.part("all") for own in partition.sites]
+    label, tables = partition.sites[0].label, [site.part("all") for site in partition.sites]
     if holds_images(tables[0]):
         raise InputError("An epsilon bounds rules on tables, not on images.")
     table = pool(tables, "")

@@ -87,23 +87,23 @@ def break_down(
     least, everyone = federation.config.settings.min_count, _participants(*counted, model.columns)
     repeats = has_repeats(federation.descriptions)
     measurements = [
-        SubgroupMeasurement(own, model, part, repeats, tuple(absent))
-        for own in subgroups
+        SubgroupMeasurement(groups, model, part, repeats, tuple(absent))
+        for groups in subgroups
         if whole.rows
     ]
-    summed = [query for own in measurements for query in own.queries()]
+    summed = [query for each in measurements for query in each.queries()]
     asks_each = len(federation.site_rows) > 1 or part == "all" or repeats
     each = [score_query(model, part, tuple(everyone.missing))] if asks_each else []
     answers = federation.exchange(summed, each) if summed or each else None
     totals = iter(answers.totals if answers else ())
     by_subgroup = {
-        name: own for m in measurements for name, own in m.read(totals, whole, least).items()
+        name: found for m in measurements for name, found in m.read(totals, whole, least).items()
     }
     figures: dict[str, SiteFigures] = answers.each[0] if answers and each else {}
     is_alone = len(federation.site_rows) == 1
-    scored = {s: own.metrics for s, own in figures.items() if s not in absent and not is_alone}
+    scored = {s: f.metrics for s, f in figures.items() if s not in absent and not is_alone}
     sites = guard_groups(scored, whole, least) if whole.rows else {}
-    own_rows = {site: own.participants for site, own in figures.items()}
+    own_rows = {site: f.participants for site, f in figures.items()}
     if repeats and len(own_rows) == len(federation.site_rows):
         people = sum(site.people or site.rows for site in own_rows.values())
         everyone = everyone.model_copy(update={"people": people})
@@ -111,7 +111,7 @@ def break_down(
     return Breakdown(
         whole.model_copy(update=parts),
         guard_participants(everyone, {} if is_alone else own_rows, least),
-        {site: own.doubted for site, own in figures.items() if own.doubted},
+        {site: f.doubted for site, f in figures.items() if f.doubted},
     )
 
 

@@ -125,7 +125,7 @@ class ClientManager:
     def enrol(self, descriptions: Mapping[str, Description], *, afresh: bool) -> None:
         """Keep each site's first description, or start the list of sites `afresh`."""
         known = {} if afresh else self.descriptions
-        self.descriptions = known | {s: own for s, own in descriptions.items() if s not in known}
+        self.descriptions = known | {s: d for s, d in descriptions.items() if s not in known}
 
     def with_the_unasked(self, answers: Answers) -> Answers:
         """After a resume, a site that answered before may have no node at all."""

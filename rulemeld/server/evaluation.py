@@ -135,7 +135,7 @@ def model_of(
         details={},
         reading=ReadingSettings(**settings.reading.model_dump(include=_CELL_MEANINGS)),
         missing_codes={name: c.missing for name, c in settings.columns.items() if c.missing},
-        codebook={name: own for name, own in settings.columns.items() if not own.drop},
+        codebook={name: entry for name, entry in settings.columns.items() if not entry.drop},
         vocabulary=vocabulary,
     )
 
@@ -170,13 +170,13 @@ def _measure(
     totals = iter(answers.totals)
     participants = everyone, next(totals)
     on_train, on_test, on_singles = (
-        {site: own for site, own in by_site.items() if site not in absent}
+        {site: answer for site, answer in by_site.items() if site not in absent}
         for by_site in answers.each
     )
     site_markers.warn_of_site_markers(singles, _trusted(on_singles, learned), vocabulary)
     points, majority = {}, ""
     for index, (rules, measurements) in enumerate(zip(lists, pairs, strict=True)):
-        train, test = (own.read(totals) for own in measurements)
+        train, test = (m.read(totals) for m in measurements)
         if rules == learned.rules:
             majority = train.metrics.majority or vocabulary.classes[0]
         if rules == learned.rules and isinstance(rules, RuleList):
@@ -210,25 +210,23 @@ def site_metrics(
     results: Mapping[str, SiteResult], whole: Metrics, least: int
 ) -> dict[str, SiteMetrics]:
     """Each site's accuracy and macro-F1, less those from which a hidden site's would follow."""
-    shown = {
-        s: None if own.accuracy is None else own.rows for s, own in results.items() if own.rows
-    }
-    if whole.rows > sum(own.rows for own in results.values()):
+    shown = {s: None if r.accuracy is None else r.rows for s, r in results.items() if r.rows}
+    if whole.rows > sum(result.rows for result in results.values()):
         shown[""] = None  # the sites that keep their evidence back
     hidden = hide_in_line(shown, whole.rows, least)
     return {
         site: SiteMetrics(
-            rows=own.rows,
-            accuracy=None if site in hidden else own.accuracy,
-            macro_f1=None if site in hidden else own.macro_f1,
+            rows=result.rows,
+            accuracy=None if site in hidden else result.accuracy,
+            macro_f1=None if site in hidden else result.macro_f1,
         )
-        for site, own in results.items()
+        for site, result in results.items()
     }
 
 
 def _trusted(answers: Mapping[str, SiteResults], learned: Learned) -> dict[str, SiteResults]:
-    return {site: own for site, own in answers.items() if site not in learned.set_aside}
+    return {site: answer for site, answer in answers.items() if site not in learned.set_aside}
 
 
 def _results(answers: Mapping[str, SiteResults], index: int) -> dict[str, SiteResult]:
-    return {site: own.results[index] for site, own in answers.items()}
+    return {site: answer.results[index] for site, answer in answers.items()}

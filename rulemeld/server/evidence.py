@@ -61,7 +61,7 @@ class Witnesses:
                 for site, result in by_site.items()
                 if line not in hidden_at[site]
             }
-            figures = Precisions(*(float(own[line]) for own in expected))
+            figures = Precisions(*(float(figure[line]) for figure in expected))
             evidence = self._evidence(matches[line], label, figures, is_hidden[line], sites)
             lines.append(
                 StoredRule(when=clause, then=self.vocabulary.classes[label], evidence=evidence)
@@ -77,8 +77,7 @@ class Witnesses:
             bands.append(Band(low=seen[0], high=seen[-1], rows=counts.sum(), observed=observed))
         return StoredCard(
             rules=tuple(
-                CardRule(when=c, points=own)
-                for c, own in zip(card.clauses, card.points, strict=True)
+                CardRule(when=c, points=n) for c, n in zip(card.clauses, card.points, strict=True)
             ),
             cutoff=card.cutoff,
             event=classes[card.event],
@@ -90,17 +89,17 @@ class Witnesses:
     def _hidden(
         self, supports: Sequence[int], by_site: Mapping[str, SiteResult]
     ) -> tuple[list[bool], dict[str, set[int]]]:
-        counted = {site: own for site, own in by_site.items() if site not in self.set_aside}
-        columns = [list(own.support) for own in counted.values()]
-        sizes = [own.rows for own in counted.values()]
+        counted = {site: r for site, r in by_site.items() if site not in self.set_aside}
+        columns = [list(result.support) for result in counted.values()]
+        sizes = [result.rows for result in counted.values()]
         if sum(sizes) < sum(supports):  # some sites keep their evidence back
             columns.append([None] * len(supports))
             sizes.append(sum(supports) - sum(sizes))
         cells = [[column[line] for column in columns] for line in range(len(supports))]
         *hidden, totals = hide_in_table(cells, supports, sizes, self.least).T
         hidden_at = {
-            site: set(np.flatnonzero(own).tolist())
-            for site, own in zip(counted, hidden, strict=False)
+            site: set(np.flatnonzero(mask).tolist())
+            for site, mask in zip(counted, hidden, strict=False)
         }
         for site in by_site.keys() - counted.keys():
             hidden_at[site] = hide_in_line(
@@ -150,15 +149,15 @@ def without_evidence(record: RunRecord, sites: Collection[str]) -> RunRecord:
     """Hide all that these sites say of the rules, at every size."""
 
     def hidden(line: StoredRule) -> StoredRule:
-        shown = {s: _HIDDEN if s in sites else own for s, own in line.evidence.sites.items()}
+        shown = {s: _HIDDEN if s in sites else at for s, at in line.evidence.sites.items()}
         evidence = line.evidence.model_copy(update={"sites": shown})
         return line.model_copy(update={"evidence": evidence})
 
-    def lines(own: StoredForm) -> dict[str, object]:
+    def lines(form: StoredForm) -> dict[str, object]:
         return {
-            "rules": tuple(map(hidden, own.rules)),
-            "otherwise": own.otherwise and hidden(own.otherwise),
+            "rules": tuple(map(hidden, form.rules)),
+            "otherwise": form.otherwise and hidden(form.otherwise),
         }
 
-    curve = Curve(points=tuple(own.model_copy(update=lines(own)) for own in record.curve.points))
+    curve = Curve(points=tuple(p.model_copy(update=lines(p)) for p in record.curve.points))
     return replace(record, model=record.model.model_copy(update=lines(record.model)), curve=curve)

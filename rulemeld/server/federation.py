@@ -59,7 +59,7 @@ class GridFederation(Federation):
 
     @property
     def site_rows(self) -> dict[str, int]:
-        return {site: own.table.rows for site, own in self.descriptions.items()}
+        return {site: about.table.rows for site, about in self.descriptions.items()}
 
     @property
     def descriptions(self) -> Mapping[str, Description]:
@@ -78,7 +78,7 @@ class GridFederation(Federation):
     @property
     def unlabelled(self) -> int:
         """The rows that the sites left out for want of a label."""
-        return sum(own.unlabelled for own in self.descriptions.values())
+        return sum(site.unlabelled for site in self.descriptions.values())
 
     @property
     def exchanges(self) -> int:
@@ -108,7 +108,7 @@ class GridFederation(Federation):
 
     def shielded(self, site_weights: Mapping[str, int]) -> dict[str, int]:
         asked = self._manager.sample or site_weights
-        credited = [site for site, own in site_weights.items() if own and site in asked]
+        credited = [site for site, weight in site_weights.items() if weight and site in asked]
         if len(credited) != 1 or credited[0] not in self._manager.requiring:
             return dict(site_weights)
         log.warning(
@@ -116,7 +116,7 @@ class GridFederation(Federation):
             "site's count of selected rules was raised by one.",
             credited[0],
         )
-        return {site: own + 1 for site, own in site_weights.items()}
+        return {site: weight + 1 for site, weight in site_weights.items()}
 
     def describe(self) -> dict[str, Description]:
         """Learn which sites take part, and what kind of data each holds."""
@@ -151,7 +151,7 @@ class GridFederation(Federation):
             total = self.with_fixed_cohort(lambda: self._sum_weights(query, aggregation_weights))
         else:
             credited = ((updates[site].arrays, n) for site, n in aggregation_weights.items() if n)
-            total = np.asarray(sum(fedavg_term(*own) for own in credited))
+            total = np.asarray(sum(fedavg_term(*term) for term in credited))
         return fedavg(total, query.arrays)
 
     def draw_sample(self, number: int) -> None:
@@ -226,7 +226,7 @@ class GridFederation(Federation):
         return answers.each[0]
 
     def _present(self, by_site: Mapping[str, Any]) -> dict[str, Any]:
-        return {site: own for site, own in by_site.items() if site not in self._absent}
+        return {site: value for site, value in by_site.items() if site not in self._absent}
 
     def _narrowed(self, query: SumQuery) -> SumQuery:
         if not (more := (*self._left_out, *self._absent)):
@@ -274,7 +274,7 @@ class GridFederation(Federation):
     def _sum_weights(self, query: Train, aggregation_weights: Mapping[str, int]) -> Counts:
         """Only the sites that are there count. If too few are left, the model stays as it was."""
         cohort = self._manager.hold()
-        present = {site: own for site, own in aggregation_weights.items() if site in cohort}
+        present = {site: n for site, n in aggregation_weights.items() if site in cohort}
         is_alone = len(present) == 1 and present.keys() <= self._manager.requiring
         if is_alone or not any(present.values()):
             log.warning("A round left the model as it was: too few sites' weights were left.")

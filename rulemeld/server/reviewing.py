@@ -72,7 +72,7 @@ class Draft:
         check_targets(file, edits, before.rules, vocabulary)
         if isinstance(before, RuleList):
             return cls(parent, file, apply_edits(before, edits), constrain(edits, earlier))
-        written = (line for own in parent.history.reviews for line in own.edits)
+        written = (line for review in parent.history.reviews for line in review.edits)
         had_cutoff = any(line.lstrip().lower().startswith("score") for line in written)
         edited = EditedCard.of(before, file, edits, had_cutoff)
         return cls(parent, file, edited.card, constrain(edits, earlier), edited)
@@ -132,8 +132,8 @@ def _review_noisily(grid: Grid, draft: Draft, simulated: bool) -> RunRecord:
         counts = sites.count_matches(lists, bounded.parts_of(parent.settings, 1))
         scored = sites.score(lists, counts, vocabulary, draft.constraints)
         scores = [
-            Score.of(own.literals, own.test if scored.metrics.test.rows else own.train, {})
-            for own in scored.curve.points
+            Score.of(point.literals, point.test if scored.metrics.test.rows else point.train, {})
+            for point in scored.curve.points
         ]
     return _next_version(draft, scored, _entry(draft, scored, scores, []), warnings)
 
@@ -214,7 +214,7 @@ def _scores(
         Score.of(
             point.literals,
             point.train,
-            site_metrics({s: own.results[index] for s, own in answers.items()}, point.train, least),
+            site_metrics({s: a.results[index] for s, a in answers.items()}, point.train, least),
         )
         for index, point in enumerate(points)
     ]

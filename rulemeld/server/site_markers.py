@@ -82,11 +82,11 @@ def _only_site(line: int, total: int, by_site: Mapping[str, SiteResult]) -> str 
     """Name the site, if one gives nearly all of the rule's support, or alone makes it right."""
     shown = {
         site: (support, precision)
-        for site, own in by_site.items()
-        if (support := own.support[line]) is not None
-        and (precision := own.precision[line]) is not None
+        for site, result in by_site.items()
+        if (support := result.support[line]) is not None
+        and (precision := result.precision[line]) is not None
     }
-    site_rows = {site: own.rows for site, own in by_site.items()}
+    site_rows = {site: result.rows for site, result in by_site.items()}
     all_rows = sum(site_rows.values())
     for site, (support, precision) in shown.items():
         elsewhere = total - support

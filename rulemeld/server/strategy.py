@@ -172,7 +172,7 @@ class ServerStrategy(flower.Strategy, Generic[Finished]):
             scores = validate(run.task, run.state.rounds[-1] if is_played else nothing)
             if replies:
                 answers = self._read_replies(replies, CountModel(arrays=run.state.weights))
-                counts = np.sum([own.arrays["counts"] for own in answers.values()], axis=0)
+                counts = np.sum([a.arrays["counts"] for a in answers.values()], axis=0)
                 scores["validation_accuracy"] = float(counts[:, 1].sum() / counts[:, 0].sum())
         if not is_played:
             return MetricRecord({"accuracy": scores["validation_accuracy"]})

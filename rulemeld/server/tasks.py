@@ -78,9 +78,9 @@ class Tasks:
 def _whole_numbers(site_weights: Mapping[str, float]) -> dict[str, int]:
     """Keep the proportions as nearly as small numbers can, and leave out those that come to 0."""
     most = max(site_weights.values())
-    scaled = {site: round(MAX_SITE_WEIGHT * own / most) for site, own in site_weights.items()}
+    scaled = {site: round(MAX_SITE_WEIGHT * n / most) for site, n in site_weights.items()}
     common = gcd(*scaled.values())
-    return {site: own // common for site, own in scaled.items() if own}
+    return {site: n // common for site, n in scaled.items() if n}
 
 
 def after_trial(task: Task, strategy: Strategy, weights: Weights) -> Task:

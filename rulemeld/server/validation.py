@@ -122,8 +122,8 @@ def _noisily(
 
 def _check_classes(federation: GridFederation, model: RuleModel) -> None:
     key = key_for(model.classes)
-    for site, own in federation.descriptions.items():
-        if strangers := [n for n in own.table.classes if key(n) not in map(key, model.classes)]:
+    for site, about in federation.descriptions.items():
+        if strangers := [n for n in about.table.classes if key(n) not in map(key, model.classes)]:
             raise InputError(
                 f"{site} has the classes {listed(strangers)}, and the rules only "
                 f"{listed(model.classes)}. A mapping can recode them."
@@ -145,7 +145,7 @@ def _in_all(federation: GridFederation, model: RuleModel, settings: Settings) ->
     everyone = found.participants
     if whole.rows < settings.min_count:
         return replace(found, metrics=Metrics(rows=whole.rows))
-    sites = {s: hidden_alike(own, everyone.sites.get(s)) for s, own in found.metrics.sites.items()}
+    sites = {s: hidden_alike(m, everyone.sites.get(s)) for s, m in found.metrics.sites.items()}
     shown = found.metrics.model_copy(update={"sites": sites, "spread": spread_of(sites)})
     return replace(found, metrics=hidden_alike(shown, everyone))
 
@@ -155,9 +155,9 @@ def _site_by_site(federation: GridFederation, model: RuleModel) -> Breakdown:
     if federation.config.settings.subgroup:
         log.warning("Subgroups need a sum over more sites, and were left out of this validation.")
     answers: dict[str, SiteFigures] = federation.ask(score_query(model, "all", model.columns))
-    sites = {site: own.metrics for site, own in answers.items()}
-    participants = {site: own.participants for site, own in answers.items()}
-    doubted = {site: own.doubted for site, own in answers.items() if own.doubted}
+    sites = {site: answer.metrics for site, answer in answers.items()}
+    participants = {site: answer.participants for site, answer in answers.items()}
+    doubted = {site: answer.doubted for site, answer in answers.items() if answer.doubted}
     if len(answers) == 1:
         (only,) = answers.values()
         return Breakdown(only.metrics, only.participants, doubted)

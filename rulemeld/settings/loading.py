@@ -45,7 +45,7 @@ def _with_files(values: dict[str, Any]) -> Settings:
             raise InputError(f"A codebook is a TOML file. `rulemeld codebook {path}` makes one.")
         values = layered(read_versioned(path, SETTINGS_VERSION), values)
     if isinstance(mappings := values.get("mappings"), Mapping):
-        values["mappings"] = {str(name): load_mapping(own) for name, own in mappings.items()}
+        values["mappings"] = {str(name): load_mapping(m) for name, m in mappings.items()}
     return validate(Settings, values)
 
 

@@ -261,7 +261,7 @@ class Settings(Section):
     @property
     def dropped(self) -> tuple[str, ...]:
         """The columns that `drop` or the codebook leaves out."""
-        return (*self.drop, *(name for name, own in self.columns.items() if own.drop))
+        return (*self.drop, *(name for name, entry in self.columns.items() if entry.drop))
 
     def sample_size(self, sites: int) -> int:
         """How many of so many sites a round asks: `fraction-train`, rounded down as in Flower."""

@@ -69,7 +69,7 @@ class Task:
         judges = {site: int(site not in sites) for site in self.federation.site_rows}
         if self.refit is None or not any(judges.values()):
             return ()
-        return tuple(site for site, own in self.federation.shielded(judges).items() if not own)
+        return tuple(site for site, n in self.federation.shielded(judges).items() if not n)
 
     def without_judges(self, sites: Collection[str]) -> "Task":
         """Keep the labels of those of these sites that are `barred` from judging rules."""
@@ -101,7 +101,7 @@ class State:
 
     def with_weights(self, weights: Weights) -> "State":
         """Put these in place of the last round's average."""
-        if all(np.array_equal(weights[name], own) for name, own in self.weights.items()):
+        if all(np.array_equal(weights[name], array) for name, array in self.weights.items()):
             return self
         last = [played._replace(weights=weights) for played in self.rounds[-1:]]
         state = State(weights, (*self.rounds[:-1], *last), is_given=True)
@@ -126,12 +126,12 @@ class State:
 
     def without_rules(self) -> "State":
         """Forget the rules so far, which speak of a vocabulary that has been replaced."""
-        emptied = (own._replace(rules=RuleList((), 0), proposed=()) for own in self.rounds)
+        emptied = (played._replace(rules=RuleList((), 0), proposed=()) for played in self.rounds)
         return replace(self, rounds=tuple(emptied))
 
     def proposed(self, constraints: Constraints) -> list[Rule]:
         """Every rule that a site proposed and no expert has banned, the oldest first."""
-        return [rule for own in self.rounds for rule in own.proposed if constraints.allows(rule)]
+        return [rule for r in self.rounds for rule in r.proposed if constraints.allows(rule)]
 
 
 @dataclass(frozen=True)

@@ -44,9 +44,9 @@ def gather(updates: Mapping[str, Update], constraints: Constraints) -> dict[int,
         for proposal in update.rules if update.reliable else ():
             label = proposal.label
             if formula := tuple(c for c in proposal.formula if constraints.allows(Rule(c, label))):
-                own = candidates.setdefault(label, Candidates({}, []))
-                own.senders.setdefault(formula, []).append(site)
-                own.ballots.append(proposal.connector)
+                of_class = candidates.setdefault(label, Candidates({}, []))
+                of_class.senders.setdefault(formula, []).append(site)
+                of_class.ballots.append(proposal.connector)
     return dict(sorted(candidates.items()))
 
 
@@ -66,14 +66,14 @@ def note_sites(
     vocabulary, noted = task.vocabulary, {}
     for site, update in updates.items():
         rules = {
-            vocabulary.classes[own.label]: SiteRule(
-                rule=format_formula(own.formula, vocabulary),
-                selected=(site, own.label) in chosen,
-                connector=own.connector,
-                diagonality=own.diagonality,
-                exclusivity=own.exclusivity,
+            vocabulary.classes[proposal.label]: SiteRule(
+                rule=format_formula(proposal.formula, vocabulary),
+                selected=(site, proposal.label) in chosen,
+                connector=proposal.connector,
+                diagonality=proposal.diagonality,
+                exclusivity=proposal.exclusivity,
             )
-            for own in update.rules
+            for proposal in update.rules
         }
         noted[site] = SiteRound(rows=update.rows, loss=update.loss, rules=rules)
     return noted
@@ -112,15 +112,15 @@ def played(
     total = sum(aggregation_weights.values())
     record = Round(
         number=query.round,
-        weights={site: own / total for site, own in aggregation_weights.items()},
+        weights={site: weight / total for site, weight in aggregation_weights.items()},
         failed_gate=tuple(site for site, update in updates.items() if not update.reliable),
         classes=classes,
         sites=sites,
         aggregator=task.aggregator and task.aggregator.name,
     )
     rules = [Rule(c, label) for label in sorted(selections) for c in selections[label].formula]
-    proposals = [own for update in updates.values() if update.reliable for own in update.rules]
-    proposed = [Rule(clause, own.label) for own in proposals for clause in own.formula]
+    proposals = [p for update in updates.values() if update.reliable for p in update.rules]
+    proposed = [Rule(clause, p.label) for p in proposals for clause in p.formula]
     weights = _combine(task, query, updates, aggregation_weights)
     return Played(record, RuleList(tuple(rules), 0), weights, tuple(proposed))
 
@@ -131,7 +131,7 @@ def validate(task: Task, last: Played) -> dict[str, float]:
     rules, formulas = last.rules.rules, last.rules.formulas(len(task.vocabulary.classes))
     model, fired, singles = scorer.total(
         CountModel(arrays=last.weights, formulas=formulas),
-        CountJoins.of([Join(label, "or", (own,)) for label, own in enumerate(formulas)]),
+        CountJoins.of([Join(label, "or", (formula,)) for label, formula in enumerate(formulas)]),
         _count_singles(rules),
     )
     listed = RuleList(_by_precision(rules, singles), 0)
@@ -156,14 +156,14 @@ def finish(task: Task, state: State) -> Learned:
         )
     rules, weights = RuleList((), 0), state.weights
     failed: tuple[str, ...] = ()
-    if positions := [i for i, own in enumerate(state.rounds) if own.rules.rules]:
+    if positions := [i for i, past in enumerate(state.rounds) if past.rules.rules]:
         if task.settings.lr_xfl.keep_round == "last":
             positions = positions[-1:]
         eligible = [state.rounds[position] for position in positions]
         failed = task.barred(eligible[-1].record.failed_gate)
         task = task.without_judges(failed)
         if state.is_given:  # the user's own model is never traded for an earlier round's
-            eligible = [own._replace(weights=weights) for own in eligible]
+            eligible = [past._replace(weights=weights) for past in eligible]
         best = _best_round(task, eligible)
         rules, weights = eligible[best].rules, eligible[best].weights
         state = state.noting(positions[best], kept=True)
@@ -197,11 +197,11 @@ def _best_round(task: Task, rounds: Sequence[Played]) -> int:
         return 0
     joins = [
         Join(label, "or", (formula,))
-        for own in rounds
-        for label, formula in enumerate(own.rules.formulas(len(task.vocabulary.classes)))
+        for past in rounds
+        for label, formula in enumerate(past.rules.formulas(len(task.vocabulary.classes)))
     ]
     (members,), fired, *models = task.validation.total(
-        CountMatches(), CountJoins.of(joins), *(CountModel(arrays=own.weights) for own in rounds)
+        CountMatches(), CountJoins.of(joins), *(CountModel(arrays=r.weights) for r in rounds)
     )
     rows = int(members.sum())
     hits, false_alarms = fired.T.reshape(2, len(rounds), -1)

@@ -23,8 +23,8 @@ def aggregate(task: Task, state: State, query: Train, updates: Mapping[str, Upda
     """Join all the rules of each class, and take the plain mean of the weights."""
     candidates = gather(updates, task.constraints)
     selections = {}
-    for label, own in candidates.items():
-        every = Join(label, "or", tuple(sorted(own.senders)))
+    for label, of_class in candidates.items():
+        every = Join(label, "or", tuple(sorted(of_class.senders)))
         formula = join(every.formulas, "or", task.vocabulary.complements)
         if not count_literals(formula):  # between them they cover every row: keep them readable
             formula = join(every.formulas, "or")

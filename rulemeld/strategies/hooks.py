@@ -55,7 +55,7 @@ class SiteUpdate:
     @classmethod
     def of(cls, site: str, update: Update, noted: SiteRound) -> "SiteUpdate":
         """Join a site's answer to what the round made of its rules."""
-        rules = {name: own.rule for name, own in noted.rules.items()}
+        rules = {name: sent.rule for name, sent in noted.rules.items()}
         fields = update.rows, rules, noted.selected, update.reliable, update.loss
         return cls(site, *fields, dict(update.arrays))
 
@@ -155,7 +155,7 @@ class Aggregator:
             if asked := sorted(config.keys() - {"server-round"}):
                 raise InputError(f"it asks the sites for {asked[0]!r}, which they do not heed.")
             in_order = sorted(messages, key=lambda message: message.metadata.dst_node_id)
-            replies = [_reply(m, *own) for m, own in zip(in_order, uploads, strict=False)]
+            replies = [_reply(m, *upload) for m, upload in zip(in_order, uploads, strict=False)]
             arrays, _ = self.strategy.aggregate_train(query.round, replies)
             if arrays is None:  # Flower says why only in its own log, which a sweep does not keep
                 log.warning(
@@ -191,6 +191,6 @@ def _blaming(hook: str) -> Iterator[None]:
     except Exception as error:
         # The command line and sweeps show no traceback. The first frame elsewhere is the hook's.
         frames = [f for f in extract_tb(error.__traceback__) if f.filename != __file__]
-        own = [frame for frame in frames if frame.filename == frames[0].filename]
-        place = f"See line {own[-1].lineno} of {Path(own[-1].filename).name}." if own else ""
+        its = [frame for frame in frames if frame.filename == frames[0].filename]
+        place = f"See line {its[-1].lineno} of {Path(its[-1].filename).name}." if its else ""
         raise failure(hook, error, place) from error

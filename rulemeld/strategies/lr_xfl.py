@@ -55,7 +55,7 @@ def aggregate(task: Task, state: State, query: Train, updates: Mapping[str, Upda
     }
     candidates = gather(updates, task.constraints)
     setting = task.settings.lr_xfl.connector
-    connectors = {label: _to_try(setting, own.ballots) for label, own in candidates.items()}
+    connectors = {label: _to_try(setting, c.ballots) for label, c in candidates.items()}
     unreliable = [site for site, update in updates.items() if not update.reliable]
     selections = select_rules(task.without_judges(unreliable), candidates, connectors)
     sites = note_sites(task, updates, candidates, selections)
@@ -73,7 +73,7 @@ def weigh(
     """Line 10: each client's p_k in Eq. 5, w_k = p_k / sum(p). The average divides by the sum."""
     if task.weighting:
         return task.weighting(number, [SiteUpdate.of(s, updates[s], sites[s]) for s in updates])
-    return {site: own.selected for site, own in sites.items()}
+    return {site: noted.selected for site, noted in sites.items()}
 
 
 def vote(ballots: Sequence[Connector]) -> Connector:
@@ -100,13 +100,13 @@ def select_rules(
 
     def rule_accuracy(joins: Sequence[Join]) -> list[float]:
         counts, (members,) = task.validation.total(CountJoins.of(joins), CountMatches())
-        own = members[np.array([subset.label for subset in joins])]
+        in_class = members[np.array([subset.label for subset in joins])]
         hits, false_alarms = counts.T
-        return rule_score(settings.score, hits, false_alarms, own, int(members.sum())).tolist()
+        return rule_score(settings.score, hits, false_alarms, in_class, int(members.sum())).tolist()
 
     pools = [
-        Join(label, connector, tuple(own.senders))
-        for label, own in candidates.items()
+        Join(label, connector, tuple(of_class.senders))
+        for label, of_class in candidates.items()
         for connector in connectors[label]
     ]
     complements = task.vocabulary.complements

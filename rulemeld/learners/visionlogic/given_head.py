@@ -96,8 +96,8 @@ def _in_order(
         )
     chosen: list[int] = []
     for name in classes:
-        rows = [row for row, own in enumerate(order) if own == name]
-        rows = rows or [row for row, own in enumerate(order) if class_key(own) == class_key(name)]
+        rows = [row for row, named in enumerate(order) if named == name]
+        rows = rows or [row for row, n in enumerate(order) if class_key(n) == class_key(name)]
         if len(rows) != 1 or rows[0] in chosen:
             raise InputError(
                 f"By {source}, the folder {name!r} is not one class of {card.name}. "

@@ -169,7 +169,7 @@ def train_locally(head: Head, features: Floats, labels: Indices, steps: int) -> 
         return head
     features, labels = features[kept], labels[kept]
     moments = Moments.of(count_moments(features, labels, len(head.bias)))
-    return fit_head(moments, lambda own: count_head_gradient(own, features, labels), steps, head)
+    return fit_head(moments, lambda at: count_head_gradient(at, features, labels), steps, head)
 
 
 def classify_by_the_others(features: Floats, labels: Indices, classes: int) -> Indices:

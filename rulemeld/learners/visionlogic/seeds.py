@@ -110,9 +110,9 @@ def quantile_seeds(bins: ChannelBins, influential: Counts, quantile: float) -> P
     channels, branches = np.nonzero(influential.sum(axis=2).T)
     thresholds = np.empty(len(channels))
     for branch, fraction in enumerate((quantile, 1 - quantile)):
-        own = channels[branches == branch]
+        chosen = channels[branches == branch]
         histograms = ChannelHistograms(bins, influential[branch])
-        thresholds[branches == branch] = histograms.quantile(own, np.full(len(own), fraction))
+        thresholds[branches == branch] = histograms.quantile(chosen, np.full(len(chosen), fraction))
     return Predicates(channels, 1 - 2 * branches, thresholds)
 
 

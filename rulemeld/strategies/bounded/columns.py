@@ -94,7 +94,7 @@ def denoised(feature: Feature, counts: Floats, sd: float, members: Floats) -> Hi
     fits = list(_fits(counts - expected, expected, alike, sd))
     logs = np.array([log for log, _ in fits])
     weights = np.exp(logs - np.logaddexp.reduce(logs))
-    departure = sum(weight * own for weight, (_, own) in zip(weights, fits, strict=True))
+    departure = sum(weight * mean for weight, (_, mean) in zip(weights, fits, strict=True))
     # Clipping at zero would add rows, most of all to a rare class.
     by_class = map(nearest_counts, (expected + departure).T, members)
     found = (1 - _FLOOR) * np.column_stack(list(by_class)) + _FLOOR * expected

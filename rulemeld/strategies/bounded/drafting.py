@@ -47,13 +47,12 @@ class Drafter:
         self._vocabulary, self._settings, self._constraints = vocabulary, settings, constraints
         self._rng, self._classes = generator(settings.seed, "bounded"), len(is_seen)
         self.synthetic = Synthetic(histograms, self._rng)
-        rows, written = self.synthetic.weights.sum(), constraints.pinned + constraints.offered
-        self._counted = {condition for rule in written for condition in rule.clause}
+        rows, self._counted = self.synthetic.weights.sum(), constraints.conditions
         # Whether a cell is missing often tells the sites apart.
         offered = [
-            own
-            for own in bins_of(vocabulary).conditions
-            if own.value is not None or entry_for(own.column, settings.columns).keep
+            literal
+            for literal in bins_of(vocabulary).conditions
+            if literal.value is not None or entry_for(literal.column, settings.columns).keep
         ]
         self._literals = list(dict.fromkeys([*offered, *sorted(self._counted)]))
         self._truth = self.synthetic.rows.truths(self._literals)

@@ -43,7 +43,7 @@ class Noisy(NamedTuple):
 
     def merging_from(self, cell: int) -> "Noisy":
         """Add up each table's cells from this one on. `sd` stays an upper bound."""
-        merged = [np.vstack([own[:cell], own[cell:].sum(axis=0)]) for own in self.tables]
+        merged = [np.vstack([table[:cell], table[cell:].sum(axis=0)]) for table in self.tables]
         return Noisy(merged, self.sd * (max(map(len, self.tables)) - cell) ** 0.5)
 
 
@@ -60,7 +60,7 @@ class NoisySearch:
         self.vocabulary, self.left = declared, 1.0
         self._measure, self._settings, self._constraints = measure, settings, constraints
         self._classes, self._whole = len(declared.classes), 1.0
-        self._written = [c for own in constraints.pinned + constraints.offered for c in own.clause]
+        self._written = constraints.conditions
 
     def run(self) -> RuleList:
         """Return the rules. They are only the pinned ones if no column stands above the noise."""
@@ -68,15 +68,15 @@ class NoisySearch:
         features = self._with_cuts([f for f in self.vocabulary.features if f.name not in banned])
         if not features:
             return rules
-        noisy = self._ask([(levels_of(own),) for own in features], self._classes, _COLUMNS)
+        noisy = self._ask([(levels_of(f),) for f in features], self._classes, _COLUMNS)
         histograms, is_seen = self._best_columns(features, noisy)
         if is_seen.sum() < 2 or not histograms:
             return rules
-        kept = {own.feature.name: own.feature for own in histograms}
+        kept = {h.feature.name: h.feature for h in histograms}
         self.vocabulary = replace(
             self.vocabulary,
-            features=tuple(kept.get(own.name, own) for own in self.vocabulary.features),
-            concepts=tuple(c for own in kept.values() for c in concepts_of(own, own.cuts)),
+            features=tuple(kept.get(f.name, f) for f in self.vocabulary.features),
+            concepts=tuple(c for f in kept.values() for c in concepts_of(f, f.cuts)),
         )
         sd = noisy.sd * (_COLUMNS / len(features) / _JOINT) ** 0.5
         searched = self.vocabulary.only(kept)
@@ -93,14 +93,14 @@ class NoisySearch:
     def _with_cuts(self, features: list[Feature]) -> list[Feature]:
         """Find where the numbers lie, and leave out those that cannot be found."""
         uncut = [
-            columns.with_public_cuts(own, entry_for(own.name, self._settings.columns))
-            for own in features
-            if own.kind != "category" and not own.cuts
+            columns.with_public_cuts(feature, entry_for(feature.name, self._settings.columns))
+            for feature in features
+            if feature.kind != "category" and not feature.cuts
         ]
         if not uncut:
             self._whole -= _SCALES
             return features
-        noisy = self._ask([(levels_of(own),) for own in uncut], 1, _SCALES)
+        noisy = self._ask([(levels_of(feature),) for feature in uncut], 1, _SCALES)
         rows = np.median([counts[counts > _CLEAR * noisy.sd].sum() for counts in noisy.tables])
         next_sd = noisy.sd * (_SCALES / len(uncut) * len(features) / _COLUMNS) ** 0.5
         bins = int(np.clip(rows / (next_sd * self._classes), _FEWEST_BINS, _MOST_BINS))
@@ -109,29 +109,29 @@ class NoisySearch:
             cuts = columns.spread_cuts(own, counts[:, 0], noisy.sd, bins)
             cuts |= {float(c.value or 0) for c in self._written if c.column == own.name}
             spread[own.name] = replace(own, cuts=tuple(sorted(cuts)))
-        features = [spread.get(own.name, own) for own in features]
-        return [own for own in features if own.cuts or own.kind == "category"]
+        features = [spread.get(feature.name, feature) for feature in features]
+        return [f for f in features if f.cuts or f.kind == "category"]
 
     def _best_columns(
         self, features: list[Feature], noisy: Noisy
     ) -> tuple[list[Histogram], Floats]:
         """Those that say most of the class, and which classes can be told from none."""
-        weights = [1 / len(own) for own in noisy.tables]
-        members = np.average([own.sum(axis=0) for own in noisy.tables], axis=0, weights=weights)
+        weights = [1 / len(table) for table in noisy.tables]
+        members = np.average([table.sum(axis=0) for table in noisy.tables], axis=0, weights=weights)
         histograms = [
-            columns.denoised(own, counts, noisy.sd, np.maximum(members, 1))
-            for own, counts in zip(features, noisy.tables, strict=True)
+            columns.denoised(feature, counts, noisy.sd, np.maximum(members, 1))
+            for feature, counts in zip(features, noisy.tables, strict=True)
         ]
         needed = {condition.column for condition in self._written}
-        gappy = [own.feature.name for own in histograms if self._is_gappy(own, needed)]
+        gappy = [h.feature.name for h in histograms if self._is_gappy(h, needed)]
         if gappy:
             log.warning(
                 "Left out %s, which many rows lack: that may tell the sites apart, and under an "
                 "epsilon they cannot be compared. `keep = true` in the codebook keeps a column.",
                 ", ".join(map(repr, gappy)),
             )
-        histograms = [own for own in histograms if own.feature.name not in gappy]
-        histograms.sort(key=lambda own: (own.feature.name not in needed, -own.gain))
+        histograms = [h for h in histograms if h.feature.name not in gappy]
+        histograms.sort(key=lambda h: (h.feature.name not in needed, -h.gain))
         is_seen = members > _SEEN * noisy.sd / sum(weights) ** 0.5
         return histograms[: max(_KEPT_COLUMNS, len(needed))], is_seen
 

@@ -66,8 +66,8 @@ class Synthetic:
         now = summed(table.cells, self.weights, len(table.counts))
         trust = now / (table.sd**2 + now / 4)
         pull, stiffness = (
-            (trust * own).reshape(*factors.shape, -1).sum(axis=-1)
-            for own in (table.counts - now, now)
+            (trust * part).reshape(*factors.shape, -1).sum(axis=-1)
+            for part in (table.counts - now, now)
         )
         step = ((pull - factors) / (stiffness + 1)).clip(-1, 1)
         factors += step
@@ -76,7 +76,7 @@ class Synthetic:
 
 def summed(cells: NDArray[np.intp], weights: Floats, size: int = 0) -> Floats:
     """Add up the `(rows, classes)` weights in each cell."""
-    return np.column_stack([np.bincount(cells, own, size) for own in weights.T])
+    return np.column_stack([np.bincount(cells, column, size) for column in weights.T])
 
 
 def _column(feature: Feature, levels: NDArray[np.intp], rng: np.random.Generator) -> Column:

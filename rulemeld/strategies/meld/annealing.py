@@ -71,7 +71,7 @@ class Annealer:
         for position, rule in enumerate(draft.rules):
             if self.scorer.is_free(rule):
                 rest = draft.without(position)
-                parts = (rule._replace(literals=own) for own in less_one(rule.literals) if own)
+                parts = (rule._replace(literals=part) for part in less_one(rule.literals) if part)
                 options += [
                     rest,
                     *(rest.having(r, position) for r in parts if self.scorer.allows(r)),
@@ -86,7 +86,7 @@ class Annealer:
                 if self.scorer.is_free(rule) and rule in draft.rules:
                     draft = self._revise(draft, draft.rules.index(rule))
             others = (draft._replace(otherwise=line) for line in self.scorer.lines.defaults)
-            draft = max([draft, *others], key=lambda own: round(self.scorer.worth(own), 5))
+            draft = max([draft, *others], key=lambda d: round(self.scorer.worth(d), 5))
             if draft == before:
                 break
         self.note(draft)

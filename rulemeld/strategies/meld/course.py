@@ -15,12 +15,7 @@ from rulemeld.logic.sampling import Draw
 from rulemeld.progress import advance
 from rulemeld.protocol.queries import SumQuery
 from rulemeld.protocol.scoring import CountMatches
-from rulemeld.protocol.searching import (
-    Block,
-    CountBins,
-    CountCells,
-    Layout,
-)
+from rulemeld.protocol.searching import Block, CountBins, CountCells, Layout
 from rulemeld.runtime.tuning import one_thread
 from rulemeld.strategies.meld import curve
 from rulemeld.strategies.meld.blocks import Lines, Scope, blocks_of
@@ -111,13 +106,13 @@ class Course(Survey):
         if 2 * short.literals > self._scope.max_literals:
             return
         backups = [
-            Search(own.lines, self._histograms, avoided=own.found.columns) for own in self._searches
+            Search(s.lines, self._histograms, avoided=s.found.columns) for s in self._searches
         ]
         for step in range(1, steps + 1):
             self._step(backups, is_last=step == steps)
         lists = short, curve.join([*self._searches, *backups])
         self._validate(lists, self._trusted.total(*self._held_out(lists)))
-        without, having = (1 - (self._validation_score(own.literals) or 0) for own in lists)
+        without, having = (1 - (self._validation_score(rules.literals) or 0) for rules in lists)
         if having < _WITH_BACKUPS * without:
             self._backups = backups
             for first, backup in zip(self._searches, backups, strict=True):
@@ -146,18 +141,18 @@ class Course(Survey):
         refinement = Refinement(self._task, chosen, weighting)
         queries = (_count_matches(rules, weighting, len(scope.order)) for rules in (chosen, *lists))
         tables, *flat = map(self._in_rows, self._trusted.total(refinement.query, *queries))
-        matches = [own.reshape(-1, len(scope.order)) for own in flat]
+        matches = [counts.reshape(-1, len(scope.order)) for counts in flat]
         found, breadth = chosen.rules[pinned:], self._checks.breadth
         if not scope.chance.is_beaten(found, matches[0][pinned:], breadth):
             self._checks.acquit()
             counts = np.vstack([matches[0][:pinned], matches[0][pinned:].sum(axis=0)])
             bare = (RuleList(chosen.rules[:pinned], label) for label in reversed(scope.order))
-            return max(bare, key=lambda own: scope.objective.score(own.confusion(counts))), []
-        spare = {rule for own in self._backups for rule in own.found.rules}
+            return max(bare, key=lambda rules: scope.objective.score(rules.confusion(counts))), []
+        spare = {rule for backup in self._backups for rule in backup.found.rules}
         refined = refinement.refined(tables, scope.objective)
         chosen, *lists = (
-            _firing(own, counts, pinned, spare)
-            for own, counts in zip((refined, *lists), matches, strict=True)
+            _firing(rules, counts, pinned, spare)
+            for rules, counts in zip((refined, *lists), matches, strict=True)
         )
         return chosen, lists
 
@@ -183,8 +178,9 @@ class Course(Survey):
         for search, layout, listed in zip(searches, layouts, regions, strict=True):
             lines = search.lines.count
             table, tables = np.split(tables, [layout.cells * lines])
-            own, histograms = np.split(histograms, [sum(len(r.clauses) for r in listed) * lines])
-            search.learn(table, own, leniency, draws_front)
+            size = sum(len(family.clauses) for family in listed) * lines
+            histogram, histograms = np.split(histograms, [size])
+            search.learn(table, histogram, leniency, draws_front)
         is_stuck = rules.rules and all(search.is_stuck for search in searches)
         self._stuck, self._steps = self._stuck + 1 if is_stuck else 0, self._steps + 1
         advance("Searching", self._steps, max(self._task.settings.meld.steps, self._steps + 1))

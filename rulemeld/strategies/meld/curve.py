@@ -15,7 +15,7 @@ def join(searches: Sequence[Search], picks: Sequence[RuleList] = ()) -> RuleList
     """The pinned rules, and then each search's, or its pick. Neighbours of one class are sorted."""
     picks = picks or [search.rules for search in searches]
     lists = [search.lines.outward(rules) for search, rules in zip(searches, picks, strict=True)]
-    runs = groupby((rule for own in lists for rule in own.rules), key=lambda rule: rule.label)
+    runs = groupby((rule for rules in lists for rule in rules.rules), key=lambda rule: rule.label)
     found: list[Rule] = [rule for _, run in runs for rule in sorted(run)]
     while found and found[-1].label == lists[-1].otherwise:
         found.pop()
@@ -29,7 +29,7 @@ def curve(searches: Sequence[Search]) -> list[RuleList]:
     """Lists of all sizes up to the largest, the shortest first."""
     scope = searches[0].lines.scope
     pinned = scope.constraints.pinned_literals
-    longest = sum(max(own.front) - pinned for own in searches)
+    longest = sum(max(search.front) - pinned for search in searches)
     room = min(longest, scope.max_literals - pinned)
     sizes = np.unique(np.rint(np.geomspace(1, max(room, 1), _CURVE_POINTS))).clip(0, room)
     return list(dict.fromkeys(at_sizes(searches, [pinned, *(pinned + sizes).tolist()])))

@@ -70,8 +70,8 @@ class Ranking(NamedTuple):
         gains *= right * rows.sum(axis=1) <= right_in_all * inside.sum(axis=1)
         return [
             Cut(mark, (*(clause if is_open else ()), condition))
-            for clause, own in zip(family.clauses, gains, strict=False)
-            for mark, condition in self._best(own, _PER_REGION if clause else _PER_OPEN_REGION)
+            for clause, marks in zip(family.clauses, gains, strict=False)
+            for mark, condition in self._best(marks, _PER_REGION if clause else _PER_OPEN_REGION)
         ]
 
     def changes(self, family: Family, histograms: NDArray[Any], stakes: NDArray[Any]) -> list[Cut]:
@@ -80,8 +80,8 @@ class Ranking(NamedTuple):
         gains = self.bins.counts(weighted) - self.bins.rows_in(weighted)[0]
         return [
             Cut(mark, (condition,), family.rule)
-            for own in gains
-            for mark, condition in self._best(own, _PER_REGION - 1)
+            for marks in gains
+            for mark, condition in self._best(marks, _PER_REGION - 1)
         ]
 
     def _best(self, marks: NDArray[Any], count: int) -> Iterator[tuple[float, Condition]]:

@@ -81,6 +81,6 @@ def usual_mix(squares: Counts) -> tuple[float, ...]:
 def design_effect(members: Counts, products: Counts) -> float:
     """How many rows tell as much about the label as one new person, from `CountRepeats`."""
     mix = members / members.sum()
-    own, crossed, whole = products.T
-    effect = (own - 2 * mix * crossed + mix**2 * whole).sum() / max(members @ (1 - mix), 1e-9)
+    squared, crossed, whole = products.T
+    effect = (squared - 2 * mix * crossed + mix**2 * whole).sum() / max(members @ (1 - mix), 1e-9)
     return float(effect) if effect >= _LEAST_DESIGN_EFFECT else 1.0

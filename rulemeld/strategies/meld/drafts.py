@@ -100,8 +100,8 @@ class ListScorer:
     def rules(self, draft: Draft) -> RuleList:
         """Translate back. Pinned rules for other blocks' classes may look alike, and all stay."""
         pinned = self.lines.pinned
-        own = (rule for rule in map(self._rule, draft.rules) if rule not in pinned)
-        return RuleList((*pinned, *dict.fromkeys(own)), draft.otherwise)
+        free = (rule for rule in map(self._rule, draft.rules) if rule not in pinned)
+        return RuleList((*pinned, *dict.fromkeys(free)), draft.otherwise)
 
     def worth(self, draft: Draft) -> float:
         """What the search maximises."""
@@ -187,8 +187,8 @@ class ListScorer:
         flat[first + 2 * places] = self.counts[label][cells]
         truth = self.truth.take(cells, axis=0)
         bounds = pairwise(accumulate(map(len, parts), initial=0))
-        own, *others = (spread[start:stop].T @ truth[start:stop] for start, stop in bounds)
-        taken = np.concatenate([own, *(own + other for other in others)], axis=1)
+        common, *others = (spread[start:stop].T @ truth[start:stop] for start, stop in bounds)
+        taken = np.concatenate([common, *(common + other for other in others)], axis=1)
         taken[-1] = 1
         return taken
 

@@ -53,7 +53,7 @@ class Planner:
     def plan(self, rules: RuleList, wants_whole: bool) -> tuple[Plan, list[Rule]]:
         """Return the next table, and the seeds that it can score. `families` are set too."""
         self._step += 1
-        probes = [own for own in self._singles if own not in self._probed][:_PROBES]
+        probes = [single for single in self._singles if single not in self._probed][:_PROBES]
         self._probed.update(probes)
         is_probing = self._lines.scope.max_length > 1
         self.families = list(families(rules, len(self._lines.pinned), probes * is_probing))
@@ -67,23 +67,23 @@ class Planner:
         """
         starts = np.cumsum([len(family.clauses) for family in self.families])[:-1]
         self._splits, self._changes = [], []
-        for family, own in zip(self.families, np.split(histograms, starts), strict=True):
-            found = self._ranking.splits(family, own, worth)
+        for family, regions in zip(self.families, np.split(histograms, starts), strict=True):
+            found = self._ranking.splits(family, regions, worth)
             self._splits += found
             if family.rule is None:
                 self._singles = [cut.conditions for cut in found if len(cut.conditions) == 1]
             else:
-                self._changes += self._ranking.changes(family, own, stakes[family.rule])
+                self._changes += self._ranking.changes(family, regions, stakes[family.rule])
 
     def _thaw(self, rules: RuleList, wants_whole: bool) -> Plan:
         """Give their own cuts to as many rules as fit, those that have waited longest first."""
-        own = rules.rules[len(self._lines.pinned) :]
-        whole = Plan(self._vocabulary, self._lines.pinned).adding(c for r in own for c in r.clause)
+        free = rules.rules[len(self._lines.pinned) :]
+        whole = Plan(self._vocabulary, self._lines.pinned).adding(c for r in free for c in r.clause)
         if whole.size <= self._most_cells / (1 if wants_whole else _ROOM_FOR_NEW / 2):
             return whole
         promise = {cut.rule: cut.mark for cut in sorted(self._changes, key=lambda cut: cut.mark)}
         plan = Plan(self._vocabulary, rules.rules)
-        for rule in sorted(own, key=lambda r: (self._thawed_in.get(r, 0), -promise.get(r, 0))):
+        for rule in sorted(free, key=lambda r: (self._thawed_in.get(r, 0), -promise.get(r, 0))):
             wider = plan.thawing(rule)
             if wider.size <= self._most_cells / (_ROOM_FOR_NEW if plan.columns else 1):
                 plan, self._thawed_in[rule] = wider, self._step

@@ -89,11 +89,11 @@ def _finer(condition: Condition, grid: Sequence[float]) -> set[float]:
     if condition.op not in (">", "<=") or len(grid) < 2 or condition.value not in grid:
         return set()
     padded = [2 * grid[0] - grid[1], *grid, 2 * grid[-1] - grid[-2]]
-    low, own, high = padded[grid.index(condition.value) :][:3]
+    low, cut, high = padded[grid.index(condition.value) :][:3]
     decimals = int(np.ceil(np.log10(_FINER_CUTS / (high - low))))
     steps = range(int(np.floor(low * 10.0**decimals)) + 1, int(np.ceil(high * 10.0**decimals)))
     stride = next(stride for stride in (1, 2, 5, 10) if len(steps) <= stride * (_FINER_CUTS + 1))
-    return {own, *(float(f"{step}e{-decimals}") for step in steps if step % stride == 0)}
+    return {cut, *(float(f"{step}e{-decimals}") for step in steps if step % stride == 0)}
 
 
 def _roundness(value: float) -> int:

@@ -56,7 +56,7 @@ def column_axis(feature: Feature, cuts: frozenset[Condition]) -> ColumnAxis:
     negated = [c.negated() for c in (*plain, *cuts) if c.op != "=" or not feature.is_binary]
     offered = sorted({*plain, *cuts, *negated})
     truths = {literal: literal.holds(column) for literal in offered}
-    decided = {c: own[first] for c, own in truths.items() if (own[first][levels] == own).all()}
+    decided = {c: on[first] for c, on in truths.items() if (on[first][levels] == on).all()}
     clauses = tuple((tests[position],) for position in used[:-1])
     return ColumnAxis(cuts, clauses, tuple(decided), np.array(list(decided.values())))
 
@@ -110,13 +110,13 @@ class Plan:
     @cached_property
     def size(self) -> int:
         """How many cells the table has."""
-        return (len(self.frozen) + 1) * prod(len(own.clauses) + 1 for own in self.columns.values())
+        return (len(self.frozen) + 1) * prod(len(a.clauses) + 1 for a in self.columns.values())
 
     @property
     def axes(self) -> tuple[Axis, ...]:
         """What the sites are asked."""
         frozen = tuple(rule.clause for rule in self.frozen)
-        return frozen, *(own.clauses for own in self.columns.values())
+        return frozen, *(axis.clauses for axis in self.columns.values())
 
     def blurred(self, counts: NDArray[Any], share: float) -> NDArray[Any]:
         """What `(cells,)` counts become if each column gives that share of rows another level."""
@@ -132,7 +132,7 @@ class Plan:
         first, *levels = np.unravel_index(occupied, [len(axis) + 1 for axis in self.axes])
         axes = self.columns.values()
         truth: Sequence[NDArray[np.bool_]] = [
-            *(axis.truth[:, own] for axis, own in zip(axes, levels, strict=True)),
+            *(axis.truth[:, level] for axis, level in zip(axes, levels, strict=True)),
             np.arange(len(self.frozen))[:, np.newaxis] == first,
         ]
         literals = tuple(literal for axis in axes for literal in axis.literals)

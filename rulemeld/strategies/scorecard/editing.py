@@ -35,8 +35,8 @@ class EditedCard(NamedTuple):
         if len(rules) > _MOST_RULES:
             raise file.error(file.lines[-1], f"a card can be edited up to {_MOST_RULES} rules")
         points = dict(zip(map(normal, before.rules), before.points, strict=True))
-        points |= {normal(rule): own.points for own in edits for rule in own.wanted if own.points}
-        cutoffs = [before.cutoff, *(own.cutoff for own in edits if own.cutoff is not None)]
+        points |= {normal(rule): e.points for e in edits for rule in e.wanted if e.points}
+        cutoffs = [before.cutoff, *(edit.cutoff for edit in edits if edit.cutoff is not None)]
         found = (points.get(normal(r), 1 if r.label == before.event else -1) for r in rules)
         card = Scorecard(tuple(r.clause for r in rules), tuple(found), cutoffs[-1], before.event)
         given = tuple(normal(rule) in points for rule in rules)

@@ -49,7 +49,7 @@ class Selector:
         self._literals, self._truth = cells.literals, cells.truth.astype(float)
         self._vocabulary, self._constraints, self._event = vocabulary, constraints, event
         self._max_length = max_length
-        self._prices = [price + _PER_DENIAL * (own.op == "!=") for own in cells.literals]
+        self._prices = [price + _PER_DENIAL * (c.op == "!=") for c in cells.literals]
         self.pinned = frozenset(self.positions(rule.clause) for rule in constraints.pinned)
         self._known: dict[Literals, float] = {}  # the latest weights, from which a fit starts
         self.fit, self._fires = cache(self._fit), cache(self._firing)
@@ -65,7 +65,7 @@ class Selector:
 
     def inputs(self, draft: Draft) -> NDArray[np.float64]:
         """Where each rule holds, `(1 + rules, cells)`, after a line of ones."""
-        return np.array([self._fires(own) for own in ((), *sorted(draft))])
+        return np.array([self._fires(rule) for rule in ((), *sorted(draft))])
 
     def worth(self, draft: Draft) -> float:
         """What the search maximises. A draft that an expert has ruled out has none."""
@@ -88,10 +88,10 @@ class Selector:
     def pruned(self, draft: Draft) -> Draft:
         """Drop what only shares a large weight out, and so gains nothing but a smaller ridge."""
 
-        def cost(own: Draft) -> float:
-            start = self.fit(own).weights
-            fitted = fit_logistic(self.inputs(own), self.events, self.rows, start, FAINT_RIDGE)
-            return fitted.loss + min(self._prices, default=0) * size(own)
+        def cost(option: Draft) -> float:
+            start = self.fit(option).weights
+            fitted = fit_logistic(self.inputs(option), self.events, self.rows, start, FAINT_RIDGE)
+            return fitted.loss + min(self._prices, default=0) * size(option)
 
         while (best := min([draft, *self._shorter(draft)], key=cost)) != draft:
             draft = best
@@ -102,24 +102,22 @@ class Selector:
         yield draft
         while options := self._shorter(draft):
             losses = [
-                (self.fit(own).loss - self.fit(draft).loss) / (size(draft) - size(own))
-                for own in options
+                (self.fit(option).loss - self.fit(draft).loss) / (size(draft) - size(option))
+                for option in options
             ]
             yield (draft := options[np.argmin(losses)])
 
     def _shorter(self, draft: Draft) -> list[Draft]:
-        found = [own for rule in sorted(draft - self.pinned) for own in self._without(draft, rule)]
-        return [own for own in found if self.worth(own) > -np.inf] or found
+        found = [d for rule in sorted(draft - self.pinned) for d in self._without(draft, rule)]
+        return [option for option in found if self.worth(option) > -np.inf] or found
 
     def _without(self, draft: Draft, rule: Literals) -> list[Draft]:
-        return [draft - {rule}, *(draft - {rule} | {own} for own in less_one(rule) if own)]
+        return [draft - {rule}, *(draft - {rule} | {part} for part in less_one(rule) if part)]
 
     def _grow(self, draft: Draft, most: float) -> Draft:
         while size(draft) < most:
-            options = [own for own in self._longer(draft) if size(draft) < size(own) <= most]
-            gains = [
-                (self.worth(own) - self.worth(draft)) / (size(own) - size(draft)) for own in options
-            ]
+            options = [d for d in self._longer(draft) if size(draft) < size(d) <= most]
+            gains = [(self.worth(d) - self.worth(draft)) / (size(d) - size(draft)) for d in options]
             if not max(gains, default=0) > 0:
                 break
             draft = options[np.argmax(gains)]
@@ -162,7 +160,7 @@ class Selector:
 
     def _fit(self, draft: Draft) -> Logistic:
         terms = [(), *sorted(draft)]
-        start = np.array([self._known.get(own, 0) for own in terms])
+        start = np.array([self._known.get(term, 0) for term in terms])
         fitted = fit_logistic(self.inputs(draft), self.events, self.rows, start)
         self._known |= zip(terms, fitted.weights.tolist(), strict=True)
         return fitted
@@ -192,6 +190,6 @@ def with_cutoff(card: Scorecard, matches: NDArray[Any], objective: Objective) ->
     """`matches` are the rows by score and class. Of equally good cut-offs, take the middle one."""
     cutoffs = [*card.scores.tolist(), int(card.scores[-1]) + 1]
     options = [card._replace(cutoff=cutoff) for cutoff in cutoffs]
-    scores = np.array([objective.score(own.confusion(matches)) for own in options])
+    scores = np.array([objective.score(option.confusion(matches)) for option in options])
     (best,) = (scores >= scores.max() - 1e-12).nonzero()
     return options[best[len(best) // 2]]

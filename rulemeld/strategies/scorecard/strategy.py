@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -151,9 +151,7 @@ class CardCourse(Survey):
             free[0] -= (covariance**2 / (spread_of_all[1:] * (1 - share) + RIDGE)).max(axis=0)
         gains = slopes**2 / (np.maximum(free, 0) + 2 * RIDGE) / 2
         counts = [6 * _PER_REGION, *[_PER_REGION] * len(regions[1:])]
-        self._cuts = [
-            cut for own, count in zip(gains, counts, strict=True) for cut in self._best(own, count)
-        ]
+        self._cuts = list(chain.from_iterable(map(self._best, gains, counts)))
 
     def _best(self, gains: NDArray[Any], count: int) -> Iterator[tuple[float, Condition]]:
         """No two differ only in their cut point, or are each other's negation."""
@@ -168,14 +166,14 @@ class CardCourse(Survey):
         if self._logit is None:
             return RuleList((), 0)
         weighted = sorted(
-            zip(self._logit.weights, self._clauses, strict=True), key=lambda own: -abs(own[0])
+            zip(self._logit.weights, self._clauses, strict=True), key=lambda pair: -abs(pair[0])
         )
         return RuleList(tuple(Rule(c, self._order[w > 0]) for w, c in weighted), self._order[0])
 
     def _front(self) -> list[Scorecard]:
         """The card, and ever shorter ones."""
         selector = self._selector
-        return [self._card(own) for own in selector.descent(selector.pruned(self._draft))]
+        return [self._card(draft) for draft in selector.descent(selector.pruned(self._draft))]
 
     def _card(self, draft: Draft) -> Scorecard:
         selector = self._selector
@@ -190,20 +188,19 @@ class CardCourse(Survey):
         kept = sorted((pair for pair in pairs if pair[0]), key=lambda pair: (-pair[0], pair[1]))
         card = Scorecard(tuple(c for _, c in kept), tuple(n for n, _ in kept), 0, self._event)
         lines = card.scores.searchsorted(points @ fires)
-        counts = [np.bincount(lines, own, len(card.scores)) for own in (rows - events, events)]
+        counts = [np.bincount(lines, n, len(card.scores)) for n in (rows - events, events)]
         matches = np.column_stack(counts)[:, np.argsort(self._order)] / self._seen
         return with_cutoff(card, matches, self._objective)
 
     def _beats_chance(self) -> bool:
         """Whether some of the shorter cards gains more than a search this wide does on noise."""
-        selector = self._selector
+        selector, breadth = self._selector, self._checks.breadth
         bare = selector.fit(selector.pinned).loss
-        return any(
-            self._chance.is_cleared(
-                bare - selector.fit(own).loss, map(len, own - selector.pinned), self._checks.breadth
-            )
-            for own in selector.descent(self._draft)
-        )
+        for draft in selector.descent(self._draft):
+            gain = bare - selector.fit(draft).loss
+            if self._chance.is_cleared(gain, map(len, draft - selector.pinned), breadth):
+                return True
+        return False
 
 
 def begin(task: Task, weights: Weights) -> State:
