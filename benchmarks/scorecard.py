@@ -1,6 +1,8 @@
 """The scorecard beside meld and models of the pooled rows, and at a hospital left out.
 
-pip install --no-deps fasterrisk && python -m benchmarks.scorecard
+pip install --no-deps fasterrisk==0.1.7 && python -m benchmarks.scorecard
+
+Later versions of FasterRisk do not run on NumPy 2.3.
 """
 
 import logging

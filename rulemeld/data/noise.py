@@ -23,9 +23,12 @@ def add_noise(sites: Sequence[ClientDataset], settings: Settings) -> list[Client
     noisy = sorted(order[: round(settings.noisy_sites * len(sites))])
     flips = _flips(sites, settings.flips) if settings.noise == "class-flip" else {}
     if settings.noisy_sites and not noisy:
-        log.warning("No site gets noise: %g of %d rounds to 0.", settings.noisy_sites, len(sites))
+        raise InputError(
+            f"No site would get noise: {settings.noisy_sites:g} of {len(sites)} rounds to 0. "
+            "Raise noisy-sites or the number of sites."
+        )
     if settings.flips and not flips:
-        log.warning("The setting 'flips' does nothing unless noise is class-flip.")
+        raise InputError("The setting 'flips' needs noise to be class-flip.")
     for index in noisy:
         site, level = sites[index], settings.noise_level
         rng, labels = generator(settings.seed, "noise", site.name), site.train.columns[site.label]

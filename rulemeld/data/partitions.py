@@ -23,6 +23,7 @@ from rulemeld.data.datasets import (
 )
 from rulemeld.data.image_folders import holds_images, image_paths
 from rulemeld.data.noise import add_noise
+from rulemeld.data.people import count_shared
 from rulemeld.data.sources import DEFAULT, Source, is_built_in, load_table
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.sampling import generator, is_drawn
@@ -126,13 +127,33 @@ def load_datasets(
         for name, _ in schema.columns:
             if all(site.train.find(name) for site in datasets):
                 table.require(name)
-    if group and any(np.isin(test.keys, site.train.keys).any() for site in datasets):
-        log.warning("Some values of %r in the test data are in the training rows too.", group)
+    if any(_is_same(test_data, source) for source in sources.values()):
+        log.warning("The test data is the training data, so the figures flatter the rules.")
+    else:
+        _refuse_training_rows(datasets, tested)
     parts = iid(tested.people(test), len(datasets), generator(settings.seed, "test data"))
     return [
         replace(site, test=test.take(rows), own_test=False)
         for site, rows in zip(datasets, parts, strict=True)
     ]
+
+
+def _is_same(one: Source, other: Source) -> bool:
+    return one is other or (isinstance(one, str | Path) and str(one) == str(other))
+
+
+def _refuse_training_rows(sites: Sequence[ClientDataset], tested: ClientDataset) -> None:
+    """Test data that holds the training rows, or their people, would flatter the rules."""
+    test, group = tested.train, tested.group
+    for site in sites:
+        if group and group == site.group and np.isin(test.keys, site.train.keys).any():
+            raise InputError(
+                f"{test.source} and {site.train.source} share values of {group!r}, so some people "
+                "would be trained and tested on. Remove them from one, or if they are other "
+                "people, number them apart."
+            )
+    if shared := count_shared(pool([site.train for site in sites], ""), test, tested.label):
+        raise InputError(f"{test.source} holds {shared:,} of the training rows. Remove them.")
 
 
 def _warn_of_lone_classes(sites: Sequence[ClientDataset], classes: Sequence[str]) -> None:

@@ -86,7 +86,7 @@ def declared_people(table: Table, label: str, seed: int, group: str | None) -> P
 
 
 def count_shared(known: Table, other: Table, label: str) -> int:
-    """How many of the other's rows are known ones. None are, if rows are often equal by chance."""
+    """How many of the other's rows are known ones, or 0 if so many could be equal by chance."""
     names = [name for name in own_cells(known, label, None) if other.find(name)]
     if holds_images(known):
         tables = [own_cells(own, label, None) for own in (known, other)]
@@ -96,7 +96,8 @@ def count_shared(known: Table, other: Table, label: str) -> int:
         _hash_rows(c, len(own), 0) for c, own in zip(tables, (known, other), strict=True)
     )
     is_varied = len(np.unique(first)) > 0.99 * len(first)
-    return int(np.isin(second, first).sum()) if is_varied else 0
+    shared = int(np.isin(second, first).sum())
+    return shared if is_varied and shared >= max(0.05 * len(other), 3) else 0
 
 
 def is_person_name(name: str) -> bool:

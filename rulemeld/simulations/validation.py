@@ -23,8 +23,6 @@ from rulemeld.settings.loading import load_settings
 from rulemeld.settings.tables import FileMapping
 from rulemeld.simulations.engines import local_grid
 
-_FEW_SHARED = 0.05
-
 
 def validate_simulated(
     run: OpenedRun,
@@ -89,8 +87,7 @@ def _refuse_training_rows(run: OpenedRun, sites: Sequence[ClientDataset]) -> Non
         if settings.data and run.record.history.checksums:
             learned = [own.train for own in load_datasets(name_sources(settings.data), settings)]
     for site in sites if learned else ():
-        shared = count_shared(pool(learned, ""), site.train, site.label)
-        if shared >= max(_FEW_SHARED * len(site.train), 3):
+        if shared := count_shared(pool(learned, ""), site.train, site.label):
             raise InputError(
                 f"{site.name} holds {shared:,} of the rows that the rules were learned from."
             )

@@ -65,3 +65,11 @@ def test_rules_from_wholly_flipped_sites_are_wrong_on_clean_test_rows(noise):
     rows = table(x=[0, 1] * 100, y=[0, 1] * 100)
     run = rulemeld.simulate(rows, strategy="ddt", sites=2, noisy_sites=1, noise=noise)
     assert (run.metrics["train"]["accuracy"], run.metrics["test"]["accuracy"]) == (1, 0)
+
+
+def test_noise_that_would_not_be_added_is_refused():
+    rows = table(x=[1, 2], y=["a", "b"])
+    with pytest.raises(InputError, match="'flips' needs noise to be class-flip"):
+        noisy(rows, flips={"a": "b"})
+    with pytest.raises(InputError, match=r"0\.2 of 2 rounds to 0"):
+        add_noise([ClientDataset(n, "y", rows, rows) for n in "ab"], Settings(noisy_sites=0.2))

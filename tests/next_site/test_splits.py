@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import rulemeld
 from rulemeld.data.partitions import load_datasets, partition
+from rulemeld.errors import InputError
 from rulemeld.settings.run import Settings
 from tests.next_site.clinics import TRUTH, clinic, warnings_of
 
@@ -139,3 +140,17 @@ def test_a_dozen_animals_with_many_rows_each_give_no_flattering_score():
     run = rulemeld.simulate(frame, sites=3)
     assert "'animal' look like one person's" in " ".join(run.history["warnings"])
     assert run.metrics["test"]["rows"] % 40 == 0
+
+
+def test_test_data_may_share_neither_rows_nor_people_with_the_training_data():
+    def load(train, test, **options):
+        return load_datasets({"all": train}, Settings(label="state", **options), test)
+
+    rows = visits(0.3)
+    apart = rows.drop(columns="pt").sample(frac=1, random_state=0)
+    with pytest.raises(InputError, match="holds 100 of the training rows"):
+        load(apart[:500], apart[400:])
+    with pytest.raises(InputError, match="share values of 'pt'"):
+        load(rows[::2], rows[1::2], group="pt")
+    assert len(load(rows[:360], rows[360:], group="pt")[0].test) == 360
+    assert len(load(few_kinds(0), few_kinds(1))[0].test) == 250  # equal by chance

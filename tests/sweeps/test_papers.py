@@ -37,7 +37,7 @@ def test_a_committed_result_comes_out_again(real_data):
     Path("downloads").mkdir()
     Path("downloads/vdem").symlink_to(real_data / "vdem")
     prepare.main(Path("downloads"), Path("prepared"))
-    only = "--only=data=V-Dem", "--only=strategy=meld", "--only=seed=0"
+    only = "--only=data=V-Dem", "--only=strategy=meld", "--only=seed=5000"
     command("sweep", SWEEPS / "lr-xfl-table-1.toml", "--serial", "--out", "again", *only)
     again = pd.read_csv("again/results.csv").iloc[0]
     committed = pd.read_csv(SWEEPS / "results/lr-xfl-table-1.csv").set_index("cell")
