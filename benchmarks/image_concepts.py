@@ -1,6 +1,6 @@
 """Image, concepts, class from a few hundred photos: pretrained weights beside random ones.
 
-    python benchmarks/image_concepts.py [imagenette|pets]...
+    python -m benchmarks.image_concepts [imagenette|pets]...
 
 RULEMELD_DATA must hold imagenette/{train,test}/CLASS/ and pets/images/BREED/. Neither comes with
 concept labels. Each photo takes those of its class, from the model-labelled tables below.
@@ -13,10 +13,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import timm
 import torch
-from reporting import print_table, run_parts, save_rows
 from safetensors.torch import save_file
 
 import rulemeld
+from benchmarks.reporting import print_table, run_parts, save_rows
+from benchmarks.tables import seeds
 
 DATA = Path(os.environ["RULEMELD_DATA"])
 SEEDS, SITES = 3, 3
@@ -55,7 +56,7 @@ def measure(name, scratch, data, test_data=None):
     }
     rows, table = [], []
     for extractor, backbone in extractors.items():
-        for seed in range(SEEDS):
+        for seed in seeds(SEEDS):
             metrics = rulemeld.simulate(
                 data, test_data=test_data, sites=SITES, backbone=backbone, seed=seed
             ).metrics

@@ -1,6 +1,6 @@
 """VisionLogic across sites on Imagenette and on three pet breeds, as means over seeds.
 
-    python benchmarks/image_rules.py [fidelity|paper|sites|rules|pets]... [--backbone NAME]...
+    python -m benchmarks.image_rules [fidelity|paper|sites|rules|pets]... [--backbone NAME]...
 
 RULEMELD_DATA must hold imagenette/{train,test}/CLASS/ and pets/images/BREED/.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import rulemeld
+from benchmarks.tables import seeds
 from rulemeld.data.image_folders import read_image_folder
 
 DATA = Path(os.environ["RULEMELD_DATA"])
@@ -20,11 +21,11 @@ KEYS = "fidelity", "predicates_per_image", "coverage", "fidelity_covered", "pred
 FIDELITY = [*(f"learner.rank_score.{key}" for key in KEYS), "test.model_accuracy", "exchanges"]
 
 
-def report(name, keys, data, seeds, **settings):
+def report(name, keys, data, count, **settings):
     """Print the mean and range of figures, each given by its dotted path in metrics.json."""
     runs = [
         rulemeld.simulate(data, learner="visionlogic", seed=seed, **settings).metrics
-        for seed in range(seeds)
+        for seed in seeds(count)
     ]
     print(f"  {name}:", flush=True)
     for path in keys:
@@ -34,13 +35,13 @@ def report(name, keys, data, seeds, **settings):
         print(f"    {path:<42}{np.mean(values):.3f}  ({min(values):.3f} to {max(values):.3f})")
 
 
-def fidelity(train, seeds, **common):
+def fidelity(train, count, **common):
     for name, vision in {
         "default": {},
         "without threshold training": {"epochs": 0},
         "quantile 0.2 without training": {"seed_quantile": 0.2, "epochs": 0},
     }.items():
-        report(name, FIDELITY, train, seeds, vision=vision, **common, **CHEAPEST)
+        report(name, FIDELITY, train, count, vision=vision, **common, **CHEAPEST)
 
 
 def paper(train, _, **common):
@@ -51,21 +52,21 @@ def paper(train, _, **common):
         )
 
 
-def sites(train, seeds, **common):
+def sites(train, count, **common):
     """Ten sites, of which each holds half the images of two classes."""
     classes = train.columns["class"].values
     site = (classes + np.arange(len(train)) % 2) % 10
     skewed = {f"site-{number}": train.take(site == number) for number in range(10)}
     keys = ["learner.rank_score.fidelity"]
-    report("one site", keys, train, seeds, sites=1, **common, **CHEAPEST)
-    report("two classes a site", keys, skewed, seeds, **common, **CHEAPEST)
+    report("one site", keys, train, count, sites=1, **common, **CHEAPEST)
+    report("two classes a site", keys, skewed, count, **common, **CHEAPEST)
 
 
-def rules(train, seeds, **common):
+def rules(train, count, **common):
     for strategy in ("meld", "lr-xfl", "fedavg-logic", "ddt"):
         keys = ["test.accuracy", "literals", "exchanges"]
         limit = {"max_literals": 60} if strategy == "meld" else {}
-        report(strategy, keys, train, seeds, strategy=strategy, **limit, **common)
+        report(strategy, keys, train, count, strategy=strategy, **limit, **common)
 
 
 def pets(*_, backbone, **__):
