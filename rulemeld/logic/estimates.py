@@ -135,7 +135,8 @@ class Outcomes:
         f1 = 2 * (self.matches * self.says).sum(axis=0) / mentions
         own = (2 * self.says - f1 * (1 + self.says)) / mentions
         influence = _in_all(own, -f1 * self.says / mentions) / seen
-        return _normal(f1.sum() / seen, self.variance(influence), 0, 1)
+        fewest = self.members[self.members > 0].min(initial=self.rows) / self._rows_per_person
+        return _on_logits(f1.sum() / seen, np.float64(self.variance(influence)), fewest)
 
     def auc(self, probabilities: Floats) -> tuple[Estimates, Estimates]:
         """Each class's AUC against the rest, and their mean, with DeLong's variance."""
@@ -213,14 +214,14 @@ def _in_all(own: Floats, other: Floats) -> Floats:
     return own - other + other.sum(axis=1, keepdims=True)
 
 
-def _on_logits(auc: Any, variance: Any, fewest: Any) -> Estimates:
+def _on_logits(share: Any, variance: Any, fewest: Any) -> Estimates:
     """At 0 or 1 the variance vanishes, and the smaller class is taken for so many trials."""
-    is_inner = (auc > 1e-12) & (auc < 1 - 1e-12)
-    inner = np.where(is_inner, auc, 0.5)
+    is_inner = (share > 1e-12) & (share < 1 - 1e-12)
+    inner = np.where(is_inner, share, 0.5)
     odds = inner / (1 - inner)
     margin = np.exp(np.minimum(Z * np.sqrt(variance) / (inner * (1 - inner)), 50))
-    ends = zip((odds / margin, odds * margin), wilson(auc.clip(0, 1), fewest), strict=True)
-    return Estimates(auc, *(np.where(is_inner, end / (1 + end), edge) for end, edge in ends))
+    ends = zip((odds / margin, odds * margin), wilson(share.clip(0, 1), fewest), strict=True)
+    return Estimates(share, *(np.where(is_inner, end / (1 + end), edge) for end, edge in ends))
 
 
 def merge_small(sizes: Sequence[int], least: float) -> list[range]:

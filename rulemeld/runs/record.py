@@ -112,7 +112,7 @@ class Review(Stored):
     edits: tuple[str, ...]
     rules_before: tuple[str, ...]
     rules_after: tuple[str, ...]
-    part: Literal["test", "training"]
+    part: Literal["test", "training", "mixed"]
     before: Score
     after: Score
     advice: tuple[str, ...] = ()

@@ -159,7 +159,9 @@ def summarise_review(review: Review) -> str:
         f"Rules: {len(review.rules_before) - 1} before, {len(review.rules_after) - 1} after. "
         f"Conditions: {before.literals} before, {after.literals} after."
     )
-    return "\n".join([*changes, size, "", f"Before and after, on the {review.part} rows:", table])
+    is_mixed = review.part == "mixed"
+    scored = "rows that may include training rows" if is_mixed else f"the {review.part} rows"
+    return "\n".join([*changes, size, "", f"Before and after, on {scored}:", table])
 
 
 def _row(name: str, before: SiteMetrics, after: SiteMetrics) -> list[object]:

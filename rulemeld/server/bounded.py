@@ -32,8 +32,8 @@ from rulemeld.server.evidence import Witnesses
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import expert
-from rulemeld.strategies.bounded.search import Noisy, NoisySearch, matches_of, stands_out
-from rulemeld.strategies.meld.objective import check_search
+from rulemeld.strategies.bounded.search import Noisy, NoisySearch, corrected, matches_of, stands_out
+from rulemeld.strategies.meld.objective import Objective, check_search
 
 _FOR_ROUNDING = 1 - 1e-9  # sites allow nothing for it
 
@@ -172,6 +172,10 @@ def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRec
     search = NoisySearch(sites.measure, declared, settings, constraints)
     rules, pinned = search.run(), len(constraints.pinned)
     counts = sites.count_matches([rules], parts_of(settings, search.left))
+    drafted = len(rules.rules)
+    rules = corrected(rules, counts[0], Objective.of(settings, declared).costs, constraints)
+    if len(rules.rules) < drafted:
+        counts = [noisy.merging_from(len(rules.rules)) for noisy in counts]
     if not stands_out(rules, pinned, counts[0], search.vocabulary):
         log.warning(
             "The run found nothing: at an epsilon of %g, no rule stands out from the noise and "

@@ -50,13 +50,17 @@ _CLEARLY_MORE = 2
 
 @dataclass(frozen=True)
 class Draft:
-    """A run's rules after edits, not yet scored. A card's `open` points wait for the sites."""
+    """A run's rules after edits, not yet scored. A card's `open` points wait for the sites.
+
+    It `is_mixed` if today's test rows may be ones that the rules were learned from.
+    """
 
     parent: RunRecord
     edits: Edits
     rules: Form
     constraints: Constraints
     open: EditedCard | None = None
+    is_mixed: bool = False
 
     @classmethod
     def of(cls, parent: RunRecord, file: Edits) -> "Draft":
@@ -97,6 +101,8 @@ def review(
         only = None if simulated else parent.history.site_rows
         federation = GridFederation(grid, draft.settings, sites, simulated=simulated, only=only)
         federation = _connect(federation, draft)
+        if _has_other_test_rows(parent, federation.site_rows):
+            draft = replace(draft, is_mixed=True)
         if draft.open:
             objective = Objective.of(draft.settings, federation.config.agreed)
             trusted = federation.without(parent.history.set_aside)
@@ -181,25 +187,30 @@ def _connect(federation: GridFederation, draft: Draft) -> GridFederation:
             ", ".join(sorted(joined)),
         )
         federation = federation.leaving_out(joined)
-    site_rows = federation.site_rows
-    is_split_alike = parent.history.split == "content"
-    if not is_split_alike and settings.test_fraction and settings.test_data is None:
-        log.warning(
-            "This run chose its test rows by their position in the files, and they cannot be found "
-            "again. The review's figures include rows that the rules were learned from."
-        )
-    for site, rows in parent.history.site_rows.items():
-        now = site_rows.get(site)
-        if now is None:
-            log.warning("%s took part in the run, but not in this review.", site)
-        elif now != rows and is_split_alike:
-            log.warning(
-                "The data at %s has changed since the run, from %d training rows to %d. "
-                "Some of its test rows may now be rows that the rules were learned from.",
-                *(site, rows, now),
-            )
+    for site in sorted(parent.history.site_rows.keys() - federation.site_rows.keys()):
+        log.warning("%s took part in the run, but not in this review.", site)
     learned = {"vocabulary": model.vocabulary, "details": model.details, "arrays": parent.arrays}
     return federation.changing(settings=settings.for_sites(), **learned)
+
+
+def _has_other_test_rows(parent: RunRecord, site_rows: Mapping[str, int]) -> bool:
+    """Say why, if the run's own test rows cannot be found again."""
+    if parent.history.split != "content":
+        is_split = bool(parent.settings.test_fraction) and parent.settings.test_data is None
+        if is_split:
+            log.warning(
+                "This run chose its test rows by their position in the files, and they cannot be "
+                "found again. The review's figures include rows that the rules were learned from."
+            )
+        return is_split
+    changed = {s: n for s, n in parent.history.site_rows.items() if site_rows.get(s, n) != n}
+    for site, rows in changed.items():
+        log.warning(
+            "The data at %s has changed since the run, from %d training rows to %d. "
+            "Some of its test rows may now be rows that the rules were learned from.",
+            *(site, rows, site_rows[site]),
+        )
+    return bool(changed)
 
 
 def _scores(
@@ -257,7 +268,7 @@ def _entry(draft: Draft, scored: RunRecord, scores: list[Score], advice: list[st
         edits=tuple(line.written for line in draft.edits.lines),
         rules_before=tuple(before),
         rules_after=tuple(after),
-        part="test" if scored.metrics.test.rows else "training",
+        part=("mixed" if draft.is_mixed else "test") if scored.metrics.test.rows else "training",
         before=scores[0],
         after=scores[1],
         advice=tuple(advice),

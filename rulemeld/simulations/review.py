@@ -57,6 +57,7 @@ def review_simulated(
             "that the rules were learned from."
         )
         log.warning(warning)
+        draft = replace(draft, is_mixed=True)
         history = history.model_copy(
             update={"checksums": found, "warnings": (*history.warnings, warning)}
         )

@@ -225,3 +225,8 @@ def test_odd_data_gives_no_figure_rather_than_a_wrong_one(run):
         rulemeld.InputError, match=r"no column 'sx' for subgroups\. Did you mean 'sex'"
     ):
         rulemeld.simulate(frame, subgroup="sx")
+
+
+def test_a_few_rows_without_an_error_leave_macro_f1_in_doubt():
+    found = Outcomes(np.array([[6, 0], [0, 5]]), np.array([0, 1]), None).macro_f1()
+    assert found == pytest.approx((1, 0.5655, 1), abs=1e-4)  # Wilson's, for 5 of 5

@@ -78,6 +78,7 @@ def test_a_run_is_reviewed_with_a_word_on_its_lost_test_rows(edits):
     reviewed = rulemeld.load("meld").review(edits)
     assert reviewed.rules == [PINNED, *RULES]
     assert "include rows that the rules were learned from" in " ".join(reviewed.history["warnings"])
+    assert reviewed.history["reviews"][-1]["part"] == "mixed"
     assert reviewed.review(["ban rule 1"]).metrics["test"]["accuracy"] == 1
 
 

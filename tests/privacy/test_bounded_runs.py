@@ -5,9 +5,10 @@ import pytest
 
 import rulemeld
 from benchmarks.tables import TASKS
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.rules import Rule, RuleList
-from rulemeld.strategies.bounded.search import matches_of
-from tests.builders import noisy_task
+from rulemeld.strategies.bounded.search import Noisy, corrected, matches_of
+from tests.builders import noisy_task, on
 from tests.command_line import command
 
 
@@ -72,3 +73,14 @@ def test_noisy_counts_become_whole_without_gaining_errors():
     rules = RuleList((Rule((), 0), Rule((), 1)), 2)
     noisy = np.array([[50.2, 4, -3], [-2, 30.1, 3], [5, -4, 19.7]])
     assert matches_of(rules, noisy).tolist() == [[50, 1, 0], [0, 30, 0], [2, 0, 20]]
+
+
+def test_a_line_that_the_real_rows_overrule_gets_their_class():
+    def outcomes(last, costs=None):
+        rules = RuleList((Rule((on("a"),), 0), Rule((on("b"),), 1)), 0)
+        noisy = Noisy([np.array([[260.0, 10], [30, 115], last])], 5)
+        return corrected(rules, noisy, costs, Constraints()).outcomes.tolist()
+
+    assert outcomes([0, 30]) == [0, 1]  # the last rule has become needless
+    assert outcomes([10, 20]) == [0, 1, 0]  # within the noise
+    assert outcomes([5, 30], costs=np.array([5, 1])) == [0, 1, 0]

@@ -14,7 +14,7 @@ from rulemeld.data.features import concepts_of
 from rulemeld.logic.bins import bins_of
 from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.metrics import Counts, Floats
-from rulemeld.logic.rules import RuleList
+from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
@@ -156,6 +156,32 @@ def matches_of(rules: Form, noisy: Floats) -> Counts:
         running = columns.nearest_counts(noisy[cells], noisy[cells].sum()).cumsum()
         matches[cells] = np.diff(np.rint(running), prepend=0)
     return matches
+
+
+def corrected(
+    rules: RuleList, noisy: Noisy, costs: Floats | None, constraints: Constraints
+) -> RuleList:
+    """Give a line another class where the real rows clearly overrule the synthetic ones.
+
+    Without costs, that class must lead both in rows and in the share of its own rows.
+    """
+    counts, outcomes = noisy.tables[0], rules.outcomes
+    members = np.maximum(counts.sum(axis=0), noisy.sd)
+    worths = [np.ones(len(members)), 1 / members] if costs is None else [costs]
+    for line in range(len(constraints.pinned), len(outcomes)):
+        best, given = int((counts[line] * worths[0]).argmax()), outcomes[line]
+        leads = (
+            counts[line, best] * own[best] - counts[line, given] * own[given]
+            > _SEEN * noisy.sd * np.hypot(own[best], own[given])
+            for own in worths
+        )
+        is_last = line == len(rules.rules)
+        if all(leads) and (is_last or constraints.allows(Rule(rules.clauses[line], best))):
+            outcomes[line] = best
+    *labels, otherwise = outcomes.tolist()
+    while len(labels) > len(constraints.pinned) and labels[-1] == otherwise:
+        labels.pop()
+    return RuleList(tuple(map(Rule, rules.clauses, labels)), otherwise)
 
 
 def stands_out(rules: RuleList, pinned: int, noisy: Noisy, vocabulary: Vocabulary) -> bool:
