@@ -83,3 +83,27 @@ def test_an_address_at_which_nothing_listens_is_refused_at_once():
         "No Ray cluster answers" in command("sweep", "s.toml", "--ray-address", address, code=2).err
     )
     assert "takes HOST:PORT" in command("sweep", "s.toml", "--ray-address", "head", code=2).err
+
+
+ASKING = """
+import os, sys, grpc, ray
+from ray.core.generated.gcs_service_pb2 import GetAllJobInfoRequest
+from ray.core.generated.gcs_service_pb2_grpc import JobInfoGcsServiceStub
+from rulemeld.runtime.private_ray import confine_ray
+
+confine_ray(is_local=True)
+started = ray.init("local", num_cpus=1, _temp_dir=sys.argv[1], object_store_memory=80_000_000)
+channel = grpc.insecure_channel(started["gcs_address"])
+for login in ([("authorization", "Bearer " + os.environ["RAY_AUTH_TOKEN"])], []):
+    try:
+        JobInfoGcsServiceStub(channel).GetAllJobInfo(GetAllJobInfoRequest(), 20, login)
+        print("served")
+    except grpc.RpcError as error:
+        print(error.code().name)
+"""
+
+
+def test_a_local_ray_serves_only_those_who_have_its_token():
+    with processes.short_scratch_folder() as scratch:
+        printed = subprocess.check_output([sys.executable, "-c", ASKING, scratch], text=True)
+    assert printed.split()[-2:] == ["served", "UNAUTHENTICATED"]
