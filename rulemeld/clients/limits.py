@@ -17,7 +17,7 @@ from rulemeld.errors import InputError
 from rulemeld.learners.backbone import HashBackbone
 from rulemeld.learners.base import Site
 from rulemeld.logic.formulas import Clause
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.table import Column, Table, distinct_names, key_for, name_key
 from rulemeld.progress import log
 from rulemeld.protocol.columns import CategoryNames, Description
@@ -128,9 +128,8 @@ def common_names(column: Column, policy: Policy) -> tuple[str, ...]:
 
 def check_query(query: Query, site: Site, policy: Policy) -> None:
     """Refuse a query about a forbidden column, file name or backbone, or with too long a rule."""
-    named = [*getattr(query, "columns", ()), *getattr(query, "buckets", ())]
+    named = query.named_columns()
     named += (condition.column for clause in query.clauses() for condition in clause)
-    named = [name for name in named if isinstance(name, str)]
     if holds_images(site.data.train) and IMAGE in map(name_key, named):
         raise Refusal("it says nothing about the names of its image files")
     if site.learner.reads_tables:
@@ -145,22 +144,7 @@ def check_query(query: Query, site: Site, policy: Policy) -> None:
 def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
     """Take out the names and clauses that rest on too few rows, and clauses that are too long."""
     if isinstance(answer, Description):
-        common = set(common_names(site.column(site.data.label), policy))
-        if not (classes := tuple(name for name in answer.table.classes if name in common)):
-            raise Refusal(f"no class has the {policy.min_rows} rows that its policy asks for")
-        styles = {  # an order of categories names them all
-            name: replace(own, order=())
-            if own.order and set(own.order) - set(common_names(site.column(name), policy))
-            else own
-            for name, own in answer.table.styles.items()
-        }
-        table, group = replace(answer.table, classes=classes, styles=styles), answer.group
-        allowed = map(name_key, policy.columns or [group or ""])
-        if group and name_key(group) not in allowed:  # the server knows the name that it gave
-            return answer.model_copy(
-                update={"table": table, "group": site.config.settings.group, "copies": True}
-            )
-        return answer.model_copy(update={"table": table})
+        return _trim_description(answer, site, policy)
     if isinstance(answer, CategoryNames):
         names = {}
         for name, found in answer.names.items():
@@ -174,6 +158,21 @@ def trim(answer: Payload, site: Site, policy: Policy) -> Payload:
     if not all(_may_leave(clause, site.rows("train"), policy) for clause in answer.clauses()):
         raise Refusal("the answer holds a rule that its policy keeps back")
     return answer
+
+
+def _trim_description(description: Description, site: Site, policy: Policy) -> Description:
+    table, group = description.table, description.group
+    common = set(common_names(site.column(site.data.label), policy))
+    if not (classes := tuple(name for name in table.classes if name in common)):
+        raise Refusal(f"no class has the {policy.min_rows} rows that its policy asks for")
+    styles = dict(table.styles)
+    for name, style in table.styles.items():  # an order of categories names them all
+        if style.order and set(style.order) - set(common_names(site.column(name), policy)):
+            styles[name] = replace(style, order=())
+    changes: dict[str, object] = {"table": replace(table, classes=classes, styles=styles)}
+    if group and policy.columns and name_key(group) not in map(name_key, policy.columns):
+        changes |= {"group": site.config.settings.group, "copies": True}  # the server's own name
+    return description.model_copy(update=changes)
 
 
 def _trim_proposals(update: Update, rows: Rows, policy: Policy) -> Update:
@@ -208,7 +207,7 @@ def _longest_clause(query: Query) -> int:
     """A histogram adds a condition to its clause, and AND joins several clauses into one."""
     longest = max(map(len, query.clauses()), default=0)
     if isinstance(query, CountBins):
-        grown = (len(clause) + 1 for own in query.regions for clause in own.clauses)
+        grown = (len(clause) + 1 for r in query.regions for clause in r.clauses)
         longest = max(longest, max(grown, default=0))
     if isinstance(query, CountJoins):
         for _, connector, members in query.joins:

@@ -36,8 +36,9 @@ def common_schema(
         )
     tables = {site: answer.table for site, answer in descriptions.items()}
     _warn_of_people(descriptions, settings)
+    dropped = set(map(name_key, settings.dropped))  # which sites describe if it makes subgroups
     if True in holders:
-        return _without(reconcile(tables, classes), set(map(name_key, settings.dropped))), True
+        return reconcile(tables, classes).without(dropped), True
     label = next(iter(tables.values())).label
     is_declared = any(
         name_key(n) == name_key(label) and c.categories for n, c in settings.columns.items()
@@ -45,28 +46,23 @@ def common_schema(
     if not (is_declared or classes) and settings.partition == "iid":
         screening.check_classes(label, {site: table.classes for site, table in tables.items()})
     schema = reconcile(tables, classes)
-    groups = {name_key(own.group) for own in descriptions.values() if own.group}
+    groups = {name_key(site.group) for site in descriptions.values() if site.group}
     _check_named_columns(schema, settings, groups)
     # Where one site took a column for the identifier of its people, it is none at any.
-    held = Counter(name_key(name) for table in tables.values() for name, _ in table.columns)
+    held = Counter(name_key(name) for table in tables.values() for name in table.names)
     gone = {key for key in groups if held[key] < len(tables)}
-    return _without(schema, gone | set(map(name_key, settings.dropped))), False
-
-
-def _without(schema: Schema, keys: Collection[str]) -> Schema:
-    """Sites still describe a dropped column if subgroups are made of it."""
-    return replace(schema, columns=tuple(h for h in schema.columns if name_key(h.name) not in keys))
+    return schema.without(gone | dropped), False
 
 
 def _warn_of_people(descriptions: Mapping[str, Description], settings: Settings) -> None:
-    found = sorted({own.group for own in descriptions.values() if own.group})
+    found = sorted({site.group for site in descriptions.values() if site.group})
     for name in () if settings.group else found:
         log.warning(
             "Rows that share a value of %r look like one person's, and were kept on one side of "
             "every split. Say so with --group. If they are not, set the column's type.",
             name,
         )
-    if not found and any(own.copies for own in descriptions.values()):
+    if not found and any(site.copies for site in descriptions.values()):
         log.warning(
             "Whole rows repeat more often than chance explains. Equal rows were taken for one "
             "person's, and kept on one side of every split."
@@ -75,7 +71,7 @@ def _warn_of_people(descriptions: Mapping[str, Description], settings: Settings)
 
 def _check_named_columns(schema: Schema, settings: Settings, groups: Collection[str]) -> None:
     """A codebook may describe more than the sites have, but a stray name is taken for a slip."""
-    names = [schema.label, *(name for name, _ in schema.columns)]
+    names = [schema.label, *schema.names]
     known = {*map(name_key, [*names, *settings.dropped, settings.site_column or ""]), *groups}
     described = set(map(name_key, settings.columns))
     others = [name for name in names if name_key(name) not in described]
@@ -102,7 +98,7 @@ def agree_on_table(federation: Federation, schema: Schema, *, screens: bool = Tr
     summary = summarise(federation, schema)
     histograms, sketches = summary.histograms, summary.sketches
     pairs = sum(rows * (rows - 1) // 2 for rows in federation.site_rows.values())
-    names = [schema.label, *(name for name, _ in schema.columns)]
+    names = [schema.label, *schema.names]
     for name, kind in schema.columns:
         if name in sketches:
             is_identifier = sketches[name].is_identifier and not given[name].categories
@@ -125,26 +121,26 @@ def agree_on_table(federation: Federation, schema: Schema, *, screens: bool = Tr
     concepts: list[Condition] = []
     # Ties go to the earlier column, so the order must not be that of any one site's file.
     for heading in sorted(schema.columns, key=lambda heading: name_key(heading.name)):
-        own, style = given[heading.name], schema.styles.get(heading.name, Style())
+        entry, style = given[heading.name], schema.styles.get(heading.name, Style())
         if histogram := histograms.get(heading.name):
             low, high = histogram.span
-            is_guessed = all_probabilities and low < 0.5 < high and own == _untyped(own)
-            passes = own.type == "probability" or is_guessed
-            feature = features.numeric_feature(heading, histogram, own, search_cuts, passes)
+            is_guessed = all_probabilities and low < 0.5 < high and entry == _untyped(entry)
+            passes = entry.type == "probability" or is_guessed
+            feature = features.numeric_feature(heading, histogram, entry, search_cuts, passes)
             feature = feature.styled(style)
             if feature.kind != "date" and not feature.values and not feature.clock:
                 facts = coarse_facts(histogram.points(settings.min_count), histogram.rows)
                 feature = replace(feature, **facts)
             cuts = feature.cuts
-            if own.cuts is None and len(cuts) > settings.net.cuts:
+            if entry.cuts is None and len(cuts) > settings.net.cuts:
                 cuts = histogram.cuts(settings.net.cuts, with_tails=False)
         elif sketch := sketches.get(heading.name):
             feature = features.category_feature(
-                heading, sketch, summary.spellings(heading.name), own
+                heading, sketch, summary.spellings(heading.name), entry
             )
-            if style.order and not own.categories and not sketch.has_others(style.order):
+            if style.order and not entry.categories and not sketch.has_others(style.order):
                 labels = dict(zip(style.order, style.order, strict=True))
-                feature = features.ordered_feature(heading, labels, sketch.has_missing, own)
+                feature = features.ordered_feature(heading, labels, sketch.has_missing, entry)
             cuts = feature.cuts
         else:
             continue
@@ -178,7 +174,7 @@ def _screen(
     left_out, blanked = screening.screen(
         {name: findings[name] for name in sorted(findings.keys() & open_to_doubt)},
         federation.site_rows,
-        least_sites=len(federation.site_rows) if needs_all else 1 + federation.sums_securely,
+        least_sites=len(federation.site_rows) if needs_all else federation.fewest_in_a_sum,
     )
     for name in (*left_out, *blanked):
         summary.forget(name)
@@ -196,9 +192,8 @@ def _column_settings(schema: Schema, settings: Settings) -> dict[str, ColumnSett
     by_key = {name_key(name): given for name, given in settings.columns.items()}
     found = {}
     for name, kind in schema.columns:
-        given = found[name] = settings.columns.get(name) or by_key.get(
-            name_key(name), ColumnSettings()
-        )
+        given = settings.columns.get(name) or by_key.get(name_key(name), ColumnSettings())
+        found[name] = given
         if given.type == "flag" and kind not in ("binary", "yes/no", "empty"):
             raise InputError(f"The column {name!r} is set to be a flag, but is not just yes or no.")
         if given.cuts is not None and kind in ("text", "yes/no"):

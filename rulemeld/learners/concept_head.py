@@ -4,17 +4,17 @@ The sites sum their gradients, and the server takes L-BFGS steps. Summed gradien
 pooled images, so skewed sites cost nothing. `weight` is (concepts, channels), `bias` (concepts,).
 """
 
-from contextlib import suppress
-from typing import Any, ClassVar
+from itertools import count
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rulemeld.data.image_folders import CONCEPTS_FILE, concept_labels, image_files
 from rulemeld.errors import InputError
 from rulemeld.learners.backbone import agreed_backbone
 from rulemeld.learners.base import Site
 from rulemeld.logic.fixed_point import Weights, from_fixed, to_fixed
+from rulemeld.logic.logistic import minimise, risk_of
+from rulemeld.logic.metrics import Floats
 from rulemeld.logic.table import Table
 from rulemeld.progress import advance, log
 from rulemeld.protocol.federation import Federation
@@ -24,8 +24,6 @@ from rulemeld.vision.features import image_features
 
 _PENALTY = 0.01  # L2, once an image's centred activations have a mean square length of one
 _BIAS_UNIT = 0.25  # so that the loss curves about as much along a bias as along the weights
-
-Floats = NDArray[np.float64]
 
 
 class HeadDetails(Details):
@@ -41,7 +39,7 @@ class CountConceptMoments(SumQuery):
     """Sums over labelled images: their number, their squared lengths, each channel, and the
     labels yes and then no of each concept: `(2 + channels + 2 * concepts,)`."""
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
         details = HeadDetails.of(config.details)
@@ -51,16 +49,14 @@ class CountConceptMoments(SumQuery):
 class CountConceptGradient(SumQuery):
     """The gradient of the head in `arrays`, by weights and by biases, and its loss."""
 
-    signed: ClassVar[bool] = True
+    signed = True
 
     def shape(self, config: RunConfig) -> tuple[int, ...]:
-        return (sum(array.size for array in self.arrays.values()) + 1,)
+        return (self.array_size + 1,)
 
 
 def fit(federation: Federation) -> tuple[Weights, float]:
     """At the server: return the head and its mean loss. The run config has the `HeadDetails`."""
-    from scipy.optimize import minimize  # slow to load, and only the server needs it
-
     concepts = HeadDetails.of(federation.config.details).concepts
     steps = federation.config.settings.vision.concept_steps
     moments = from_fixed(federation.total(CountConceptMoments())[0])
@@ -69,12 +65,10 @@ def fit(federation: Federation) -> tuple[Weights, float]:
     _check_labels(concepts, yes, no)
     mean = sums / images
     scale = np.sqrt(max(squares / images - mean @ mean, 1e-6))
-    tried: list[tuple[float, float, Weights]] = []
+    done = count()
 
-    def objective(flat: Floats) -> tuple[float, Floats]:
-        if len(tried) == steps:
-            raise StopIteration
-        advance("Learning the concepts", len(tried), steps)
+    def objective(flat: Floats) -> tuple[float, Floats, tuple[Weights, float]]:
+        advance("Learning the concepts", next(done), steps)
         weight = flat[: -len(concepts)].reshape(len(concepts), -1)
         bias = flat[-len(concepts) :] * _BIAS_UNIT - weight @ mean / scale
         head = {"weight": (weight / scale).astype(np.float32), "bias": bias.astype(np.float32)}
@@ -82,23 +76,18 @@ def fit(federation: Federation) -> tuple[Weights, float]:
         by_weight, by_bias, (loss,) = np.split(total, [weight.size, -1])
         by_weight = (by_weight.reshape(weight.shape) - np.outer(by_bias, mean)) / scale
         penalised = (loss + _PENALTY / 2 * (weight**2).sum()) / images
-        tried.append((penalised, loss / counts.sum(), head))
-        by_weight += _PENALTY * weight
-        return penalised, np.append(by_weight, by_bias * _BIAS_UNIT) / images
+        gradient = np.append(by_weight + _PENALTY * weight, by_bias * _BIAS_UNIT) / images
+        return penalised, gradient, (head, float(loss / counts.sum()))
 
     start = np.append(np.zeros((len(concepts), len(mean))), np.log((yes + 1) / (no + 1)))
     start[-len(concepts) :] /= _BIAS_UNIT
-    with suppress(StopIteration):
-        minimize(objective, start, jac=True, method="L-BFGS-B")
+    best = minimise(objective, start, steps)
     advance("Learning the concepts", steps, steps)
-    _, loss, head = min(tried, key=lambda entry: entry[0])
-    return head, float(loss)
+    return best
 
 
 def _check_labels(concepts: tuple[str, ...], yes: Floats, no: Floats) -> None:
-    one_sided = [
-        name for name, least in zip(concepts, np.minimum(yes, no), strict=True) if not least
-    ]
+    one_sided = [concepts[position] for position in np.flatnonzero(np.minimum(yes, no) == 0)]
     problem = (
         "cannot be learned: a concept needs two images with yes at one site, and two with no. "
         f"Label more images in {CONCEPTS_FILE}, or use fewer sites."
@@ -112,7 +101,7 @@ def _check_labels(concepts: tuple[str, ...], yes: Floats, no: Floats) -> None:
 def probabilities(table: Table, config: RunConfig) -> Floats:
     """At a site: each image's probability of each concept."""
     weight, bias = pick(config.arrays, "weight", "bias")
-    return _sigmoid(_activations(table, config) @ weight.T + bias)
+    return risk_of(_activations(table, config) @ weight.T + bias)
 
 
 class SiteHead:
@@ -135,7 +124,7 @@ class SiteHead:
     def gradient(self, head: Weights) -> Counted:
         """Answer `CountConceptGradient`. An unknown label adds nothing."""
         logits = self._features @ head["weight"].T + head["bias"]
-        errors = np.nan_to_num(_sigmoid(logits) - self._labels)
+        errors = np.nan_to_num(risk_of(logits) - self._labels)
         loss = np.nansum(np.logaddexp(0, logits) - self._labels * logits)
         parts = errors.T @ self._features, errors.sum(axis=0), loss
         return Counted.of(to_fixed(np.concatenate(parts, axis=None)))
@@ -145,8 +134,3 @@ def _activations(table: Table, config: RunConfig) -> Floats:
     details = HeadDetails.of(config.details)
     card = agreed_backbone(details.backbone, details.backbone_hash)
     return image_features(card, image_files(table, config.settings)).astype(np.float64)
-
-
-def _sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
-    """Importing SciPy's would slow every command down."""
-    return (1 + np.tanh(logits / 2)) / 2

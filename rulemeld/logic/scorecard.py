@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.formulas import Clause, count_literals
+from rulemeld.logic.formulas import Clause, columns_of, count_literals
 from rulemeld.logic.metrics import Counts, cross_count
-from rulemeld.logic.rules import Rows, Rule, RuleList, confusion_of, unpack
+from rulemeld.logic.rows import Rows, unpack
+from rulemeld.logic.rules import Rule, RuleList, confusion_of
 
 MOST_POINTS = 99  # of an expert's rule. The search gives up to 9
 MOST_RULES = 40
@@ -29,13 +30,13 @@ class Scorecard(NamedTuple):
     @property
     def rules(self) -> tuple[Rule, ...]:
         """Each clause with the class that its points speak for."""
-        labels = (self.event if own > 0 else 1 - self.event for own in self.points)
+        labels = (self.event if n > 0 else 1 - self.event for n in self.points)
         return tuple(map(Rule, self.clauses, labels))
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that the rules name, each once."""
-        return RuleList(self.rules, 0).columns
+        return columns_of(self.clauses)
 
     @property
     def literals(self) -> int:
@@ -68,8 +69,8 @@ Points = tuple[int, ...] | None  # None for a list
 def scores_of(points: Sequence[int]) -> NDArray[np.intp]:
     """Every sum that some of these points make."""
     sums = {0}
-    for own in points:
-        sums |= {score + own for score in sums}
+    for added in points:
+        sums |= {score + added for score in sums}
     return np.array(sorted(sums), np.intp)
 
 

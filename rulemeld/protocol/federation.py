@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.metrics import Counts
@@ -50,15 +50,29 @@ class Federation(Scorer, Protocol):
     def descriptions(self) -> Mapping[str, Description]:
         """What each site has said of its table."""
 
-    def under(self, config: RunConfig) -> "Federation":
+    @property
+    def holds_images(self) -> bool:
+        """Whether the sites' rows are images."""
+        return any(description.images for description in self.descriptions.values())
+
+    @property
+    def fewest_in_a_sum(self) -> int:
+        """How many sites must add their counts. A secure sum of one would hide nothing."""
+        return 2 if self.sums_securely else 1
+
+    def under(self, config: RunConfig) -> Self:
         """Return the same sites under another run config."""
+
+    def changing(self, **fields: Any) -> Self:
+        """Return the same sites under a run config with these fields replaced."""
+        return self.under(self.config.model_copy(update=fields))
 
     def without(self, sites: Collection[str]) -> "Federation":
         """Return the same sites, of which these add nothing to any sum."""
 
     def spared(self, sites: Collection[str]) -> tuple[str, ...]:
         """These sites, if enough others are left for a sum, and else none."""
-        return tuple(sites) if len(self.site_rows) - len(sites) > self.sums_securely else ()
+        return tuple(sites) if len(self.site_rows) - len(sites) >= self.fewest_in_a_sum else ()
 
     def shielded(self, site_weights: Mapping[str, int]) -> dict[str, int]:
         """Raise all by one if a site whose policy forbids it would be alone in a weighted sum."""

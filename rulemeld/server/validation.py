@@ -17,14 +17,13 @@ from rulemeld.logic.grammar import format_rules
 from rulemeld.logic.table import key_for
 from rulemeld.progress import log
 from rulemeld.protocol.figures import Metrics, Participants, SiteFigures
-from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.secure_sums import MIN_SITES
 from rulemeld.runs import folder
 from rulemeld.runs.disclosure import hidden_alike
 from rulemeld.runs.measurement import Measurement, has_repeats
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.performance import spread_of
-from rulemeld.runs.record import LeftOut, RunRecord, Validation
+from rulemeld.runs.record import RunRecord, Validation
 from rulemeld.server.bounded import NoisySites
 from rulemeld.server.breakdown import (
     Breakdown,
@@ -34,15 +33,15 @@ from rulemeld.server.breakdown import (
     score_query,
 )
 from rulemeld.server.federation import GridFederation
+from rulemeld.settings.loading import given_in
 from rulemeld.settings.run import Settings
 
 
 def validation_settings(record: RunRecord, **changes: Any) -> Settings:
     """The run's settings, under which every row of a site is scored."""
-    settings = record.settings
-    network = settings.network.model_copy(update={"quorum": None})
-    unsplit = {"test_fraction": 0, "fraction_train": 1, "out": None, "network": network}
-    return settings.model_copy(update=unsplit | {key: own for key, own in changes.items() if own})
+    unsplit = {"test_fraction": 0, "fraction_train": 1, "out": None}
+    given = {key: value for key, value in changes.items() if value}
+    return record.settings.with_network(quorum=None).model_copy(update=unsplit | given)
 
 
 def validate(
@@ -60,39 +59,30 @@ def validate(
         found, names = _noisily(grid, record, settings, sites)
         return _validation(record, found, names, simulated=False)
     settings = settings.model_copy(update={"epsilon": None})  # simulated rows are the user's own
-    model, count = record.model, sites if isinstance(sites, int) else len(sites)
-    are_too_few = count < MIN_SITES and not simulated
-    network = {"quorum": count, **({"secure_sums": False} if count < MIN_SITES else {})}
-    waiting = settings.model_copy(update={"network": settings.network.model_copy(update=network)})
-    federation = GridFederation(
-        grid, waiting, count, simulated=simulated, only=None if isinstance(sites, int) else sites
-    )
+    model = record.model
+    count, only = (sites, None) if isinstance(sites, int) else (len(sites), sites)
+    waiting = settings.with_network(quorum=count)
+    if count < MIN_SITES:
+        waiting = waiting.with_network(secure_sums=False)
+    federation = GridFederation(grid, waiting, count, simulated=simulated, only=only)
     took_part = federation.describe().keys() & record.history.site_rows.keys()
     if len(took_part) == len(federation.site_rows):
         raise InputError("Every one of these sites took part in the run. Validate it at another.")
-    is_table = learner.reads_tables and not any(
-        own.images for own in federation.descriptions.values()
-    )
+    is_table = learner.reads_tables and not federation.holds_images
     vocabulary = model.vocabulary.only(model.columns) if is_table else model.vocabulary
-    config = RunConfig(
-        settings=federation.config.settings,
-        vocabulary=vocabulary,
-        details=model.details,
-        arrays=record.arrays,
+    federation = federation.leaving_out(took_part).changing(
+        vocabulary=vocabulary, details=model.details, arrays=record.arrays
     )
-    federation = federation.leaving_out(took_part).under(config)
     _check_classes(federation, model)
-    if are_too_few and (
-        count == 1 or settings.network.secure_sums is not False or federation.requiring
-    ):
+    may_sum_openly = count > 1 and settings.network.secure_sums is False
+    if count < MIN_SITES and not simulated and (federation.requiring or not may_sum_openly):
         found = _site_by_site(federation, model)
     else:
         found = _in_all(federation, model, settings)
     for site, columns in found.doubted.items() if check else ():
         raise InputError(
-            f"At {site}, {listed(columns)} is absent, or cannot be what the rules were "
-            "learned from. "
-            "Its operator can mend that with a mapping, or --no-check goes on regardless."
+            f"At {site}, {listed(columns)} is absent, or cannot be what the rules were learned "
+            "from. Its operator can mend that with a mapping, or --no-check goes on regardless."
         )
     validation = _validation(record, found, tuple(federation.site_rows), simulated)
     return validation.model_copy(update={"unlabelled_rows": federation.unlabelled})
@@ -119,11 +109,10 @@ def _noisily(
     if settings.subgroup:
         raise InputError("A run with an epsilon has no figures for subgroups.")
     if (sites if isinstance(sites, int) else len(sites)) < (settings.honest_sites or MIN_SITES):
-        network = settings.network.model_copy(update={"secure_sums": None})
-        settings = settings.model_copy(update={"honest_sites": None, "network": network})
+        settings = settings.with_network(secure_sums=None).model_copy(update={"honest_sites": None})
     account = "\n".join(format_rules(rules, model.vocabulary))
     asked = NoisySites(grid, settings, model.vocabulary, sites, account, simulated=False)
-    (noisy,) = asked.count_matches([rules], all=1)
+    (noisy,) = asked.count_matches([rules], {"all": 1})
     if took_part := sorted(record.history.site_rows.keys() & asked.names):
         raise InputError(f"{took_part[0]} took part in the run. Validate it at other sites alone.")
     measured = asked.measured(rules, noisy.tables[0], noisy.sd)
@@ -133,23 +122,19 @@ def _noisily(
 
 def _check_classes(federation: GridFederation, model: RuleModel) -> None:
     key = key_for(model.classes)
-    for site, own in federation.descriptions.items():
-        if strangers := [n for n in own.table.classes if key(n) not in map(key, model.classes)]:
+    for site, about in federation.descriptions.items():
+        if strangers := [n for n in about.table.classes if key(n) not in map(key, model.classes)]:
             raise InputError(
                 f"{site} has the classes {listed(strangers)}, and the rules only "
-                f"{listed(model.classes)}. "
-                "A mapping can recode them."
+                f"{listed(model.classes)}. A mapping can recode them."
             )
 
 
 def _in_all(federation: GridFederation, model: RuleModel, settings: Settings) -> Breakdown:
     subgroups = agree_on_subgroups(federation, model.vocabulary.features)
+    repeats = has_repeats(federation.descriptions)
     measurement = Measurement(
-        model.form,
-        model.classes,
-        "all",
-        model.class_formulas,
-        has_repeats=has_repeats(federation.descriptions),
+        model.form, model.classes, "all", model.class_formulas, has_repeats=repeats
     )
     query = count_participants(federation, settings)
     counts, *totals = federation.total(query, *measurement.queries())
@@ -160,7 +145,7 @@ def _in_all(federation: GridFederation, model: RuleModel, settings: Settings) ->
     everyone = found.participants
     if whole.rows < settings.min_count:
         return replace(found, metrics=Metrics(rows=whole.rows))
-    sites = {s: hidden_alike(own, everyone.sites.get(s)) for s, own in found.metrics.sites.items()}
+    sites = {s: hidden_alike(m, everyone.sites.get(s)) for s, m in found.metrics.sites.items()}
     shown = found.metrics.model_copy(update={"sites": sites, "spread": spread_of(sites)})
     return replace(found, metrics=hidden_alike(shown, everyone))
 
@@ -170,78 +155,22 @@ def _site_by_site(federation: GridFederation, model: RuleModel) -> Breakdown:
     if federation.config.settings.subgroup:
         log.warning("Subgroups need a sum over more sites, and were left out of this validation.")
     answers: dict[str, SiteFigures] = federation.ask(score_query(model, "all", model.columns))
-    sites = {site: own.metrics for site, own in answers.items()}
-    participants = {site: own.participants for site, own in answers.items()}
-    doubted = {site: own.doubted for site, own in answers.items() if own.doubted}
+    sites = {site: answer.metrics for site, answer in answers.items()}
+    participants = {site: answer.participants for site, answer in answers.items()}
+    doubted = {site: answer.doubted for site, answer in answers.items() if answer.doubted}
     if len(answers) == 1:
         (only,) = answers.values()
         return Breakdown(only.metrics, only.participants, doubted)
-    rows, scored = (
-        sum(own.rows for own in sites.values()),
-        [own for own in sites.values() if own.accuracy is not None],
-    )
-    accuracy = (
-        fmean([own.accuracy or 0 for own in scored], [own.rows for own in scored])
-        if scored
-        else None
-    )
+    rows = sum(site.rows for site in sites.values())
+    scored = [(site.accuracy, site.rows) for site in sites.values() if site.accuracy is not None]
+    accuracy = fmean([a for a, _ in scored], [n for _, n in scored]) if scored else None
     whole = Metrics(rows=rows, accuracy=accuracy, sites=sites, spread=spread_of(sites))
     return Breakdown(whole, Participants(rows=rows, sites=participants), doubted)
 
 
-def check_leaving_out(settings: Settings, sites: int, sums_securely: bool) -> None:
-    """Refuse, before anything is learned, a run in which no site can be left out."""
-    if sites < 2:
-        raise InputError(
-            "Leaving each site out takes at least two sites, whose rows are not pooled."
-        )
-    if not settings.site_evidence:
-        raise InputError("--leave-site-out needs each site's figures, which site-evidence forbids.")
-    if sums_securely and not settings.may_set_aside:
-        raise InputError(
-            "Sums without a site give away its counts, which meld.down-weight=false forbids. "
-            "Go without either that or --leave-site-out."
-        )
-
-
-def score_left_out(
-    federation: GridFederation, site: str, fold: RunRecord, whole: RunRecord
-) -> Metrics | None:
-    """Score the rules learned without a site on all its rows, as the `whole` run would."""
-    model = fold.model
-    config = {"vocabulary": model.vocabulary, "details": model.details, "arrays": fold.arrays}
-    asked = federation.under(federation.config.model_copy(update=config))
-    answer = asked.exchange(each=[score_query(model, "all", at=site)]).each[0].get(site)
-    if answer is None:
-        log.warning("%s gave no figures for the rules that were learned without it.", site)
-        return None
-    if answer.doubted:
-        log.warning(
-            "The rules learned without %s use %s, which it lacks or holds in another form.",
-            *(site, listed(answer.doubted)),
-        )
-    everyone = whole.metrics.participants
-    return hidden_alike(answer.metrics, everyone.sites.get(site) if everyone else None)
-
-
-def summarise_left_out(sites: Mapping[str, Metrics], literals: Mapping[str, int]) -> LeftOut | None:
-    """Each site counts the same, as the next one might be any of them."""
-    scored = [own for own in sites.values() if own.accuracy is not None]
-    if not scored:
-        return None
-    majorities = [own.majority_accuracy for own in scored if own.majority_accuracy is not None]
-    return LeftOut(
-        accuracy=fmean(own.accuracy or 0 for own in scored),
-        majority_accuracy=fmean(majorities) if len(majorities) == len(scored) else None,
-        sites=dict(sites),
-        spread=spread_of(sites),
-        literals=dict(literals),
-    )
-
-
 def serve_validation(grid: Grid, run_config: Mapping[str, Any]) -> None:
     """In the ServerApp: validate the run that the key `validate` names, at the sites in `at`."""
-    given = {key: value for key, value in run_config.items() if value != ""}
+    given = given_in(run_config)
     run = Path(given["validate"])
     record = folder.load_run(run)
     scored = record.at_size(int(given["max-literals"])) if "max-literals" in given else record

@@ -12,8 +12,9 @@ from rulemeld.data.edits_file import read_edits
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.partitions import Partition, partition, pool_sites
 from rulemeld.errors import InputError
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.rules import Constraints, Rule, RuleList
+from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.scorecard import Form
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.federation import Federation, Scorer
@@ -68,7 +69,7 @@ class Task:
         judges = {site: int(site not in sites) for site in self.federation.site_rows}
         if self.refit is None or not any(judges.values()):
             return ()
-        return tuple(site for site, own in self.federation.shielded(judges).items() if not own)
+        return tuple(site for site, n in self.federation.shielded(judges).items() if not n)
 
     def without_judges(self, sites: Collection[str]) -> "Task":
         """Keep the labels of those of these sites that are `barred` from judging rules."""
@@ -100,7 +101,7 @@ class State:
 
     def with_weights(self, weights: Weights) -> "State":
         """Put these in place of the last round's average."""
-        if all(np.array_equal(weights[name], own) for name, own in self.weights.items()):
+        if all(np.array_equal(weights[name], array) for name, array in self.weights.items()):
             return self
         last = [played._replace(weights=weights) for played in self.rounds[-1:]]
         state = State(weights, (*self.rounds[:-1], *last), is_given=True)
@@ -125,12 +126,12 @@ class State:
 
     def without_rules(self) -> "State":
         """Forget the rules so far, which speak of a vocabulary that has been replaced."""
-        emptied = (own._replace(rules=RuleList((), 0), proposed=()) for own in self.rounds)
+        emptied = (played._replace(rules=RuleList((), 0), proposed=()) for played in self.rounds)
         return replace(self, rounds=tuple(emptied))
 
     def proposed(self, constraints: Constraints) -> list[Rule]:
         """Every rule that a site proposed and no expert has banned, the oldest first."""
-        return [rule for own in self.rounds for rule in own.proposed if constraints.allows(rule)]
+        return [rule for r in self.rounds for rule in r.proposed if constraints.allows(rule)]
 
 
 @dataclass(frozen=True)
@@ -215,11 +216,9 @@ class Strategy:
     def _check_bounded(self, settings: Settings) -> None:
         if self.name != "meld":
             raise InputError(f"{self.name} cannot keep to an epsilon. Only meld can.")
-        meld = settings.meld.model_dump(by_alias=True, exclude_defaults=True)
         unfit = [key for key in _EXACT_KEYS if getattr(settings, key) not in (default_of(key), 0)]
-        unfit += ["network.quorum"] * bool(settings.network.quorum) + ["meld.steps"] * (
-            "steps" in meld
-        )
+        unfit += ["network.quorum"] * bool(settings.network.quorum)
+        unfit += ["meld.steps"] * (settings.meld.steps != default_of("meld").steps)
         if unfit:
             key = unfit[0].replace("_", "-")
             raise InputError(f"A run with an epsilon cannot heed {key!r}. Leave one of them out.")

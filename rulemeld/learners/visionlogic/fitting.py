@@ -21,7 +21,7 @@ from rulemeld.learners.visionlogic.images import BackboneDetails
 from rulemeld.learners.visionlogic.queries import as_arrays
 from rulemeld.learners.visionlogic.rank_score import SCORE_COUNTS, RankScore
 from rulemeld.learners.visionlogic.seeds import (
-    Bins,
+    ChannelBins,
     ChannelHistograms,
     balanced_seeds,
     quantile_seeds,
@@ -48,7 +48,7 @@ def settle_head(
     if head is None or not is_frozen:
         moments = Moments.of(federation.total(queries.CountMoments(only_correct=False))[0])
         return head or _train_head(federation, moments), moments
-    federation = under_head(federation, head)
+    federation = federation.changing(arrays=as_arrays(head))
     return head, Moments.of(federation.total(queries.CountMoments(only_correct=True))[0])
 
 
@@ -68,11 +68,6 @@ def _repeats(federation: Federation) -> float:
     """How often an average image is in a weighted sum."""
     weights, rows = BackboneDetails.of(federation.config.details).site_weights, federation.site_rows
     return fmean(list(weights.values()), [rows[site] for site in weights]) if weights else 1
-
-
-def under_head(federation: Federation, head: Head) -> Federation:
-    """Return the sites under a run config that carries this head."""
-    return federation.under(federation.config.model_copy(update={"arrays": as_arrays(head)}))
 
 
 def _train_head(federation: Federation, moments: Moments) -> Head:
@@ -116,7 +111,7 @@ def learn_rank_score(
             "No site has two images of one class that the net classifies rightly. "
             "Add images, use fewer sites, check vision.class-order, or set vision.head=trained."
         )
-    bins = Bins.of(moments)
+    bins = ChannelBins.of(moments)
     (counts,) = federation.total(queries.CountActivations(arrays=vars(bins)))
     histograms = ChannelHistograms(bins, counts[0])
     seeds = _seeds(head, moments, histograms, counts[1:], settings)

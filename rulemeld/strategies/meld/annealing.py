@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.strategies.meld.drafts import TINY, Draft, DraftRule, Outcome, Scorer, less_one
+from rulemeld.logic.formulas import less_one
+from rulemeld.strategies.meld.drafts import TINY, Draft, DraftRule, ListScorer, Outcome
 
 _TEMPERATURE = 0.25  # at the start, in units of merit
 _NEAR = 0.6  # a list this close to the current one is worth settling throughout
@@ -23,7 +24,7 @@ _CARE = 6  # how much more a false alarm weighs in those
 class Annealer:
     """`front` keeps the best draft of each size that it has come across, with its merit."""
 
-    def __init__(self, scorer: Scorer, rng: np.random.Generator) -> None:
+    def __init__(self, scorer: ListScorer, rng: np.random.Generator) -> None:
         self.scorer, self._rng = scorer, rng
         self.front: dict[int, tuple[float, Draft]] = {}
         self._is_denial = np.array([*(c.op == "!=" for c in scorer.cells.literals), False])
@@ -70,7 +71,7 @@ class Annealer:
         for position, rule in enumerate(draft.rules):
             if self.scorer.is_free(rule):
                 rest = draft.without(position)
-                parts = (rule._replace(literals=own) for own in less_one(rule.literals) if own)
+                parts = (rule._replace(literals=part) for part in less_one(rule.literals) if part)
                 options += [
                     rest,
                     *(rest.having(r, position) for r in parts if self.scorer.allows(r)),
@@ -85,7 +86,7 @@ class Annealer:
                 if self.scorer.is_free(rule) and rule in draft.rules:
                     draft = self._revise(draft, draft.rules.index(rule))
             others = (draft._replace(otherwise=line) for line in self.scorer.lines.defaults)
-            draft = max([draft, *others], key=lambda own: round(self.scorer.worth(own), 5))
+            draft = max([draft, *others], key=lambda d: round(self.scorer.worth(d), 5))
             if draft == before:
                 break
         self.note(draft)
