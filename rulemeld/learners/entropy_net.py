@@ -72,10 +72,7 @@ class EntropyLearner(BaseLearner):
     def explain(
         self, rows: Rows, weights: Weights, config: RunConfig, connector: Connector | None
     ) -> list[Proposal]:
-        attention = log_attention(weights, self.settings.net.temperature)
-        ranking = np.argsort(attention, axis=1, kind="stable")
-        counts = np.count_nonzero(attention > _RELEVANT, axis=1)
-        relevant = [order[-count:].tolist() for order, count in zip(ranking, counts, strict=True)]
+        relevant = relevant_concepts(weights, self.settings.net.temperature)
         predicted = self.classify(rows, weights, config)
         return propose_rules(
             rows, predicted, relevant, config.agreed, self.settings.lr_xfl, connector
@@ -114,6 +111,14 @@ def log_attention(weights: Weights, temperature: float) -> Array:
     relevance = np.abs(weights["weight"]).sum(axis=1)
     exponent = (relevance - relevance.max(axis=1, keepdims=True)) / temperature
     return exponent.clip(_LOWEST_EXPONENT, 0)
+
+
+def relevant_concepts(weights: Weights, temperature: float) -> list[list[int]]:
+    """For each class, the concepts that may enter its rules, from the least relevant on."""
+    attention = log_attention(weights, temperature)
+    ranking = np.argsort(attention, axis=1, kind="stable")
+    counts = np.count_nonzero(attention > _RELEVANT, axis=1)
+    return [order[-count:].tolist() for order, count in zip(ranking, counts, strict=True)]
 
 
 def logits(weights: Weights, inputs: Array, temperature: float) -> Array:

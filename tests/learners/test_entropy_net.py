@@ -61,3 +61,10 @@ def test_a_cold_softmax_stays_finite():
     weights, inputs, labels = problem(dtype=np.float32)
     trained = entropy_net.fit(weights, inputs, labels, NetSettings(temperature=0.03, epochs=200))
     assert all(np.isfinite(array).all() for array in trained.values())
+
+
+def test_concepts_with_over_half_the_top_attention_are_relevant():
+    # L1 norms of 3, 2.7 and 2.6, over a temperature of 0.5: attentions of 1, 0.55 and 0.45.
+    weights = {"weight": np.array([[[1, -2, 0.6], [-2, 0.7, 2]]])}
+    assert entropy_net.log_attention(weights, 0.5)[0] == pytest.approx([0, -0.6, -0.8])
+    assert entropy_net.relevant_concepts(weights, 0.5) == [[1, 0]]

@@ -36,6 +36,21 @@ def test_a_class_with_no_correct_row_gets_no_rule():
     assert set(propose(COLUMNS, COLUMNS["a"], predicted=[0] * 8)) == {0}
 
 
+def test_only_rows_that_the_model_has_right_give_sample_rules():
+    assert propose(COLUMNS, COLUMNS["a"], predicted=(COLUMNS["a"] == 0) * 1) == {}
+
+
+def test_of_two_equal_concepts_the_less_relevant_is_dropped():
+    twins = {"a": COLUMNS["a"], "b": COLUMNS["a"]}
+    assert propose(twins, COLUMNS["a"])[1][0] == ((on("b"),),)
+
+
+def test_a_sample_rule_that_would_lower_the_rule_accuracy_is_not_joined():
+    # The fourth row's rule, b, would bring one hit and three false alarms.
+    columns = {"a": np.array([1, 1, 1, 0, 0, 0, 0, 0]), "b": np.array([0, 0, 0, 1, 1, 1, 1, 0])}
+    assert propose(columns, [1, 1, 1, 1, 0, 0, 0, 0], connector="or")[1][0] == ((on("a"),),)
+
+
 def test_the_gate_refuses_a_majority_guesser_but_not_a_hard_task():
     assert not is_reliable(np.array([[72, 0], [28, 0]]), LrXflSettings())
     hard = np.array([[31, 19], [19, 31]])

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rulemeld.clients.datasets import open_own_data
+from rulemeld.clients.ledger import LEDGER, Charge, Ledger
 from rulemeld.clients.limits import Policy
 from rulemeld.clients.noise import exact_noise, noisy_counts, seeded_noise
 from rulemeld.data.declared import declared_rows, declared_vocabulary
@@ -43,6 +44,20 @@ def test_the_accountant_agrees_with_opendp(epsilon):
     assert epsilon * (1 - 1e-4) < theirs <= epsilon * (1 + 1e-9)
     assert epsilon_of(rho_of(epsilon)) == pytest.approx(epsilon)
     assert scale >= 4
+
+
+def test_the_sites_variances_add():
+    assert Noise(unit=2, scale=6).in_total(sites=16) == 12
+
+
+def test_a_run_costs_the_dearer_of_its_training_and_test_rows_and_runs_add(tmp_path):
+    charges = [("a", "train", 1), ("a", "train", 2), ("a", "test", 4)]  # 4
+    charges += [("b", "all", 8), ("b", "train", 32), ("b", "test", 16)]  # 40
+    (tmp_path / LEDGER).mkdir()
+    for account, part, rho in charges:
+        charge = Charge(account=account, part=part, rho=rho, data="", counts=())
+        (tmp_path / LEDGER / f"{rho}.json").write_text(charge.model_dump_json())
+    assert Ledger(tmp_path).spent == 44
 
 
 @pytest.mark.parametrize("draw", [exact_noise, partial(seeded_noise, rng=np.random.default_rng(0))])

@@ -1,6 +1,8 @@
 import operator
 from functools import reduce
 
+import pytest
+
 from rulemeld.logic.formulas import Join
 from rulemeld.strategies.lr_xfl import beam_search
 from tests.builders import labelled, off, on, truth_table
@@ -44,3 +46,14 @@ def test_ties_go_to_fewer_literals():
     long = ((on("a"), on("b")), (on("a"), off("b")))
     chosen, _ = choose(COLUMNS["a"], (long, ((on("a"),),)), "or")
     assert chosen.join.formulas == (((on("a"),),),)
+
+
+@pytest.mark.parametrize(("width", "best"), [(1, 0.9), (2, 1)])
+def test_a_wider_beam_finds_the_pair_that_lacks_the_best_single_rule(width, best):
+    a, b, c = (((on(name),),) for name in "abc")
+    known = {(a,): 0.9, (b,): 0.8, (c,): 0.7, (b, c): 1}
+
+    def accuracy(joins):
+        return [known.get(join.formulas, 0.5) for join in joins]
+
+    assert beam_search([Join(1, "or", (a, b, c))], accuracy, width, 10, {})[1].score == best

@@ -12,6 +12,9 @@ from sklearn.linear_model import LogisticRegression
 
 import rulemeld
 from rulemeld.logic.logistic import RIDGE, fit_logistic
+from rulemeld.logic.optimism import risks
+from rulemeld.logic.scorecard import Scorecard
+from tests.builders import on
 from tests.command_line import command
 from tests.deployment.sites import Link, learn, make_sites
 
@@ -71,6 +74,14 @@ def test_the_fit_is_scikit_learns():
     )
     expected = [*theirs.intercept_, *theirs.coef_[0]]
     assert fit_logistic(inputs, events, rows).weights == pytest.approx(expected, abs=0.01)
+
+
+def test_the_risks_slope_is_shrunk_for_the_choice_of_rules():
+    # The fitted slope is 1.946, and chi-squared 18.8. One condition is 1.2 degrees of freedom.
+    card = Scorecard(((on("a"),),), points=(1,), cutoff=1, event=1)
+    risk = 1 / (1 + np.exp(-1.946 * (1 - 1.2 / 18.8) / 2))
+    found = risks(card, np.array([[30, 10], [10, 30]]), None)
+    assert found == pytest.approx([1 - risk, risk], abs=0.001)
 
 
 def test_the_true_card_is_found_and_its_risks_hold(run):
