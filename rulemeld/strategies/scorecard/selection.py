@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.constraints import Constraints
-from rulemeld.logic.formulas import Clause, tidy
-from rulemeld.logic.logistic import FAINT_RIDGE, RIDGE, Floats, Logistic, fit_logistic
+from rulemeld.logic.formulas import Clause, less_one, tidy
+from rulemeld.logic.logistic import FAINT_RIDGE, RIDGE, Logistic, fit_logistic
+from rulemeld.logic.metrics import Floats
 from rulemeld.logic.rules import Rule
 from rulemeld.logic.scorecard import Scorecard
 from rulemeld.logic.vocabulary import Vocabulary
-from rulemeld.strategies.meld.drafts import less_one
 from rulemeld.strategies.meld.objective import Objective
 from rulemeld.strategies.meld.tables import Cells
 
