@@ -20,12 +20,17 @@ class RunError(RuntimeError):
     """A run could not finish. The command line exits with 1."""
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """Return the known name of which this one seems a misspelling, if there is one."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    return next(map(by_folded.get, get_close_matches(name.casefold(), by_folded, n=1)), None)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest known name, or else lists the first few."""
     names = list(known)
-    by_folded = {candidate.casefold(): candidate for candidate in names}
-    if nearest := get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    if (meant := nearest(name, names)) is not None:
+        return f"Did you mean {meant!r}?"
     if not names:
         return "There is none."
     shown = ", ".join(map(repr, names[:15]))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rulemeld.data.reading.files import encoding_of
+from rulemeld.data.reading.files import OLD_OFFICE, ZIP, encoding_of
 from rulemeld.data.sources import nearest_file
 from rulemeld.errors import InputError
 from rulemeld.logic.edits import Edits
@@ -16,7 +16,7 @@ VERSION_LINE = f"{TOML_KEY} = {EDITS_VERSION}"
 _VERSION = re.compile(r"(?<![^\r\n])[ \t]*format[-_]version\b([^#\r\n]*)", re.IGNORECASE)
 _MAX_BYTES = 2**20
 _LONGEST_LINE = 20_000
-_DOCUMENTS = (b"{\\rtf", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF")
+_DOCUMENTS = (b"{\\rtf", ZIP, OLD_OFFICE, b"%PDF")
 
 
 def read_edits(source: str | Path | Sequence[str]) -> Edits:

@@ -17,7 +17,7 @@ from rulemeld.data.image_folders import (
     table_of_images,
 )
 from rulemeld.data.reading import read_table
-from rulemeld.errors import InputError, suggest
+from rulemeld.errors import InputError, nearest, suggest
 from rulemeld.logic.table import Column, Doubt, Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.progress import warn_privately
@@ -104,7 +104,7 @@ def _find(source: Source) -> Source:
 def nearest_file(path: Path) -> str:
     """A sentence that offers a file of nearly this name, if there is one."""
     siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-    return f" {advice}" if (advice := suggest(path.name, siblings)).startswith("Did") else ""
+    return f" Did you mean {meant!r}?" if (meant := nearest(path.name, siblings)) else ""
 
 
 def _bundled(name: str, label: str) -> Table:

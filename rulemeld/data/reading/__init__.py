@@ -1,33 +1,27 @@
-"""Tables as people save them: delimited text, workbooks, Parquet, statistics files, DataFrames."""
+"""Tables as people save them: delimited text, workbooks, Parquet, statistics files, DataFrames.
 
-import lzma
-import zipfile
-import zlib
+`delimited`, `workbooks` and `frames` each fill a `RawTable`; `header` and `rows` find the table
+among a file's rows. `columns` then has `kinds` type each column, with `numbers` and `dates`.
+"""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-import pyarrow as pa
-
-from rulemeld.data.reading import packages
-from rulemeld.data.reading.cells import Cells, RawTable, Wanted
+from rulemeld.data.reading import files, frames
+from rulemeld.data.reading.cells import Cells, RawTable
 from rulemeld.data.reading.columns import type_columns
 from rulemeld.data.reading.delimited import read_delimited
-from rulemeld.data.reading.files import ZIP, as_utf8, read_bytes
-from rulemeld.data.reading.frames import read_frame, read_parquet
 from rulemeld.data.reading.mapping import convert_units, map_cells
 from rulemeld.data.reading.workbooks import read_workbook
 from rulemeld.errors import InputError
-from rulemeld.logic.table import Table
+from rulemeld.logic.table import Table, name_key
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.tables import ColumnSettings, FileMapping, ReadingSettings
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException
 
 
 def read_table(
@@ -49,39 +43,42 @@ def read_table(
     which may be empty, it is to be predicted: every row stays, and those columns are carried.
     """
     names = [*expected, *(feature.name for feature in features)]
-    names += [own.source or name for name, own in mapping.columns.items()] if mapping else []
-    wanted = Wanted(names, features, by_model, every_row=keys is not None)
+    if mapping:
+        names += [own.source or name for name, own in mapping.columns.items()]
+    categories = {value for feature in features for value in feature.values}
+    raw = RawTable(reading, set(map(name_key, names)), categories, every_row=keys is not None)
     if isinstance(source, Table):
-        own = {n: Cells.of(c) if c.kind == "text" else c for n, c in source.columns.items()}
-        raw = RawTable(source.source, own, np.arange(1, len(source) + 1))
+        raw.source = source.source
+        raw.columns = {n: Cells.of(c) if c.kind == "text" else c for n, c in source.columns.items()}
+        raw.number_rows(len(source))
     elif isinstance(source, str | Path):
-        try:
-            _read_file(raw := RawTable(str(source)), reading, wanted)
-        except _DAMAGE as error:
-            reason = getattr(error, "strerror", None) or str(error).rstrip(".")
-            raise InputError(f"{source} cannot be read: {reason}.") from None
+        raw.source = str(source)
+        _read_file(raw)
     else:
-        read_frame(raw := RawTable("the DataFrame"), source)
+        frames.read_frame(raw, source)
     if not raw.columns or not len(raw.lines):
         raise InputError(f"{raw.source} has no rows of data.")
-    raw.excess = raw.excess if raw.separator else np.zeros(len(raw.lines), np.int64)
     found = map(Table(raw.source, dict.fromkeys(raw.columns)).require, keys or ())  # type: ignore[arg-type]
     carried = {name: Cells.of(raw.columns[name]).as_column() for name in found}
     if mapping:
         map_cells(raw, mapping, needs_all=not features)
-    table = replace(type_columns(raw, reading, columns, wanted), carried=carried)
+    table = replace(type_columns(raw, columns, features, by_model), carried=carried)
     return convert_units(table, mapping) if mapping else table
 
 
-def _read_file(raw: RawTable, reading: ReadingSettings, wanted: Wanted) -> None:
-    content = read_bytes(raw.source)
-    if content.startswith(b"PAR1") and b"\0" in content[:4096]:
-        read_parquet(raw, content)
-    elif content.startswith((ZIP, b"\xd0\xcf\x11\xe0")):
-        read_workbook(raw, content, reading, wanted)
-    elif reader := packages.reader_for(content):
-        packages.read_package(raw, content, reader, reading.encoding)
-    else:
-        content = as_utf8(content, reading.encoding, raw.source, raw.notes)
-        read = packages.read_arff if packages.ARFF.match(content) else read_delimited
-        read(raw, content, reading, wanted)
+def _read_file(raw: RawTable) -> None:
+    """The content decides the format."""
+    try:
+        content = files.read_bytes(raw.source)
+        if content.startswith(b"PAR1") and b"\0" in content[:4096]:
+            frames.read_parquet(raw, content)
+        elif content.startswith((files.ZIP, files.OLD_OFFICE)):
+            read_workbook(raw, content)
+        elif found := frames.STATISTICS_FILE.match(content):
+            frames.read_statistics_file(raw, content, str(found.lastgroup))
+        else:
+            content = files.as_utf8(raw, content)  # so that only one copy is held
+            read_delimited(raw, content)
+    except files.DAMAGE as error:
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise InputError(f"{raw.source} cannot be read: {reason}.") from None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,22 +13,15 @@ from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
 from rulemeld.logic.table import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, Column, format_number
-from rulemeld.logic.vocabulary import Feature
+from rulemeld.settings.tables import ReadingSettings
 
 Mask = NDArray[np.bool_]
 Values = NDArray[np.float64]
 
+EMPTY = np.int32(-1)  # the code of an empty cell
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}$")
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\x1a\u200b\ufeff"
-
-
-class Wanted(NamedTuple):
-    """What the caller knows of a table, and wants from it: see `read_table`."""
-
-    names: Sequence[str]
-    features: Sequence[Feature]
-    by_model: bool
-    every_row: bool
+_FIRST_CELLS = 2000  # by which it is judged whether a column's cells recur
 
 
 def matching(texts: pa.Array, pattern: str) -> Mask:
@@ -36,31 +29,29 @@ def matching(texts: pa.Array, pattern: str) -> Mask:
     return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 
 
-def held(texts: pa.Array, characters: str) -> str:
-    """Those of these bytes that any text may have, which is far quicker to find than a pattern."""
-    used = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
-    span = range(used.min(initial=255), int(used.max(initial=0)) + 1)
-    return "".join(own for own in characters if ord(own) in span and (used == ord(own)).any())
+def signs_in(texts: pa.Array, signs: bytes) -> bytes:
+    """Those of these bytes that any text has, which is far quicker to find than a pattern."""
+    return bytes(filter(bytes(texts.buffers()[2] or b"").__contains__, signs))
 
 
-def spread(per_spelling: Any, codes: NDArray[Any], otherwise: Any) -> NDArray[Any]:
-    """Turn one value for each spelling into one for each code, and `otherwise` for -1."""
+def spread(per_spelling: Any, codes: NDArray[Any], otherwise: Any = np.nan) -> NDArray[Any]:
+    """Turn one value for each spelling into one for each code, and `otherwise` for `EMPTY`."""
     return np.append(np.asarray(per_spelling, type(otherwise)), otherwise).take(codes)
 
 
 def tidy(texts: pa.Array) -> pa.Array:
     """Take off padding, colour codes, and the `="007"` that keeps Excel off leading zeros."""
     if np.frombuffer(texts.buffers()[2] or b"", np.int8).min(initial=127) > ord('"'):
-        return texts
+        return texts  # ASCII without a space or a quotation mark, as numbers are
     texts = pc.utf8_trim(texts, _PADDING)
-    if held(texts, '\x1b"'):
-        texts = pc.replace_substring_regex(texts, r'^="\s*(.*?)\s*"$|\x1b\[[0-9;]*m', r"\1")
+    if signs_in(texts, b'\x1b"'):
+        return pc.replace_substring_regex(texts, r'^="\s*(.*?)\s*"$|\x1b\[[0-9;]*m', r"\1")
     return texts
 
 
 @dataclass(frozen=True)
 class Cells:
-    """One column of text. `codes` are each row's place in `spellings`, or -1 for an empty cell.
+    """One column of text. `codes`, `(rows,)`, are places in `spellings`, or `EMPTY`.
 
     Spellings that recur are mostly kept once, and so parsed once. With `has_numbers`, the file
     stored some cells as numbers, which are spelt with a point.
@@ -73,29 +64,28 @@ class Cells:
     @classmethod
     def of_texts(cls, texts: pa.Array) -> "Cells":
         """From strings, among which a null is an empty cell too."""
-        if len(texts) <= 2000 or len(pc.unique(texts[:2000])) < 1500:
+        texts = texts.fill_null("")
+        if len(texts) <= _FIRST_CELLS or len(texts[:_FIRST_CELLS].unique()) < 0.75 * _FIRST_CELLS:
             encoded = texts.dictionary_encode()
-            own = cls(tidy(encoded.dictionary), encoded.indices.fill_null(-1).to_numpy())
-            return own._only(pc.binary_length(own.spellings).to_numpy() > 0)
+            cells = cls(tidy(encoded.dictionary), encoded.indices.to_numpy())
+            return cells._only(pc.binary_length(cells.spellings).to_numpy() > 0)
         # Most differ, so each row keeps its own. Empty ones go without copying the others.
-        texts = tidy(texts.fill_null(""))
+        texts, codes = tidy(texts), np.full(len(texts), EMPTY)
         offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
-        is_filled = offsets[1:] > offsets[:-1]
-        kept = pa.py_buffer(offsets[np.append(is_filled, True)])
-        spellings = pa.StringArray.from_buffers(int(is_filled.sum()), kept, texts.buffers()[2])
-        codes = np.full(len(texts), -1, np.int32)
-        codes[is_filled] = np.arange(len(spellings), dtype=np.int32)
-        return cls(spellings, codes)
+        filled = np.flatnonzero(offsets[1:] > offsets[:-1])
+        codes[filled] = np.arange(len(filled))
+        kept = pa.py_buffer(np.append(offsets[filled], offsets[-1]))
+        return cls(pa.StringArray.from_buffers(len(filled), kept, texts.buffers()[2]), codes)
 
     @classmethod
     def of_values(cls, values: Sequence[Any]) -> "Cells":
         """From Python values of any types, with None for an empty cell."""
-        kinds, texts = set(map(type, values)), [_spell(own) for own in values]
-        if float in kinds and any(type(own) is str and _THOUSANDS.match(own) for own in values):
+        types = set(map(type, values))
+        if float in types and any(type(own) is str and _THOUSANDS.match(own) for own in values):
             # Such text hangs on the decimal mark, and the stored numbers beside it must not.
             return cls.of_values([f"{v:.16e}" if type(v) is float else v for v in values])
-        cells = cls.of_texts(pa.array(texts, pa.string()))
-        return replace(cells, has_numbers=bool(kinds & {int, float}))
+        cells = cls.of_texts(pa.array(map(_spell, values), pa.string()))
+        return replace(cells, has_numbers=bool(types & {int, float}))
 
     @classmethod
     def of(cls, column: "Column | Cells") -> "Cells":
@@ -116,14 +106,14 @@ class Cells:
 
     def rows(self, spellings: Mask) -> Mask:
         """The `(rows,)` mask of the cells that have these spellings."""
-        is_any = spellings.any()
-        return spread(spellings, self.codes, False) if is_any else np.zeros(len(self.codes), bool)
+        if not spellings.any():
+            return np.zeros(len(self.codes), bool)
+        return spread(spellings, self.codes, False)
 
-    def test(self, among: Mask, test: Callable[[str], object]) -> Mask:
-        """Those of these spellings that pass a test."""
+    def passing(self, among: Mask, test: Callable[[str], object]) -> Mask:
+        """The `(spellings,)` mask of those `among` the spellings that pass a test."""
         passed = among.copy()
-        if among.any():
-            passed[among] = [bool(test(text)) for text in self.spellings.filter(among).to_pylist()]
+        passed[among] = [bool(test(text)) for text in self.spellings.filter(among).to_pylist()]
         return passed
 
     def at(self, row: Any) -> str:
@@ -137,42 +127,80 @@ class Cells:
 
     def blank(self, rows: Mask) -> "Cells":
         """Empty the cells of these rows, which keep their places."""
-        return self.with_codes(np.where(rows, np.int32(-1), self.codes)) if rows.any() else self
+        return self.with_codes(np.where(rows, EMPTY, self.codes)) if rows.any() else self
 
     def _only(self, kept: Mask) -> "Cells":
         if kept.all():
             return self
-        codes = spread(kept.cumsum() * kept - 1, self.codes, np.int32(-1))
+        codes = spread(kept.cumsum() * kept - 1, self.codes, EMPTY)
         return Cells(self.spellings.filter(kept), codes, self.has_numbers)
 
     def as_column(self, names: Sequence[str | None] | None = None) -> Column:
         """Return categories, in which each spelling may have another name, or None for missing."""
         merged = Column.of_text(self.spellings.to_pylist() if names is None else names)
-        return Column("text", spread(merged.values, self.codes, np.int32(-1)), merged.names)
+        return Column("text", spread(merged.values, self.codes, EMPTY), merged.names)
 
 
-def _spell(value: Any) -> str | None:
+def _spell(value: Any) -> str:
     if isinstance(value, float):
         return format_number(value)
-    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value)
 
 
 @dataclass
 class RawTable:
-    """`lines` holds each row's place in the source, which messages count in `unit`s.
+    """A table while it is read. `expected` are the `name_key`s of columns that the caller knows.
 
-    A column that the file stored as numbers or dates has its type already. `declared` holds what
-    the file says of its columns. `excess` is how many cells each row has too many, or too few.
+    With `every_row` it is to be predicted, by rules that know `categories`. A column that the
+    file stored as numbers or dates has its type already, and `declared` is what the file says of
+    it. `lines`, `(rows,)`, are places in the source, which messages count in `unit`s. `excess`,
+    `(rows,)`, is above 0 for a row with too many cells, and below 0 for one with too few.
     """
 
-    source: str
+    reading: ReadingSettings
+    expected: set[str]
+    categories: set[Any]
+    every_row: bool
+    source: str = "the DataFrame"
     columns: dict[str, Cells | Column] = field(default_factory=dict)
-    lines: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
-    unit: str = "row"
-    notes: list[str] = field(default_factory=list)
     declared: dict[str, dict[str, Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    unit: str = "row"
     separator: str | None = None
-    excess: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    lines: NDArray[np.int64] = field(init=False)
+    excess: NDArray[np.int64] = field(init=False)
+
+    def number_rows(self, count: int, first: int = 1) -> None:
+        """Start with so many whole rows, one after another."""
+        self.lines, self.excess = np.arange(count) + first, np.zeros(count, np.int64)
+
+    def check_size(self, rows: int, columns: int) -> None:
+        """Refuse a table beyond the limits."""
+        for count, limit, what in (
+            (columns, MAX_COLUMNS, "columns. Keep the columns that matter"),
+            (rows, MAX_ROWS, "rows. Take a sample of the rows"),
+            (rows * columns, MAX_CELLS, "cells. Take a sample of the rows, or fewer columns"),
+        ):
+            if count > limit:
+                raise InputError(f"{self.source} has more than the limit of {limit:,} {what}.")
+
+    def unique_names(self, headings: Sequence[str]) -> list[str]:
+        """Name a nameless column after its position, and number the repeats of a name."""
+        names = [" ".join(heading.strip(_PADDING).split()) for heading in headings]
+        given, unique = set(names), dict[str, None]()
+        for position, name in enumerate(names, 1):
+            base = chosen = name or f"c{position}"
+            copy = 1
+            while chosen in unique or (chosen != name and chosen in given):
+                copy += 1
+                chosen = f"{base}_{copy}"
+            if name and chosen != name:
+                note = f"column {position} repeats the name {name!r}, and is called {chosen!r}"
+                self.notes.append(note)
+            unique[chosen] = None
+        return list(unique)
 
     def place(self, rows: Mask) -> str:
         """Say where these rows are in the source."""
@@ -183,35 +211,15 @@ class RawTable:
         first = Cells.of(self.columns[name]).at(rows.argmax())
         return f"{self.place(rows)}, column {name!r}: {first[:40]!r}"
 
+    def report(self, problem: str, remedy: str) -> None:
+        """Note what is done about a malformed row or cell, unless the user wants an error."""
+        if self.reading.malformed == "error":
+            way_on = "Correct the file, or use --malformed warn."
+            raise InputError(f"{self.source}, {problem}. {way_on}")
+        self.notes.append(f"{problem}; {remedy}")
+
 
 def name_places(lines: Sequence[Any] | NDArray[Any], unit: str) -> str:
     """Return `line 3`, `lines 3, 8` or `lines 3, 8, 9, 12, 20 and 40 more`."""
     more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
     return f"{unit}{'s' if len(lines) > 1 else ''} {', '.join(map(str, lines[:5]))}{more}"
-
-
-def check_size(source: str, rows: int, columns: int) -> None:
-    """Refuse a table beyond the limits."""
-    for count, limit, what, fix in (
-        (columns, MAX_COLUMNS, "columns", "Keep the columns that matter."),
-        (rows, MAX_ROWS, "rows", "Take a sample of the rows."),
-        (rows * columns, MAX_CELLS, "cells", "Take a sample of the rows, or fewer columns."),
-    ):
-        if count > limit:
-            raise InputError(f"{source} has more than the limit of {limit:,} {what}. {fix}")
-
-
-def unique_names(names: Sequence[str], notes: list[str]) -> list[str]:
-    """Name a nameless column after its position, and number the repeats of a name."""
-    names = [" ".join(name.strip(_PADDING).split()) for name in names]
-    given, result = set(names), dict[str, None]()
-    for position, name in enumerate(names, 1):
-        base = chosen = name or f"c{position}"
-        copy = 1
-        while chosen in result or (chosen != name and chosen in given):
-            copy += 1
-            chosen = f"{base}_{copy}"
-        if name and chosen != name:
-            notes.append(f"column {position} repeats the name {name!r}, and is called {chosen!r}")
-        result[chosen] = None
-    return list(result)

@@ -1,89 +1,103 @@
 """From a raw table to a typed one, with a word on every cell and row that could not be read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from rulemeld.data.reading.cells import Cells, Mask, RawTable, Wanted, matching, name_places
+from rulemeld.data.reading.cells import Cells, Mask, RawTable, matching, name_places
 from rulemeld.data.reading.dates import Dates
 from rulemeld.data.reading.kinds import type_cells
 from rulemeld.data.reading.numbers import Context, is_number, shown_mark
 from rulemeld.errors import InputError
-from rulemeld.logic.table import Column, Doubt, Style, Table, name_key
+from rulemeld.logic.table import MAX_CATEGORIES, Column, Doubt, Style, Table, name_key
 from rulemeld.logic.vocabulary import Feature
-from rulemeld.settings.tables import ColumnSettings, ReadingSettings
+from rulemeld.settings.tables import ColumnSettings
 
-Found = TypeVar("Found")
+_MANY_REMARKS = 10  # with so many and no value, a model's column of numbers holds something else
 
 
 def type_columns(
-    raw: RawTable, reading: ReadingSettings, columns: Mapping[str, ColumnSettings], wanted: Wanted
+    raw: RawTable,
+    codebook: Mapping[str, ColumnSettings],
+    features: Sequence[Feature],
+    by_model: bool,
 ) -> Table:
-    """Read each column as the settings, the model or the file declare, or as its cells suggest."""
-    settings = dict.fromkeys(raw.columns, ColumnSettings()) | _under_own_names(raw, columns)
-    known = _under_own_names(raw, {feature.name: feature for feature in wanted.features})
-    _report_rows(raw, broken := raw.excess > 0, "more cells than there are columns", reading)
-    assumed = {";": ",", ",": "."}.get(raw.separator or "")
-    usual = Context("", reading, raw.separator, assumed, None, [], [], _habits(raw), (), False)
-    typed, levels, strays, doubts, guessed = {}, {}, {}, [], dict[str, list[str]]()
+    """Read each column as the codebook, the model or the file declare, or as its cells suggest."""
+    entries = dict.fromkeys(raw.columns, ColumnSettings()) | _under_own_names(raw, codebook)
+    known = _under_own_names(raw, {feature.name: feature for feature in features})
+    _report_rows(raw, too_long := raw.excess > 0, "more cells than there are columns")
+    habits, typed, strays, levels, doubts = _habits(raw), {}, {}, {}, []
+    guessed: dict[str, list[str]] = {}
     for name, cells in raw.columns.items():
-        context = _context(raw, usual._replace(name=name), settings[name], known.get(name))
-        if wanted.by_model and (own := known.get(name)):
-            context = context._replace(assumed=None, style=own.style, span=own.cuts, is_fixed=True)
-        cells = Cells.of(cells).blank(broken) if broken.any() else cells
+        feature = known.get(name)
+        context = _context(raw, name, entries[name], feature, habits)
+        if by_model and feature:
+            context.style, context.span = feature.style, feature.cuts
+            context.assumed_mark, context.is_fixed = None, True
+        cells = Cells.of(cells).blank(too_long) if too_long.any() else cells
         column, strays[name], parsed = type_cells(cells, context)
-        if name in known and column.missing.all():
-            if strays[name].sum() >= 10:  # so many remarks and no value: it is another column
-                column, strays[name], parsed = type_cells(cells, context._replace(kind="category"))
-            elif not known[name].has_missing:
+        if feature and column.missing.all():
+            if strays[name].sum() >= _MANY_REMARKS:
+                column, strays[name], parsed = type_cells(cells, replace(context, kind="category"))
+            elif not feature.has_missing:
                 parsed.guesses.append("no values here, though none was missing in training")
-        if wanted.every_row and name not in known:  # it has no say in a prediction
+        if raw.every_row and not feature:  # it has no say in a prediction
             strays[name][:] = False
         typed[name] = column
-        levels[name] = set(context.categories if context.is_fixed else column.names[:1000])
+        levels[name] = context.categories if context.is_fixed else column.names[:MAX_CATEGORIES]
         for guess in parsed.guesses:
-            guessed.setdefault(guess, []).append(name)
+            guessed.setdefault(guess, []).append(repr(name))
         for flag, values in parsed.rivals:
             if (rows := abs(values - column.values) > 1e-6 * abs(values)).any():
                 rival = replace(column, values=np.where(rows, values, column.values))
                 doubts.append(Doubt(name, rival, raw.quote(name, rows), flag))
+
     shifted = _shifted_rows(raw, strays, levels)
-    _report_rows(raw, shifted, "cells are shifted out of their columns", reading)
+    _report_rows(raw, shifted, "cells are shifted out of their columns")
     if (short := (raw.excess < 0) & ~shifted).any():
         problem = f"{raw.place(short)}: fewer cells than there are columns"
-        _report(raw, problem, "the last ones are read as missing", reading)
-    for guess, names in guessed.items():
-        raw.notes.append(f"{name_places(list(map(repr, names)), 'column')}: {guess}")
+        raw.report(problem, "the last ones are read as missing")
+    raw.notes += [f"{name_places(names, 'column')}: {guess}" for guess, names in guessed.items()]
     for name, column in typed.items():
         typed[name] = _blank(column, shifted) if shifted.any() else column
-        _report_cells(raw, name, typed[name], strays[name] & ~shifted, reading, settings[name].type)
+        _report_cells(raw, name, typed[name], strays[name] & ~shifted, entries[name])
     return Table(raw.source, typed, tuple(raw.notes), declared=raw.declared, doubts=tuple(doubts))
 
 
-def _context(raw: RawTable, usual: Context, own: ColumnSettings, known: Feature | None) -> Context:
-    declared, cells = raw.declared.get(usual.name, {}), raw.columns[usual.name]
-    kind, categories = own.type or declared.get("type"), declared.get("order", ())
-    if known and (known.kind == "category" or known.codes):
-        kind, categories = "category", known.codes or known.values
-    elif known:
-        kind = "time" if known.clock else "flag" if known.is_flag else known.kind
-    elif kind == "flag" and not any(map(is_number, Cells.of(cells).sample())):
+def _context(
+    raw: RawTable, name: str, entry: ColumnSettings, feature: Feature | None, habits: Style
+) -> Context:
+    declared = raw.declared.get(name, {})
+    kind = entry.type or declared.get("type")
+    categories = order = tuple(declared.get("order", ()))
+    if feature and (feature.kind == "category" or feature.codes):
+        kind, categories = "category", feature.codes or feature.values
+    elif feature and feature.clock:
+        kind = "time"
+    elif feature:
+        kind = "flag" if feature.is_flag else feature.kind
+    elif kind == "flag" and not any(map(is_number, Cells.of(raw.columns[name]).sample())):
         kind = "category"
-    context = usual._replace(
+    return Context(
+        name,
+        raw.reading,
+        raw.separator,
+        assumed_mark={";": ",", ",": "."}.get(raw.separator or ""),
         kind=kind,
-        categories=list(own.categories or categories),
-        codes=[*(usual.reading.missing or ()), *own.missing],
+        categories=list(entry.categories or categories),
+        missing_codes=[*(raw.reading.missing or ()), *entry.missing],
+        style=Style() if entry.type else replace(habits, order=order),
+        span=(entry.min or entry.max / 100, entry.max)
+        if entry.type and entry.max is not None
+        else (),
+        is_fixed=bool(entry.type),
     )
-    if not own.type:
-        return context._replace(style=replace(usual.style, order=tuple(declared.get("order", ()))))
-    span = () if own.max is None else (own.min or own.max / 100, own.max)
-    return context._replace(style=Style(), span=span, is_fixed=True)
 
 
-def _under_own_names(raw: RawTable, by_name: Mapping[str, Found]) -> dict[str, Found]:
+def _under_own_names(raw: RawTable, by_name: Mapping[str, Any]) -> dict[str, Any]:
     loose = {name_key(name): value for name, value in by_name.items() if name not in raw.columns}
     found = {name: by_name.get(name, loose.get(name_key(name))) for name in raw.columns}
     return {name: value for name, value in found.items() if value is not None}
@@ -98,14 +112,19 @@ def _habits(raw: RawTable) -> Style:
     return Style(mark, Dates(days).shown_order() if len(days) else None)
 
 
-def _shifted_rows(raw: RawTable, strays: dict[str, Mask], levels: dict[str, set[str]]) -> Mask:
-    """Find rows in which a lost or added separator has moved cells to other columns."""
-    shifted, names = np.zeros(len(raw.lines), dtype=bool), list(strays)
-    columns = list(map(Cells.of, raw.columns.values())) if raw.separator else []
-    for at, (name, cells) in enumerate(zip(names, columns, strict=False)):
+def _shifted_rows(raw: RawTable, strays: dict[str, Mask], levels: dict[str, Any]) -> Mask:
+    """Find rows in which a lost or added separator has moved cells to other columns.
+
+    Such a row has a stray, and is short, or the stray is two numbers or its neighbour's category.
+    """
+    shifted = np.zeros(len(raw.lines), dtype=bool)
+    if not raw.separator:
+        return shifted
+    names, columns = list(raw.columns), list(map(Cells.of, raw.columns.values()))
+    for at, name in enumerate(names):
         shifted |= strays[name] & (raw.excess < 0)
         for row in np.flatnonzero(strays[name] & ~shifted):
-            words = (stray := cells.at(row)).split()
+            words = (stray := columns[at].at(row)).split()
             is_fused = len(words) == 2 and all(map(is_number, words))
             shifted[row] = is_fused and not all(later.at(row) for later in columns[at:])
             for near in (at - 1, at + 1):
@@ -114,35 +133,28 @@ def _shifted_rows(raw: RawTable, strays: dict[str, Mask], levels: dict[str, set[
     return shifted
 
 
-def _report(raw: RawTable, problem: str, remedy: str, reading: ReadingSettings) -> None:
-    if reading.malformed == "error":
-        raise InputError(f"{raw.source}, {problem}. Correct the file, or use --malformed warn.")
-    raw.notes.append(f"{problem}; {remedy}")
-
-
-def _report_rows(raw: RawTable, rows: Mask, problem: str, reading: ReadingSettings) -> None:
+def _report_rows(raw: RawTable, rows: Mask, problem: str) -> None:
     if rows.sum() > max(2, len(rows) / 5):
         raise InputError(
             f"{raw.source}, {raw.place(rows)}: {problem}. Put quotes around cells that hold the "
             "separator, or set --separator or --skip-lines."
         )
-    if rows.any():
-        # The row keeps its place, so that predictions stay in step with the input.
-        _report(raw, f"{raw.place(rows)}: {problem}", "the whole row is read as missing", reading)
+    if rows.any():  # The row keeps its place, so that predictions stay in step with the input.
+        raw.report(f"{raw.place(rows)}: {problem}", "the whole row is read as missing")
 
 
 def _report_cells(
-    raw: RawTable, name: str, column: Column, strays: Mask, reading: ReadingSettings, declared: Any
+    raw: RawTable, name: str, column: Column, strays: Mask, entry: ColumnSettings
 ) -> None:
     kind: str = "time" if column.style.clock else column.kind
-    if declared == "probability":
+    if entry.type == "probability":
         kind = "probability between 0 and 1"
         strays = strays | (column.values < 0) | (column.values > 1)
     if strays.any():
         problem = f"{raw.quote(name, strays)} is not a {kind}"
-        if declared:
+        if entry.type:
             raise InputError(f"{raw.source}, {problem}. Correct it, or add it to `missing`.")
-        _report(raw, problem, "read as missing", reading)
+        raw.report(problem, "read as missing")
 
 
 def _blank(column: Column, rows: Mask) -> Column:

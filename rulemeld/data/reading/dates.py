@@ -15,7 +15,8 @@ from rulemeld.data.reading.cells import Cells, Values, matching, spread
 from rulemeld.data.reading.numbers import Context, Parsed
 from rulemeld.logic.table import Style
 
-_MONTH, _NTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", r"\d\d?(?:st|nd|rd|th|\.)?"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_NTH = r"\d\d?(?:st|nd|rd|th|\.)?"
 _DAYS = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]Y|\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d"
     r"|N[- /]?M[.,]?[- /]?Y|M\.? N,? Y|[12]\d{3}[-/](?:\d\d?|M)|\d\d?[-/][12]\d{3}|M[.,]?[- /]Y"
@@ -31,6 +32,7 @@ _CLOCK_FORMATS = [
 _BIRTH = re.compile(r"birth|born|dob|geb|naiss|naci|nasc", re.IGNORECASE)
 _SERIAL_OF_1970 = 25569
 _MICROSECONDS_A_DAY = 86400e6
+USUAL_LAST_YEAR = 2049  # where the century makes no difference
 
 
 def _by_formats(texts: Sequence[str], formats: list[str], origin: str = "1970") -> Values:
@@ -102,68 +104,84 @@ class Dates:
         for year, *rest in self._parts(order):
             year = str(last_year - (last_year - int(year)) % 100) if len(year) == 2 else year
             texts.append(" ".join([year, *rest, "1"][:3]))
-        days = spread(_by_formats(texts, ["%Y %m %d", "%Y %b %d"]), self._codes, np.nan)
+        days = spread(_by_formats(texts, ["%Y %m %d", "%Y %b %d"]), self._codes)
         return (days + self._clock) / _MICROSECONDS_A_DAY
 
     def shown_order(self) -> Any:
         """The only order of day, month and year in which the most texts are dates, if any."""
-        orders = ("dmy", "mdy", "ymd") if self.is_ordered else ("dmy",) * 3
-        dmy, mdy, ymd = (~np.isnan(self.read(order, 2049)) for order in orders)
+        if not self.is_ordered:
+            return None
+        dmy, mdy, ymd = (~np.isnan(self.read(o, USUAL_LAST_YEAR)) for o in ("dmy", "mdy", "ymd"))
         if ymd.sum() > (dmy | mdy).sum():
             return "ymd"
         only_dmy, only_mdy = (dmy > mdy).any(), (mdy > dmy).any()
-        return None if only_dmy == only_mdy else "dmy" if only_dmy else "mdy"
+        if only_dmy == only_mdy:
+            return None
+        return "dmy" if only_dmy else "mdy"
 
 
 def read_dates(cells: Cells, context: Context) -> Parsed:
     """A date may hang on the order of day and month, and on the century of a two-digit year."""
-    found, given, usual = Dates(cells.spellings), context.reading, context.style
-    shown = given.date_order or found.shown_order()
-    order = given.date_order or (not context.is_fixed and shown) or usual.date_order
-    years, are_births = found.short_years(order or "dmy"), bool(_BIRTH.search(context.name))
-    settled, latest = given.last_year or usual.last_year, date.today().year + 5 * (not are_births)
-    last = likely = settled or _likely_last_year(years, latest, 15 * (not are_births))
-    if context.is_fixed and not settled and len(years):
-        around = (
-            1970 + round(float(np.mean(context.span)) / 365.25) + 50 if context.span else latest
-        )
-        last = min(around, latest) if are_births else around
+    dates, given = Dates(cells.spellings), context.reading.date_order
+    shown = given or dates.shown_order()
+    order = (given if context.is_fixed else shown) or context.style.date_order
+    years = dates.short_years(order or "dmy")
+    settled = context.reading.last_year or context.style.last_year
+    last, likely = (settled, settled) if settled else _last_years(years, context)
 
     def read(order: str | None, last: int) -> Values:
         """A date that makes sense in only one order is read in that."""
-        values, other = found.read(order or "dmy", last), "dmy" if order == "mdy" else "mdy"
-        may_turn = np.isnan(values) & found.is_ordered & (not given.date_order)
-        return np.where(may_turn, found.read(other, last) if may_turn.any() else np.nan, values)
+        values = dates.read(order or "dmy", last)
+        if given or not dates.is_ordered or not np.isnan(values).any():
+            return values.copy()
+        turned = dates.read("dmy" if order == "mdy" else "mdy", last)
+        return np.where(np.isnan(values), turned, values)
 
     parsed = Parsed(read(order, last), rivals=[("--last-year", read(order, likely))])
-    rivals = [shown or order or "mdy", order or "mdy"] if found.is_ordered else []
-    if rivals and not given.date_order and not (context.is_fixed and order):
-        is_read = ~np.isnan(parsed.values)  # days that are taken for years lie far apart
-        spans = [
-            np.ptp(v[is_read]) for v in (found.read("ymd", last), parsed.values) if is_read.any()
-        ]
-        rivals += ["ymd"] * bool(spans and spans[0] < spans[1] / 2)
-    parsed.rivals += [("--date-order", read(own, last)) for own in dict.fromkeys(rivals)]
+    if dates.is_ordered:
+        rivals = [shown or order or "mdy", order or "mdy"]
+        is_read = ~np.isnan(parsed.values)
+        if not given and not (context.is_fixed and order) and is_read.any():
+            # Days that are taken for years lie far apart.
+            span = np.ptp(parsed.values[is_read])
+            if np.ptp(dates.read("ymd", last)[is_read]) < span / 2:
+                rivals.append("ymd")
+        parsed.rivals += [("--date-order", read(own, last)) for own in dict.fromkeys(rivals)]
     if not context.is_fixed:
-        parsed.style = Style(None, order if rivals else None, last if len(years) else None)
+        kept_order = order if dates.is_ordered else None
+        parsed.style = Style(date_order=kept_order, last_year=last if len(years) else None)
     if len(years) and not settled:
         parsed.guesses.append(f"read two-digit years as up to {last}; set --last-year if wrong")
     return parsed
 
 
-def _likely_last_year(years: np.ndarray, usual: int, ahead: int) -> int:
-    """The last of the hundred years that two digits mean: the usual one, unless that splits them.
+def _last_years(years: np.ndarray, context: Context) -> tuple[int, int]:
+    """The last of the hundred years that two digits mean: as they are read, and as they suggest.
 
-    It then lies amid the years that are not used, and is round, so that it tells of no single row.
+    They suggest a usual year, unless that splits them. It then lies amid the years that are not
+    used, and is round, so that it tells of no single row. Nobody is born in the future.
     """
-    choices = np.array([year for year in range(usual - 20, usual + ahead + 1) if not year % 5])
-    spans = np.ptp((np.append(choices, usual)[:, None] - (years if len(years) else [0])) % 100, 1)
-    best = choices[spans[:-1] == spans.min()]
-    return usual if spans.min() + 10 > spans[-1] else int(best[len(best) // 2])
+    are_births = _BIRTH.search(context.name)
+    this_year = date.today().year
+    usual, latest = (this_year, this_year) if are_births else (this_year + 5, this_year + 20)
+    if not len(years):
+        return usual, usual
+    choices = np.array([year for year in range(usual - 20, latest + 1) if not year % 5])
+    spans = np.ptp((choices[:, None] - years) % 100, axis=1)
+    best = choices[spans == spans.min()]
+    is_split = np.ptp((usual - years) % 100) >= spans.min() + 10
+    likely = int(best[len(best) // 2]) if is_split else usual
+    if not context.is_fixed:
+        return likely, likely
+    if not context.span:
+        return usual, likely
+    around = 1970 + round(float(np.mean(context.span)) / 365.25) + 50  # the span is in the middle
+    return min(around, this_year) if are_births else around, likely
 
 
 def numbers_as_dates(numbers: Values) -> Values:
     """Read 20240131 and a spreadsheet's serial numbers as dates. Other numbers give NaN."""
-    digits = _by_formats([f"{n:.0f}" * (1e7 <= n < 1e8) for n in numbers.tolist()], ["%Y%m%d"])
+    texts = [f"{n:.0f}" if 1e7 <= n < 1e8 else "" for n in numbers.tolist()]
+    digits = _by_formats(texts, ["%Y%m%d"])
     is_serial = (numbers >= 10_000) & (numbers < 100_000)
     return np.where(is_serial, numbers - _SERIAL_OF_1970, digits / _MICROSECONDS_A_DAY)

@@ -1,8 +1,9 @@
-"""Delimited text: its separator, and what Arrow needs to read it as people save it."""
+"""Delimited text and ARFF: the separator, and what Arrow needs to read them as people save them."""
 
+import io
 import re
 from collections import Counter, defaultdict
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
@@ -10,75 +11,72 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from rulemeld.data.reading.cells import Cells, RawTable, Wanted, check_size, tidy
+from rulemeld.data.reading.cells import Cells, RawTable, tidy
 from rulemeld.data.reading.files import MAX_LINE
-from rulemeld.data.reading.header import SAMPLE_ROWS, Record, find_layout
+from rulemeld.data.reading.header import SAMPLE_ROWS, find_layout
 from rulemeld.data.reading.numbers import is_number
 from rulemeld.data.reading.rows import keep_data
 from rulemeld.errors import InputError
-from rulemeld.settings.tables import ReadingSettings
 
-_MAX_CELL, _MAX_RAGGED = 131_072, 2_000_000  # bytes, and rows of another width than the rest
+_ARFF = re.compile(rb"(?:\s++|%[^\n]*+)*+@relation\s", re.IGNORECASE)
+_ARFF_WORD = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_MAX_CELL = 131_072  # bytes
+_MAX_RAGGED = 2_000_000  # rows of another width than the rest
+_HEAD_LINES, _HEAD_BYTES = 100_000, 2**25  # the most in which a table's layout is looked for
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "pipes"}
-_ANY_SEPARATOR = re.compile('[\t;,|"]')
 _QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 _DECLARATION = re.compile(r'"?sep=(.)"?[\t;,]*\s*', re.IGNORECASE)
 _UNCLOSED = 'a quotation mark (") opens a cell and is not closed. Close or remove it'
 
 
-def read_delimited(raw: RawTable, text: bytes, reading: ReadingSettings, wanted: Wanted) -> None:
-    """Fill `raw` from CSV or its kin, in UTF-8. Whatever `reading` leaves open is guessed."""
-    raw.unit, skipped = "line", reading.skip_lines or 0
+def read_delimited(raw: RawTable, text: bytes) -> None:
+    """Fill `raw` from CSV or its kin, in UTF-8. Whatever the settings leave open is guessed."""
     if re.match(rb'\s*(<\?xml|<html|<!doctype|\{"|\[\{)', text, re.IGNORECASE):
         raise InputError(f"{raw.source} holds HTML, XML or JSON. Save it as CSV, Excel or Parquet.")
+    if _ARFF.match(text):
+        text = _arff_as_csv(raw, text)
     if b"\r" in text and re.search(rb"\r(?!\n)", text):
         text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    lines = text.count(b"\n")
-    check_size(raw.source, lines - 1, 1)
+    raw.unit, lines = "line", text.count(b"\n")
+    raw.check_size(lines - 1, 1)
+    skipped, given = raw.reading.skip_lines or 0, raw.reading.separator
     head = _head(text, skipped)
-    declared = _DECLARATION.fullmatch(head[0].decode()) if head else None
-    skipped += bool(declared)
-    if _is_wrapped(head):
+    if head and (declared := _DECLARATION.fullmatch(head[0].decode())):
+        skipped, given = skipped + 1, given or declared[1]
+    filled = [line.rstrip() for line in head if line.strip()]
+    if len(filled) > 1 and all(re.fullmatch(rb"(?=.*[\t;,|])" + _QUOTED, own) for own in filled):
         raw.notes.append("each line was saved as one quoted cell, and is split")
         text = re.sub(rb'(?m)^"|" *\r?$', b"", text).replace(b'""', b'"')
-    separator = reading.separator or (declared and declared[1])
-    raw.separator = separator or _guess_separator(_head(text, skipped))
-    if raw.separator != "," and not separator:
+    raw.separator = given or _guess_separator(raw, _head(text, skipped))
+    if raw.separator != "," and not given:
         raw.notes.append(f"columns are separated by {_SEPARATORS.get(raw.separator, 'spaces')}")
     text, separator = _regular(text, raw.separator)
-
-    rows = _rows(b"".join(_head(text, skipped)), separator, raw.source)
-    spans = (1 + "".join(cells).count("\n") for cells in rows)
-    tidied = (tidy(pa.array(cells, pa.string())).to_pylist() for cells in rows)
-    sample = list(map(Record, accumulate(spans, initial=skipped + 1), tidied))
-    layout = find_layout(sample, reading, wanted, raw)
-    check_size(raw.source, lines - layout.first_line + 1, layout.width)
+    rows = _split(raw, b"".join(_head(text, skipped)), separator)
+    starts = accumulate((1 + "".join(row).count("\n") for row in rows), initial=skipped + 1)
+    tidied = (tidy(pa.array(row, pa.string())).to_pylist() for row in rows)
+    layout = find_layout(raw, dict(zip(starts, tidied, strict=False)))
+    raw.check_size(lines - layout.first_line + 1, layout.width)
     if layout.width:
         usual = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)[0][0]
         columns = _body(raw, text, separator, layout.first_line, max(usual, layout.width), lines)
-        keep_data(raw, columns, layout, wanted)
+        keep_data(raw, columns, layout)
 
 
 def _offset(text: bytes, lines: int) -> int:
     """Where the text goes on after so many lines."""
-    return next(re.finditer(rb"(?:[^\n]*+\n?){%d}+" % min(lines, len(text), 2**30), text)).end()
+    return sum(map(len, islice(io.BytesIO(text), min(lines, len(text)))))
 
 
 def _head(text: bytes, skipped: int) -> list[bytes]:
     """The first lines, of which enough hold more than separators."""
-    start, lines, filled = _offset(text, skipped), list[bytes](), 0
-    for line in re.compile(rb"[^\n]*\n|[^\n]+").finditer(text, start):
-        lines.append(line[0])
-        filled += bool(line[0].strip(b" \t\r\n,;"))
-        if filled > SAMPLE_ROWS or (line.end() - start) * filled > 2**25 or len(lines) > 100_000:
+    (stream := io.BytesIO(text)).seek(start := _offset(text, skipped))
+    lines, filled = [], 0
+    for line in islice(stream, _HEAD_LINES):
+        lines.append(line)
+        filled += bool(line.strip(b" \t\r\n,;"))
+        if filled > SAMPLE_ROWS or (stream.tell() - start) * filled > _HEAD_BYTES:
             break
     return lines
-
-
-def _is_wrapped(head: list[bytes]) -> bool:
-    """Whether a spreadsheet took each line for one cell, and saved it in quotes."""
-    lines = [line.rstrip() for line in head if line.strip()]
-    return len(lines) > 1 and all(re.fullmatch(rb"(?=.*[\t;,|])" + _QUOTED, own) for own in lines)
 
 
 def _regular(text: bytes, separator: str) -> tuple[bytes, str]:
@@ -92,28 +90,6 @@ def _regular(text: bytes, separator: str) -> tuple[bytes, str]:
         before = re.escape(separator.encode())
         text = re.sub(rb"(?m)(^|%s) *+(%s)" % (before, _QUOTED), rb"\1\2", text)
     return text, separator
-
-
-def _guess_separator(head: list[bytes]) -> str:
-    text = b"\n".join([line[:20_000].strip(b" \r\n") for line in head if line.strip()][:80])
-    text = text.decode(errors="ignore").encode()
-    scores = {separator: _score(_rows(*_regular(text, separator))) for separator in _SEPARATORS}
-    best = max(scores, key=scores.__getitem__)
-    if scores[best] > 0:
-        return best
-    widths = [len(row) for row in _rows(*_regular(text, " "))]
-    is_regular = len(widths) > 1 and widths[1:].count(widths[-1]) >= 0.9 * len(widths[1:])
-    return " " if is_regular and min(widths[0], widths[-1]) > 1 else ","
-
-
-def _score(rows: list[list[str]]) -> float:
-    """The right separator gives rows of one width, and cells free of other separators."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    if not widths or (widths.total() < len(rows) / 4 and len(rows[-1]) < 2):
-        return 0
-    cells = [cell.strip() for row in rows[:20] + rows[-5:] for cell in row[:50]]
-    clean = sum(not _ANY_SEPARATOR.search(cell) or is_number(cell) for cell in cells)
-    return max(widths.values()) / len(rows) + clean / len(cells)
 
 
 def _parse(text: bytes, separator: str, width: int, start: int = 0, end: int | None = None) -> Any:
@@ -135,19 +111,40 @@ def _parse(text: bytes, separator: str, width: int, start: int = 0, end: int | N
     return table.columns, ragged
 
 
-def _rows(text: bytes, separator: str, source: str = "") -> list[list[str]]:
+def _split(raw: RawTable, text: bytes, separator: str) -> list[list[str]]:
     """Split rows of any widths, by parsing those of each width together."""
     (single,), ragged = _parse(text, separator, 1)
     by_width, rows = defaultdict(list), dict[int, list[str]]()
     for row in ragged:
         by_width[row.actual_columns].append(row)
     for width, group in by_width.items():
-        check_size(source, 0, width // 3)  # a spreadsheet may add its empty columns
+        raw.check_size(0, width // 3)  # a spreadsheet may add its empty columns
         columns, _ = _parse("\n".join(row.text for row in group).encode(), separator, width)
         split = zip(*(column.to_pylist() for column in columns), strict=True)
         rows |= {row.number: list(cells) for row, cells in zip(group, split, strict=False)}
     alone = iter(single.to_pylist())
     return [rows.get(n + 1) or [next(alone, "")] for n in range(len(single) + len(ragged))]
+
+
+def _guess_separator(raw: RawTable, head: list[bytes]) -> str:
+    text = b"\n".join([line[:20_000].strip(b" \r\n") for line in head if line.strip()][:80])
+    text = text.decode(errors="ignore").encode()
+    scores = {own: _score(_split(raw, *_regular(text, own))) for own in _SEPARATORS}
+    if any(scores.values()):
+        return max(scores, key=scores.__getitem__)
+    first, *others = map(len, _split(raw, *_regular(text, " ")))
+    is_regular = others and others.count(others[-1]) >= 0.9 * len(others)
+    return " " if is_regular and min(first, others[-1]) > 1 else ","
+
+
+def _score(rows: list[list[str]]) -> float:
+    """The right separator gives rows of one width, and cells free of other separators."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    if not widths or (widths.total() < len(rows) / 4 and len(rows[-1]) < 2):
+        return 0
+    cells = [cell.strip() for row in rows[:20] + rows[-5:] for cell in row[:50]]
+    clean = sum(not re.search('[\t;,|"]', cell) or is_number(cell) for cell in cells)
+    return max(widths.values()) / len(rows) + clean / len(cells)
 
 
 def _body(
@@ -158,6 +155,7 @@ def _body(
     while end > start and text[end - 1] in b" \r\n\x1a":
         end -= 1
     if start == end:
+        raw.number_rows(0)
         return []
     try:
         columns, ragged = _parse(text, separator, width, start, end)
@@ -165,18 +163,11 @@ def _body(
         _check_quotes(raw, text, separator, start)
         problem = f"more than the limit of {_MAX_RAGGED:,} rows of other widths, or a huge row"
         raise InputError(f"{raw.source} has {problem}.") from None
-    count = len(columns[0]) + len(ragged)
-    raw.lines, raw.excess = np.arange(count) + first_line, np.zeros(count, np.int64)
+    raw.number_rows(len(columns[0]) + len(ragged), first_line)
     if ragged:
-        split = _rows("\n".join(row.text for row in ragged).encode(), separator, raw.source)
-        places = np.array([row.number - 1 for row in ragged])
-        raw.excess[places] = [min(len(r) - width, any(map(str.strip, r[width:]))) for r in split]
-        order = np.concatenate([np.delete(np.arange(count), places), places]).argsort()
-        for i, column in enumerate(columns):
-            added = pa.array([row[i] if i < len(row) else "" for row in split], pa.string())
-            columns[i] = pa.chunked_array([*column.chunks, added]).take(order)
-    spans_lines = first_line + count - 2 < lines - text.count(b"\n", end)
-    if spans_lines or text.count(b'"', max(text.rfind(b"\n", start, end), start)) % 2:
+        _put_back(raw, columns, ragged, separator)
+    has_inner_lines = raw.lines[-1] <= lines - text.count(b"\n", end)
+    if has_inner_lines or text.count(b'"', max(text.rfind(b"\n", start, end), start)) % 2:
         _check_quotes(raw, text, separator, start)
         _count_inner_lines(raw, columns, separator)
     for column in columns:
@@ -186,9 +177,20 @@ def _body(
     return [Cells.of_texts(columns.pop(0).combine_chunks()) for _ in range(width)]
 
 
+def _put_back(raw: RawTable, columns: list[Any], ragged: list[Any], separator: str) -> None:
+    """Fill or cut the rows that Arrow set aside to the table's width, and put them in place."""
+    rows = _split(raw, "\n".join(row.text for row in ragged).encode(), separator)
+    places, width = np.array([row.number - 1 for row in ragged]), len(columns)
+    raw.excess[places] = [min(len(r) - width, any(map(str.strip, r[width:]))) for r in rows]
+    order = np.concatenate([np.delete(np.arange(len(raw.lines)), places), places]).argsort()
+    for i, column in enumerate(columns):
+        added = pa.array([row[i] if i < len(row) else "" for row in rows], pa.string())
+        columns[i] = pa.chunked_array([*column.chunks, added]).take(order)
+
+
 def _check_quotes(raw: RawTable, text: bytes, separator: str, start: int) -> None:
-    """Arrow lets a stray quotation mark take in the lines after it."""
-    cell = rb'Q *+\r?(?=[S\n]|\Z)|"[^"\n]*+"[^S\n]*+|[^"S\n][^S\n]*+|'.replace(b"Q", _QUOTED)
+    """Arrow lets a stray quotation mark take in the lines after it. S is the separator."""
+    cell = _QUOTED + rb' *+\r?(?=[S\n]|\Z)|"[^"\n]*+"[^S\n]*+|[^"S\n][^S\n]*+|'
     cells = (rb"(?:(?>%s)(?:[S\n]|\Z))*+" % cell).replace(b"S", b"\\x%02x" % ord(separator))
     if (end := next(re.compile(cells).finditer(text, start)).end()) < len(text):
         line = text.count(b"\n", 0, end) + 1
@@ -202,3 +204,25 @@ def _count_inner_lines(raw: RawTable, columns: list[pa.ChunkedArray], separator:
     raw.lines += breaks.cumsum() - breaks
     if (is_swallowed := (found >= 4) & (found == breaks * (len(columns) - 1))).any():
         raise InputError(f"{raw.source}, line {raw.lines[is_swallowed][0]}: {_UNCLOSED}.")
+
+
+def _arff_as_csv(raw: RawTable, text: bytes) -> bytes:
+    """Return the data section under a header of the attributes' names."""
+
+    def unquoted(word: str) -> str:
+        return re.sub(r"\\(.)", r"\1", word[1:-1]) if word[0] in "'\"" else word
+
+    def quoted(word: str) -> str:
+        return '"' + unquoted(word).replace('"', '""') + '"'
+
+    head, *body = re.split(r"(?im)^[ \t]*@data\b.*", text.decode(), maxsplit=1)
+    attributes = re.findall(rf"(?im)^[ \t]*@attribute\s+({_ARFF_WORD}|[^\s{{]+)\s*(\S)", head)
+    if not body or not attributes or re.search(r"(?m)^[ \t]*\{", body[0]):
+        raise InputError(f"{raw.source} is sparse ARFF, or has no data. Save it in the dense form.")
+    words = re.compile(rf"(?m)^[ \t]*%.*\n?|(?<![^\s,])({_ARFF_WORD})")
+    data = words.sub(lambda found: quoted(found[1]) if found[1] else "", body[0]).lstrip()
+    layout = {"separator": ",", "header": True, "skip_lines": head.count("\n")}
+    header = "\n" * head.count("\n") + ",".join(quoted(name) for name, _ in attributes)
+    raw.reading = raw.reading.model_copy(update=layout)
+    raw.declared = {unquoted(own): {"type": "category"} for own, kind in attributes if kind == "{"}
+    return f"{header}\n{data}".encode()

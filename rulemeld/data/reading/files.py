@@ -6,19 +6,25 @@ import io
 import lzma
 import re
 import zipfile
+import zlib
+from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import Any
 
+import pyarrow as pa
+
+from rulemeld.data.reading.cells import RawTable
 from rulemeld.errors import InputError
 
-ZIP = b"PK\x03\x04"
+ZIP, OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException
 MAX_LINE = 4 << 20
 _UNPACKED_BYTES, _UNPACKED_RATIO = 512 << 20, 100  # beyond both, it is no ordinary table
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, rb"BZh\d1AY&SY": bz2, b"\xfd7zXZ": lzma}
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1250", "cp1251", "mac-roman", "cp850", "cp932", "gb18030", "cp949"),
 )
-_ASCII_LINE = re.compile(rb"(?m)^[\x01-\x09\x0b-\x7f]*+\n")
 
 
 def read_bytes(source: str) -> bytes:
@@ -27,23 +33,18 @@ def read_bytes(source: str) -> bytes:
     if (stream := _unpacker(content, source)) is None:
         return content
     unpacked = io.BytesIO()
-    while block := stream.read(1 << 24):
-        unpacked.write(block)
+    while unpacked.write(stream.read(1 << 24)):
         check_unpacked(source, unpacked.tell(), len(content))
     return unpacked.getvalue()
 
 
-def _unpacker(content: bytes, source: str) -> IO[bytes] | io.BufferedIOBase | None:
-    packed = io.BytesIO(content)
-    if content.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=packed)
-    if re.match(rb"BZh\d1AY&SY", content):
-        return bz2.BZ2File(packed)
-    if content.startswith(b"\xfd7zXZ"):
-        return lzma.LZMAFile(packed)
+def _unpacker(content: bytes, source: str) -> Any:
+    for start, library in _OPENERS.items():
+        if re.match(start, content):
+            return library.open(io.BytesIO(content))
     if not content.startswith(ZIP):
         return None
-    archive = zipfile.ZipFile(packed)
+    archive = zipfile.ZipFile(io.BytesIO(content))
     if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):  # a workbook
         return None
     names = [name for name in archive.namelist() if re.search(r"(^|/)[^./][^/]*$", name)]
@@ -65,35 +66,33 @@ def check_unpacked(source: str, unpacked: int, packed: int) -> None:
 
 
 def encoding_of(content: bytes) -> str:
-    """The likeliest encoding, judged on the first lines that are not plain ASCII."""
-    if content.isascii() and b"\0" not in content:
-        return "ascii"
+    """The likeliest encoding. Lines of plain ASCII would drown out the few that show it."""
     import chardet  # few files need it
 
-    first = next(re.finditer(rb"[\0\x80-\xff]", content)).start()
-    sample = _ASCII_LINE.sub(b"", content[content.rfind(b"\n", 0, first) + 1 : first + 2**20])
+    telling = (line for line in io.BytesIO(content) if not line.isascii() or b"\0" in line)
+    sample = b"".join(islice(telling, 10_000))
     found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
     return found["encoding"] or "utf-8"
 
 
-def as_utf8(content: bytes, encoding: str | None, source: str, notes: list[str]) -> bytes:
+def as_utf8(raw: RawTable, content: bytes) -> bytes:
     """Return text in UTF-8, with a note on a code page that was guessed."""
     for at in range(0, len(content) - MAX_LINE, MAX_LINE // 4):
         if all(content.find(end, at, at + MAX_LINE) < 0 for end in b"\n\r"):
-            raise InputError(f"{source} has a line beyond the limit of {MAX_LINE >> 20} MiB.")
-    chosen = encoding or encoding_of(content)
-    if chosen == "ascii" and content.isascii():
+            raise InputError(f"{raw.source} has a line beyond the limit of {MAX_LINE >> 20} MiB.")
+    if not raw.reading.encoding and content.isascii() and b"\0" not in content:
         return content
+    encoding = raw.reading.encoding or encoding_of(content)
     try:
-        text = content.decode(chosen).removeprefix("\ufeff")
+        text = content.decode(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise InputError(
-            f"{source}, line {line}: this is not {chosen} text. If it is a table, set --encoding "
-            "to its encoding, such as cp1252 or utf-16."
+            f"{raw.source}, line {line}: this is not {encoding} text. If it is a table, set "
+            "--encoding to its encoding, such as cp1252 or utf-16."
         ) from None
-    if not encoding and not chosen.startswith("utf"):
+    if not raw.reading.encoding and not encoding.startswith("utf"):
         word = re.search(r"\w{0,15}[^\0-\x7f]\w{0,15}", text[: 2**20])
         example = f", which gives {word[0]!r}" if word else ""
-        notes.append(f"read as {chosen}{example}; set --encoding if that is wrong")
+        raw.notes.append(f"read as {encoding}{example}; set --encoding if that is wrong")
     return text.encode(errors="replace")

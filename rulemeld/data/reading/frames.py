@@ -1,14 +1,15 @@
-"""Parquet files and DataFrames, whose columns have names and types already."""
+"""Sources whose columns have names and types already: Parquet, DataFrames, Stata, SPSS and SAS."""
 
+import io
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rulemeld.data.reading.cells import Cells, RawTable, Values, check_size, spread, unique_names
+from rulemeld.data.reading.cells import EMPTY, Cells, RawTable, Values, spread
 from rulemeld.data.reading.files import check_unpacked
 from rulemeld.errors import InputError
 from rulemeld.logic.table import Column, Style
@@ -16,6 +17,11 @@ from rulemeld.logic.table import Column, Style
 if TYPE_CHECKING:
     import pandas as pd
 
+# The first bytes of each format, by the name of its reader in pyreadstat.
+STATISTICS_FILE = re.compile(
+    rb"(?P<read_dta><stata_dta>|[\x68-\x73][\x01\x02]\x01)|(?P<read_sav>\$FL[23])"
+    rb"|(?P<read_sas7bdat>\0{12}\xc2\xea\x81\x60)|(?P<read_xport>HEADER RECORD\*{7}LIB)"
+)
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _MAX_LIST = 100_000  # values in a cell, on average
 _BATCH = 256  # rows of text, each of which may be a long one that the file holds only once
@@ -27,6 +33,8 @@ def read_parquet(raw: RawTable, content: bytes) -> None:
 
     parquet = ParquetFile(pa.BufferReader(content))
     about, schema = parquet.metadata, parquet.schema_arrow
+    if not about.num_rows:
+        return
     groups = map(about.row_group, range(about.num_row_groups))
     chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
     check_unpacked(raw.source, sum(own.total_uncompressed_size for own in chunks), len(content))
@@ -40,7 +48,7 @@ def read_parquet(raw: RawTable, content: bytes) -> None:
     texts -= {own.path_in_schema for own in chunks if "DELTA" in str(own.encodings)}
     parquet = ParquetFile(pa.BufferReader(content), read_dictionary=texts)
     kinds = {field.name: str(field.type) for field in parquet.schema_arrow}
-    for position, name in enumerate(_start(raw, about.num_rows, fields) if about.num_rows else ()):
+    for position, name in enumerate(_start(raw, about.num_rows, fields)):
         field, parts, size = fields[position], [], 0
         rows = _BATCH if re.match(r"\w*(string|binary)", kinds[field]) else about.num_rows
         for batch in parquet.iter_batches(rows, columns=[field]):
@@ -70,23 +78,55 @@ def read_frame(raw: RawTable, frame: "pd.DataFrame") -> None:
             raw.columns[name] = Cells.of_values(values).blank(series.isna().to_numpy(bool))
 
 
+def read_statistics_file(raw: RawTable, content: bytes, reader: str) -> None:
+    """Fill `raw` with the stored codes. Declared missing values are missing, and labels noted."""
+    import pyreadstat  # it takes a second to import
+
+    def read(**options: Any) -> Any:
+        stream = io.BytesIO(content)
+        return getattr(pyreadstat, reader)(stream, encoding=raw.reading.encoding, **options)
+
+    try:
+        _, about = read(metadataonly=True, **{"user_missing": True} if "sav" in reader else {})
+        raw.check_size(about.number_rows or 0, about.number_columns)
+        read_frame(raw, read()[0])
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+        raise InputError(f"{raw.source} cannot be read: {error}. Try --encoding.") from None
+    for name, own in zip(raw.columns, about.column_names, strict=True):
+        spans = [(span["lo"], span["hi"]) for span in about.missing_ranges.get(own, ())]
+        labels = about.variable_value_labels.get(own, {})
+        codes = dict.fromkeys([*labels, *(low for low, high in spans if low == high)])
+        spelt = dict(zip(codes, Cells.of_values(list(codes)).as_column().cells(), strict=True))
+        gaps = [code for code in codes if any(low <= code <= high for low, high in spans)]
+        entry = {
+            "display-name": about.column_names_to_labels.get(own),
+            "labels": {spelt[code]: str(text) for code, text in labels.items() if code not in gaps},
+            "missing": [spelt[code] for code in gaps],
+            "ordered": about.variable_measure.get(own) == "ordinal",
+        }
+        raw.declared[name] = {key: value for key, value in entry.items() if value}
+    if about.variable_value_labels:
+        raw.notes.append("read codes, not their labels; `rulemeld codebook` drafts those")
+
+
 def _start(raw: RawTable, rows: int, headings: list[str]) -> list[str]:
-    check_size(raw.source, rows, len(headings))
-    raw.lines = np.arange(1, rows + 1)
-    return unique_names(headings, raw.notes)
+    raw.check_size(rows, len(headings))
+    raw.number_rows(rows)
+    return raw.unique_names(headings)
 
 
 def _add(raw: RawTable, name: str, column: pa.Array, is_declared: bool = True) -> None:
+    """A dictionary `is_declared` as categories, unless it was only read as one to save room."""
     if not pa.types.is_dictionary(column.type):
         raw.columns[name] = _from_arrow(column)
         return
     levels = _from_arrow(column.dictionary)
     codes = column.indices.cast(pa.int32()).fill_null(-1).to_numpy()
     if isinstance(levels, Column) and column.type.ordered:  # numbers have an order of their own
-        raw.columns[name] = replace(levels, values=spread(levels.values, codes, np.nan))
+        raw.columns[name] = replace(levels, values=spread(levels.values, codes))
         return
     levels = Cells.of(levels)
-    raw.columns[name] = levels.with_codes(spread(levels.codes, codes, np.int32(-1)))
+    raw.columns[name] = levels.with_codes(spread(levels.codes, codes, EMPTY))
     order = levels.as_column().names if column.type.ordered else ()
     raw.declared[name] = {"type": "category", "order": order} if is_declared else {}
 

@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from functools import cache, cached_property
+from collections.abc import Mapping
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from rulemeld.data.reading.cells import RawTable, Wanted, name_places
+from rulemeld.data.reading.cells import RawTable, name_places
 from rulemeld.data.reading.dates import DATE, TIME
 from rulemeld.data.reading.numbers import is_missing_number, is_number, parse_number
 from rulemeld.logic.table import name_key
-from rulemeld.settings.tables import ReadingSettings
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60
@@ -19,16 +18,10 @@ _MOST_COLUMNS_JUDGED = 200
 _MARKED = re.compile(r"[-:]{3,}|(?!\(null\))[(\[{]\D.*[)\]}]")
 
 
+@lru_cache(maxsize=2**16)  # a sample is judged several times over
 def is_value(text: str) -> bool:
     """Whether a cell is a number, a date or a time."""
     return is_number(text) or bool(DATE.match(start := text[:60].lower()) or TIME.match(start))
-
-
-class Record(NamedTuple):
-    """One row as it was saved, with its line in the file."""
-
-    line: int
-    cells: list[str]
 
 
 class Layout(NamedTuple):
@@ -40,19 +33,20 @@ class Layout(NamedTuple):
 
 
 class _Votes(NamedTuple):
-    words_above_values: int
-    new_categories: int
-    known_categories: int
-    values: int
+    """A row's cells that speak for a header, `words` and `new`, and those that speak against."""
+
+    words: int  # above numbers or dates
+    new: int  # unlike the few categories below them
+    known: int  # categories that recur
+    values: int  # numbers or dates above others
 
 
 class _Sample:
     """The first rows that are not empty, and what each column usually holds."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
-        self.lines = [line for line, cells in records if any(cells)]
-        self.rows = [cells for _, cells in records if any(cells)]
-        self.is_value = cache(is_value)
+    def __init__(self, by_line: Mapping[int, list[str]]) -> None:
+        self.lines = [line for line, cells in by_line.items() if any(cells)]
+        self.rows = [by_line[line] for line in self.lines]
         self.tail = self.rows[len(self.rows) // 2 :]
         lengths = Counter(map(len, self.tail))
         self.width = max(lengths, key=lambda length: (lengths[length], length), default=0)
@@ -67,10 +61,10 @@ class _Sample:
         return (
             self.width > 2
             and len(self.rows[0]) == self.width - 1
-            and not any(map(self.is_value, self.rows[0]))
+            and not any(map(is_value, self.rows[0]))
             and all(len(row) == self.width and row[-1] for row in body)
             and len({row[0] for row in body}) == len(body)
-            and any(map(self.is_value, body[0]))
+            and any(map(is_value, body[0]))
         )
 
     @cached_property
@@ -80,7 +74,7 @@ class _Sample:
         distinct_rows = list(dict.fromkeys(map(tuple, self.rows)))  # a header may be repeated
         for i in range(min(self.width, _MOST_COLUMNS_JUDGED)):
             cells = [row[i] for row in self.tail if i < len(row) and not is_missing_number(row[i])]
-            holds_values = sum(map(self.is_value, cells)) > len(cells) / 2
+            holds_values = sum(map(is_value, cells)) > len(cells) / 2
             result.append((Counter(row[i] for row in distinct_rows if i < len(row)), holds_values))
         return result
 
@@ -90,8 +84,8 @@ class _Sample:
             if is_missing_number(cell):
                 continue
             if holds_values:
-                values += self.is_value(cell)
-                words += not self.is_value(cell)
+                values += is_value(cell)
+                words += not is_value(cell)
             elif counts[cell] > 1:
                 known += 1
             elif len(counts) <= counts.total() / 2 + 1 and counts.total() > 3:
@@ -99,6 +93,7 @@ class _Sample:
         return _Votes(words, new, known, values)
 
     def is_narrow(self, row: int) -> bool:
+        """Whether a row fills too few cells to belong to the table."""
         filled = sum(map(bool, self.rows[row]))
         if self.rows[row][0].startswith("#") and len(self.rows[row]) != self.width:
             return True
@@ -131,67 +126,70 @@ def _counts_up(cells: list[str], has_names: bool) -> bool:
     return steps == {1} and (1900 <= numbers[0] <= 2100 or (numbers[0] == 0 and len(numbers) > 2))
 
 
-def find_layout(
-    records: Sequence[Record], reading: ReadingSettings, wanted: Wanted, raw: RawTable
-) -> Layout:
-    """Find the layout from a table's first records."""
-    sample, expected, unit, notes = _Sample(records), wanted.names, raw.unit, raw.notes
+def find_layout(raw: RawTable, by_line: Mapping[int, list[str]]) -> Layout:
+    """Find the layout from the cells of a file's first rows, by the lines on which they start."""
+    sample, reading = _Sample(by_line), raw.reading
     if not sample.rows:
         return Layout([], 0, 1)
     top = 1 if reading.skip_lines is not None else min(_MOST_TITLE_ROWS, len(sample.rows))
-    row = None if reading.header is False else _header_row(sample, top, reading.header, expected)
-    start = _first_data_row(sample, top, wanted.every_row) if row is None else row
+    row = None if reading.header is False else _header_row(raw, sample, top)
+    start = _first_data_row(sample, top, raw.every_row) if row is None else row
     if start:
-        place = name_places(sample.lines[:start], unit)
-        notes.append(f"left out {place} above the table; set --skip-lines if that is wrong")
+        place = name_places(sample.lines[:start], raw.unit)
+        raw.notes.append(f"left out {place} above the table; set --skip-lines if that is wrong")
     if row is None:
-        width = max(sample.width, len(sample.rows[start]))
-        if reading.header is None and not _are_positions(expected):
-            notes.append("found no header, so the columns are c1, c2, ...; set --header if wrong")
-        is_first = wanted.every_row and not start and len(records[0].cells) == width
-        return Layout([], width, records[0].line if is_first else sample.lines[start])
-    header = _complete_names(sample, row)
+        width, first = max(sample.width, len(sample.rows[start])), min(by_line)
+        if reading.header is None and not _expects_no_header(raw):
+            note = "found no header, so the columns are c1, c2, ...; set --header if wrong"
+            raw.notes.append(note)
+        keeps_empty_rows = raw.every_row and not start and len(by_line[first]) == width
+        return Layout([], width, first if keeps_empty_rows else sample.lines[start])
     if sample.has_row_names and row == 0:
-        notes.append("the header is one name short, so the first column is taken for row names")
-    categories = {value for feature in wanted.features for value in feature.values}
-    for lower in range(row + 1, min(row + 4, len(sample.rows) - 1)):
-        is_plain = _is_heading(sample, lower, header) and categories.isdisjoint(sample.rows[lower])
-        if not is_plain and (lower > row + 1 or not _holds_units(sample, lower)):
-            break
-        if wanted.every_row and not is_plain:
-            notes.append(f"{unit} {sample.lines[lower]} may hold units, but gets a prediction")
-            break
-        row = lower
-        notes.append(f"left out {unit} {sample.lines[row]}, a second header: units or questions")
-    after = next((line for line, _ in records if line > sample.lines[row]), sample.lines[row] + 1)
-    return Layout(header, len(header), after)
+        raw.notes.append("the header is one name short, so the first column is taken for row names")
+    header = _complete_names(sample, row)
+    last = sample.lines[_last_header_row(raw, sample, row, header)]
+    return Layout(header, len(header), next((n for n in by_line if n > last), last + 1))
 
 
-def _are_positions(names: Sequence[str]) -> bool:
-    return bool(names) and all(re.fullmatch(r"c\d+", name_key(name)) for name in names)
+def _expects_no_header(raw: RawTable) -> bool:
+    return bool(raw.expected) and all(re.fullmatch(r"c\d+", key) for key in raw.expected)
 
 
-def _header_row(
-    sample: _Sample, top: int, has_header: bool | None, expected: Sequence[str]
-) -> int | None:
-    keys = set(map(name_key, expected))
+def _header_row(raw: RawTable, sample: _Sample, top: int) -> int | None:
+    """Among the `top` rows, the one with the most expected names, or else the first wide one."""
     wide = [row for row in range(top) if not sample.is_narrow(row)] or [0]
 
     @cache
     def matches(row: int) -> int:
-        return len(keys.intersection(map(name_key, _complete_names(sample, row)))) if keys else 0
+        return len(raw.expected.intersection(map(name_key, _complete_names(sample, row))))
 
-    row = max(wide, key=matches)
+    row = max(wide, key=matches) if raw.expected else wide[0]
     if not matches(row) and wide[0] and matches(wide[0] - 1) and not sample.is_clearly_names(row):
         return wide[0] - 1  # a header with fewer names than its rows have cells
     if matches(row) == 1 and row != wide[0] and not sample.is_clearly_names(row):
         row = wide[0]  # a category that is spelt like a column
     for lower in wide[wide.index(row) + 1 :][:12]:
-        if matches(lower) >= matches(row) and _replaces(sample, lower, row):
+        if _replaces(sample, lower, row) and matches(lower) >= matches(row):
             row = lower
-    if has_header or matches(row) or sample.may_be_names(row, _are_positions(expected)):
+    if raw.reading.header or matches(row) or sample.may_be_names(row, _expects_no_header(raw)):
         return row
     return None
+
+
+def _last_header_row(raw: RawTable, sample: _Sample, row: int, header: list[str]) -> int:
+    """Up to three rows below the names may hold units or questions."""
+    for lower in range(row + 1, min(row + 4, len(sample.rows) - 1)):
+        place = f"{raw.unit} {sample.lines[lower]}"
+        holds_category = not raw.categories.isdisjoint(sample.rows[lower])
+        if holds_category or not _is_heading(sample, lower, header):
+            if not _holds_units(sample, lower):
+                break
+            if raw.every_row:
+                raw.notes.append(f"{place} may hold units, but gets a prediction")
+                break
+        row = lower
+        raw.notes.append(f"left out {place}, a second header: units or questions")
+    return row
 
 
 def _replaces(sample: _Sample, lower: int, upper: int) -> bool:
@@ -207,8 +205,8 @@ def _replaces(sample: _Sample, lower: int, upper: int) -> bool:
 
 def _first_data_row(sample: _Sample, top: int, every_row: bool) -> int:
     def is_title(row: int) -> bool:
-        cells = sample.rows[row]
-        alone = sum(map(bool, cells)) == 1 and sum(sample.votes(row)[2:]) == 0 and not every_row
+        cells, votes = sample.rows[row], sample.votes(row)
+        alone = sum(map(bool, cells)) == 1 and not (votes.known or votes.values or every_row)
         return sample.is_narrow(row) and (alone or len(cells) < sample.width)
 
     return next((row for row in range(top) if not is_title(row)), 0)
@@ -216,10 +214,11 @@ def _first_data_row(sample: _Sample, top: int, every_row: bool) -> int:
 
 def _is_heading(sample: _Sample, row: int, header: list[str]) -> bool:
     """Whether a row below the names cannot be data: bracketed units, questions, or a ruled line."""
-    cells, (words, new, known, values) = [*filter(None, sample.rows[row])], sample.votes(row)
+    cells = list(filter(None, sample.rows[row]))
+    words, new, known, values = sample.votes(row)
     asked = [cell[1:].endswith("?") for cell in cells if cell.count(" ") > 1 or "?" in cell[1:]]
     is_new = words + new + sum(asked) > 1 or len(sample.rows) > 4 * len({*map(tuple, sample.rows)})
-    are_questions = len(asked) >= len(header) / 2 and is_new and not values + known
+    are_questions = len(asked) >= len(header) / 2 and is_new and not (values or known)
     are_questions &= sample.rows.count(sample.rows[row]) == 1
     is_marked = sample.rows[row] == header or all(map(_MARKED.fullmatch, cells))
     return (is_marked or are_questions) and len(header) > 1 and not sample.follows_gap(row)
@@ -227,8 +226,9 @@ def _is_heading(sample: _Sample, row: int, header: list[str]) -> bool:
 
 def _holds_units(sample: _Sample, row: int) -> bool:
     """Whether a row below the names is probably no data, though remarks would look the same."""
-    cells, (words, new, known, values) = [*filter(None, sample.rows[row])], sample.votes(row)
-    if values or known or row + 2 > len(sample.rows):
+    cells = list(filter(None, sample.rows[row]))
+    words, new, known, values = sample.votes(row)
+    if values or known:
         return False
     are_words = words > 1 or (words + new > 1 and any(" " in cell for cell in cells))
     return are_words or all(cell[0] in "([-" for cell in cells)

@@ -9,24 +9,27 @@ import numpy as np
 import pyarrow as pa
 
 from rulemeld.data.reading import dates, numbers
-from rulemeld.data.reading.cells import Cells, Mask, Values, held, matching, spread
+from rulemeld.data.reading.cells import Cells, Mask, Values, matching, signs_in, spread
 from rulemeld.data.reading.numbers import MISSING, Context, Parsed, is_missing_number
 from rulemeld.errors import InputError
 from rulemeld.logic.table import NO, YES, Column, Style, category_key, is_yes_no, twin_key
 
 _SEASON = re.compile(r"^(\d{4})[-/](\d\d)$")  # such as 2012-13
-_FEW = 20  # distinct values
+_FEW, _MANY = 20, 2000  # distinct values; with many, a column is free text
 _BOUND = r"^[<>≤≥]|\d ?\+$"
 
 
 def type_cells(cells: Cells | Column, context: Context) -> tuple[Column, Mask, Parsed]:
-    """Return the column, the rows whose cell could not be read, and what was guessed or doubted."""
+    """Return the column, its strays, and what was guessed or doubted.
+
+    A stray is a cell that could not be read. Here the strays and the rivals are `(rows,)`.
+    """
     wanted = "number" if context.kind in ("probability", "flag") else context.kind
     if isinstance(cells, Column) and wanted in (None, "time" if cells.style.clock else cells.kind):
         return _without_codes(cells, context), np.isinf(cells.values), Parsed(cells.values)
     cells = Cells.of(cells)
-    key = twin_key(context.codes, exact=True)
-    codes = set(map(key, context.codes))
+    key = twin_key(context.missing_codes, exact=True)
+    codes = set(map(key, context.missing_codes))
 
     def is_gap(text: str) -> bool:
         return key(text) in codes or (context.reading.missing is None and is_missing_number(text))
@@ -34,15 +37,15 @@ def type_cells(cells: Cells | Column, context: Context) -> tuple[Column, Mask, P
     for kind, read in ("number", _as_numbers), ("date", _as_dates), ("time", _as_times):
         if wanted in (None, kind) and (parsed := read(cells, context)):
             if any(re.search(_BOUND, code) for code in codes):
-                parsed.values[cells.test(matching(cells.spellings, _BOUND), is_gap)] = np.nan
-            strays = cells.test(np.isnan(parsed.values), lambda text: not is_gap(text))
+                parsed.values[cells.passing(matching(cells.spellings, _BOUND), is_gap)] = np.nan
+            strays = cells.passing(np.isnan(parsed.values), lambda text: not is_gap(text))
             if wanted or _strays_are_few(cells, parsed.values, strays):
-                values = spread(parsed.values, cells.codes, np.nan)
+                values = spread(parsed.values, cells.codes)
                 column = Column("date" if kind == "date" else "number", values, style=parsed.style)
-                parsed.rivals = [(f, spread(own, cells.codes, np.nan)) for f, own in parsed.rivals]
+                parsed.rivals = [(f, spread(own, cells.codes)) for f, own in parsed.rivals]
                 return _without_codes(column, context), cells.rows(strays), parsed
     if codes:
-        cells = cells.blank(cells.rows(cells.test(cells.counts > 0, lambda t: key(t) in codes)))
+        cells = cells.blank(cells.rows(cells.passing(cells.counts > 0, lambda t: key(t) in codes)))
     parsed = Parsed(np.empty(0))
     return _as_text(cells, context, parsed.guesses), np.zeros(len(cells.codes), bool), parsed
 
@@ -51,7 +54,7 @@ def code_values(kind: str, style: Style, codes: list[str]) -> Values:
     """The value of each code for missing in a column of numbers, dates or times, or else NaN."""
     texts = pa.array(codes, pa.string())
     if kind == "date":
-        return dates.Dates(texts).read(style.date_order or "dmy", 2049)
+        return dates.Dates(texts).read(style.date_order or "dmy", dates.USUAL_LAST_YEAR)
     if style.clock:
         return dates.parse_times(texts)
     return np.where(matching(texts, _BOUND), np.nan, numbers.parse_numbers(texts))
@@ -60,8 +63,8 @@ def code_values(kind: str, style: Style, codes: list[str]) -> Values:
 def _without_codes(column: Column, context: Context) -> Column:
     values = numbers.narrowed(column.values) if column.kind == "number" else column.values
     gaps = np.isinf(values)
-    if context.codes:
-        gaps |= np.isin(values, code_values(column.kind, column.style, context.codes))
+    if context.missing_codes:
+        gaps |= np.isin(values, code_values(column.kind, column.style, context.missing_codes))
     return replace(column, values=np.where(gaps, np.nan, values) if gaps.any() else values)
 
 
@@ -72,10 +75,11 @@ def _as_numbers(cells: Cells, context: Context) -> Parsed | None:
     parsed = numbers.read_numbers(cells, context)
     values, words = parsed.values, (text for text in sample if not is_missing_number(text))
     if context.kind == "flag" or (not context.kind and len(texts) < _FEW and is_yes_no(words)):
-        values[cells.test(np.isnan(values), lambda text: category_key(text) in YES)] = 1
-        values[cells.test(np.isnan(values), lambda text: category_key(text) in NO)] = 0
-    bounds = matching(texts, _BOUND) if held(texts, "<>+\xe2") else np.zeros(len(texts), bool)
-    bounds &= ~np.isnan(values)
+        values[cells.passing(np.isnan(values), lambda text: category_key(text) in YES)] = 1
+        values[cells.passing(np.isnan(values), lambda text: category_key(text) in NO)] = 0
+    bounds = np.zeros(len(texts), bool)
+    if signs_in(texts, "<>+≤".encode()):
+        bounds = matching(texts, _BOUND) & ~np.isnan(values)
     if not context.kind and _are_codes(cells, values, bounds, sample):
         return None
     if bounds.any():
@@ -89,17 +93,15 @@ def _are_codes(cells: Cells, values: Values, bounds: Mask, sample: list[str]) ->
     texts, is_few, unread = cells.spellings, len(cells.spellings) <= _FEW, np.isnan(values)
     if not (values > np.floor(values)).any():
         digits = texts.filter(matching(texts, r"^(0\d+|\d{16,})$")).to_pylist()
-        grades = {text[1:] for text in sample}
-        if any(own[0] == "0" or int(own[:20]) > 2**53 for own in digits) or {"-"} <= grades <= {
-            *"+-",
-            "",
-        }:
-            return True  # `007`, or `2-` beside `2`
+        if any(own[0] == "0" or int(own[:20]) > 2**53 for own in digits):
+            return True  # `007`, or too long to hold exactly
+        if {"-"} <= {text[1:] for text in sample} <= {"+", "-", ""}:
+            return True  # `2-` beside `2`
     if is_few and bounds.any():  # `5` beside `>5`, or nothing but bounds
         plain = set(values[~unread & ~bounds])
         if not plain or len(plain | set(values[bounds])) < len(plain) + bounds.sum():
             return True
-    lists = cells.test(unread, re.compile(r"\d+([.,]\d+){2,}").fullmatch)  # `1,2,3` beside `1,4`
+    lists = cells.passing(unread, re.compile(r"\d+([.,]\d+){2,}").fullmatch)  # `1,2,3` beside `1,4`
     if lists.any() and (is_few or cells.counts[lists].sum() > len(cells.codes) / 50):
         return True
     return len(texts) < 20_000 and len(np.unique(values)) < len(texts) and _has_twins(cells, values)
@@ -155,17 +157,18 @@ def _strays_are_few(cells: Cells, values: Values, strays: Mask) -> bool:
 def _as_text(cells: Cells, context: Context, guesses: list[str]) -> Column:
     texts, names = cells.spellings.to_pylist(), dict[str, str | None]()
     gaps = set(MISSING if context.reading.missing is None else ()) - set(context.categories)
-    others = set(texts[:2000]) - MISSING
+    others = set(texts[:_MANY]) - MISSING
     if not context.categories and (context.is_fixed or others != {"True", "False"}):
         gaps -= {"None", "Null"}  # these are answers, unless Python wrote them
-    if not context.is_fixed and len(texts) < 2000:
+    if not context.is_fixed and len(texts) < _MANY:
         if len(others) > 1 and all(re.fullmatch("[A-Z]{2}", own) for own in others):
             gaps -= {"NA"}  # and so is this, beside `EU` and `AS`
         if "NA" in gaps and "NA" in texts:
             guesses.append("read 'NA' as missing; set --missing to keep it as a category")
         if not context.kind and 2 * sum(map(numbers.is_number, others)) > len(others):
             guesses.append("read numbers as categories; if they are not, set the column's type")
-        names |= () if context.kind else _slips(texts, cells.counts)
+        if not context.kind:
+            names.update(_slips(texts, cells.counts))
     for name in context.categories if cells.has_numbers else ():
         # A stored number has no spelling, so 7 is the category `007`.
         plain = re.fullmatch(r"-?\d+\.?\d*", name) and repr(float(name)).removesuffix(".0")

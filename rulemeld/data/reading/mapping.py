@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from rulemeld.data.reading.cells import Cells, RawTable, spread
+from rulemeld.data.reading.cells import EMPTY, Cells, RawTable, spread
 from rulemeld.data.reading.numbers import parse_number, parse_numbers
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.table import Column, Table, name_key, twin_key
@@ -52,7 +52,7 @@ def _recoded(raw: RawTable, name: str, mapping: ColumnMapping) -> Cells | Column
     for i in np.flatnonzero(np.isnan(values) | np.isin(values, list(map(parse_number, changes)))):
         texts[i] = by_key.get(key(texts[i]), by_value.get(values[i], texts[i]))
     new = Cells.of_texts(pa.array(texts, pa.string()))
-    return Cells(new.spellings, spread(new.codes, cells.codes, np.int32(-1)), cells.has_numbers)
+    return Cells(new.spellings, spread(new.codes, cells.codes, EMPTY), cells.has_numbers)
 
 
 def convert_units(table: Table, mapping: FileMapping) -> Table:

@@ -8,13 +8,13 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rulemeld.data.reading.cells import Cells, Values, held, matching
+from rulemeld.data.reading.cells import Cells, Values, matching, signs_in
 from rulemeld.logic.table import Style
 from rulemeld.settings.tables import ReadingSettings
 
@@ -33,33 +33,39 @@ _MISSING_AMONG_NUMBERS = frozenset({
 BOUND_SIGNS = "<>=+"
 
 _OTHER = {".": ",", ",": "."}
-# M is the decimal mark, and O the other one.
-_PLAIN = r"[-+]?(?:[0-9]+(?:[M][0-9]*)?|[M][0-9]+)(?:[eE][-+]?[0-9]+)?"
-_GROUPED = r"[-+]?[1-9]\d{0,2}(?:([O '])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})(?:[M]\d*)?"
-_SHOWS = r"^[^OM]*(\d{4}|\b0)M\d[^OM]*$|M(\d\d?|\d{4,})(\D*$|[eE])|O\d{3}[MO]"
-_PLAINS, _GROUPINGS, _SHOWINGS = (
-    {m: re.compile(form.replace("M", f"\\{m}").replace("O", f"\\{o}")) for m, o in _OTHER.items()}
-    for form in (_PLAIN, _GROUPED, _SHOWS)
-)
+
+
+def _by_mark(pattern: str) -> dict[str, re.Pattern[str]]:
+    """M stands for the decimal mark, and O for the other one."""
+    forms = {m: pattern.replace("M", f"\\{m}").replace("O", f"\\{o}") for m, o in _OTHER.items()}
+    return {mark: re.compile(form) for mark, form in forms.items()}
+
+
+_PLAIN = _by_mark(r"[-+]?(?:[0-9]+(?:[M][0-9]*)?|[M][0-9]+)(?:[eE][-+]?[0-9]+)?")
+_GROUPED = _by_mark(r"[-+]?[1-9]\d{0,2}(?:([O '])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})(?:[M]\d*)?")
+_SHOWS = _by_mark(r"^[^OM]*(\d{4}|\b0)M\d[^OM]*$|M(\d\d?|\d{4,})(\D*$|[eE])|O\d{3}[MO]")
 _TENS = 10.0 ** np.arange(23)  # all that are exact
+_WIDEST_SHARE = 5e-9  # of a number, by which printing it to nine digits may move it
 _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "≤": "<", "≥": ">"})
 _CURRENCY = re.compile(r"^([-+(]?)[$€£¥₹] ?| ?[$€£¥₹](?=\)?$)")
 
 
-class Context(NamedTuple):
-    """What is known of a column apart from its cells. `codes` mean missing.
+@dataclass
+class Context:
+    """What is known of a column apart from its cells.
 
     `style` is that of training, or else the rest of the file's. `span` holds its usual values.
-    Outside a model, the separator suggests a decimal mark, which is `assumed`.
+    With `is_fixed`, a cell's value hangs on that cell alone. Outside a model, the separator
+    suggests a decimal mark, the `assumed_mark`.
     """
 
     name: str
     reading: ReadingSettings
     separator: str | None
-    assumed: Any
+    assumed_mark: Any
     kind: str | None
     categories: list[str]
-    codes: list[str]
+    missing_codes: list[str]
     style: Style
     span: tuple[float, ...]
     is_fixed: bool
@@ -91,16 +97,18 @@ def parse_number(text: str, mark: str = ".") -> float:
     A bound, such as `>84` or `90+`, gives the number that it names.
     """
     scale = ""
-    if not _PLAINS[mark].fullmatch(text):
+    if not _PLAIN[mark].fullmatch(text):
         # Normalising would turn 10² into 102.
         if len(text) > 40 or {c.isdecimal() for c in text if c.isdigit()} != {True}:
             return math.nan
         text = unicodedata.normalize("NFKC", text).translate(_SIGNS).strip(BOUND_SIGNS + " \t\r\n")
         text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", _CURRENCY.sub(r"\1", text))
-        text, scale = text.removesuffix("%").rstrip(), "e-2" * text.endswith("%")
+        if text.endswith("%"):
+            text, scale = text[:-1], "e-2"
+        text = text.rstrip()
     for own in mark, _OTHER[mark]:
-        bare = re.sub(f"[{_OTHER[own]} ']", "", text) if _GROUPINGS[own].fullmatch(text) else text
-        if _PLAINS[own].fullmatch(bare + scale):
+        bare = re.sub(f"[{_OTHER[own]} ']", "", text) if _GROUPED[own].fullmatch(text) else text
+        if _PLAIN[own].fullmatch(bare + scale):
             value = float(bare.replace(",", ".") + scale)
             return value if math.isfinite(value) else math.nan
     return math.nan
@@ -113,12 +121,12 @@ def parse_numbers(texts: pa.Array, mark: str = ".") -> Values:
         swapped = pa.py_buffer(bytes(texts.buffers()[2]).translate(bytes.maketrans(b",.", b".?")))
         pointed = pa.StringArray.from_buffers(len(texts), texts.buffers()[1], swapped)
     is_plain = np.ones(len(texts), bool)
-    if held(texts, "?Nn#"):  # as most words for missing do
+    if signs_in(texts, b"?Nn#"):  # as most words for missing do
         is_plain = pc.less(texts, ":").to_numpy(zero_copy_only=False)
     try:  # a cast of all that may be numbers is several times quicker than a pattern
         plain = (pointed if is_plain.all() else pointed.filter(is_plain)).cast(pa.float64())
     except pa.ArrowInvalid:
-        is_plain = matching(pointed, f"^{_PLAINS['.'].pattern}$")
+        is_plain = matching(pointed, f"^{_PLAIN['.'].pattern}$")
         plain = pointed.filter(is_plain).cast(pa.float64())
     values = np.empty(len(texts))
     values[is_plain] = plain.to_numpy()
@@ -131,51 +139,67 @@ def parse_numbers(texts: pa.Array, mark: str = ".") -> Values:
 
 def shown_mark(texts: pa.Array) -> Any:
     """The decimal mark that more of the texts show, if there is one."""
-    point, comma = (matching(texts, own.pattern).sum() for own in _SHOWINGS.values())
+    point, comma = (matching(texts, own.pattern).sum() for own in _SHOWS.values())
     return None if point == comma else "." if point > comma else ","
 
 
 def read_numbers(cells: Cells, context: Context) -> Parsed:
-    """Only in the form `1,250` or `1.250` does a number hang on which mark is the decimal one."""
+    """Read each spelling by the decimal mark that it shows, or else by the column's usual one."""
     texts, given = cells.spellings, context.reading.decimal
-    signs = held(texts, ",.%")
-    has_commas, has_points = "," in signs, "." in signs and not cells.has_numbers
-    is_plain = "," not in (given, context.style.decimal) and context.separator != ";"
-    is_plain = not has_commas and (is_plain or not has_points)
+    signs = signs_in(texts, b",.%")
+    has_commas = b"," in signs
+    has_points = b"." in signs and not cells.has_numbers
+    expects_comma = "," in (given, context.style.decimal) or context.separator == ";"
+    is_plain = not (has_commas or (has_points and expects_comma))
     shown = given or (None if is_plain else shown_mark(texts[:: 1 + len(texts) // 500]))
-    usual = given or (not context.is_fixed and shown) or context.style.decimal or context.assumed
+    usual = given if context.is_fixed else shown
+    usual = usual or context.style.decimal or context.assumed_mark
     parsed = Parsed(parse_numbers(texts, "." if cells.has_numbers else shown or "."))
     if given and (has_commas if given == "." else has_points):  # the other mark is a stray then
-        shows_other = matching(texts, _SHOWINGS[_OTHER[given]].pattern) & ~matching(texts, "e")
+        shows_other = matching(texts, _SHOWS[_OTHER[given]].pattern) & ~matching(texts, "e")
         parsed.values[shows_other] = np.nan
-    if "%" in signs:
+    if b"%" in signs:
         parsed.guesses.append("read percentages as fractions, so that 5% is 0.05")
     if (has_commas or (has_points and usual == ",")) and not context.is_fixed:
         parsed.style = Style(usual)
-        parsed.guesses += ["read numbers with a decimal comma"] * (shown == "," != given)
-    if is_plain or (shown == usual == "," and not has_points and not cells.has_numbers):
-        return parsed
-    rows = np.flatnonzero(matching(texts, rf"^\D*[1-9]\d{{0,2}}[,{'.' * has_points}]\d{{3}}\D*$"))
-    by_point, by_comma = (parse_numbers(texts.take(rows), mark) for mark in ".,")
-    sizes = [abs(size) for size in context.span if size and not given]
-    low, high = min(sizes, default=0) / 10, max(sizes, default=np.inf) * 10
-    first, other = (by_comma, by_point) if usual == "," else (by_point, by_comma)
-    fits, other_fits = ((low <= abs(own)) & (abs(own) <= high) for own in (first, other))
-    # The usual mark holds, unless it makes thousands that are far too large for the column.
-    is_grouped = abs(first) > abs(other)
-    takes_comma = (is_grouped & other_fits & ~fits) != (usual == ",")
-    is_settled = ~is_grouped | (fits != other_fits) | bool(usual)
-    is_sure = takes_comma == (shown == ",") if shown else is_settled
-    if context.separator == ";" and not shown:  # where a point may be either
-        is_known = takes_comma & (~is_grouped | (context.style.decimal == ","))
-        is_sure &= is_known | (fits != other_fits) & (fits | is_grouped)
-    parsed.values[rows], rival = np.where(takes_comma, by_comma, by_point), parsed.values.copy()
-    rival[rows] = np.where(takes_comma == is_sure, by_comma, by_point)
-    parsed.rivals.append(("--decimal", rival))
-    if not shown and (noted := rows[(is_grouped | takes_comma) & is_sure]).size:
-        text, value = texts[noted[0]].as_py(), parsed.values[noted[0]]
-        parsed.guesses.append(f"read {text!r} as {value:g}; set --decimal if that is wrong")
+        if shown == "," and not given:
+            parsed.guesses.append("read numbers with a decimal comma")
+    if not is_plain and (has_points or cells.has_numbers or not shown == usual == ","):
+        marks = ",." if has_points else ","
+        rows = np.flatnonzero(matching(texts, rf"^\D*[1-9]\d{{0,2}}[{marks}]\d{{3}}\D*$"))
+        _settle(parsed, texts.take(rows), rows, context, usual, shown)
     return parsed
+
+
+def _settle(
+    parsed: Parsed, texts: pa.Array, rows: Any, context: Context, usual: Any, shown: Any
+) -> None:
+    """Read the `texts` of the form `1,250` or `1.250`, and give the doubtful ones a rival.
+
+    The usual mark holds, unless it makes thousands that are far too large for the column.
+    """
+    mark = usual or "."
+    first, other = parse_numbers(texts, mark), parse_numbers(texts, _OTHER[mark])
+    sizes = [abs(size) for size in context.span if size and not context.reading.decimal]
+    low, high = min(sizes, default=0) / 10, max(sizes, default=np.inf) * 10
+    fits, other_fits = ((low <= abs(own)) & (abs(own) <= high) for own in (first, other))
+    is_thousands = abs(first) > abs(other)
+    takes_other = is_thousands & other_fits & ~fits
+    is_sure = takes_other | (fits & ~other_fits)  # by its size
+    if shown:
+        is_sure = takes_other == (shown != mark)
+    elif context.separator != ";":
+        is_sure |= ~is_thousands | bool(usual)
+    elif usual == ",":  # between semicolons a point may be either, unless the file shows which
+        is_sure |= ~is_thousands | (context.style.decimal == ",")
+    parsed.values[rows] = np.where(takes_other, other, first)
+    rival = parsed.values.copy()
+    rival[rows] = np.where(takes_other == is_sure, other, first)
+    parsed.rivals.append(("--decimal", rival))
+    is_notable = is_sure & (is_thousands | (mark == ","))
+    if not shown and is_notable.any():
+        text, value = texts[int(is_notable.argmax())].as_py(), parsed.values[rows[is_notable][0]]
+        parsed.guesses.append(f"read {text!r} as {value:g}; set --decimal if that is wrong")
 
 
 def widenings(values: Values) -> tuple[Values, Values, Values]:
@@ -188,16 +212,17 @@ def widenings(values: Values) -> tuple[Values, Values, Values]:
         digits = np.round(values * scale)
         short = digits / scale
         wide = short.astype(np.float32).astype(np.float64)
-        share = np.where(digits.astype(int) % 100, 1e-10, 5e-9) * ((scale > 1) & (scale < 1e22))
+        share = np.where(digits.astype(int) % 100, 1e-10, _WIDEST_SHARE)
+        share[(scale <= 1) | (scale >= 1e22)] = 0
         margin = np.minimum(share * np.abs(short), np.abs(wide - short) / 2)
     return short, np.where(margin > 0, wide - margin, np.nan), wide + margin
 
 
 def narrowed(values: Values) -> Values:
     """Give back their own digits to numbers that were saved from four bytes."""
-    # Such a number's last 29 bits are nearly zero, or nearly full.
-    last_bits = np.add(values.view(np.uint64), 46_000_000, dtype=np.uint32, casting="unsafe") << 3
-    rows = np.flatnonzero((last_bits < 92_000_000 << 3) & (values > np.floor(values)))
+    with np.errstate(all="ignore"):  # only a number that is near one of four bytes can be
+        is_near = abs(values.astype(np.float32) / values - 1) < 1.1 * _WIDEST_SHARE
+    rows = np.flatnonzero(is_near & (values > np.floor(values)))
     near = values[rows]
     short, low, high = widenings(near)
     if (is_wide := (low <= near) & (near <= high)).any():

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow.compute as pc
 
-from rulemeld.data.reading.cells import Cells, Mask, RawTable, Wanted, unique_names
+from rulemeld.data.reading.cells import Cells, Mask, RawTable
 from rulemeld.data.reading.header import Layout, is_value
 from rulemeld.data.reading.numbers import is_missing_number, is_number
 from rulemeld.logic.table import name_key
@@ -15,7 +15,7 @@ _REMARK = re.compile(r"^\W+$|: ")  # which no cell looks like
 _SENTENCE = re.compile(r"\S+ \S+ \S")
 
 
-def keep_data(raw: RawTable, columns: list[Cells], layout: Layout, wanted: Wanted) -> None:
+def keep_data(raw: RawTable, columns: list[Cells], layout: Layout) -> None:
     """Put the columns into `raw`, less empty rows, repeated headers, titles and totals.
 
     Where every row is wanted, those inside the table stay, as rows without values.
@@ -25,12 +25,12 @@ def keep_data(raw: RawTable, columns: list[Cells], layout: Layout, wanted: Wante
     while len(columns) > layout.width:
         long |= columns.pop().codes >= 0
     filled = sum((cells.codes >= 0 for cells in columns), long.astype(np.int32))
-    if not filled.any() and not wanted.every_row:
+    if not filled.any() and not raw.every_row:
         return
     empty = filled == 0
     headers = _repeated_headers(columns, layout.header, ~empty)
     titles = _titles(columns, filled, headers, short)
-    if wanted.every_row:
+    if raw.every_row:
         notes = _footnotes(columns, titles, empty)
         kept = ~_after(~(empty | notes))
         # A last empty row is a row. Several are what a spreadsheet adds below its table.
@@ -48,13 +48,12 @@ def keep_data(raw: RawTable, columns: list[Cells], layout: Layout, wanted: Wante
             "a title or footnote": titles,
             "totals": totals,
         }
-    for reason in filter(lambda reason: left_out[reason].any(), left_out):
-        raw.notes.append(f"left out {raw.place(left_out[reason])} ({reason})")
+    raw.notes += [f"left out {raw.place(r)} ({why})" for why, r in left_out.items() if r.any()]
     raw.lines, raw.excess = raw.lines[kept], (long.astype(np.int64) - (short & ~empty))[kept]
-    given, keys = layout.header or [""] * layout.width, set(map(name_key, wanted.names))
-    for name, heading, cells in zip(unique_names(given, raw.notes), given, columns, strict=False):
+    headings = layout.header or [""] * layout.width
+    for name, heading, cells in zip(raw.unique_names(headings), headings, columns, strict=False):
         cells = cells if kept.all() else cells.with_codes(cells.codes[kept])
-        if heading or name in keys or len(cells.spellings):
+        if heading or name in raw.expected or len(cells.spellings):
             raw.columns[name] = cells
 
 
@@ -64,6 +63,7 @@ def _after(rows: Mask) -> Mask:
 
 
 def _repeated_headers(columns: list[Cells], header: list[str], filled: Mask) -> Mask:
+    """Narrow the rows down column by column, starting from those with the fewest spellings."""
     rows = filled & any(header)
     keyed = [(cells, name_key(name)) for cells, name in zip(columns, header, strict=False) if name]
     for cells, key in sorted(keyed, key=lambda own: len(own[0].spellings)):
@@ -71,7 +71,7 @@ def _repeated_headers(columns: list[Cells], header: list[str], filled: Mask) -> 
             least = ":" if key[:1].isalpha() else ""  # which spares a look at numbers
             among = pc.greater(cells.spellings, least).to_numpy(zero_copy_only=False)
             among &= np.bincount(cells.codes[rows] + 1, minlength=len(among) + 1)[1:] > 0
-            rows &= cells.rows(cells.test(among, lambda text: name_key(text) == key))  # noqa: B023
+            rows &= cells.rows(cells.passing(among, lambda text: name_key(text) == key))  # noqa: B023
     return rows if rows.sum() < filled.sum() else np.zeros_like(rows)
 
 

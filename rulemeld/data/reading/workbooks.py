@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from rulemeld.data.reading.cells import Cells, RawTable, Wanted, check_size
+from rulemeld.data.reading.cells import Cells, RawTable
 from rulemeld.data.reading.files import ZIP, check_unpacked
-from rulemeld.data.reading.header import SAMPLE_ROWS, Record, find_layout
+from rulemeld.data.reading.header import SAMPLE_ROWS, find_layout
 from rulemeld.data.reading.rows import keep_data
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.table import name_key, text_key
-from rulemeld.settings.tables import ReadingSettings
 
 _CELL = re.compile(rb'<c [^>]*?\br="([A-Z]+)(\d+)"[^>]*+(?<!/)>.*?</c>', re.DOTALL)
 _FAR_ROWS, _FAR_COLUMNS, _MOST_STRAYS = 1000, 50, 20
@@ -23,22 +22,19 @@ _FAR_ROWS, _FAR_COLUMNS, _MOST_STRAYS = 1000, 50, 20
 _MERGED = re.compile(rb'(?s)rows-spanned="(?!1")|\xb0\x01\x10(.{4})(?!\1).{12}[\xb0\xb2]\x01')
 
 
-def read_workbook(raw: RawTable, content: bytes, reading: ReadingSettings, wanted: Wanted) -> None:
-    """Fill `raw` from the sheet that `reading` names, or else the likeliest."""
+def read_workbook(raw: RawTable, content: bytes) -> None:
+    """Fill `raw` from the sheet that the settings name, or else the likeliest."""
     try:
         if content.startswith(ZIP):
             content = _without_strays(raw, content)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        if reading.sheet is None:
-            sheet = _guess_sheet(book, wanted, raw.notes)
-        else:
-            sheet = book.get_sheet_by_name(_sheet_name(book.sheet_names, reading.sheet, raw.source))
+        sheet = _guess_sheet(raw, book) if raw.reading.sheet is None else _named_sheet(raw, book)
     except CalamineError as error:
         raise InputError(
             f"{raw.source} cannot be read as a workbook ({error}). Save the table alone, as .xlsx "
             "without a password or as CSV."
         ) from None
-    check_size(raw.source, sheet.height - 1, sheet.width)
+    raw.check_size(sheet.height - 1, sheet.width)
     top, left = sheet.start or (0, 0)
     rows: list[list[Any]] = [[None] * sheet.width for _ in range(top)] + sheet.to_python()
     for (first, column), (last, _) in sheet.merged_cell_ranges or ():
@@ -47,12 +43,11 @@ def read_workbook(raw: RawTable, content: bytes, reading: ReadingSettings, wante
     columns = list(map(Cells.of_values, zip(*rows, strict=True)))
     filled = np.flatnonzero(sum(cells.codes >= 0 for cells in columns))
     end = min(filled[:SAMPLE_ROWS].max(initial=0) + 2, len(rows))
-    sampled = range(reading.skip_lines or 0, end)
-    sample = [Record(row + 1, [cells.at(row) for cells in columns]) for row in sampled]
-    layout = find_layout(sample, reading, wanted, raw)
-    raw.lines = np.arange(layout.first_line, len(rows) + 1)
-    raw.excess, start = np.zeros_like(raw.lines), layout.first_line - 1
-    keep_data(raw, [cells.with_codes(cells.codes[start:]) for cells in columns], layout, wanted)
+    sampled = range(raw.reading.skip_lines or 0, end)
+    layout = find_layout(raw, {row + 1: [cells.at(row) for cells in columns] for row in sampled})
+    start = layout.first_line - 1
+    raw.number_rows(max(len(rows) - start, 0), layout.first_line)
+    keep_data(raw, [cells.with_codes(cells.codes[start:]) for cells in columns], layout)
 
 
 def _without_strays(raw: RawTable, content: bytes) -> bytes:
@@ -76,12 +71,13 @@ def _without_strays(raw: RawTable, content: bytes) -> bytes:
 
 
 def _strays(sheet: bytes) -> set[bytes]:
+    """The names, such as `XFD2`, of a sheet's last few cells that lie beyond a wide gap."""
     last = re.compile(rb'<row [^>]*?\br="(\d+)"').match(sheet, sheet.rfind(b"<row "))
     is_tall = last and int(last[1]) > _FAR_ROWS + sheet.count(b"</row>")
     if not is_tall and not re.search(rb' r="[A-Z]{2,3}\d+"[^>]*+(?<!/)>', sheet):
         return set()
     cells, strays = _CELL.findall(sheet), set()
-    number = cache(lambda letters: reduce(lambda total, own: 26 * total + own - 64, letters, 0))
+    number = cache(lambda letters: reduce(lambda n, own: 26 * n + own - ord("@"), letters, 0))
     axes = [number(own) for own, _ in cells], [int(row) for _, row in cells]
     for places, gap in zip(map(np.array, axes), (_FAR_COLUMNS, _FAR_ROWS), strict=True):
         order = places.argsort()[-1 - min(_MOST_STRAYS, len(cells) // 3) :]
@@ -90,31 +86,31 @@ def _strays(sheet: bytes) -> set[bytes]:
     return strays
 
 
-def _sheet_name(names: list[str], wanted: str, source: str) -> str:
+def _named_sheet(raw: RawTable, book: CalamineWorkbook) -> CalamineSheet:
+    wanted, names = str(raw.reading.sheet), book.sheet_names
     for name in names:
         if text_key(name) == text_key(wanted):
-            return name
+            return book.get_sheet_by_name(name)
     if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
-        return names[int(wanted) - 1]
-    raise InputError(f"{source} has no sheet {wanted!r}. {suggest(wanted, names)}")
+        return book.get_sheet_by_name(names[int(wanted) - 1])
+    raise InputError(f"{raw.source} has no sheet {wanted!r}. {suggest(wanted, names)}")
 
 
-def _guess_sheet(book: CalamineWorkbook, wanted: Wanted, notes: list[str]) -> CalamineSheet:
-    """Take the sheet that has the wanted columns, and among equals the first sizeable one."""
+def _guess_sheet(raw: RawTable, book: CalamineWorkbook) -> CalamineSheet:
+    """Take the sheet that has the expected columns, and among equals the first sizeable one."""
     visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     sheets = [book.get_sheet_by_name(name) for name in visible or book.sheet_names]
     sheets = [sheet for sheet in sheets if sheet.height > 1] or sheets[:1]
     if len(sheets) == 1:
         return sheets[0]
-    keys = set(map(name_key, wanted.names))
     largest = max(sheet.height * sheet.width for sheet in sheets)
 
     def merit(sheet: CalamineSheet) -> tuple[int, bool]:
         rows = sheet.to_python(nrows=30)
-        named = max(len(keys & {name_key(str(cell)) for cell in row}) for row in rows)
+        named = max(len(raw.expected & {name_key(str(cell)) for cell in row}) for row in rows)
         return named, sheet.height * sheet.width > largest / 2
 
     best = max(sheets, key=merit)
     others = ", ".join(repr(sheet.name) for sheet in sheets if sheet is not best)
-    notes.append(f"read the sheet {best.name!r} and not {others}; set --sheet if that is wrong")
+    raw.notes.append(f"read the sheet {best.name!r} and not {others}; set --sheet if that is wrong")
     return best
