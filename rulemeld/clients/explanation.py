@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rulemeld.clients.image_run import ImageRun, is_threshold, make_folder, read_images
+from rulemeld.clients.image_run import ImageRun, make_folder, read_images
 from rulemeld.data.image_folders import table_of_images
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.grammar import NO_RULE
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.table import Table
 from rulemeld.progress import advance
@@ -92,19 +92,19 @@ def _decision(
     ((label,), (probability,), (reason,)), _ = run.run.predict(table)
     rows = Rows(learner.encode(table, config), np.zeros(1, np.intp))
     form = run.model.form
-    holding = [position for position, own in enumerate(form.clauses) if rows.matching(own)]
+    holding = [position for position, clause in enumerate(form.clauses) if rows.matching(clause)]
     deciding = [*holding, -1][:1] if form.points is None else holding
     agrees = bool(form.predict(rows)[0] == label)
-    for_it = (form.rules[own] for own in deciding if own >= 0 and agrees)
+    for_it = (form.rules[line] for line in deciding if line >= 0 and agrees)
     clause = [condition for rule in for_it if rule.label == label for condition in rule.clause]
-    in_rule = [c for c in clause if is_threshold(c) and run.needs_presence(c)]
+    in_rule = [c for c in clause if c.is_bound and run.needs_presence(c)]
     (is_on,), known = run.score.predicates.active(features), run.score.predicates.conditions
     by_rank = [known[i] for i in np.argsort(run.score.ranks[label], kind="stable") if is_on[i]]
     facts = {
         "prediction": run.model.classes[label],
         "probability": float(probability),
         "decided_by": "rank score" if reason.startswith("rank score: ") else "rules",
-        "rule": "; ".join(run.run.rules[own] for own in deciding) or NO_RULE,
+        "rule": "; ".join(run.run.rules[line] for line in deciding) or NO_RULE,
         "rule_agrees": agrees,
         "net": run.model.classes[run.head.predict(features)[0]],
     }

@@ -13,14 +13,8 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.clients.image_run import (
-    ImageRun,
-    check_names_version,
-    is_threshold,
-    make_folder,
-    read_images,
-    write_names_template,
-)
+from rulemeld.clients.channel_names import check_names_version, write_names_template
+from rulemeld.clients.image_run import ImageRun, make_folder, read_images
 from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import CLASS
 from rulemeld.errors import InputError
@@ -187,7 +181,7 @@ def _select_each(run: ImageRun, images: Table, per_predicate: int) -> Iterator[_
     paths, features = run.files(images), run.features(images)
     labels = _labels(run, images, features)
     for label in np.unique(labels).tolist():
-        own = labels == label
+        in_class = labels == label
         for condition, role in class_predicates(run, label).items():
             predicate = run.predicate(condition)
             is_on = np.array([predicate.holds(z) for z in features[:, predicate.channel].tolist()])
@@ -197,22 +191,24 @@ def _select_each(run: ImageRun, images: Table, per_predicate: int) -> Iterator[_
                 condition=_unnamed(condition),
                 name=run.model.vocabulary.by_name[condition.column].display_name,
                 role=role,
-                on_in_class=Proportion(int(is_on[own].sum()), int(own.sum())),
-                on_elsewhere=Proportion(int(is_on[~own].sum()), int((~own).sum())),
+                on_in_class=Proportion(int(is_on[in_class].sum()), int(in_class.sum())),
+                on_elsewhere=Proportion(int(is_on[~in_class].sum()), int((~in_class).sum())),
             )
-            rows = np.flatnonzero(is_on & (~own if role == "off" else own))[:per_predicate]
+            among = ~in_class if role == "off" else in_class
+            rows = np.flatnonzero(is_on & among)[:per_predicate]
             yield concept, [paths[row] for row in rows]
 
 
 def class_predicates(run: ImageRun, label: int) -> dict[Condition, Role]:
     """Return what a class's rules need, in the order in which they first need it."""
     roles: dict[Condition, Role] = {}
-    for rule in run.model.form.rules:
-        for condition in filter(is_threshold, rule.clause if rule.label == label else ()):
-            if run.needs_presence(condition):
-                roles[condition] = "on"
-            else:
-                roles.setdefault(condition.negated(), "off")
+    clauses = (rule.clause for rule in run.model.form.rules if rule.label == label)
+    # An expert's edit may test a channel in another way than by a threshold.
+    for condition in (c for clause in clauses for c in clause if c.is_bound):
+        if run.needs_presence(condition):
+            roles[condition] = "on"
+        else:
+            roles.setdefault(condition.negated(), "off")
     if "on" not in roles.values():  # such as the class of `otherwise`
         conditions, ranks = run.score.predicates.conditions, run.score.ranks[label]
         for position in np.argsort(ranks, kind="stable")[:_FROM_PROFILE]:

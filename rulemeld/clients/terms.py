@@ -47,11 +47,11 @@ class Terms:
             return cls()
         invitation = read_versioned(file := Path(node_config["invitation"]), INVITATION_VERSION)
         given = [invitation.get("settings", {}), *invitation.get("earlier", ())]
-        outcomes = tuple(validate(Settings, own) for own in given)
+        outcomes = tuple(validate(Settings, values) for values in given)
         names = [*invitation.get("columns", ()), *invitation.get("classes", ())]
-        for own in outcomes:
-            names += [own.label or "", own.group or "", *own.columns]
-            names += (name for entry in own.columns.values() for name in entry.categories.values())
+        for outcome in outcomes:
+            names += [outcome.label or "", outcome.group or "", *outcome.columns]
+            names += (n for entry in outcome.columns.values() for n in entry.categories.values())
         if (seen := file.with_name(SEEN_FILE)).exists():
             names += read_file(Seen, seen, SEEN_VERSION).names
         return cls(outcomes, tuple(names))
@@ -85,8 +85,7 @@ class Terms:
 
     def quorum(self, sites: int) -> int:
         """The fewest of a roster's sites with which it sums."""
-        sample = int(sites * self.invited.fraction_train + 1e-9)
-        return max(self.invited.network.quorum or sample, MIN_SITES)
+        return max(self.invited.network.quorum or self.invited.sample_size(sites), MIN_SITES)
 
     def budget(self, policy: Policy) -> float | None:
         """The epsilon of all runs together: by default, that of one."""
@@ -107,9 +106,7 @@ class Terms:
         """In a file without a header, a patient's row could be taken for the columns' names."""
         table = description.table
         if not self.outcomes:
-            if not (
-                settings.label or description.images
-            ):  # finding it shows that there is a header
+            if not (settings.label or description.images):  # finding it shows there is a header
                 raise Refusal("it has no invitation, so the run must name the label")
             return
         columns = [table.label, *filter(None, [description.group]), *dict(table.columns)]
@@ -128,7 +125,7 @@ class Terms:
             yield "group"
         if settings.site_evidence and not invited.site_evidence:
             yield "site-evidence"
-        outcome = next((own for own in self.outcomes if own.label == settings.label), invited)
+        outcome = next((o for o in self.outcomes if o.label == settings.label), invited)
         agreed = _binding(outcome)
         yield from (key for key, value in _binding(settings).items() if value != agreed[key])
         if not _unread(outcome) <= _unread(settings):

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from rulemeld.logic.connector import Ballot, Cooccurrence
 from rulemeld.logic.formulas import Clause, Condition, Connector, Dnf, count_literals, join
-from rulemeld.logic.metrics import rule_score
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.metrics import RuleScore, rule_score
+from rulemeld.logic.rows import Rows, split
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.training import Proposal
 from rulemeld.settings.run import LrXflSettings
@@ -56,12 +56,12 @@ def propose_rules(
         else:
             matrices = Cooccurrence.of(patterns, repeats)
             vote = matrices.ballot(settings.diagonality, settings.exclusivity)
-        score, own = _scorer(rows, label, settings), [literals[i] for i in concepts]
+        score, by_sign = class_scorer(rows, label, settings.score), [literals[i] for i in concepts]
         best = _best_samples(
             patterns, [row_sets[i] for i in concepts], score, settings.sample_rules
         )
         shortened = {
-            _shorten([*filter(None, map(getitem, own, pattern))], rows, score): None
+            _shorten([*filter(None, map(getitem, by_sign, pattern))], rows, score): None
             for pattern in best
         }
         picked = _pick_greedily(list(shortened), vote.connector, rows, score)
@@ -85,9 +85,9 @@ def ballot(
     """
     literals = [_by_sign(rows, vocabulary)[0][position] for position in concepts]
     patterns, repeats = _distinct(concept_signs(rows, vocabulary)[correct == label][:, concepts])
-    signs, score = patterns[:_MAX_SCORED].copy(), _scorer(rows, label, settings)
+    signs, score = patterns[:_MAX_SCORED].copy(), class_scorer(rows, label, settings.score)
     for line in signs:
-        whole = [own[sign] for own, sign in zip(literals, line.tolist(), strict=True)]
+        whole = [by_sign[sign] for by_sign, sign in zip(literals, line.tolist(), strict=True)]
         kept = _shorten([*filter(None, whole)], rows, score)
         line *= [literal in kept for literal in whole]
     matrices = Cooccurrence.of(signs, repeats[:_MAX_SCORED])
@@ -123,20 +123,20 @@ def _best_samples(
     samples = list(filter(any, patterns[:_MAX_SCORED].tolist()))
 
     def its_score(pattern: list[int]) -> float:
-        own: Iterator[Any] = map(getitem, row_sets, pattern)
-        return score(reduce(and_, own))
+        sets: Iterator[Any] = map(getitem, row_sets, pattern)
+        return score(reduce(and_, sets))
 
     return sorted(samples, key=its_score, reverse=True)[:count]
 
 
 def _shorten(clause: Sequence[Condition], rows: Rows, score: Score) -> Clause:
     """Drop, from first to last, each condition without which the clause does no worse."""
-    own = list(map(rows.where, clause))
-    later = list(accumulate(reversed(own), and_, initial=rows.everything))
+    row_sets = list(map(rows.where, clause))
+    later = list(accumulate(reversed(row_sets), and_, initial=rows.everything))
     covered = later.pop()
     best, kept_rows = score(covered), rows.everything
     kept: list[Condition] = []
-    for condition, its_rows in zip(clause, own, strict=True):
+    for condition, its_rows in zip(clause, row_sets, strict=True):
         wider = kept_rows & later.pop()
         without = best if wider == covered else score(wider)
         if without >= best and (kept or later):
@@ -155,13 +155,13 @@ def _distinct(signs: NDArray[np.int8]) -> tuple[NDArray[np.int8], NDArray[np.int
     return np.frombuffer(b"".join(lines), np.int8).reshape(-1, width), np.array(repeats)
 
 
-def _scorer(rows: Rows, label: int, settings: LrXflSettings) -> Score:
+def class_scorer(rows: Rows, label: int, kind: RuleScore) -> Score:
+    """Return the function that ranks a class's rules by the sets of rows that they cover."""
     members = rows.of_class[label]
-    member_count, kind, size = members.bit_count(), settings.score, rows.size
+    member_count, size = members.bit_count(), rows.size
 
     def score(covered: int) -> float:
-        hits = (covered & members).bit_count()
-        return rule_score(kind, hits, covered.bit_count() - hits, member_count, size)
+        return rule_score(kind, *split(covered, members), member_count, size)
 
     def hits_less_false_alarms(covered: int) -> float:
         """It ranks rules as Eq. 6 does, and this is the innermost loop."""

@@ -1,5 +1,6 @@
 """What the server learns of each column, summed over the sites, before any vocabulary."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -64,12 +65,10 @@ class Summary:
         self, names: Collection[str], descriptions: Mapping[str, Description], least: int
     ) -> CompareColumns:
         """The query by which each site holds these columns against the totals."""
-        flag_rows = dict.fromkeys(map(name_key, names), 0)
-        for own in descriptions.values():
-            for key in {
-                name_key(n) for n, kind in own.table.columns if kind == "binary"
-            } & flag_rows.keys():
-                flag_rows[key] += own.table.rows
+        flag_rows = Counter[str]()
+        for table in (description.table for description in descriptions.values()):
+            flags = {name_key(name) for name, kind in table.columns if kind == "binary"}
+            flag_rows.update(dict.fromkeys(flags, table.rows))
         sorts: dict[str, Sort] = {}
         categories: dict[str, tuple[str, ...]] = {}
         places, points = [0], []
@@ -109,7 +108,7 @@ def summarise(federation: Federation, schema: Schema, without: Collection[str] =
     values, sketched, missing = federation.total(
         _count_values(edges),
         CountCategories(columns=texts, length=SKETCH_LENGTH),
-        CountMissing(classes=schema.classes, columns=tuple(name for name, _ in schema.columns)),
+        CountMissing(classes=schema.classes, columns=schema.names),
     )
     histograms = _histograms(edges, values)
     sketches = dict(zip(texts, map(Sketch, sketched), strict=True))
@@ -140,14 +139,12 @@ def summarise(federation: Federation, schema: Schema, without: Collection[str] =
 
 
 def _count_values(edges: Edges) -> CountValues:
-    arrays = {str(i): own for i, own in enumerate(edges.values()) if own is not PUBLIC_EDGES}
-    lengths = tuple(counts_length(len(own)) for own in edges.values())
+    arrays = {str(i): e for i, e in enumerate(edges.values()) if e is not PUBLIC_EDGES}
+    lengths = tuple(counts_length(len(e)) for e in edges.values())
     return CountValues(columns=tuple(edges), lengths=lengths, arrays=arrays)
 
 
 def _histograms(edges: Edges, total: NDArray[np.int64]) -> dict[str, ValueHistogram]:
-    parts = np.split(total, np.cumsum([counts_length(len(own)) for own in edges.values()]))
-    found = {
-        n: ValueHistogram(own, part) for (n, own), part in zip(edges.items(), parts, strict=False)
-    }
+    parts = np.split(total, np.cumsum([counts_length(len(e)) for e in edges.values()]))
+    found = {n: ValueHistogram(e, part) for (n, e), part in zip(edges.items(), parts, strict=False)}
     return {name: histogram for name, histogram in found.items() if histogram.rows}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.formulas import LOWER_BOUNDS, UPPER_BOUNDS, Condition
+from rulemeld.logic.formulas import LOWER_BOUNDS, Condition
 from rulemeld.logic.table import Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
@@ -30,7 +30,7 @@ class Bins:
     def __init__(self, vocabulary: Vocabulary) -> None:
         bounds: dict[str, set[Condition]] = {feature.name: set() for feature in vocabulary.features}
         for concept in vocabulary.concepts:
-            if concept.op in LOWER_BOUNDS + UPPER_BOUNDS:
+            if concept.is_bound:
                 bounds[concept.column].add(
                     concept if concept.op in LOWER_BOUNDS else concept.negated()
                 )
@@ -38,19 +38,17 @@ class Bins:
         self._columns: list[tuple[Feature, NDArray[np.float64], int, int]] = []
         literals: list[_Literal] = []
         for feature in vocabulary.features:
-            own = bounds[feature.name] | {Condition(feature.name, ">", cut) for cut in feature.cuts}
-            ordered = sorted(own, key=_edge)
+            cuts = {Condition(feature.name, ">", cut) for cut in feature.cuts}
+            ordered = sorted(bounds[feature.name] | cuts, key=_edge)
             edges = np.array([_edge(bound) for bound in ordered])
-            stop = (
-                self.size + (len(feature.values) if feature.kind == "category" else len(edges)) + 1
-            )
+            stop = self.size + 1 + len(feature.values if feature.kind == "category" else edges)
             self._columns.append((feature, edges, self.size, stop))
             literals += _literals(feature, ordered, edges, self.size, stop)
             self.size = stop + feature.has_missing
         self.conditions = [literal.condition for literal in literals]
         self._ranges = np.array([literal[1:] for literal in literals], np.intp).reshape(-1, 4).T
         self._with_gap = np.flatnonzero(self._ranges[3])
-        keys = [c[:2] if c.op in LOWER_BOUNDS + UPPER_BOUNDS else c for c in self.conditions]
+        keys = [(c.column, c.op) if c.is_bound else c for c in self.conditions]
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         self.families = np.array([numbers[key] for key in keys], np.intp)
 
@@ -79,6 +77,18 @@ class Bins:
         counts[..., some] -= below.take(gap_stop[some], axis=-1) - below.take(gap[some], axis=-1)
         return counts
 
+    def best(self, marks: NDArray[Any]) -> Iterator[tuple[float, Condition]]:
+        """The best condition of each family that gains anything, the best first.
+
+        `marks` is `(conditions,)`. Of cut points that tie, the one in the middle of the gap wins.
+        """
+        marks = marks.copy()
+        while (mark := marks[best := marks.argmax()]) > 1e-9:
+            is_related = self.families == self.families[best]
+            (tied,) = (is_related & (marks >= mark * (1 - 1e-9))).nonzero()
+            yield float(mark), self.conditions[tied[len(tied) // 2]]
+            marks[is_related] = 0
+
 
 def _edge(bound: Condition) -> float:
     """The number that a value must exceed to satisfy a lower bound."""
@@ -92,13 +102,12 @@ def _literals(
     """Where two conditions select the same bins, the one with `=` or `!=` is kept."""
     values: tuple[Any, ...] = feature.values
     for position, value in enumerate(values):
-        own = start + (position if feature.kind == "category" else int(edges.searchsorted(value)))
-        yield _Literal(Condition(feature.name, "=", value), own, own + 1)
+        at = start + (position if feature.kind == "category" else int(edges.searchsorted(value)))
+        yield _Literal(Condition(feature.name, "=", value), at, at + 1)
         if not feature.is_binary:
-            yield _Literal(Condition(feature.name, "!=", value), start, stop, own, own + 1)
-    inner = list(enumerate(bounds, start=start + 1))[
-        slice(1, -1) if feature.values else slice(None)
-    ]
+            yield _Literal(Condition(feature.name, "!=", value), start, stop, at, at + 1)
+    inner = list(enumerate(bounds, start=start + 1))
+    inner = inner[1:-1] if feature.values else inner
     yield from (_Literal(bound, first, stop) for first, bound in inner)
     yield from (_Literal(bound.negated(), start, first) for first, bound in inner)
     if feature.tests_missing:

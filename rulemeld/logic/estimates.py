@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from rulemeld.logic.metrics import Floats
 
 Z = 1.959963984540054
 MOST_PAIRED_CELLS = 512  # beyond, a person's rows are taken to be as good as one
@@ -68,17 +68,12 @@ class Outcomes:
     def variances(self, own: Any, other: Any) -> Floats:
         """That of one figure for each class."""
         if self.pairs is None or self.pairs.size == 1:
-            return (self.matches * own**2 + self.others * other**2).sum(
-                axis=0
-            ) * self._rows_per_person
+            squares = self.matches * own**2 + self.others * other**2
+            return squares.sum(axis=0) * self._rows_per_person
         own, other = (np.broadcast_to(part, self.matches.shape) for part in (own, other))
         is_class = np.eye(len(self.members), dtype=bool)
-        return np.array(
-            [
-                self.variance(np.where(is_own, own[:, [label]], other[:, [label]]))
-                for label, is_own in enumerate(is_class)
-            ]
-        )
+        each = (np.where(mask, own[:, [i]], other[:, [i]]) for i, mask in enumerate(is_class))
+        return np.array(list(map(self.variance, each)))
 
     @property
     def _rows_per_person(self) -> float:
@@ -93,7 +88,7 @@ class Outcomes:
         """How many rows of as many people would tell as much about that share."""
         rows = (self.matches * among).sum()
         share = _quotient((self.matches * (hits & among)).sum(), rows)
-        variance, squares = (self.variance(own * among) for own in (hits - share, np.float64(1)))
+        variance, squares = (self.variance(part * among) for part in (hits - share, np.float64(1)))
         return self._effective(share, rows, variance, squares)
 
     def shares(self, hits: tuple[Any, Any], among: tuple[Any, Any]) -> Estimates:
@@ -140,7 +135,8 @@ class Outcomes:
         f1 = 2 * (self.matches * self.says).sum(axis=0) / mentions
         own = (2 * self.says - f1 * (1 + self.says)) / mentions
         influence = _in_all(own, -f1 * self.says / mentions) / seen
-        return _normal(f1.sum() / seen, self.variance(influence), 0, 1)
+        fewest = self.members[self.members > 0].min(initial=self.rows) / self._rows_per_person
+        return _on_logits(f1.sum() / seen, np.float64(self.variance(influence)), fewest)
 
     def auc(self, probabilities: Floats) -> tuple[Estimates, Estimates]:
         """Each class's AUC against the rest, and their mean, with DeLong's variance."""
@@ -184,15 +180,10 @@ class Outcomes:
         """The slope of a logistic regression of each class on the logit of its probability."""
         clipped = probabilities.clip(1e-6, 1 - 1e-6)
         logits, rows = np.log(clipped / (1 - clipped)), self.matches + self.others
-        spans = [
-            [
-                end(np.where(n > 0, logits, fill), axis=0)
-                for end, fill in ((np.min, np.inf), (np.max, -np.inf))
-            ]
-            for n in (self.matches, self.others)
-        ]
+        lows = [np.where(n > 0, logits, np.inf).min(axis=0) for n in (self.matches, self.others)]
+        highs = [np.where(n > 0, logits, -np.inf).max(axis=0) for n in (self.matches, self.others)]
         # Where the classes do not overlap, the likelihood has no top.
-        is_defined = (spans[0][0] < spans[1][1]) & (spans[1][0] < spans[0][1])
+        is_defined = (lows[0] < highs[1]) & (lows[1] < highs[0])
         inputs = np.stack([np.ones_like(logits), logits], axis=-1)  # (lines, classes, 2)
         weights = np.zeros((len(self.members), 2))
         for _ in range(_NEWTON_STEPS):
@@ -223,14 +214,14 @@ def _in_all(own: Floats, other: Floats) -> Floats:
     return own - other + other.sum(axis=1, keepdims=True)
 
 
-def _on_logits(auc: Any, variance: Any, fewest: Any) -> Estimates:
+def _on_logits(share: Any, variance: Any, fewest: Any) -> Estimates:
     """At 0 or 1 the variance vanishes, and the smaller class is taken for so many trials."""
-    is_inner = (auc > 1e-12) & (auc < 1 - 1e-12)
-    inner = np.where(is_inner, auc, 0.5)
+    is_inner = (share > 1e-12) & (share < 1 - 1e-12)
+    inner = np.where(is_inner, share, 0.5)
     odds = inner / (1 - inner)
     margin = np.exp(np.minimum(Z * np.sqrt(variance) / (inner * (1 - inner)), 50))
-    ends = zip((odds / margin, odds * margin), wilson(auc.clip(0, 1), fewest), strict=True)
-    return Estimates(auc, *(np.where(is_inner, own / (1 + own), edge) for own, edge in ends))
+    ends = zip((odds / margin, odds * margin), wilson(share.clip(0, 1), fewest), strict=True)
+    return Estimates(share, *(np.where(is_inner, end / (1 + end), edge) for end, edge in ends))
 
 
 def merge_small(sizes: Sequence[int], least: float) -> list[range]:

@@ -1,6 +1,6 @@
 """A run with an epsilon: the search, evidence and figures from noisy totals alone."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,19 +8,18 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from rulemeld.data.codebook import chosen_event
-from rulemeld.data.datasets import checksums, pool
+from rulemeld.data.datasets import pool
 from rulemeld.data.declared import declared_vocabulary, drafted_entries
-from rulemeld.data.edits_file import read_edits
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.partitions import Partition
 from rulemeld.errors import InputError
 from rulemeld.logic.accounting import DELTA, rho_of
-from rulemeld.logic.edits import Edits, format_constraints
-from rulemeld.logic.event import event_of
+from rulemeld.logic.constraints import Constraints, format_constraints
+from rulemeld.logic.metrics import Floats
 from rulemeld.logic.optimism import breadth_of
-from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.rules import RuleList
 from rulemeld.logic.scorecard import Form
-from rulemeld.logic.vocabulary import Vocabulary
+from rulemeld.logic.vocabulary import Vocabulary, event_of
 from rulemeld.progress import log
 from rulemeld.protocol.noisy import Axes, CountNoisily
 from rulemeld.protocol.queries import Part
@@ -33,10 +32,8 @@ from rulemeld.server.evidence import Witnesses
 from rulemeld.server.federation import GridFederation
 from rulemeld.settings.run import Settings
 from rulemeld.strategies import expert
-from rulemeld.strategies.bounded.columns import Floats
-from rulemeld.strategies.bounded.search import Noisy, Search
-from rulemeld.strategies.bounded.verdict import matches_of, stands_out
-from rulemeld.strategies.meld.objective import Objective
+from rulemeld.strategies.bounded.search import Noisy, NoisySearch, corrected, matches_of, stands_out
+from rulemeld.strategies.meld.objective import Objective, check_search
 
 _FOR_ROUNDING = 1 - 1e-9  # sites allow nothing for it
 
@@ -64,10 +61,9 @@ class NoisySites:
         self._sharers = settings.honest_sites or (most if simulated else min(most, MIN_SITES))
         if self._sharers > most:
             raise InputError(f"honest-sites is {self._sharers}, but a sum has only {most} site(s).")
-        network = settings.network.model_copy(update={"secure_sums": is_secure, "quorum": count})
-        waiting = settings.model_copy(update={"network": network})
+        waiting = settings.with_network(secure_sums=is_secure, quorum=count)
         bare = GridFederation(grid, waiting, count, simulated=simulated, only=only)
-        self._federation = bare.under(bare.config.model_copy(update={"vocabulary": vocabulary}))
+        self._federation = bare.changing(vocabulary=vocabulary)
         self._settings, self._account = settings, account
         self._classes = vocabulary.classes
         self.names: tuple[str, ...] = ()
@@ -76,11 +72,11 @@ class NoisySites:
         """Count the training rows, for this share of the budget."""
         return self._ask(self._query(tables, classes, share, "train"))[0]
 
-    def count_matches(self, lists: Sequence[Form], **shares: float) -> list[Noisy]:
+    def count_matches(self, lists: Sequence[Form], shares: Mapping[Part, float]) -> list[Noisy]:
         """For each part of the rows and its share: each list's rows by (deciding rule, class)."""
         tables = [(rules.clauses,) for rules in lists]
         classes = len(self._classes)
-        return self._ask(*(self._query(tables, classes, s, p) for p, s in shares.items()))  # type: ignore[arg-type]
+        return self._ask(*(self._query(tables, classes, s, p) for p, s in shares.items()))
 
     def measured(self, rules: Form, noisy: Floats, sd: float) -> Measured:
         """A count varies by chance, and by its noise. Rows that are lost in it count as none."""
@@ -104,16 +100,12 @@ class NoisySites:
     def _ask(self, *queries: CountNoisily) -> list[Noisy]:
         answers = self._federation.exchange(queries)
         self.names = answers.sites
-        return [
-            Noisy(
-                np.split(
-                    (total / query.noise.unit).reshape(-1, query.classes),
-                    np.cumsum(query.sizes)[:-1] // query.classes,
-                ),
-                query.noise.in_total(len(self.names)),
-            )
-            for query, total in zip(queries, answers.totals, strict=True)
-        ]
+        found = []
+        for query, total in zip(queries, answers.totals, strict=True):
+            counts = (total / query.noise.unit).reshape(-1, query.classes)
+            tables = np.split(counts, np.cumsum(query.sizes)[:-1] // query.classes)
+            found.append(Noisy(tables, query.noise.in_total(len(self.names))))
+        return found
 
     def score(
         self,
@@ -123,26 +115,22 @@ class NoisySites:
         constraints: Constraints,
     ) -> RunRecord:
         """The record of the last list, with all on its curve. `counts` are `count_matches`'s."""
-        settings, points, chosen = (
-            self._settings,
-            [],
-            chosen_event(self._settings, vocabulary),
-        )
+        settings, points = self._settings, []
+        chosen = chosen_event(settings, vocabulary)
         witnesses = Witnesses(vocabulary, constraints, breadth_of("bounded"), 1, ())
         for position, rules in enumerate(lists):
-            train, *tested = (self.measured(rules, own.tables[position], own.sd) for own in counts)
+            train, *tested = (self.measured(rules, tables[position], sd) for tables, sd in counts)
             test = tested[0] if tested else self.measured(rules, np.zeros(train.matches.shape), 0)
             stored = witnesses.evidence(rules, train.matches, train.pairs, {})
             majority = train.metrics.majority or self._classes[rules.outcomes[-1]]
             probabilities = class_probabilities(stored.lines, self._classes)
+            event = event_of(self._classes, majority, chosen)
             point = CurvePoint(
                 literals=rules.literals,
                 validation_score=None,
                 **stored.stated,
                 train=train.metrics,
-                test=test.with_estimates(
-                    probabilities, event_of(self._classes, majority, chosen), 1
-                ),
+                test=test.with_estimates(probabilities, event, 1),
                 site_tests={},
             )
             points.append(point)
@@ -163,48 +151,47 @@ class NoisySites:
         )
 
 
-def parts_of(settings: Settings, share: float) -> dict[str, float]:
+def parts_of(settings: Settings, share: float) -> dict[Part, float]:
     """The test rows are other rows than the training rows, so they have a budget of their own."""
-    return {"train": share} | ({"test": 1} if settings.test_fraction or settings.test_data else {})
+    has_test_rows = settings.test_fraction or settings.test_data
+    return {"train": share, "test": 1} if has_test_rows else {"train": share}
 
 
 def learn(grid: Grid, settings: Settings, partition: Partition | None) -> RunRecord:
     """The sites are real unless their `partition` is given."""
     declared = declared_vocabulary(_drafted(settings, partition) if partition else settings)
-    edits = Edits("") if settings.edits is None else read_edits(settings.edits)
+    edits = expert.edits_of(settings)
     constraints = expert.constraints_of(edits, declared, settings)
     # Whatever the settings get wrong should be found before any budget is spent.
     chosen_event(settings, declared)
-    Objective.of(settings, declared)
-    if constraints.pinned_literals > (settings.max_literals or np.inf):
-        raise InputError("The pinned rules alone have more conditions than max-literals.")
+    check_search(settings, declared, constraints)
     written = format_constraints(constraints, declared)
     count = len(partition.sites) if partition else settings.sites or 1
     account = "\n".join(["learning", *written])
     sites = NoisySites(grid, settings, declared, count, account, simulated=partition is not None)
-    search = Search(sites.measure, declared, settings, constraints)
+    search = NoisySearch(sites.measure, declared, settings, constraints)
     rules, pinned = search.run(), len(constraints.pinned)
-    counts = sites.count_matches([rules], **parts_of(settings, search.left))
+    counts = sites.count_matches([rules], parts_of(settings, search.left))
+    drafted = len(rules.rules)
+    rules = corrected(rules, counts[0], Objective.of(settings, declared).costs, constraints)
+    if len(rules.rules) < drafted:
+        counts = [noisy.merging_from(len(rules.rules)) for noisy in counts]
     if not stands_out(rules, pinned, counts[0], search.vocabulary):
         log.warning(
             "The run found nothing: at an epsilon of %g, no rule stands out from the noise and "
             "from chance. More rows, fewer columns or a larger epsilon may find one.",
             settings.epsilon,
         )
-        counts = [own.merging_from(pinned) for own in counts]
+        counts = [noisy.merging_from(pinned) for noisy in counts]
         rules = RuleList(constraints.pinned, int(counts[0].tables[0][-1].argmax()))
     expert.warn_of_declined(rules, constraints, search.vocabulary)
     record = sites.score([rules], counts, search.vocabulary, constraints)
-    return replace(record, curve=Curve()).with_history(
-        edits=written,
-        checksums=checksums(partition.sites if partition else (), search.vocabulary),
-        noisy_sites=tuple(own.name for own in partition.sites if own.is_noisy) if partition else (),
-    )
+    return replace(record, curve=Curve()).with_history(edits=written)
 
 
 def _drafted(settings: Settings, partition: Partition) -> Settings:
     """A simulation has the rows, and so may take from them what its codebook lacks."""
-    label, tables = partition.sites[0].label, [own.part("all") for own in partition.sites]
+    label, tables = partition.sites[0].label, [site.part("all") for site in partition.sites]
     if holds_images(tables[0]):
         raise InputError("An epsilon bounds rules on tables, not on images.")
     table = pool(tables, "")

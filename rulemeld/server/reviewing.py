@@ -15,20 +15,20 @@ from rulemeld.errors import InputError
 from rulemeld.learners.base import BaseLearner
 from rulemeld.learners.own import stand_in
 from rulemeld.locking import locked, numbered
-from rulemeld.logic.edits import (
-    Edits,
+from rulemeld.logic.constraints import (
+    Constraints,
     apply_edits,
     check_targets,
     constrain,
     format_constraints,
     read_constraints,
 )
+from rulemeld.logic.edits import Edits
 from rulemeld.logic.grammar import format_clause, format_rules, quote
-from rulemeld.logic.rules import Constraints, RuleList, normal
+from rulemeld.logic.rules import RuleList, normal
 from rulemeld.logic.scorecard import Form, Scorecard
 from rulemeld.progress import collect_warnings, log
 from rulemeld.protocol.federation import Federation
-from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.scoring import TryRules
 from rulemeld.runs import folder
 from rulemeld.runs.folder import save_run
@@ -38,6 +38,7 @@ from rulemeld.server import bounded
 from rulemeld.server.breakdown import agree_on_subgroups
 from rulemeld.server.evaluation import evaluate, site_metrics
 from rulemeld.server.federation import GridFederation
+from rulemeld.settings.loading import given_in
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.base import Learned
 from rulemeld.strategies.expert import dropped_columns
@@ -49,13 +50,17 @@ _CLEARLY_MORE = 2
 
 @dataclass(frozen=True)
 class Draft:
-    """A run's rules after edits, not yet scored. A card's `open` points wait for the sites."""
+    """A run's rules after edits, not yet scored. A card's `open` points wait for the sites.
+
+    It `is_mixed` if today's test rows may be ones that the rules were learned from.
+    """
 
     parent: RunRecord
     edits: Edits
     rules: Form
     constraints: Constraints
     open: EditedCard | None = None
+    is_mixed: bool = False
 
     @classmethod
     def of(cls, parent: RunRecord, file: Edits) -> "Draft":
@@ -66,13 +71,12 @@ class Draft:
         earlier = read_constraints(parent.history.edits, vocabulary)
         unused = {name: name for name in parent.history.unused_columns}
         event = before.event if isinstance(before, Scorecard) else None
-        edits = file.resolve(
-            vocabulary, before.rules, unused | dropped_columns(parent.settings), event
-        )
+        hidden = unused | dropped_columns(parent.settings)
+        edits = file.resolve(vocabulary, before.rules, hidden, event)
         check_targets(file, edits, before.rules, vocabulary)
         if isinstance(before, RuleList):
             return cls(parent, file, apply_edits(before, edits), constrain(edits, earlier))
-        written = (line for own in parent.history.reviews for line in own.edits)
+        written = (line for review in parent.history.reviews for line in review.edits)
         had_cutoff = any(line.lstrip().lower().startswith("score") for line in written)
         edited = EditedCard.of(before, file, edits, had_cutoff)
         return cls(parent, file, edited.card, constrain(edits, earlier), edited)
@@ -95,9 +99,10 @@ def review(
         return _review_noisily(grid, draft, simulated)
     with collect_warnings() as warnings:
         only = None if simulated else parent.history.site_rows
-        federation = _connect(
-            GridFederation(grid, draft.settings, sites, simulated=simulated, only=only), draft
-        )
+        federation = GridFederation(grid, draft.settings, sites, simulated=simulated, only=only)
+        federation = _connect(federation, draft)
+        if _has_other_test_rows(parent, federation.site_rows):
+            draft = replace(draft, is_mixed=True)
         if draft.open:
             objective = Objective.of(draft.settings, federation.config.agreed)
             trusted = federation.without(parent.history.set_aside)
@@ -130,18 +135,18 @@ def _review_noisily(grid: Grid, draft: Draft, simulated: bool) -> RunRecord:
         grid, draft.settings, vocabulary, names, account, simulated=simulated
     )
     with collect_warnings() as warnings:
-        counts = sites.count_matches(lists, **bounded.parts_of(parent.settings, 1))
+        counts = sites.count_matches(lists, bounded.parts_of(parent.settings, 1))
         scored = sites.score(lists, counts, vocabulary, draft.constraints)
         scores = [
-            Score.of(own.literals, own.test if scored.metrics.test.rows else own.train, {})
-            for own in scored.curve.points
+            Score.of(point.literals, point.test if scored.metrics.test.rows else point.train, {})
+            for point in scored.curve.points
         ]
     return _next_version(draft, scored, _entry(draft, scored, scores, []), warnings)
 
 
 def serve_review(grid: Grid, run_config: Mapping[str, Any]) -> None:
     """In the ServerApp: review the run that the key `review` names, at real sites."""
-    given = {key: value for key, value in run_config.items() if value != ""}
+    given = given_in(run_config)
     if "edits" not in given or "out" not in given:
         raise InputError("A review needs `edits` and `out` in the run config, beside `review`.")
     run, out = Path(given["review"]), Path(given["out"])
@@ -182,31 +187,30 @@ def _connect(federation: GridFederation, draft: Draft) -> GridFederation:
             ", ".join(sorted(joined)),
         )
         federation = federation.leaving_out(joined)
-    site_rows = federation.site_rows
-    is_split_alike = parent.history.split == "content"
-    if not is_split_alike and settings.test_fraction and settings.test_data is None:
-        log.warning(
-            "This run chose its test rows by their position in the files, and they cannot be found "
-            "again. The review's figures include rows that the rules were learned from."
-        )
-    for site, rows in parent.history.site_rows.items():
-        now = site_rows.get(site)
-        if now is None:
-            log.warning("%s took part in the run, but not in this review.", site)
-        elif now != rows and is_split_alike:
+    for site in sorted(parent.history.site_rows.keys() - federation.site_rows.keys()):
+        log.warning("%s took part in the run, but not in this review.", site)
+    learned = {"vocabulary": model.vocabulary, "details": model.details, "arrays": parent.arrays}
+    return federation.changing(settings=settings.for_sites(), **learned)
+
+
+def _has_other_test_rows(parent: RunRecord, site_rows: Mapping[str, int]) -> bool:
+    """Say why, if the run's own test rows cannot be found again."""
+    if parent.history.split != "content":
+        is_split = bool(parent.settings.test_fraction) and parent.settings.test_data is None
+        if is_split:
             log.warning(
-                "The data at %s has changed since the run, from %d training rows to %d. "
-                "Some of its test rows may now be rows that the rules were learned from.",
-                *(site, rows, now),
+                "This run chose its test rows by their position in the files, and they cannot be "
+                "found again. The review's figures include rows that the rules were learned from."
             )
-    return federation.under(
-        RunConfig(
-            settings=settings.for_sites(),
-            vocabulary=model.vocabulary,
-            details=model.details,
-            arrays=parent.arrays,
+        return is_split
+    changed = {s: n for s, n in parent.history.site_rows.items() if site_rows.get(s, n) != n}
+    for site, rows in changed.items():
+        log.warning(
+            "The data at %s has changed since the run, from %d training rows to %d. "
+            "Some of its test rows may now be rows that the rules were learned from.",
+            *(site, rows, site_rows[site]),
         )
-    )
+    return bool(changed)
 
 
 def _scores(
@@ -221,7 +225,7 @@ def _scores(
         Score.of(
             point.literals,
             point.train,
-            site_metrics({s: own.results[index] for s, own in answers.items()}, point.train, least),
+            site_metrics({s: a.results[index] for s, a in answers.items()}, point.train, least),
         )
         for index, point in enumerate(points)
     ]
@@ -264,7 +268,7 @@ def _entry(draft: Draft, scored: RunRecord, scores: list[Score], advice: list[st
         edits=tuple(line.written for line in draft.edits.lines),
         rules_before=tuple(before),
         rules_after=tuple(after),
-        part="test" if scored.metrics.test.rows else "training",
+        part=("mixed" if draft.is_mixed else "test") if scored.metrics.test.rows else "training",
         before=scores[0],
         after=scores[1],
         advice=tuple(advice),

@@ -13,9 +13,9 @@ from math import gcd
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.errors import InputError
 from rulemeld.learners.base import MAX_SITE_WEIGHT, BaseLearner, Site
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.edits import Edits
 from rulemeld.logic.fixed_point import Weights
-from rulemeld.logic.rules import Constraints
 from rulemeld.progress import log
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.training import TRIAL_ROUND
@@ -78,9 +78,9 @@ class Tasks:
 def _whole_numbers(site_weights: Mapping[str, float]) -> dict[str, int]:
     """Keep the proportions as nearly as small numbers can, and leave out those that come to 0."""
     most = max(site_weights.values())
-    scaled = {site: round(MAX_SITE_WEIGHT * own / most) for site, own in site_weights.items()}
+    scaled = {site: round(MAX_SITE_WEIGHT * n / most) for site, n in site_weights.items()}
     common = gcd(*scaled.values())
-    return {site: own // common for site, own in scaled.items() if own}
+    return {site: n // common for site, n in scaled.items() if n}
 
 
 def after_trial(task: Task, strategy: Strategy, weights: Weights) -> Task:

@@ -15,13 +15,13 @@ from rulemeld.learners.visionlogic.head import Head, classify_by_the_others, tra
 from rulemeld.learners.visionlogic.images import Images
 from rulemeld.learners.visionlogic.queries import read_head, read_rank_score
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.rules import Rows
+from rulemeld.logic.rows import Rows
 from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.protocol.queries import RunConfig
 from rulemeld.protocol.scoring import Agreement
 from rulemeld.settings.run import LrXflSettings
-from rulemeld.strategies.cross_check import far_behind
+from rulemeld.strategies.lr_xfl import far_behind
 from tests.deployment.sites import IN_THE_OPEN, Link, learn, write_policy
 
 SHARED = "weight", "bias", "channels", "thresholds", "ranks"

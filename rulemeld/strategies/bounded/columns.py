@@ -5,14 +5,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rulemeld.logic.formulas import Condition
+from rulemeld.logic.metrics import Floats
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.searching import Axis
 from rulemeld.settings.tables import ColumnSettings
-
-Floats = NDArray[np.float64]
 
 _STEPS = np.array([float(f"{digit}e{power}") for power in range(-4, 9) for digit in (1, 2, 5)])
 _NUMBERS = np.concatenate([-_STEPS[::-1], [0], _STEPS])
@@ -96,7 +94,7 @@ def denoised(feature: Feature, counts: Floats, sd: float, members: Floats) -> Hi
     fits = list(_fits(counts - expected, expected, alike, sd))
     logs = np.array([log for log, _ in fits])
     weights = np.exp(logs - np.logaddexp.reduce(logs))
-    departure = sum(weight * own for weight, (_, own) in zip(weights, fits, strict=True))
+    departure = sum(weight * mean for weight, (_, mean) in zip(weights, fits, strict=True))
     # Clipping at zero would add rows, most of all to a rare class.
     by_class = map(nearest_counts, (expected + departure).T, members)
     found = (1 - _FLOOR) * np.column_stack(list(by_class)) + _FLOOR * expected

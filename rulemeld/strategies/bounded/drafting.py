@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from rulemeld.data.codebook import entry_for
 from rulemeld.logic.bins import bins_of
-from rulemeld.logic.rules import Constraints, RuleList
+from rulemeld.logic.constraints import Constraints
+from rulemeld.logic.rules import RuleList
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.protocol.noisy import Axes, cells_of
@@ -19,7 +20,7 @@ from rulemeld.strategies.bounded.synthetic import Synthetic, summed
 from rulemeld.strategies.meld.annealing import Annealer
 from rulemeld.strategies.meld.blocks import Lines, Scope
 from rulemeld.strategies.meld.chance import Chance
-from rulemeld.strategies.meld.drafts import Scorer
+from rulemeld.strategies.meld.drafts import ListScorer
 from rulemeld.strategies.meld.objective import SIZE_PENALTY, Objective
 from rulemeld.strategies.meld.tables import Cells, Plan
 
@@ -46,13 +47,12 @@ class Drafter:
         self._vocabulary, self._settings, self._constraints = vocabulary, settings, constraints
         self._rng, self._classes = generator(settings.seed, "bounded"), len(is_seen)
         self.synthetic = Synthetic(histograms, self._rng)
-        rows, written = self.synthetic.weights.sum(), constraints.pinned + constraints.offered
-        self._counted = {condition for rule in written for condition in rule.clause}
+        rows, self._counted = self.synthetic.weights.sum(), constraints.conditions
         # Whether a cell is missing often tells the sites apart.
         offered = [
-            own
-            for own in bins_of(vocabulary).conditions
-            if own.value is not None or entry_for(own.column, settings.columns).keep
+            literal
+            for literal in bins_of(vocabulary).conditions
+            if literal.value is not None or entry_for(literal.column, settings.columns).keep
         ]
         self._literals = list(dict.fromkeys([*offered, *sorted(self._counted)]))
         self._truth = self.synthetic.rows.truths(self._literals)
@@ -84,9 +84,8 @@ class Drafter:
         lines = Lines(self._scope(weights.sum(axis=0)), Block(0, self._classes))
         allowed = self._counted | {condition for clause in start.clauses for condition in clause}
         chosen = [i for i, literal in enumerate(self._literals) if is_draft or literal in allowed]
-        frozen = np.arange(len(pinned))[:, np.newaxis] == rows.first_match(
-            [r.clause for r in pinned]
-        )
+        deciders = rows.first_match([rule.clause for rule in pinned])
+        frozen = np.arange(len(pinned))[:, np.newaxis] == deciders
         truth = np.vstack([self._truth[chosen], frozen])
         packed = np.packbits(truth, axis=0)
         _, first, cells = np.unique(packed, axis=1, return_index=True, return_inverse=True)
@@ -95,7 +94,7 @@ class Drafter:
             counts, tuple(self._literals[i] for i in chosen), lines.pinned, truth[:, first]
         )
         price = SIZE_PENALTY * (_DRAFT_PRICE if is_draft else _PRICE)
-        scorer = Scorer(table, lines, price, _LENIENCY)
+        scorer = ListScorer(table, lines, price, _LENIENCY)
         draft = scorer.draft(RuleList(tuple(map(lines.inward, start.rules)), lines.defaults[0]))
         for rule in map(lines.inward, self._constraints.offered):
             draft = scorer.offer(draft, scorer.draft_rule(rule))

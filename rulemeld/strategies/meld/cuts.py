@@ -5,13 +5,14 @@ to `otherwise`. Its histogram scores every condition on every column.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.bins import Bins
-from rulemeld.logic.formulas import Clause, Condition, Dnf
+from rulemeld.logic.formulas import Clause, Condition, Dnf, less_one
 from rulemeld.logic.rules import Rule, RuleList
 
 _PER_REGION = 3
@@ -45,7 +46,7 @@ def families(rules: RuleList, pinned: int, probes: Sequence[Clause]) -> Iterator
     for position, rule in list(enumerate(rules.rules))[pinned:]:
         # Rows that a later rule would give the same class are not at stake.
         alike = [later.clause for later in rules.rules[position + 1 :] if later.label == rule.label]
-        shorter = [rule.clause[:i] + rule.clause[i + 1 :] for i in range(len(rule.clause))]
+        shorter = less_one(rule.clause)
         yield Family((*rules.clauses[:position], *alike), (rule.clause, *shorter), rule.label, rule)
 
 
@@ -69,8 +70,8 @@ class Ranking(NamedTuple):
         gains *= right * rows.sum(axis=1) <= right_in_all * inside.sum(axis=1)
         return [
             Cut(mark, (*(clause if is_open else ()), condition))
-            for clause, own in zip(family.clauses, gains, strict=False)
-            for mark, condition in self._best(own, _PER_REGION if clause else _PER_OPEN_REGION)
+            for clause, marks in zip(family.clauses, gains, strict=False)
+            for mark, condition in self._best(marks, _PER_REGION if clause else _PER_OPEN_REGION)
         ]
 
     def changes(self, family: Family, histograms: NDArray[Any], stakes: NDArray[Any]) -> list[Cut]:
@@ -79,20 +80,12 @@ class Ranking(NamedTuple):
         gains = self.bins.counts(weighted) - self.bins.rows_in(weighted)[0]
         return [
             Cut(mark, (condition,), family.rule)
-            for own in gains
-            for mark, condition in self._best(own, _PER_REGION - 1)
+            for marks in gains
+            for mark, condition in self._best(marks, _PER_REGION - 1)
         ]
 
     def _best(self, marks: NDArray[Any], count: int) -> Iterator[tuple[float, Condition]]:
-        """The best conditions that gain anything, no two differing only in their cut point."""
-        families, marks = self.bins.families, marks * self.is_usable
-        for _ in range(count):
-            if marks[best := marks.argmax()] <= 1e-9:
-                return
-            is_related = families == families[best]
-            (tied,) = (is_related & (marks >= marks[best] * (1 - 1e-9))).nonzero()
-            yield float(marks[best]), self.bins.conditions[tied[len(tied) // 2]]  # mid-gap
-            marks[is_related] = 0
+        return islice(self.bins.best(marks * self.is_usable), count)
 
 
 def _purity(counts: NDArray[Any]) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.logic.formulas import tidy
+from rulemeld.logic.formulas import less_one, tidy
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.strategies.meld.blocks import Lines
 from rulemeld.strategies.meld.tables import Cells
@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
     literals: int
 
 
-class Scorer:
+class ListScorer:
     """`work` counts the rules that it has placed. `leniency` lowers the bar of chance."""
 
     def __init__(
@@ -100,8 +100,8 @@ class Scorer:
     def rules(self, draft: Draft) -> RuleList:
         """Translate back. Pinned rules for other blocks' classes may look alike, and all stay."""
         pinned = self.lines.pinned
-        own = (rule for rule in map(self._rule, draft.rules) if rule not in pinned)
-        return RuleList((*pinned, *dict.fromkeys(own)), draft.otherwise)
+        free = (rule for rule in map(self._rule, draft.rules) if rule not in pinned)
+        return RuleList((*pinned, *dict.fromkeys(free)), draft.otherwise)
 
     def worth(self, draft: Draft) -> float:
         """What the search maximises."""
@@ -149,9 +149,7 @@ class Scorer:
         fractions = self._effects(draft, rule.label) @ self._take(outcome, bases, rule.label)
         numerators, denominators = fractions.reshape(2, len(self._each_line), -1)
         merits = self.merit.of((numerators / denominators).sum(axis=0))
-        prices = (
-            np.array([self._price(base) for base in bases])[:, np.newaxis] + self._price_of_adding
-        )
+        prices = np.add.outer(list(map(self._price, bases)), self._price_of_adding)
         room = min(self.lines.scope.max_length, self.max_literals - outcome.literals)
         for line, base in enumerate(bases):
             if len(base) >= room:
@@ -189,8 +187,8 @@ class Scorer:
         flat[first + 2 * places] = self.counts[label][cells]
         truth = self.truth.take(cells, axis=0)
         bounds = pairwise(accumulate(map(len, parts), initial=0))
-        own, *others = (spread[start:stop].T @ truth[start:stop] for start, stop in bounds)
-        taken = np.concatenate([own, *(own + other for other in others)], axis=1)
+        common, *others = (spread[start:stop].T @ truth[start:stop] for start, stop in bounds)
+        taken = np.concatenate([common, *(common + other for other in others)], axis=1)
         taken[-1] = 1
         return taken
 
@@ -216,9 +214,8 @@ class Scorer:
         ranks = np.arange(places, 0, -1, dtype=np.int16)[:, np.newaxis]
         deciders = places - (matching * ranks).max(axis=0).astype(np.intp)
         line, cell, rows = self._entries
-        matches = np.bincount(deciders[cell] * lines + line, rows, places * lines).reshape(
-            -1, lines
-        )
+        flat = np.bincount(deciders[cell] * lines + line, rows, places * lines)
+        matches = flat.reshape(-1, lines)
         outcomes = np.array([*(rule.label for rule in draft.rules), draft.otherwise])
         hits = np.bincount(outcomes, matches[np.arange(places), outcomes], lines)
         predicted = np.bincount(outcomes, matches.sum(axis=1), lines)
@@ -239,11 +236,6 @@ class Scorer:
             return self.cells.frozen[rule.literals[0] - self._free]
         conditions = [self.cells.literals[literal] for literal in rule.literals]
         return Rule(tidy(conditions) or tuple(conditions), rule.label)
-
-
-def less_one(literals: Literals) -> list[Literals]:
-    """The clause with each of its literals left out in turn."""
-    return [literals[:position] + literals[position + 1 :] for position in range(len(literals))]
 
 
 @cache

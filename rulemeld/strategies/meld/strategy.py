@@ -2,26 +2,20 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from rulemeld.errors import InputError
 from rulemeld.logic.fixed_point import Weights
 from rulemeld.progress import log
 from rulemeld.strategies import lr_xfl
 from rulemeld.strategies.base import Learned, State, Strategy, Task
-from rulemeld.strategies.cross_check import failing_sites
 from rulemeld.strategies.meld.course import Course
-from rulemeld.strategies.meld.objective import Objective
+from rulemeld.strategies.meld.objective import check_search
 from rulemeld.strategies.meld.survey import Survey
 
 _MOST_SEARCHES = 3  # a cleaner vocabulary can show up more bad sites, or clear one
 
 
 def begin(task: Task, weights: Weights) -> State:
-    """Refuse, before any round is played, costs and pins that the search could not heed."""
-    Objective.of(task.settings, task.vocabulary)
-    if (pinned := task.constraints.pinned_literals) > (task.settings.max_literals or np.inf):
-        raise InputError(f"The pinned rules alone have {pinned} conditions, above max-literals.")
+    """Check the settings before any round is played."""
+    check_search(task.settings, task.vocabulary, task.constraints)
     return State(weights)
 
 
@@ -30,7 +24,7 @@ def finish(task: Task, state: State, kind: type[Survey] = Course) -> Learned:
 
     A vocabulary that was learned from labels is fitted again without the sites that are set aside.
     """
-    set_aside = task.barred(failing_sites(task)) if task.settings.meld.down_weight else ()
+    set_aside = task.barred(lr_xfl.failing_sites(task)) if task.settings.meld.down_weight else ()
     searched, start = None, (task, state)
     for search in range(1, _MOST_SEARCHES + 1):
         task, state = _without(set_aside, task, state) if set_aside else start

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulemeld.logic.edits import Edit, Edits, apply_edits
+from rulemeld.logic.constraints import apply_edits
+from rulemeld.logic.edits import Edit, Edits
 from rulemeld.logic.logistic import fit_logistic
 from rulemeld.logic.rules import RuleList, normal
 from rulemeld.logic.scorecard import MOST_POINTS, Scorecard
 from rulemeld.protocol.federation import Federation
 from rulemeld.protocol.searching import Block, CountCells, Layout
 from rulemeld.strategies.meld.objective import Objective
-from rulemeld.strategies.scorecard.points import with_cutoff
+from rulemeld.strategies.scorecard.selection import with_cutoff
 
 _MOST_RULES = 18  # whose joint table is asked for
 _POINTS_PER_LOGIT = 3  # where no rule has points to go by
@@ -34,13 +35,12 @@ class EditedCard(NamedTuple):
         if len(rules) > _MOST_RULES:
             raise file.error(file.lines[-1], f"a card can be edited up to {_MOST_RULES} rules")
         points = dict(zip(map(normal, before.rules), before.points, strict=True))
-        points |= {normal(rule): own.points for own in edits for rule in own.wanted if own.points}
-        cutoffs = [before.cutoff, *(own.cutoff for own in edits if own.cutoff is not None)]
+        points |= {normal(rule): e.points for e in edits for rule in e.wanted if e.points}
+        cutoffs = [before.cutoff, *(edit.cutoff for edit in edits if edit.cutoff is not None)]
         found = (points.get(normal(r), 1 if r.label == before.event else -1) for r in rules)
         card = Scorecard(tuple(r.clause for r in rules), tuple(found), cutoffs[-1], before.event)
-        return cls(
-            card, tuple(normal(rule) in points for rule in rules), had_cutoff or len(cutoffs) > 1
-        )
+        given = tuple(normal(rule) in points for rule in rules)
+        return cls(card, given, had_cutoff or len(cutoffs) > 1)
 
     def settled(self, federation: Federation, objective: Objective) -> Scorecard:
         """Fit the open points on the scale of the others, and then the cut-off. One exchange."""

@@ -1,17 +1,21 @@
-"""Choose a card's rules on one joint table, by the fit of a logistic model."""
+"""Choose a card on one joint table: rules by a logistic model's fit, then points and cut-off."""
 
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rulemeld.logic.constraints import Constraints
 from rulemeld.logic.formulas import Clause, tidy
-from rulemeld.logic.logistic import FAINT_RIDGE, RIDGE, Logistic, fit_logistic
-from rulemeld.logic.rules import Constraints, Rule
+from rulemeld.logic.logistic import FAINT_RIDGE, RIDGE, Floats, Logistic, fit_logistic
+from rulemeld.logic.rules import Rule
+from rulemeld.logic.scorecard import Scorecard
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.strategies.meld.drafts import less_one
+from rulemeld.strategies.meld.objective import Objective
 from rulemeld.strategies.meld.tables import Cells
 
 Literals = tuple[int, ...]
@@ -20,6 +24,8 @@ Draft = frozenset[Literals]
 _SHORTLIST = 3  # of the best Newton steps, which are then fitted in full
 _SINGLES = 2  # new rules of one literal, beside those
 _PER_DENIAL = 0.02  # `=` reads better than `!=`
+_LARGEST = 9  # points of one rule
+_PER_POINT = 0.05  # the log-likelihood for which the largest may be one more
 
 
 class Selector:
@@ -38,14 +44,12 @@ class Selector:
         price: float,
         max_length: int,
     ) -> None:
-        self.events, self.rows = (
-            cells.counts[:, 1].astype(float),
-            cells.counts.sum(axis=1).astype(float),
-        )
+        self.events = cells.counts[:, 1].astype(float)
+        self.rows = cells.counts.sum(axis=1).astype(float)
         self._literals, self._truth = cells.literals, cells.truth.astype(float)
         self._vocabulary, self._constraints, self._event = vocabulary, constraints, event
         self._max_length = max_length
-        self._prices = [price + _PER_DENIAL * (own.op == "!=") for own in cells.literals]
+        self._prices = [price + _PER_DENIAL * (c.op == "!=") for c in cells.literals]
         self.pinned = frozenset(self.positions(rule.clause) for rule in constraints.pinned)
         self._known: dict[Literals, float] = {}  # the latest weights, from which a fit starts
         self.fit, self._fires = cache(self._fit), cache(self._firing)
@@ -61,7 +65,7 @@ class Selector:
 
     def inputs(self, draft: Draft) -> NDArray[np.float64]:
         """Where each rule holds, `(1 + rules, cells)`, after a line of ones."""
-        return np.array([self._fires(own) for own in ((), *sorted(draft))])
+        return np.array([self._fires(rule) for rule in ((), *sorted(draft))])
 
     def worth(self, draft: Draft) -> float:
         """What the search maximises. A draft that an expert has ruled out has none."""
@@ -84,10 +88,10 @@ class Selector:
     def pruned(self, draft: Draft) -> Draft:
         """Drop what only shares a large weight out, and so gains nothing but a smaller ridge."""
 
-        def cost(own: Draft) -> float:
-            start = self.fit(own).weights
-            fitted = fit_logistic(self.inputs(own), self.events, self.rows, start, FAINT_RIDGE)
-            return fitted.loss + min(self._prices, default=0) * size(own)
+        def cost(option: Draft) -> float:
+            start = self.fit(option).weights
+            fitted = fit_logistic(self.inputs(option), self.events, self.rows, start, FAINT_RIDGE)
+            return fitted.loss + min(self._prices, default=0) * size(option)
 
         while (best := min([draft, *self._shorter(draft)], key=cost)) != draft:
             draft = best
@@ -98,24 +102,22 @@ class Selector:
         yield draft
         while options := self._shorter(draft):
             losses = [
-                (self.fit(own).loss - self.fit(draft).loss) / (size(draft) - size(own))
-                for own in options
+                (self.fit(option).loss - self.fit(draft).loss) / (size(draft) - size(option))
+                for option in options
             ]
             yield (draft := options[np.argmin(losses)])
 
     def _shorter(self, draft: Draft) -> list[Draft]:
-        found = [own for rule in sorted(draft - self.pinned) for own in self._without(draft, rule)]
-        return [own for own in found if self.worth(own) > -np.inf] or found
+        found = [d for rule in sorted(draft - self.pinned) for d in self._without(draft, rule)]
+        return [option for option in found if self.worth(option) > -np.inf] or found
 
     def _without(self, draft: Draft, rule: Literals) -> list[Draft]:
-        return [draft - {rule}, *(draft - {rule} | {own} for own in less_one(rule) if own)]
+        return [draft - {rule}, *(draft - {rule} | {part} for part in less_one(rule) if part)]
 
     def _grow(self, draft: Draft, most: float) -> Draft:
         while size(draft) < most:
-            options = [own for own in self._longer(draft) if size(draft) < size(own) <= most]
-            gains = [
-                (self.worth(own) - self.worth(draft)) / (size(own) - size(draft)) for own in options
-            ]
+            options = [d for d in self._longer(draft) if size(draft) < size(d) <= most]
+            gains = [(self.worth(d) - self.worth(draft)) / (size(d) - size(draft)) for d in options]
             if not max(gains, default=0) > 0:
                 break
             draft = options[np.argmax(gains)]
@@ -148,9 +150,8 @@ class Selector:
                 yield (draft | {rule}) - {base}
 
     def _is_allowed(self, literals: Literals, weight: float) -> bool:
-        if literals in self.pinned or not (
-            self._constraints.banned or self._constraints.banned_columns
-        ):
+        has_bans = self._constraints.banned or self._constraints.banned_columns
+        if literals in self.pinned or not has_bans:
             return True
         rule = Rule(self.clause(literals), self._event if weight > 0 else 1 - self._event)
         # Points against the opposite condition would say the same.
@@ -159,7 +160,7 @@ class Selector:
 
     def _fit(self, draft: Draft) -> Logistic:
         terms = [(), *sorted(draft)]
-        start = np.array([self._known.get(own, 0) for own in terms])
+        start = np.array([self._known.get(term, 0) for term in terms])
         fitted = fit_logistic(self.inputs(draft), self.events, self.rows, start)
         self._known |= zip(terms, fitted.weights.tolist(), strict=True)
         return fitted
@@ -171,3 +172,24 @@ class Selector:
 def size(draft: Draft) -> int:
     """Its literals in all."""
     return sum(map(len, draft))
+
+
+def whole_points(weights: Floats, fires: Floats, events: Floats, rows: Floats) -> NDArray[np.intp]:
+    """Round on the scale that loses least, and on a smaller one if that hardly matters."""
+    relative = weights / max(np.abs(weights).max(initial=0), 1e-9)
+
+    def cost(largest: int) -> float:
+        scores = np.rint(relative * largest) @ fires / largest
+        inputs = np.array([np.ones_like(scores), scores])
+        return fit_logistic(inputs, events, rows, ridge=FAINT_RIDGE).loss + _PER_POINT * largest
+
+    return np.rint(relative * min(range(1, _LARGEST + 1), key=cost)).astype(np.intp)
+
+
+def with_cutoff(card: Scorecard, matches: NDArray[Any], objective: Objective) -> Scorecard:
+    """`matches` are the rows by score and class. Of equally good cut-offs, take the middle one."""
+    cutoffs = [*card.scores.tolist(), int(card.scores[-1]) + 1]
+    options = [card._replace(cutoff=cutoff) for cutoff in cutoffs]
+    scores = np.array([objective.score(option.confusion(matches)) for option in options])
+    (best,) = (scores >= scores.max() - 1e-12).nonzero()
+    return options[best[len(best) // 2]]
