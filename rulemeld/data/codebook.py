@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rulemeld.data.conform import listed, positions_in, recode
+from rulemeld.data.reading.numbers import beyond
 from rulemeld.errors import InputError, PrivateInputError
 from rulemeld.logic.grammar import find_class
 from rulemeld.logic.schema import names_in
@@ -110,11 +111,11 @@ def _problems(column: Column, entry: ColumnSettings, is_label: bool) -> Iterator
         ) and not column.missing.all():
             yield f"has {listed(names_in(column))}, and the codebook numbers"
     else:
-        for limit, side, is_beyond in (
-            (entry.min, "below", np.less),
-            (entry.max, "above", np.greater),
-        ):
-            if limit is not None and len(odd := column.values[is_beyond(column.values, limit)]):
+        for limit, side, sign in (entry.min, "below", -1), (entry.max, "above", 1):
+            if limit is None:
+                continue
+            # `>90` is how a column that ends at 90 gives its highest values.
+            if len(odd := column.values[sign * column.values > sign * beyond(limit, sign)]):
                 extent = " to ".join(dict.fromkeys(map(format_number, (odd.min(), odd.max()))))
                 bound = f"{format_number(limit)} {entry.unit or ''}".rstrip()
                 yield f"is {side} {bound} in {len(odd):,} row(s), with {extent}"

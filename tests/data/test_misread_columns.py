@@ -36,6 +36,7 @@ def cycle(*cells):
         ([f"{n + 4}:30" for n in STEP], STEP > 4, "x > 08:30"),
         (pd.to_timedelta(STEP * 12, "h").astype(str), STEP > 4, "x > 2 days 00:00"),
         ([">89" if n > 9 else 40 + 5 * n for n in STEP], STEP > 7, "x > 75"),
+        ([*range(31, 61), *[">60"] * 10] * 6, np.arange(240) % 40 > 29, "x > 60"),
         (10.0 ** (-200 + 10 * STEP), STEP > 5, "x > 1e-150"),
         ([f"-{n + 1}e50" for n in STEP], STEP < 4, "x > -5e+50"),
         (3.3e15 + STEP, STEP > 7, "x > 3300000000000007"),

@@ -93,6 +93,13 @@ def test_an_expert_may_write_codes_or_words(folder, written, printed):
     assert parse_rule(f"if {printed} then ill", vocabulary) == (rule,)
 
 
+def test_a_bound_at_a_limit_keeps_to_the_codebook(folder):
+    run, new = rulemeld.load(folder / "run"), coded(1, 3)
+    assert len(run.predict(new.assign(urea=[">60", "<0", "9"]))) == 3
+    with pytest.raises(rulemeld.InputError, match="above 60 mmol/L in 1 row"):
+        run.predict(new.assign(urea=["60.001", "5", "9"]))
+
+
 def test_another_unit_in_a_rule_is_refused(folder):
     with pytest.raises(rulemeld.InputError, match="a number in mmol/L, not '40 mg/dL'"):
         rulemeld.load(folder / "run").review(["add if urea > 40 mg/dL then ill"])

@@ -71,6 +71,20 @@ def test_every_row_inside_the_table_gets_a_line(run, body, highs):
     assert [own == "high" for own in classes(run, f"id,dose,seen\n{body}").split()] == highs
 
 
+@pytest.mark.parametrize(
+    ("cells", "step", "highs"),
+    [
+        ([">1000", "\uff1e1000", ">=1000", "1000+", "<1000", "1000"], {}, [1, 1, 0, 0, 0, 0]),
+        ([">0.1", "0.1", "<0.1"], {"multiply": 10_000}, [1, 0, 0]),
+        ([">0", "0", "<0"], {"multiply": -1, "add": 1000}, [0, 0, 1]),
+    ],
+)
+def test_a_strict_bound_lies_beyond_a_cut_at_its_number(run, cells, step, highs):
+    frame = pd.DataFrame({"dose": cells, "seen": None})
+    found = rulemeld.load(run).predict(frame, mapping={"columns": {"dose": step}}, check=False)
+    assert (found["prediction"] == "high").tolist() == highs
+
+
 def test_rows_of_a_workbook_too(run, tmp_path):
     frame = pd.DataFrame({"dose": [None, 2000, None, 2000], "seen": None})
     frame.to_excel(tmp_path / "new.xlsx", index=False)

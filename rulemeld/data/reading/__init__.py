@@ -63,7 +63,7 @@ def read_table(
     if mapping:
         map_cells(raw, mapping, needs_all=not features)
     table = replace(type_columns(raw, columns, features, by_model), carried=carried)
-    return convert_units(table, mapping) if mapping else table
+    return convert_units(table, raw, mapping) if mapping else table
 
 
 def _read_file(raw: RawTable) -> None:

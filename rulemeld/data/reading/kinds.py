@@ -16,7 +16,7 @@ from rulemeld.logic.table import NO, YES, Column, Style, category_key, is_yes_no
 
 _SEASON = re.compile(r"^(\d{4})[-/](\d\d)$")  # such as 2012-13
 _FEW, _MANY = 20, 2000  # distinct values; with many, a column is free text
-_BOUND = r"^[<>≤≥]|\d ?\+$"
+_BOUND = "^[<>≤≥\uff1c\uff1e]|\\d ?\\+$"
 
 
 def type_cells(cells: Cells | Column, context: Context) -> tuple[Column, Mask, Parsed]:
@@ -78,13 +78,17 @@ def _as_numbers(cells: Cells, context: Context) -> Parsed | None:
         values[cells.passing(np.isnan(values), lambda text: category_key(text) in YES)] = 1
         values[cells.passing(np.isnan(values), lambda text: category_key(text) in NO)] = 0
     bounds = np.zeros(len(texts), bool)
-    if signs_in(texts, "<>+≤".encode()):
+    if signs_in(texts, b"<>+\xe2\xef"):  # the first bytes of those signs
         bounds = matching(texts, _BOUND) & ~np.isnan(values)
     if not context.kind and _are_codes(cells, values, bounds, sample):
         return None
     if bounds.any():
-        text = texts[int(bounds.argmax())].as_py()
-        parsed.guesses.append(f"read bounds as numbers, so that {text!r} is {values[bounds][0]:g}")
+        first, sides = int(bounds.argmax()), numbers.bound_sides(texts)
+        value = f"{('', 'just above ', 'just below ')[sides[first]]}{values[first]:g}"
+        text = texts[first].as_py()
+        parsed.guesses.append(f"read bounds as numbers, so that {text!r} is {value}")
+        for own in values, *(rival for _, rival in parsed.rivals):
+            own[:] = numbers.beyond(own, sides)
     return parsed
 
 

@@ -1,12 +1,13 @@
 """A site's own mapping to the codebook: other names, codes and units than the study's."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rulemeld.data.reading.cells import EMPTY, Cells, RawTable, spread
-from rulemeld.data.reading.numbers import parse_number, parse_numbers
+from rulemeld.data.reading.numbers import beyond, bound_sides, parse_number, parse_numbers
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.table import Column, Table, name_key, twin_key
 from rulemeld.settings.tables import ColumnMapping, FileMapping
@@ -55,8 +56,8 @@ def _recoded(raw: RawTable, name: str, mapping: ColumnMapping) -> Cells | Column
     return Cells(new.spellings, spread(new.codes, cells.codes, EMPTY), cells.has_numbers)
 
 
-def convert_units(table: Table, mapping: FileMapping) -> Table:
-    """Multiply, divide and add, once missing codes are gone."""
+def convert_units(table: Table, raw: RawTable, mapping: FileMapping) -> Table:
+    """Multiply, divide and add, once missing codes are gone. A bound keeps to its side."""
 
     def converted(name: str, column: Column) -> Column:
         own = mapping.columns.get(name, ColumnMapping())
@@ -67,9 +68,13 @@ def convert_units(table: Table, mapping: FileMapping) -> Table:
                 f"The mapping converts the unit of {name!r}, but in {table.source} that column "
                 "holds more than numbers. Recode the others, or mark them as missing."
             )
+        sides: Any = 0
+        if isinstance(cells := raw.columns[name], Cells):
+            sides = spread(bound_sides(cells.spellings), cells.codes, 0)
         distinct, rows = np.unique(column.values, return_inverse=True)
         values = (distinct * own.multiply / own.divide + own.add).tolist()
-        return Column.of_numbers(np.array([float(f"{v:.{_DIGITS}g}") for v in values])[rows])
+        rounded = np.array([float(f"{v:.{_DIGITS}g}") for v in values])[rows]
+        return Column.of_numbers(beyond(rounded, sides * np.sign(own.multiply / own.divide)))
 
     return replace(
         table,

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from rulemeld.data.reading.cells import Cells, Values, matching, signs_in
 from rulemeld.logic.table import Style
@@ -31,6 +32,8 @@ _MISSING_AMONG_NUMBERS = frozenset({
 })
 # fmt: on
 BOUND_SIGNS = "<>=+"
+# How far `>60` lies above 60: this share of it, which is one or two doubles. Zero has no share.
+BOUND_SHARE, BOUND_AT_ZERO = 2e-16, 1e-100
 
 _OTHER = {".": ",", ",": "."}
 
@@ -135,6 +138,17 @@ def parse_numbers(texts: pa.Array, mark: str = ".") -> Values:
     parsed = np.array([parse_number(text, mark) for text in others.dictionary.to_pylist()])
     values[~is_plain] = parsed[others.indices.to_numpy()]
     return values
+
+
+def bound_sides(texts: pa.Array) -> NDArray[np.int8]:
+    """1 for a text such as `>60`, -1 for `<5`, and 0 for all others, such as `>=60` and `90+`."""
+    above, below = (matching(texts, f"^[{own}][^=\uff1d]*$") for own in (">\uff1e", "<\uff1c"))
+    return above.astype(np.int8) - below
+
+
+def beyond(values: Any, sides: Any) -> Values:
+    """Move each value just above or below itself, so that `>60` does not pass for `<= 60`."""
+    return values + sides * np.where(values == 0, BOUND_AT_ZERO, abs(values) * BOUND_SHARE)
 
 
 def shown_mark(texts: pa.Array) -> Any:

@@ -9,7 +9,14 @@ from fractions import Fraction
 import numpy as np
 
 from rulemeld.data.reading.kinds import code_values
-from rulemeld.data.reading.numbers import BOUND_SIGNS, MISSING, parse_number, widenings
+from rulemeld.data.reading.numbers import (
+    BOUND_AT_ZERO,
+    BOUND_SHARE,
+    BOUND_SIGNS,
+    MISSING,
+    parse_number,
+    widenings,
+)
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.table import (
     EPOCH,
@@ -139,10 +146,21 @@ class ColumnReader:
             )
             if low < high
         ]
+        value = value if is_flag else self._beyond(value)
         narrowed = _GOES_ON.join(
             ["CASE  -- as it was before it was stored in four bytes", *cases, f"ELSE {value} END"]
         )
         return self._without(narrowed if cases else value), unreadable
+
+    def _beyond(self, value: str) -> str:
+        """`>60` lies just above 60, and `<5` just below 5."""
+        text = self._let("text", "signed", self._trimmed())
+        signs = f"WHEN {text} LIKE '%=%' THEN 0 WHEN {text} LIKE '>%' THEN 1"
+        side = self._let(
+            "padded", "side", f"CASE {signs}{_GOES_ON}WHEN {text} LIKE '<%' THEN -1 ELSE 0 END"
+        )
+        step = f"CASE WHEN {value} = 0 THEN {BOUND_AT_ZERO} ELSE ABS({value}) * {BOUND_SHARE} END"
+        return f"{value} + {side}{_GOES_ON}* {step}"
 
     def _date(self) -> tuple[str, str]:
         sql = self._sql
