@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rulemeld
+from rulemeld.logic.vocabulary import Feature, Vocabulary
 from tests.command_line import command
+from tests.drawn_rules import model_of, parse_rules
 
 ROWS = np.arange(480)
 DOSES, DAYS = 100 + ROWS % 20 * 100, pd.date_range("2024-01-01", periods=24, freq="15D")[ROWS // 20]
@@ -83,6 +85,39 @@ def test_a_strict_bound_lies_beyond_a_cut_at_its_number(run, cells, step, highs)
     frame = pd.DataFrame({"dose": cells, "seen": None})
     found = rulemeld.load(run).predict(frame, mapping={"columns": {"dose": step}}, check=False)
     assert (found["prediction"] == "high").tolist() == highs
+
+
+@pytest.mark.parametrize(
+    ("row", "prediction", "warning"),
+    [
+        ("Ann,70,Current,25,5", "ill", ""),
+        ("Ann,70,Current,25", "ill", "line 2: fewer cells"),
+        ("Ann,70,current,25,,", "ill", "line 2: more cells"),
+        ("Ann,70,25,5", "well", "line 2: cells are shifted"),
+        ("Lee, Ann,70,current,25,", "well", "line 2: cells are shifted"),
+        ("Ann,70,never,2,5,", "ill", "line 2: more cells"),
+        ("Ann,70,never,25,5,1", "well", "the whole row is read as missing"),
+        ("Ann,70,never,2O,5", "well", "line 2, column 'egfr': '2O' is not a number"),
+    ],
+)
+def test_a_row_of_another_width_is_named_and_gets_no_answer_from_plainly_shifted_cells(
+    tmp_path, row, prediction, warning
+):
+    features = Feature("age", "number"), Feature("smoker", "category", ("current", "never"))
+    vocabulary = Vocabulary("y", ("ill", "well"), (*features, Feature("egfr", "number")), ())
+    rules = parse_rules(
+        "if age > 50 and egfr <= 60 and smoker is present then ill\notherwise well", vocabulary
+    )
+    (tmp_path / "model.json").write_text(model_of(rules, vocabulary).model_dump_json())
+    (tmp_path / "new.csv").write_text(
+        f"name,age,smoker,egfr,glucose\n{row}\n" + "Bo,70,never,30,5\n" * 3
+    )
+    output = command("predict", tmp_path / "model.json", tmp_path / "new.csv")
+    assert [line.split(",")[0] for line in output.out.splitlines()[1:]] == [
+        prediction,
+        *["ill"] * 3,
+    ]
+    assert warning in output.err if warning else not output.err
 
 
 def test_rows_of_a_workbook_too(run, tmp_path):

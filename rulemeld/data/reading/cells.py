@@ -156,7 +156,8 @@ class RawTable:
     With `every_row` it is to be predicted, by rules that know `categories`. A column that the
     file stored as numbers or dates has its type already, and `declared` is what the file says of
     it. `lines`, `(rows,)`, are places in the source, which messages count in `unit`s. `excess`,
-    `(rows,)`, is above 0 for a row with too many cells, and below 0 for one with too few.
+    `(rows,)`, is how many cells a row has too many, or too few. In one that `overflows`, those
+    beyond the last column are not all empty.
     """
 
     reading: ReadingSettings
@@ -171,10 +172,12 @@ class RawTable:
     separator: str | None = None
     lines: NDArray[np.int64] = field(init=False)
     excess: NDArray[np.int64] = field(init=False)
+    overflows: Mask = field(init=False)
 
     def number_rows(self, count: int, first: int = 1) -> None:
         """Start with so many whole rows, one after another."""
         self.lines, self.excess = np.arange(count) + first, np.zeros(count, np.int64)
+        self.overflows = np.zeros(count, bool)
 
     def check_size(self, rows: int, columns: int) -> None:
         """Refuse a table beyond the limits."""

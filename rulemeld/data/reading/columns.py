@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rulemeld.data.conform import recode
 from rulemeld.data.reading.cells import Cells, Mask, RawTable, matching, name_places
 from rulemeld.data.reading.dates import Dates
 from rulemeld.data.reading.kinds import type_cells
@@ -17,6 +18,10 @@ from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.tables import ColumnSettings
 
 _MANY_REMARKS = 10  # with so many and no value, a model's column of numbers holds something else
+_UNEVEN = (
+    (-1, "fewer", "the last are read as missing, so check that no earlier one was lost"),
+    (1, "more", "the last are empty and left out, so check that no earlier one was split"),
+)
 
 
 def type_columns(
@@ -28,16 +33,17 @@ def type_columns(
     """Read each column as the codebook, the model or the file declare, or as its cells suggest."""
     entries = dict.fromkeys(raw.columns, ColumnSettings()) | _under_own_names(raw, codebook)
     known = _under_own_names(raw, {feature.name: feature for feature in features})
-    _report_rows(raw, too_long := raw.excess > 0, "more cells than there are columns")
+    _report_rows(raw, raw.overflows, "more cells than there are columns")
     habits, typed, strays, levels, doubts = _habits(raw), {}, {}, {}, []
     guessed: dict[str, list[str]] = {}
+    is_new = np.zeros(len(raw.lines), bool)  # the row has a category that the model does not know
     for name, cells in raw.columns.items():
         feature = known.get(name)
         context = _context(raw, name, entries[name], feature, habits)
         if by_model and feature:
             context.style, context.span = feature.style, feature.cuts
             context.assumed_mark, context.is_fixed = None, True
-        cells = Cells.of(cells).blank(too_long) if too_long.any() else cells
+        cells = Cells.of(cells).blank(raw.overflows) if raw.overflows.any() else cells
         column, strays[name], parsed = type_cells(cells, context)
         if feature and column.missing.all():
             if strays[name].sum() >= _MANY_REMARKS:
@@ -46,6 +52,8 @@ def type_columns(
                 parsed.guesses.append("no values here, though none was missing in training")
         if raw.every_row and not feature:  # it has no say in a prediction
             strays[name][:] = False
+        if by_model and feature and column.kind == "text" and not feature.has_others:
+            is_new |= recode(column, context.categories).values == len(context.categories)
         typed[name] = column
         levels[name] = context.categories if context.is_fixed else column.names[:MAX_CATEGORIES]
         for guess in parsed.guesses:
@@ -55,11 +63,11 @@ def type_columns(
                 rival = replace(column, values=np.where(rows, values, column.values))
                 doubts.append(Doubt(name, rival, raw.quote(name, rows), flag))
 
-    shifted = _shifted_rows(raw, strays, levels)
+    shifted = _shifted_rows(raw, strays, levels) | (is_new & (raw.excess != 0))
     _report_rows(raw, shifted, "cells are shifted out of their columns")
-    if (short := (raw.excess < 0) & ~shifted).any():
-        problem = f"{raw.place(short)}: fewer cells than there are columns"
-        raw.report(problem, "the last ones are read as missing")
+    for sign, problem, remedy in _UNEVEN:
+        if (rows := (np.sign(raw.excess) == sign) & ~shifted).any():
+            raw.report(f"{raw.place(rows)}: {problem} cells than there are columns", remedy)
     raw.notes += [f"{name_places(names, 'column')}: {guess}" for guess, names in guessed.items()]
     for name, column in typed.items():
         typed[name] = _blank(column, shifted) if shifted.any() else column
@@ -115,14 +123,14 @@ def _habits(raw: RawTable) -> Style:
 def _shifted_rows(raw: RawTable, strays: dict[str, Mask], levels: dict[str, Any]) -> Mask:
     """Find rows in which a lost or added separator has moved cells to other columns.
 
-    Such a row has a stray, and is short, or the stray is two numbers or its neighbour's category.
+    Such a row has a stray and another width, or its stray is two numbers or a neighbour's category.
     """
     shifted = np.zeros(len(raw.lines), dtype=bool)
     if not raw.separator:
         return shifted
     names, columns = list(raw.columns), list(map(Cells.of, raw.columns.values()))
     for at, name in enumerate(names):
-        shifted |= strays[name] & (raw.excess < 0)
+        shifted |= strays[name] & (raw.excess != 0)
         for row in np.flatnonzero(strays[name] & ~shifted):
             words = (stray := columns[at].at(row)).split()
             is_fused = len(words) == 2 and all(map(is_number, words))

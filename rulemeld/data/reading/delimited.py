@@ -181,7 +181,8 @@ def _put_back(raw: RawTable, columns: list[Any], ragged: list[Any], separator: s
     """Fill or cut the rows that Arrow set aside to the table's width, and put them in place."""
     rows = _split(raw, "\n".join(row.text for row in ragged).encode(), separator)
     places, width = np.array([row.number - 1 for row in ragged]), len(columns)
-    raw.excess[places] = [min(len(r) - width, any(map(str.strip, r[width:]))) for r in rows]
+    raw.excess[places] = [len(row) - width for row in rows]
+    raw.overflows[places] = [any(map(str.strip, row[width:])) for row in rows]
     order = np.concatenate([np.delete(np.arange(len(raw.lines)), places), places]).argsort()
     for i, column in enumerate(columns):
         added = pa.array([row[i] if i < len(row) else "" for row in rows], pa.string())

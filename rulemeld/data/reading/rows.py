@@ -21,7 +21,7 @@ def keep_data(raw: RawTable, columns: list[Cells], layout: Layout) -> None:
     Where every row is wanted, those inside the table stay, as rows without values.
     """
     named = max((i + 1 for i, name in enumerate(layout.header) if name), default=layout.width)
-    short, long = raw.excess < named - len(columns), raw.excess > 0
+    short, long = raw.excess < named - len(columns), raw.overflows
     while len(columns) > layout.width:
         long |= columns.pop().codes >= 0
     filled = sum((cells.codes >= 0 for cells in columns), long.astype(np.int32))
@@ -49,7 +49,9 @@ def keep_data(raw: RawTable, columns: list[Cells], layout: Layout) -> None:
             "totals": totals,
         }
     raw.notes += [f"left out {raw.place(r)} ({why})" for why, r in left_out.items() if r.any()]
-    raw.lines, raw.excess = raw.lines[kept], (long.astype(np.int64) - (short & ~empty))[kept]
+    is_uneven = (short | (raw.excess > 0)) & ~(empty | long)
+    raw.excess = np.where(is_uneven, raw.excess, 0)[kept]
+    raw.lines, raw.overflows = raw.lines[kept], long[kept]
     headings = layout.header or [""] * layout.width
     for name, heading, cells in zip(raw.unique_names(headings), headings, columns, strict=False):
         cells = cells if kept.all() else cells.with_codes(cells.codes[kept])
