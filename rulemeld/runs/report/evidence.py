@@ -46,7 +46,7 @@ def page_parts(record: RunRecord) -> dict[str, Any]:
         "on_test_rows": shown.pop(0) if metrics.test.intervals else None,
         "elsewhere": shown,
         "validations": record.validations,
-        "participants": {stage: _participants(own) for stage, own in stages.items() if own},
+        "participants": {stage: _participants(record, own) for stage, own in stages.items() if own},
         "flow": metrics.participants and in_words(evidence.flow(record)),
     }
 
@@ -115,14 +115,15 @@ def _net_benefit(metrics: Metrics) -> Chart | None:
     return fraction_chart(series, -top / 4, top)
 
 
-def _participants(whole: Participants) -> View:
+def _participants(record: RunRecord, whole: Participants) -> View:
     groups = {
         "All": whole,
         **{f"site {s}" if s == "All" else s: own for s, own in whole.sites.items()},
     }
     names = ["rows", *["people"] * (whole.people is not None)]
     known = next(iter(own for own in groups.values() if own.classes or own.missing), whole)
-    names += [*known.classes, *(f"{column} is missing" for column in known.missing)]
+    names += known.classes
+    names += (f"{evidence.column_title(record, column)} is missing" for column in known.missing)
     columns: list[list[Value]] = []
     for own in groups.values():
         counts = [*map(own.classes.get, known.classes), *map(own.missing.get, known.missing)]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from rulemeld.data.codebook import entry_for
 from rulemeld.errors import InputError
 from rulemeld.protocol.figures import (
     MOST_CLASSES_IN_DETAIL,
@@ -172,7 +173,9 @@ def participants(record: RunRecord) -> View:
     found |= {
         f"validation {n}": own.participants for n, own in enumerate(record.validations, start=1)
     }
-    lines = [line for stage, own in found.items() if own for line in _characteristics(stage, own)]
+    lines = [
+        line for stage, own in found.items() if own for line in _characteristics(record, stage, own)
+    ]
     if not lines:
         raise InputError(
             "A run with an epsilon, or of release 0.1.0, does not count its participants."
@@ -183,20 +186,21 @@ def participants(record: RunRecord) -> View:
     )
 
 
-def _characteristics(stage: str, whole: Participants) -> Iterator[list[Value]]:
+def column_title(record: RunRecord, name: str) -> str:
+    """A column in the codebook's words, as `blood urea (mmol/L)`."""
+    entry = entry_for(name, record.settings.columns)
+    return (entry.display_name or name) + (f" ({entry.unit})" if entry.unit else "")
+
+
+def _characteristics(record: RunRecord, stage: str, whole: Participants) -> Iterator[list[Value]]:
     for site, own in [(ALL, whole), *whole.sites.items()]:
         yield [stage, site, "rows", own.rows, None]
         if own.people is not None:
             yield [stage, site, "people", own.people, None]
-        for kind, counts in (("class", own.classes), ("missing", own.missing)):
-            for name, count in counts.items():
-                yield [
-                    stage,
-                    site,
-                    f"{kind} {name}",
-                    count,
-                    None if count is None else count / max(own.rows, 1),
-                ]
+        counts = [(f"class {name}", count) for name, count in own.classes.items()]
+        counts += [(f"missing {column_title(record, c)}", n) for c, n in own.missing.items()]
+        for name, count in counts:
+            yield [stage, site, name, count, None if count is None else count / max(own.rows, 1)]
 
 
 def flow(record: RunRecord) -> View:
