@@ -72,6 +72,16 @@ def test_rules_and_the_report_speak_the_codebooks_words(folder):
     assert "chest pain is asymptomatic" in run.export("latex")
 
 
+def test_the_participants_speak_the_codebooks_words(folder):
+    rows = coded()
+    rows.loc[:99, ["urea", "pain"]] = np.nan
+    rulemeld.simulate(rows, codebook=folder / "codebook.toml", strategy="ddt", out=folder / "gaps")
+    named = set(rulemeld.load(folder / "gaps").view("participants").characteristic)
+    assert named >= {"class ill", "missing chest pain", "missing blood urea (mmol/L)"}
+    page = (folder / "gaps" / "report.html").read_text().partition("Who was studied")[2]
+    assert "blood urea (mmol/L) is missing" in page
+
+
 @pytest.mark.parametrize(
     ("written", "printed"),
     [
@@ -206,6 +216,21 @@ def test_a_mapped_file_gives_what_the_clean_one_gives():
 )
 def test_a_mapping_or_codebook_that_does_not_fit_is_refused(line, words):
     assert words in command(*line.split(), code=2).err
+
+
+def test_a_misspelt_column_of_a_mapping_is_refused_though_new_rows_may_lack_some(caplog):
+    new = pd.DataFrame({"urea": np.arange(300) % 20})
+    rows = new.assign(urea_2=np.arange(300) % 7, state=new.urea > 9)
+    run = rulemeld.simulate(rows, sites=1, meld={"steps": 3})
+    for entries in {"uera": {"divide": 2}}, {"urea": {"from": "urae"}}:
+        with pytest.raises(rulemeld.InputError, match=r"mapping names\. Did you mean 'urea'"):
+            run.predict(new, mapping={"columns": entries})
+    caplog.clear()
+    lacking = {"urea_2": {"divide": 2}, "state": {"from": "grade"}, "id": {"from": "MRN"}}
+    assert run.predict(new, mapping={"columns": lacking}).equals(run.predict(new))
+    assert [own.split(": ")[1] for own in caplog.messages] == [
+        "has no column 'MRN', which its mapping names, and the rules know no 'id'"
+    ]
 
 
 def test_a_draft_from_a_sample_fits_the_other_sites(tmp_path):

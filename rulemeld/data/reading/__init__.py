@@ -42,11 +42,10 @@ def read_table(
     With `by_model`, they are read just as in training, whatever the other rows show. With `keys`,
     which may be empty, it is to be predicted: every row stays, and those columns are carried.
     """
-    names = [*expected, *(feature.name for feature in features)]
-    if mapping:
-        names += [own.source or name for name, own in mapping.columns.items()]
+    known = set(map(name_key, [*expected, *(feature.name for feature in features)]))
+    mapped = {name_key(own.source or n) for n, own in mapping.columns.items()} if mapping else set()
     categories = {value for feature in features for value in feature.values}
-    raw = RawTable(reading, set(map(name_key, names)), categories, every_row=keys is not None)
+    raw = RawTable(reading, known | mapped, categories, every_row=keys is not None)
     if isinstance(source, Table):
         raw.source = source.source
         raw.columns = {n: Cells.of(c) if c.kind == "text" else c for n, c in source.columns.items()}
@@ -61,7 +60,7 @@ def read_table(
     found = map(Table(raw.source, dict.fromkeys(raw.columns)).require, keys or ())  # type: ignore[arg-type]
     carried = {name: Cells.of(raw.columns[name]).as_column() for name in found}
     if mapping:
-        map_cells(raw, mapping, needs_all=not features)
+        map_cells(raw, mapping, known if features else None)
     table = replace(type_columns(raw, columns, features, by_model), carried=carried)
     return convert_units(table, raw, mapping) if mapping else table
 

@@ -8,26 +8,36 @@ import pyarrow as pa
 
 from rulemeld.data.reading.cells import EMPTY, Cells, RawTable, spread
 from rulemeld.data.reading.numbers import beyond, bound_sides, parse_number, parse_numbers
-from rulemeld.errors import InputError, suggest
+from rulemeld.errors import InputError, nearest, suggest
 from rulemeld.logic.table import Column, Table, name_key, twin_key
 from rulemeld.settings.tables import ColumnMapping, FileMapping
 
 _DIGITS = 12  # so that 0.1 times 3 is not above a cut point of 0.3
 
 
-def map_cells(raw: RawTable, mapping: FileMapping, *, needs_all: bool) -> None:
-    """Rename and recode columns before they get their types. Rules may not need all of them."""
+def map_cells(raw: RawTable, mapping: FileMapping, known: set[str] | None) -> None:
+    """Rename and recode columns before they get their types.
+
+    Once training has made the columns `known`, by their `name_key`s, a file may lack some of the
+    mapping's, such as the label. It may not if it has one of nearly that name.
+    """
     by_key = {name_key(name): name for name in raw.columns}
+    sources = {name_key(own.source or name) for name, own in mapping.columns.items()}
+    unmapped = [name for key, name in by_key.items() if key not in sources]
     targets: dict[str, list[str]] = {}
     for name, own in mapping.columns.items():
         wanted = own.source or name
         if found := wanted if wanted in raw.columns else by_key.get(name_key(wanted)):
             targets.setdefault(found, []).append(name)
-        elif needs_all or name_key(name) in by_key:
-            raise InputError(
-                f"{raw.source} has no column {wanted!r}, which its mapping names. "
-                f"{suggest(wanted, raw.columns)}"
-            )
+            continue
+        problem = f"has no column {wanted!r}, which its mapping names"
+        if known is None or name_key(name) in by_key:
+            raise InputError(f"{raw.source} {problem}. {suggest(wanted, raw.columns)}")
+        meant = nearest(wanted, unmapped)
+        if meant and not {name_key(name), name_key(meant)} <= known:  # as `dose` and `dose_2` are
+            raise InputError(f"{raw.source} {problem}. Did you mean {meant!r}?")
+        if name_key(name) not in known:
+            raw.notes.append(f"{problem}, and the rules know no {name!r}")
     for name, own in mapping.columns.items():
         if (taken := by_key.get(name_key(name))) and taken not in targets:
             raise InputError(
