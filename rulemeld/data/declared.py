@@ -8,6 +8,7 @@ import numpy as np
 from rulemeld.data.codebook import apply_codebook, entry_for
 from rulemeld.data.conform import recode
 from rulemeld.data.features import FEW_VALUES
+from rulemeld.data.reading.numbers import beyond
 from rulemeld.errors import InputError
 from rulemeld.logic.rows import Rows
 from rulemeld.logic.schema import names_in
@@ -94,8 +95,8 @@ def within_codebook(table: Table, settings: Settings) -> Table:
     for name, entry in settings.columns.items():
         if name in columns and (entry.min, entry.max) != (None, None):
             values = columns[name].values
-            is_odd = values != values.clip(*entry.limits)
-            columns[name] = Column("number", np.where(is_odd, np.nan, values))
+            is_odd = values != values.clip(*beyond(np.array(entry.limits), np.array([-1, 1])))
+            columns[name] = Column("number", np.where(is_odd, np.nan, values.clip(*entry.limits)))
     if settings.group:
         columns[settings.group] = table.columns[table.require(settings.group, "group column")]
     classes = columns[vocabulary.label] = _known(table.columns[label], vocabulary.classes)

@@ -9,7 +9,10 @@ import pandas as pd
 import pytest
 
 import rulemeld
+from rulemeld.data.declared import within_codebook
+from rulemeld.data.sources import load_table
 from rulemeld.logic.grammar import format_rule, parse_rule
+from rulemeld.settings.loading import load_settings
 from tests.command_line import command
 from tests.next_site.clinics import TRUTH, clinic, warnings_of, with_three_others
 
@@ -108,6 +111,9 @@ def test_a_bound_at_a_limit_keeps_to_the_codebook(folder):
     assert len(run.predict(new.assign(urea=[">60", "<0", "9"]))) == 3
     with pytest.raises(rulemeld.InputError, match="above 60 mmol/L in 1 row"):
         run.predict(new.assign(urea=["60.001", "5", "9"]))
+    settings = load_settings(codebook=folder / "codebook.toml")  # as under an epsilon
+    table = load_table(new.assign(urea=[">60", "<0", "61"]), settings)
+    assert within_codebook(table, settings).columns["urea"].cells() == ["60", "0", None]
 
 
 def test_another_unit_in_a_rule_is_refused(folder):
