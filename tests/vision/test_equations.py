@@ -12,6 +12,7 @@ import pytest
 
 from rulemeld.learners.visionlogic.head import Head, sum_by_class
 from rulemeld.learners.visionlogic.images import Images
+from rulemeld.learners.visionlogic.queries import CountActivations
 from rulemeld.learners.visionlogic.rank_score import (
     RankScore,
     class_patterns,
@@ -145,6 +146,24 @@ def test_eq_5s_kl_loss_has_the_mean_gradient_of_the_clients():
     )
 
 
+def test_eq_5s_kl_loss_sees_a_predicate_only_through_eq_4s_windows():
+    # The net gives 1/2. Channel 0 ranks first only at the first client, and the rule head weighs
+    # only that window, so class 0's errors are 0.4 and -0.25.
+    head = Head(np.ones((2, 3)), np.zeros(2))
+    student = replace(STUDENT, weight=A([[[4 * log(3), 0]], [[0, 0]]]))
+    found = gradient(student, summed(student, head, 0.01))
+    assert found[0] == pytest.approx(-0.329584, abs=1e-5)  # -s * 3/16 * 4 ln 3 * 0.4 / 2
+    # 0.4 * 3/4 / 2 in the first window, and (0.4 * 3/4 - 0.25 * 1/4) / 2 in the second.
+    assert found[2:4] == pytest.approx([0.15, 0.11875], abs=1e-5)
+
+
+def test_c_2_seeds_a_channel_from_the_images_on_which_it_is_among_the_first_three():
+    images = SimpleNamespace(features=A([[4, 3, 2, 1.0], [1, 3, 2, 4]]), labels=A([0, 0]))
+    site = SimpleNamespace(correct=images, head=Head(np.ones((1, 4)), np.zeros(1)))
+    bins = {"mean": np.zeros(4), "deviation": np.ones(4), "start": np.zeros(4)}
+    assert CountActivations(arrays=bins)._count(site)[1].sum(axis=1).tolist() == [1, 2, 2, 1]
+
+
 def test_eq_5_pulls_thresholds_towards_their_seeds_on_both_branches():
     seeds = Predicates(A([0, 0]), A([1, -1]), A([0.25, -1]))
     student = student_of(replace(seeds, thresholds=A([1, -0.5])), [1.0, 1.0])
@@ -208,8 +227,8 @@ def test_eq_6_holds_exactly_the_patterns_of_a_class():
     clauses = class_patterns(seen, A([0, 0, 0, 1]))
     assert clauses[0].tolist() == [[1, 0], [1, 1], [1, 0]]
     assert clauses[1].tolist() == [0, 0, 1]
-    new = A([[1, 1], [1, 1], [0, 1]], bool)
-    assert satisfies(clauses, new, A([0, 1, 0])).tolist() == [True, False, False]
+    new = A([[1, 1], [1, 1], [0, 1], [1, 0]], bool)
+    assert satisfies(clauses, new, A([0, 1, 0, 1])).tolist() == [True, False, False, True]
 
 
 def rank_score():
@@ -255,6 +274,26 @@ def test_the_metrics_of_d_1_add_over_clients():
         "top_1_covered": 0.5,
         "top_5_covered": 1,
     }
+
+
+def test_d_1_takes_five_classes_as_the_top_and_no_constant_predicate_as_valid():
+    score = RankScore(at_least(1.0), np.arange(1.0, 7)[:, None])  # It ranks 6 classes in order.
+    metrics = score_metrics(count_scores(score, np.ones((2, 1)), A([4, 5]), A([0, 0])))
+    assert (metrics["top_5_covered"], metrics["valid_predicates"]) == (0.5, 0)
+
+
+def test_algorithm_1_gives_each_smaller_region_all_its_attempts():
+    pytest.importorskip("torch", reason="the vision extra is not installed")
+    from rulemeld.vision.grounding.paper_search import paper_search
+
+    results, tried = [True, False, True, False, True, False, False], []
+    experiment = SimpleNamespace(
+        network=SimpleNamespace(patch_size=1),
+        size=(100, 100),
+        run_both_tests=lambda box: tried.append(box) or results[len(tried) - 1],
+    )
+    assert paper_search(experiment, GroundingSettings(attempts=2, trials=1)) == tried[4]
+    assert len(tried) == len(results)
 
 
 @pytest.mark.parametrize(
