@@ -3,7 +3,6 @@
 import io
 import math
 import textwrap
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.grammar import format_condition
 from rulemeld.runs.record import RunRecord
-from rulemeld.runs.report.charts import round_step
+from rulemeld.runs.report.charts import drawing, round_step
 from rulemeld.runs.summary import counted
 from rulemeld.runs.views.view import View
 
@@ -20,13 +19,6 @@ _BRANCHES = {">=": "at_least", "<=": "at_most"}
 _HISTOGRAM = ("from", "to", *_BRANCHES.values())
 _VALID = "A predicate is valid if it is true of some test images and false of others."
 _FEWEST_BINS, _MOST_BINS = 15, 60
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a name with dollar signs stays text
-    "svg.hashsalt": "rulemeld",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 
 
 def _validity(record: RunRecord) -> tuple[dict[Condition, bool | None], list[str]]:
@@ -100,17 +92,13 @@ def draw(view: View) -> str:
     """Return `histogram` as an SVG picture, with the two branches stacked."""
     if view.columns != _HISTOGRAM:
         raise InputError("Only --view thresholds has a picture. Use --to text, csv or latex.")
-    import matplotlib  # slow to import
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import MaxNLocator  # slow to import
 
     left, right, at_least, at_most = np.array(view.lines, float).T
     bars: dict[str, Any] = {"width": right - left, "align": "edge", "edgecolor": "white"}
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        picture = Figure(figsize=(5.5, 3.4), layout="constrained")
+    with drawing(svg := io.BytesIO(), 5.5, 3.4) as picture:
         axes = picture.add_subplot(xlabel="threshold", ylabel="predicates")
-        axes.set_title(textwrap.fill(view.title, 70), fontsize=9.5)
+        axes.set_title(textwrap.fill(view.title, 70))
         axes.bar(left, at_least, color="#0072b2", label="activation ≥ threshold", **bars)
         if at_most.any():
             label = "activation ≤ threshold"
@@ -119,6 +107,4 @@ def draw(view: View) -> str:
         axes.axvline(0, color="grey", linewidth=0.8, linestyle=":")
         axes.set_ylim(0, 1.05 * max((at_least + at_most).max(), 1))
         axes.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-        svg = io.StringIO()
-        picture.savefig(svg, format="svg", metadata={"Date": None})
-    return svg.getvalue()
+    return svg.getvalue().decode()

@@ -6,7 +6,6 @@ A picture has lines along an axis of numbers, or else a dot for each entry.
 import io
 import re
 import textwrap
-import warnings
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -14,12 +13,12 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from rulemeld.progress import log
+from rulemeld.runs.report.charts import drawing
 from rulemeld.runs.report.page import PAGE, environment
 from rulemeld.simulations.sweeps.plan import Label
 from rulemeld.simulations.sweeps.tables import (
@@ -39,16 +38,6 @@ MOST_PANELS = 24  # in one picture
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _ROUND = "round"
 _MARKERS = "osD^vPX*"
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a name with dollar signs stays text
-    "svg.hashsalt": "rulemeld",
-    "font.size": 9,
-    "axes.titlesize": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-    "grid.color": "#e3e8ee",
-}
 
 Panel = dict[Label, dict[Label, Estimate]]
 """Estimates by series and by position on the numeric axis."""
@@ -140,11 +129,7 @@ def _plot(
     columns = 2 if len(shown) == 4 else min(len(shown), 3)
     rows = ceil(len(shown) / columns)
     height = 2.9 if x_axis else min(0.9 + 0.24 * len(series), 12)
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the page's tables show such names whole
-        picture = Figure(
-            figsize=(min(3 + 3 * columns, 9), 0.4 + rows * height), layout="constrained"
-        )
+    with drawing(svg := io.BytesIO(), min(3 + 3 * columns, 9), 0.4 + rows * height) as picture:
         more = f" (the first {MOST_PANELS} of {len(panels)})" if len(panels) > MOST_PANELS else ""
         picture.suptitle(heading + more, x=0.01, ha="left", weight="bold")
         for number, (title, panel) in enumerate(shown):
@@ -156,8 +141,6 @@ def _plot(
                 _draw_dots(axes, panel, series, named=number % columns == 0)
         if x_axis and series_axis:
             _add_legend(picture, series, {name for _, panel in shown for name in panel})
-        svg = io.BytesIO()
-        picture.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()
 
 
