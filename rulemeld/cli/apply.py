@@ -159,7 +159,7 @@ def validate(
     reading: dict[str, Any],
 ) -> None:
     """Score a run's rules at sites that took no part, and add that to its report."""
-    from rulemeld.cli import learning
+    from rulemeld.cli.learning import run_validation
 
     if (data and (study or site)) or (not data and (site_column or mapping or backbone or reading)):
         raise InputError(
@@ -167,12 +167,8 @@ def validate(
         )
     opened = open_run(run, max_literals, backbone)
     options: dict[str, Any] = {"group": group, "subgroup": subgroup or (), "check": not no_check}
-    if data:
-        options |= {"site_column": site_column, "mappings": read_mappings(mapping)}
-        record = learning.validate_on_files(run, opened, data, reading, options)
-    else:
-        record = learning.validate_at_sites(run, opened, study, site or (), options)
-    learning.announce_validation(run, record, as_json=as_json)
+    options |= {"reading": reading, "site_column": site_column, "mappings": read_mappings(mapping)}
+    run_validation(run, opened, data, study, site or (), as_json=as_json, **options)
 
 
 def export(

@@ -64,47 +64,38 @@ def run_comparison(settings: Settings) -> None:
         log.info("Open %s in a browser for the full report.", page)
 
 
-def validate_on_files(
-    run: Path, opened: OpenedRun, data: list[str], reading: dict[str, Any], options: dict[str, Any]
-) -> RunRecord:
-    """Validate at simulated sites, and return the stored run with that added."""
-    return add_validation(
-        run, validate_simulated(opened, name_sources(data), reading, **options), report=False
-    )
+def run_validation(
+    run: Path,
+    opened: OpenedRun,
+    data: list[str] | None,
+    study: Path | None,
+    sites: Sequence[str],
+    *,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Validate at simulated sites if there is `data`, and else at real ones, and print that."""
+    if data:
+        found = validate_simulated(opened, name_sources(data), **options)
+        record = add_validation(run, found, report=False)
+    else:
+        from rulemeld.deployment import submission
 
-
-def validate_at_sites(
-    run: Path, opened: OpenedRun, study: Path | None, sites: Sequence[str], options: dict[str, Any]
-) -> RunRecord:
-    """The same at real sites."""
-    from rulemeld.deployment import submission
-
-    if study is None and opened.record.history.checksums:
-        raise InputError("Name a file for each new site, or the --study of real ones.")
-    keys = {
-        "group": options["group"] or "",
-        "subgroup": "\n".join(options["subgroup"]),
-        "check": options["check"],
-    }
-    if opened.record.curve.points:
-        keys["max-literals"] = opened.record.metrics.literals
-    return submission.validate_at_study(
-        study or submission.study_of(run), run, opened.record, sites, keys
-    )
-
-
-def announce_validation(run: Path, record: RunRecord, *, as_json: bool) -> None:
-    """Write the run's page again if it has one, and print its latest validation."""
+        if study is None and opened.record.history.checksums:
+            raise InputError("Name a file for each new site, or the --study of real ones.")
+        keys = {"group": options["group"] or "", "subgroup": "\n".join(options["subgroup"])}
+        keys["check"] = options["check"]
+        if opened.record.curve.points:
+            keys["max-literals"] = opened.record.metrics.literals
+        study = study or submission.study_of(run)
+        record = submission.validate_at_study(study, run, opened.record, sites, keys)
     refresh_page(run)
     found = record.metrics.validations[-1]
     if as_json:
         print(json.dumps(found.metrics.model_dump()), flush=True)
     else:
-        print(
-            "# External validation at "
-            f"{', '.join(found.sites)}\n{evidence.list_figures(found.metrics, 'new')}",
-            flush=True,
-        )
+        print(f"# External validation at {', '.join(found.sites)}")
+        print(evidence.list_figures(found.metrics, "new"), flush=True)
     log.info("Added the validation to %s", run)
 
 
@@ -154,8 +145,6 @@ def run_review(
             write_page(record, out)
     history = record.history
     log.info("Saved version %d in %s", history.version, out)
-    print(
-        "# Version "
-        f"{history.version}\n{writer_of(record.model).text(record.model, _MOST_RULES_SHOWN)}\n"
-    )
+    print(f"# Version {history.version}")
+    print(writer_of(record.model).text(record.model, _MOST_RULES_SHOWN), end="\n\n")
     print(summarise_review(history.reviews[-1]))

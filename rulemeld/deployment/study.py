@@ -1,6 +1,6 @@
 """The lead's study folder: settings, certificates, admitted keys and a thin Flower app."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from importlib.metadata import version
 from pathlib import Path
@@ -107,10 +107,7 @@ class Study:
             rulemeld=version("rulemeld"),
             authority=self.authority.read_text(),
             settings=_as_toml(self.settings.for_sites()),
-            earlier=[
-                _as_toml(read_file(Settings, file, SETTINGS_VERSION).for_sites())
-                for file in self._other_outcomes()
-            ],
+            earlier=[_as_toml(own.for_sites()) for own in self._other_outcomes().values()],
         )
 
     @property
@@ -134,10 +131,7 @@ class Study:
     def settings_file_for(self, label: str | None) -> Path:
         """That of one of the study's outcomes: by default the latest."""
         files = {self.settings.label: self.settings_file}
-        files |= {
-            read_file(Settings, file, SETTINGS_VERSION).label: file
-            for file in self._other_outcomes()
-        }
+        files |= {own.label: file for file, own in self._other_outcomes().items()}
         if label is not None and label not in files:
             raise InputError(
                 f"The study has no outcome {label!r}. `rulemeld study invite --label` adds one."
@@ -152,23 +146,20 @@ class Study:
         self.refresh()
         drop = [name for name in dict.fromkeys([*settings.drop, settings.label]) if name != label]
         changed = settings.model_copy(update={"label": label, "drop": tuple(drop), "costs": {}})
-        self.spec = self.spec.model_copy(update={"classes": tuple(classes)})
-        files.write_versioned(
-            self.spec_file,
-            self.spec.model_dump(exclude_defaults=True),
-            STUDY_VERSION,
-            _SPEC_HEADING,
-        )
+        self._change_spec({"classes": tuple(classes)})
         files.write_versioned(
             self.settings_file, _as_toml(changed), SETTINGS_VERSION, _SETTINGS_HEADING
         )
 
-    def _other_outcomes(self) -> list[Path]:
-        label = self.settings.label
-        stored = sorted(self.folder.glob("outcomes/*.toml"))
-        return [
-            file for file in stored if read_file(Settings, file, SETTINGS_VERSION).label != label
-        ]
+    def _change_spec(self, changes: Mapping[str, Any]) -> None:
+        self.spec = self.spec.model_copy(update=changes)
+        spec = self.spec.model_dump(exclude_defaults=True)
+        files.write_versioned(self.spec_file, spec, STUDY_VERSION, _SPEC_HEADING)
+
+    def _other_outcomes(self) -> dict[Path, Settings]:
+        label, stored = self.settings.label, sorted(self.folder.glob("outcomes/*.toml"))
+        outcomes = {file: read_file(Settings, file, SETTINGS_VERSION) for file in stored}
+        return {file: own for file, own in outcomes.items() if own.label != label}
 
     def _keep_last_outcome(self) -> None:
         """When the label has changed, keep the terms under which the earlier runs were made."""
@@ -177,11 +168,8 @@ class Study:
         last = Invitation.read(self.invitation_file).run_settings
         if last.label != self.settings.label:
             (self.folder / "outcomes").mkdir(exist_ok=True)
-            file = (
-                self.folder
-                / "outcomes"
-                / f"{quote(last.label or '', safe='') or 'last-column'}.toml"
-            )
+            name = quote(last.label or "", safe="") or "last-column"
+            file = self.folder / "outcomes" / f"{name}.toml"
             files.write_versioned(file, _as_toml(last), SETTINGS_VERSION, _OUTCOME_HEADING)
 
     def renew(self, address: str | None = None) -> None:
@@ -193,9 +181,7 @@ class Study:
         if old.listen == _listen_address(*split_address(old.address)):  # else the lead chose it
             new["listen"] = _listen_address(host, port)
         credentials.issue_certificates(host).write(self.authority.parent)
-        self.spec = old.model_copy(update=new)
-        spec = self.spec.model_dump(exclude_defaults=True)
-        files.write_versioned(self.spec_file, spec, STUDY_VERSION, _SPEC_HEADING)
+        self._change_spec(new)
         self.refresh()
 
     def check_certificate(self) -> None:

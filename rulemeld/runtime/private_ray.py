@@ -1,8 +1,12 @@
-"""Keep a Ray that starts in this process on loopback, and from reaching out."""
+"""Keep a Ray that starts in this process on loopback, and share out its cores and GPUs."""
 
 import os
 import sys
+from math import ceil
 from pathlib import Path
+
+# Each process holds its own CUDA context, backbone and batch in the GPU's memory.
+MOST_WORKERS_PER_GPU = 4
 
 
 def confine_ray(*, is_local: bool) -> None:
@@ -26,3 +30,21 @@ def confine_flowers_ray() -> None:
     """
     if Path(sys.argv[0]).stem == "flwr-simulation":
         confine_ray(is_local=os.environ.setdefault("RAY_ADDRESS", "local") == "local")
+
+
+def gpu_share(gpus: float, workers: float) -> float:
+    """The part of a GPU that each worker asks for, so that they spread evenly over all.
+
+    Ray hides every GPU from a worker that asks for none.
+    """
+    return 1 / min(ceil(workers / gpus), MOST_WORKERS_PER_GPU) if gpus and workers else 0
+
+
+def local_resources() -> tuple[int, int]:
+    """The cores and GPUs that a Ray started here would find, without starting it or torch."""
+    from ray._private.accelerators import NvidiaGPUAcceleratorManager as Nvidia
+    from ray._private.utils import get_num_cpus  # it heeds a container's limit
+
+    gpus = Nvidia.get_current_node_num_accelerators()
+    visible = Nvidia.get_current_process_visible_accelerator_ids()
+    return int(get_num_cpus()), gpus if visible is None else min(gpus, len(visible))

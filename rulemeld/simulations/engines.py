@@ -19,8 +19,8 @@ from rulemeld.learners.own import choose_learner
 from rulemeld.progress import Relay, collect_warnings, log, muted
 from rulemeld.runs.folder import claimed, load_run
 from rulemeld.runs.record import RunRecord
-from rulemeld.runtime.gpus import gpu_share, local_resources
 from rulemeld.runtime.local_grid import LocalGrid
+from rulemeld.runtime.private_ray import gpu_share, local_resources
 from rulemeld.server.strategy import run_strategy
 from rulemeld.settings.run import Settings
 from rulemeld.strategies.base import Strategy, partition_for_strategy

@@ -12,7 +12,6 @@ from torch import Tensor
 from torchvision.transforms.functional import normalize, to_tensor
 
 from rulemeld.vision import pretrained
-from rulemeld.vision.images import centre_box
 from rulemeld.vision.weights import from_url
 
 
@@ -28,7 +27,10 @@ class Preparation:
 
     def __call__(self, image: Image.Image) -> Tensor:
         resample = Image.Resampling[self.interpolation.upper()]
-        resized = image.resize((self.size, self.size), resample, centre_box(image.size, self.crop))
+        side = min(image.size) * min(self.crop, 1)
+        left, top = (image.width - side) / 2, (image.height - side) / 2
+        box = left, top, left + side, top + side
+        resized = image.resize((self.size, self.size), resample, box)
         return normalize(to_tensor(resized), self.mean, self.std)
 
 

@@ -146,11 +146,3 @@ def _without_range(image: Image.Image) -> Image.Image:
     elif values.max() <= 1:
         values *= 255
     return Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
-
-
-def centre_box(size: tuple[int, int], fraction: float) -> tuple[float, float, float, float]:
-    """Return the edges of the central square whose side is `fraction` of the shorter side."""
-    width, height = size
-    side = min(size) * min(fraction, 1)
-    left, top = (width - side) / 2, (height - side) / 2
-    return left, top, left + side, top + side

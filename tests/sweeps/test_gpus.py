@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from rulemeld.data.partitions import load_datasets, partition
-from rulemeld.runtime import gpus, processes
+from rulemeld.runtime import private_ray, processes
 from rulemeld.settings.loading import load_settings
 from rulemeld.simulations import engines
 from tests.vision.conftest import paint  # noqa: F401
@@ -78,4 +78,4 @@ def test_only_visible_gpus_count(monkeypatch, visible, expected):
 
     monkeypatch.setattr(Nvidia, "get_current_node_num_accelerators", lambda: 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert gpus.local_resources()[1] == expected
+    assert private_ray.local_resources()[1] == expected

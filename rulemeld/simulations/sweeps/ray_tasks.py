@@ -15,7 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rulemeld.progress import log
-from rulemeld.runtime.gpus import gpu_share
+from rulemeld.runtime.private_ray import gpu_share
 from rulemeld.runtime.tuning import collect_garbage_rarely
 from rulemeld.simulations.sweeps.jobs import Input, Job
 from rulemeld.simulations.sweeps.results import Result

@@ -15,8 +15,7 @@ from urllib.parse import urlsplit
 
 from rulemeld.errors import InputError
 from rulemeld.progress import advance, log
-from rulemeld.runtime.gpus import local_resources
-from rulemeld.runtime.private_ray import confine_ray
+from rulemeld.runtime.private_ray import confine_ray, local_resources
 from rulemeld.runtime.processes import is_listening, short_scratch_folder
 from rulemeld.simulations.sweeps.code import (
     PACKAGE,
