@@ -9,7 +9,10 @@ import pandas as pd
 import pytest
 
 import rulemeld
+from rulemeld.data.declared import within_codebook
+from rulemeld.data.sources import load_table
 from rulemeld.logic.grammar import format_rule, parse_rule
+from rulemeld.settings.loading import load_settings
 from tests.command_line import command
 from tests.next_site.clinics import TRUTH, clinic, warnings_of, with_three_others
 
@@ -72,6 +75,16 @@ def test_rules_and_the_report_speak_the_codebooks_words(folder):
     assert "chest pain is asymptomatic" in run.export("latex")
 
 
+def test_the_participants_speak_the_codebooks_words(folder):
+    rows = coded()
+    rows.loc[:99, ["urea", "pain"]] = np.nan
+    rulemeld.simulate(rows, codebook=folder / "codebook.toml", strategy="ddt", out=folder / "gaps")
+    named = set(rulemeld.load(folder / "gaps").view("participants").characteristic)
+    assert named >= {"class ill", "missing chest pain", "missing blood urea (mmol/L)"}
+    page = (folder / "gaps" / "report.html").read_text().partition("Who was studied")[2]
+    assert "blood urea (mmol/L) is missing" in page
+
+
 @pytest.mark.parametrize(
     ("written", "printed"),
     [
@@ -91,6 +104,16 @@ def test_an_expert_may_write_codes_or_words(folder, written, printed):
     (rule,) = parse_rule(f"if {written} then ill", vocabulary)
     assert format_rule(rule, vocabulary) == f"if {printed} then ill"
     assert parse_rule(f"if {printed} then ill", vocabulary) == (rule,)
+
+
+def test_a_bound_at_a_limit_keeps_to_the_codebook(folder):
+    run, new = rulemeld.load(folder / "run"), coded(1, 3)
+    assert len(run.predict(new.assign(urea=[">60", "<0", "9"]))) == 3
+    with pytest.raises(rulemeld.InputError, match="above 60 mmol/L in 1 row"):
+        run.predict(new.assign(urea=["60.001", "5", "9"]))
+    settings = load_settings(codebook=folder / "codebook.toml")  # as under an epsilon
+    table = load_table(new.assign(urea=[">60", "<0", "61"]), settings)
+    assert within_codebook(table, settings).columns["urea"].cells() == ["60", "0", None]
 
 
 def test_another_unit_in_a_rule_is_refused(folder):
@@ -199,6 +222,21 @@ def test_a_mapped_file_gives_what_the_clean_one_gives():
 )
 def test_a_mapping_or_codebook_that_does_not_fit_is_refused(line, words):
     assert words in command(*line.split(), code=2).err
+
+
+def test_a_misspelt_column_of_a_mapping_is_refused_though_new_rows_may_lack_some(caplog):
+    new = pd.DataFrame({"urea": np.arange(300) % 20})
+    rows = new.assign(urea_2=np.arange(300) % 7, state=new.urea > 9)
+    run = rulemeld.simulate(rows, sites=1, meld={"steps": 3})
+    for entries in {"uera": {"divide": 2}}, {"urea": {"from": "urae"}}:
+        with pytest.raises(rulemeld.InputError, match=r"mapping names\. Did you mean 'urea'"):
+            run.predict(new, mapping={"columns": entries})
+    caplog.clear()
+    lacking = {"urea_2": {"divide": 2}, "state": {"from": "grade"}, "id": {"from": "MRN"}}
+    assert run.predict(new, mapping={"columns": lacking}).equals(run.predict(new))
+    assert [own.split(": ")[1] for own in caplog.messages] == [
+        "has no column 'MRN', which its mapping names, and the rules know no 'id'"
+    ]
 
 
 def test_a_draft_from_a_sample_fits_the_other_sites(tmp_path):
