@@ -21,7 +21,7 @@ def confine_ray(*, is_local: bool) -> None:
         if "RAY_AUTH_MODE" not in os.environ:  # only its children learn the token
             os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     from ray._private import node, ray_constants
-    from ray._raylet import Config
+    from ray._raylet import Config  # type: ignore[attr-defined]
 
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False  # it ships the whole working folder
     if is_local:

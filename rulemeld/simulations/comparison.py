@@ -165,13 +165,13 @@ def _own_rows(
         yield OwnRows(site=site, rows=int(rows.sum()), alone=scores[0], shared=scores[1])
 
 
+def _opened(record: RunRecord) -> OpenedRun:
+    given = record.settings
+    return OpenedRun(record.model, record, choose_learner(given.learner), own_model(given.backbone))
+
+
 def _predict(record: RunRecord, table: Table) -> Labels:
-    opened = OpenedRun(
-        record.model,
-        record,
-        choose_learner(record.settings.learner),
-        own_model(record.settings.backbone),
-    )
+    opened = _opened(record)
     encoded = opened.learner.encode(table, opened.config)
     return record.model.form.predict(Rows(encoded, np.zeros(len(table), np.intp)))
 
@@ -218,5 +218,5 @@ def _predict_alone(site: ClientDataset, test: Table, settings: Settings) -> tupl
     settings = settings.model_copy(update={"weighting": None, "aggregator": None})  # one site
     strategy, learner = choose_strategy(settings), choose_learner(settings.learner)
     record = run_locally(Partition((untested,)), settings, strategy, learner=learner)
-    predictions, _ = OpenedRun(record.model, record).predict(test)
+    predictions, _ = _opened(record).predict(test)
     return [record.model.classes[label] for label in predictions.labels], record.metrics.literals

@@ -107,7 +107,8 @@ class NoisySearch:
         spread = {}
         for own, counts in zip(uncut, noisy.tables, strict=True):
             cuts = columns.spread_cuts(own, counts[:, 0], noisy.sd, bins)
-            cuts |= {float(c.value or 0) for c in self._written if c.column == own.name}
+            written = (c.value for c in self._written if c.column == own.name)
+            cuts |= {float(value) for value in written if value is not None}
             spread[own.name] = replace(own, cuts=tuple(sorted(cuts)))
         features = [spread.get(feature.name, feature) for feature in features]
         return [f for f in features if f.cuts or f.kind == "category"]
