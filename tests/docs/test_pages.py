@@ -70,6 +70,18 @@ def test_the_readme_sweep_runs_each_strategy(tmp_path):
     assert all(strategy in printed for strategy in ("lr-xfl", "fedavg-logic", "ddt"))
 
 
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES:
+        links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+        for file, anchor in links:
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.+)", target.read_text("utf-8").lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in anchors, (page.name, file, anchor)
+
+
 def test_the_architecture_page_names_files_and_functions_that_exist():
     text = (DOCS / "architecture.md").read_text(encoding="utf-8")
     for file in re.findall(r"`([\w/]+\.py)`", text):
