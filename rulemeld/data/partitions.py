@@ -83,6 +83,11 @@ def load_datasets(
 ) -> list[ClientDataset]:
     """Read and check the data, and set the test rows aside."""
     test_data = settings.test_data if test_data is None else test_data
+    if any(_is_same(test_data, source) for source in sources.values()):
+        raise InputError(
+            "The test data is the training data. To score the training rows, leave it out and "
+            "give a test-fraction of 0."
+        )
     mappings = mappings_for(sources, test_data, settings)
     tables = {
         name: load_table(source, settings, mapping=mappings.get(name))
@@ -127,10 +132,7 @@ def load_datasets(
         for name, _ in schema.columns:
             if all(site.train.find(name) for site in datasets):
                 table.require(name)
-    if any(_is_same(test_data, source) for source in sources.values()):
-        log.warning("The test data is the training data, so the figures flatter the rules.")
-    else:
-        _refuse_training_rows(datasets, tested)
+    _refuse_training_rows(datasets, tested)
     parts = iid(tested.people(test), len(datasets), generator(settings.seed, "test data"))
     return [
         replace(site, test=test.take(rows), own_test=False)
@@ -138,7 +140,7 @@ def load_datasets(
     ]
 
 
-def _is_same(one: Source, other: Source) -> bool:
+def _is_same(one: "Source | None", other: Source) -> bool:
     return one is other or (isinstance(one, str | Path) and str(one) == str(other))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from flwr.app import Context
 
 from rulemeld.clients.app import make_client_app
+from rulemeld.data.conform import listed
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.partitions import Partition, load_datasets
@@ -23,6 +24,7 @@ from rulemeld.runtime.local_grid import LocalGrid
 from rulemeld.runtime.private_ray import gpu_share, local_resources
 from rulemeld.server.strategy import run_strategy
 from rulemeld.settings.run import Settings
+from rulemeld.strategies import STRATEGIES
 from rulemeld.strategies.base import Strategy, partition_for_strategy
 from rulemeld.strategies.own import choose_strategy
 from rulemeld.vision.own_models import OwnModel, give, is_own, own_model
@@ -42,6 +44,8 @@ def simulate(
     strategy = strategy or choose_strategy(settings)
     learner = learner or choose_learner(settings.learner)
     strategy.check(settings)
+    if settings.strategy in STRATEGIES and (idle := strategy.idle_keys(settings)):
+        log.warning("%s does not use %s. Choose a strategy that does.", strategy.name, listed(idle))
     with claimed(settings), collect_warnings() as warnings:
         # Flower's ServerApp reads the files again, and warns then.
         with muted() if settings.engine == "flower" else nullcontext():

@@ -27,6 +27,7 @@ from rulemeld.strategies.hooks import Aggregator, Weighting
 PAPER_VALIDATION_FRACTION = 0.1
 _GIVEN = "<own code>"  # the aggregator of a round whose average the user replaced
 _EXACT_KEYS = ("learner", "backbone", "rounds", "subgroup", "leave_site_out")
+_SHARED_KEYS = ("net.cuts", "meld.down-weight")
 _SIMULATION_KEYS = (
     *("data", "test_data", "validation_fraction", "site_column", "partition", "noisy_sites"),
     *("engine", "mappings"),
@@ -212,6 +213,15 @@ class Strategy:
             raise InputError(
                 "honest-sites share the noise of an epsilon. Give one, or leave it out."
             )
+
+    def idle_keys(self, settings: Settings) -> list[str]:
+        """The changed keys of other strategies. They are no error, as one file may serve all."""
+        has_net = self.averages and (self.default_rounds or settings.rounds)
+        is_read = {"net": has_net, "lr-xfl": has_net, "meld": self.controls_size}
+        is_read["ddt"] = self.name == "ddt"
+        changed = settings.model_dump(by_alias=True, exclude_defaults=True)
+        idle = (f"{s}.{key}" for s in is_read if not is_read[s] for key in changed.get(s, ()))
+        return [key for key in idle if key not in _SHARED_KEYS]
 
     def _check_bounded(self, settings: Settings) -> None:
         if self.name != "meld":

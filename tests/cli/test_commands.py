@@ -124,3 +124,16 @@ finally:
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert done.stdout.splitlines()[-1] == "['numpy']"
+
+
+@pytest.mark.parametrize(
+    ("given", "idle"),
+    [
+        ("--set lr-xfl.connector=or --set meld.steps=2", "meld does not use 'lr-xfl.connector'."),
+        ("--strategy ddt --set ddt.max-depth=2 --set net.epochs=2", "use 'net.epochs'."),
+        ("--rounds 1 --set net.epochs=2 --set meld.steps=2", None),
+    ],
+)
+def test_a_key_of_another_strategy_is_named(given, idle):
+    said = command("simulate", "iris", "--no-report", *given.split()).err
+    assert idle in said if idle else "does not use" not in said

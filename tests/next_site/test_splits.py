@@ -150,6 +150,8 @@ def test_test_data_may_share_neither_rows_nor_people_with_the_training_data():
     apart = rows.drop(columns="pt").sample(frac=1, random_state=0)
     with pytest.raises(InputError, match="holds 100 of the training rows"):
         load(apart[:500], apart[400:])
+    with pytest.raises(InputError, match="The test data is the training data"):
+        load(apart, apart)
     with pytest.raises(InputError, match="share values of 'pt'"):
         load(rows[::2], rows[1::2], group="pt")
     assert len(load(rows[:360], rows[360:], group="pt")[0].test) == 360

@@ -46,7 +46,9 @@ SHORT = {"epochs": 0, "head_steps": 4}
 
 @pytest.fixture(scope="module")
 def images(tmp_path_factory, paint):
-    return paint(tmp_path_factory.mktemp("own") / "images", 15)
+    folder = tmp_path_factory.mktemp("own")
+    paint(folder / "test", 5, seed=1)
+    return paint(folder / "images", 15)
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +67,7 @@ def build(*given):
 
 def simulate(images, backbone, **vision):
     return rulemeld.simulate(
-        images, test_data=images, backbone=backbone, vision=SHORT | vision, **QUICK
+        images, test_data=images.parent / "test", backbone=backbone, vision=SHORT | vision, **QUICK
     )
 
 
