@@ -1,6 +1,6 @@
 """The errors that users see as one message, without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -20,6 +20,12 @@ class RunError(RuntimeError):
     """A run could not finish. The command line exits with 1."""
 
 
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more or "none"
+
+
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """Return the known name of which this one seems a misspelling, if there is one."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
@@ -31,7 +37,4 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = list(known)
     if (meant := nearest(name, names)) is not None:
         return f"Did you mean {meant!r}?"
-    if not names:
-        return "There is none."
-    shown = ", ".join(map(repr, names[:15]))
-    return f"Choose from {shown}{', ...' if len(names) > 15 else '.'}"
+    return f"Choose from {listed(names, 15)}." if names else "There is none."

@@ -19,7 +19,8 @@ from rulemeld.data.conform import recode
 from rulemeld.data.image_folders import CLASS
 from rulemeld.errors import InputError
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.table import Table, format_number
+from rulemeld.logic.spelling import format_number
+from rulemeld.logic.table import Table
 from rulemeld.progress import log
 from rulemeld.runs.folder import refresh_page
 from rulemeld.settings.grounding import GroundingSettings

@@ -24,7 +24,8 @@ from rulemeld.logic.fixed_point import Weights
 from rulemeld.logic.grammar import format_rules
 from rulemeld.logic.rows import Rows
 from rulemeld.logic.scorecard import lines_of
-from rulemeld.logic.table import Table, name_key
+from rulemeld.logic.spelling import name_key
+from rulemeld.logic.table import Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.protocol.figures import Metrics
 from rulemeld.protocol.queries import RunConfig

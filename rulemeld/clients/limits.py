@@ -18,7 +18,8 @@ from rulemeld.learners.backbone import HashBackbone
 from rulemeld.learners.base import Site
 from rulemeld.logic.formulas import Clause
 from rulemeld.logic.rows import Rows
-from rulemeld.logic.table import Column, Table, distinct_names, key_for, name_key
+from rulemeld.logic.spelling import distinct_names, key_for, name_key
+from rulemeld.logic.table import Column, Table
 from rulemeld.progress import log
 from rulemeld.protocol.columns import CategoryNames, Description
 from rulemeld.protocol.queries import Payload, Query, RunConfig

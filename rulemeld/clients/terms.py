@@ -10,7 +10,7 @@ from typing import Any
 
 from rulemeld.clients.limits import Policy, Refusal
 from rulemeld.learners import LEARNERS, make_learner
-from rulemeld.logic.table import name_key, yes_no_key
+from rulemeld.logic.spelling import name_key, yes_no_key
 from rulemeld.protocol.columns import Description
 from rulemeld.protocol.secure_sums import MIN_SITES
 from rulemeld.settings.loading import read_file, read_versioned, validate

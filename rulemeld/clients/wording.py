@@ -1,7 +1,7 @@
 """Each query in words, for the site's log."""
 
 from rulemeld.logic.formulas import Clause, Condition
-from rulemeld.logic.table import format_number
+from rulemeld.logic.spelling import format_number
 from rulemeld.protocol.noisy import CountNoisily
 from rulemeld.protocol.queries import Query
 

@@ -6,20 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulemeld.data.conform import listed, positions_in, recode
+from rulemeld.data.conform import positions_in, recode
 from rulemeld.data.reading.numbers import beyond
-from rulemeld.errors import InputError, PrivateInputError
+from rulemeld.errors import InputError, PrivateInputError, listed
 from rulemeld.logic.grammar import find_class
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import (
-    Column,
-    Table,
-    format_number,
-    is_yes_no,
-    key_for,
-    name_key,
-    yes_no_key,
-)
+from rulemeld.logic.spelling import format_number, is_yes_no, key_for, name_key, yes_no_key
+from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import ColumnSettings

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.errors import InputError
+from rulemeld.errors import InputError, listed
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import Column, Table, is_yes_no, key_for, yes_no_key
+from rulemeld.logic.spelling import is_yes_no, key_for, yes_no_key
+from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.progress import log
 
@@ -101,8 +102,3 @@ def _as_numbers(column: Column, feature: Feature, source: str) -> Column:
         f"In {source}, the column {feature.name!r} should hold {wanted}s, "
         f"but has {listed(odd_first)}."
     )
-
-
-def listed(names: Sequence[str]) -> str:
-    """The first few names, for a message."""
-    return ", ".join(map(repr, names[:5])) + (", ..." if len(names) > 5 else "")

@@ -11,22 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.data.codebook import Breach, apply_codebook, entry_for, find_breaches, refuse
-from rulemeld.data.conform import blanked, listed, recode
+from rulemeld.data.conform import blanked, recode
 from rulemeld.data.image_folders import CLASS, IMAGE, holds_images, image_paths
 from rulemeld.data.people import declared_people, find_people, is_person_name
-from rulemeld.errors import InputError, PrivateInputError
+from rulemeld.errors import InputError, PrivateInputError, listed
 from rulemeld.logic.sampling import is_drawn
 from rulemeld.logic.schema import Schema, describe, names_in
-from rulemeld.logic.table import (
-    MAX_CATEGORIES,
-    MAX_CLASSES,
-    Column,
-    Table,
-    common_style,
-    distinct_names,
-    key_for,
-    name_key,
-)
+from rulemeld.logic.spelling import distinct_names, key_for, name_key
+from rulemeld.logic.table import MAX_CATEGORIES, MAX_CLASSES, Column, Table, common_style
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import warn_privately
 from rulemeld.runtime.tuning import on_all_cores

@@ -12,7 +12,8 @@ from rulemeld.data.reading.numbers import beyond
 from rulemeld.errors import InputError
 from rulemeld.logic.rows import Rows
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import Column, Table, distinct_names, is_yes_no, key_for, name_key
+from rulemeld.logic.spelling import distinct_names, is_yes_no, key_for, name_key
+from rulemeld.logic.table import Column, Table
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import ColumnSettings

@@ -16,7 +16,8 @@ from rulemeld.data.plausibility import missing_codes
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import Column, Table, common_style, distinct_names, format_number, key_for
+from rulemeld.logic.spelling import distinct_names, format_number, key_for
+from rulemeld.logic.table import Column, Table, common_style
 from rulemeld.progress import log, muted
 from rulemeld.settings.loading import SETTINGS_VERSION, validate
 from rulemeld.settings.run import Settings

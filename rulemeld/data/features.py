@@ -18,14 +18,8 @@ from numpy.typing import NDArray
 
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.schema import Heading, names_in
-from rulemeld.logic.table import (
-    MAX_CATEGORIES,
-    Column,
-    category_key,
-    distinct_names,
-    twin_key,
-    yes_no_key,
-)
+from rulemeld.logic.spelling import category_key, distinct_names, twin_key, yes_no_key
+from rulemeld.logic.table import MAX_CATEGORIES, Column
 from rulemeld.logic.vocabulary import Feature, FeatureKind
 from rulemeld.settings.tables import ColumnSettings
 

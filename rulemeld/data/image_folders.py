@@ -15,7 +15,8 @@ import numpy as np
 
 from rulemeld.data.reading import read_table
 from rulemeld.errors import InputError, RunError
-from rulemeld.logic.table import Column, Table, is_yes_no, name_key, yes_no_key
+from rulemeld.logic.spelling import is_yes_no, name_key, yes_no_key
+from rulemeld.logic.table import Column, Table
 from rulemeld.settings.run import Settings
 from rulemeld.settings.tables import ReadingSettings
 from rulemeld.storage import write_atomically

@@ -11,7 +11,8 @@ from rulemeld.data.image_folders import IMAGE, holds_images
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.sampling import generator
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import Column, distinct_names, key_for
+from rulemeld.logic.spelling import distinct_names, key_for
+from rulemeld.logic.table import Column
 from rulemeld.progress import log
 from rulemeld.settings.run import Settings
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.data.conform import class_positions, listed, recode
+from rulemeld.data.conform import class_positions, recode
 from rulemeld.data.datasets import (
     ClientDataset,
     arrange,
@@ -25,10 +25,11 @@ from rulemeld.data.image_folders import holds_images, image_paths
 from rulemeld.data.noise import add_noise
 from rulemeld.data.people import count_shared
 from rulemeld.data.sources import DEFAULT, Source, is_built_in, load_table
-from rulemeld.errors import InputError, suggest
+from rulemeld.errors import InputError, listed, suggest
 from rulemeld.logic.sampling import generator, is_drawn
 from rulemeld.logic.schema import names_in, reconcile
-from rulemeld.logic.table import Style, distinct_names, twin_key
+from rulemeld.logic.spelling import distinct_names, twin_key
+from rulemeld.logic.table import Style
 from rulemeld.logic.vocabulary import Feature, FeatureKind, Vocabulary
 from rulemeld.progress import log
 from rulemeld.runtime.tuning import on_all_cores

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from rulemeld.data.features import IDENTIFIER_NAME, SERIAL_NAME, is_row_index
 from rulemeld.data.image_folders import IMAGE, holds_images, image_paths
 from rulemeld.logic.sampling import Keys, salt, scramble
-from rulemeld.logic.table import Column, Table, as_number, key_for, name_key
+from rulemeld.logic.spelling import as_number, key_for, name_key
+from rulemeld.logic.table import Column, Table
 from rulemeld.progress import warn_privately
 from rulemeld.runtime.tuning import on_all_cores
 from rulemeld.vision.cache import content_key

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulemeld.data.conform import listed, recode
+from rulemeld.data.conform import recode
 from rulemeld.data.features import FEW_VALUES
+from rulemeld.errors import listed
 from rulemeld.logic.schema import names_in
-from rulemeld.logic.table import Column, format_number
+from rulemeld.logic.spelling import format_number
+from rulemeld.logic.table import Column
 from rulemeld.logic.vocabulary import Feature
 
 Values = NDArray[np.float64]

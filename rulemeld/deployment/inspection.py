@@ -18,13 +18,14 @@ from rulemeld.data.declared import declared_vocabulary, without_guesses
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.plausibility import doubt, missing_codes
 from rulemeld.deployment.invitation import Invitation, SampleColumn
-from rulemeld.deployment.promises import listed_names, outgoing
+from rulemeld.deployment.promises import MOST_LISTED, outgoing
 from rulemeld.deployment.site import MAPPING_FILE, SiteFolder
-from rulemeld.errors import InputError, suggest
+from rulemeld.errors import InputError, listed, suggest
 from rulemeld.importing import is_reference
 from rulemeld.learners import make_learner
 from rulemeld.logic.schema import Schema, describe
-from rulemeld.logic.table import Column, key_for, name_key
+from rulemeld.logic.spelling import key_for, name_key
+from rulemeld.logic.table import Column
 from rulemeld.logic.vocabulary import Feature, FeatureKind
 from rulemeld.progress import log, muted
 from rulemeld.protocol.codec import release
@@ -39,7 +40,6 @@ _FITTING_KINDS = {
     "date": ("date", "empty"),
     "text": ("text", "yes/no", "binary", "empty"),
 }
-_MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -219,7 +219,7 @@ def _class_faults(schema: Schema, site: SiteFolder) -> Iterator[str]:
     key = key_for(classes)
     known = set(map(key, classes))
     strangers = [name for name in schema.classes if classes and key(name) not in known]
-    for name in strangers[:_MOST_LISTED]:
+    for name in strangers[:MOST_LISTED]:
         yield f"The label {name!r} is not one of the study's classes. {suggest(name, classes)}"
 
 
@@ -252,7 +252,7 @@ def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Itera
     if study.other_labels:
         yield (
             "The study may also run, review and validate rules for "
-            f"{listed_names(study.other_labels)}."
+            f"{listed(study.other_labels, MOST_LISTED)}."
         )
     if study.rulemeld != release():
         yield f"The study uses rulemeld {study.rulemeld}, and this site {release()}."
@@ -265,7 +265,7 @@ def _cautions(site: SiteFolder, schema: Schema, named: tuple[str, ...]) -> Itera
     ):
         yield (
             f"Classes with fewer than {policy.min_rows} training rows are not named, and their "
-            f"rows count only if another site names them: {listed_names(rare)}."
+            f"rows count only if another site names them: {listed(rare, MOST_LISTED)}."
         )
     if policy.require_secure_sums and settings.network.secure_sums is False:
         yield "The policy requires secure sums, which the study has turned off."

@@ -1,6 +1,6 @@
 """What `site check` tells an operator would leave, and what the site holds every run to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rulemeld.clients import limits
 from rulemeld.clients.ledger import Ledger
@@ -10,13 +10,14 @@ from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.declared import declared_vocabulary
 from rulemeld.data.image_folders import IMAGE, holds_images, own_range
 from rulemeld.deployment.site import SiteFolder
+from rulemeld.errors import listed
 from rulemeld.logic.accounting import DELTA, epsilon_of, rho_of
 from rulemeld.logic.schema import Schema, names_in
 from rulemeld.protocol.roster import ROSTER, Roster
 from rulemeld.settings.run import Settings
 from rulemeld.vision.intensity import format_span
 
-_MOST_LISTED = 12
+MOST_LISTED = 12
 
 
 def enforced(site: SiteFolder) -> Iterator[str]:
@@ -96,7 +97,8 @@ def outgoing(
         if kind in ("text", "yes/no") and not (is_images and name == IMAGE):
             common = limits.common_names(columns[name], policy)
             kept = len(names_in(columns[name])) - len(common)
-            yield f"categories of {name!r}: {listed_names(common)}; {kept} rarer one(s) stay here"
+            shown = listed(common, MOST_LISTED)
+            yield f"categories of {name!r}: {shown}; {kept} rarer one(s) stay here"
     yield f"exact counts of rows{' and sums over images' * is_images}, and any weights"
     yield (
         "if a run has rounds or trees: rules learned here, each true of at least "
@@ -108,9 +110,3 @@ def outgoing(
             f"{policy.min_rows} rows on"
         )
         yield "which columns are plainly recorded otherwise here than at the other sites"
-
-
-def listed_names(names: Sequence[str]) -> str:
-    """The first few, for a message."""
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + more or "none"

@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from rulemeld.data import features
-from rulemeld.data.conform import listed
 from rulemeld.data.plausibility import coarse_facts
-from rulemeld.errors import InputError, suggest
+from rulemeld.errors import InputError, listed, suggest
 from rulemeld.learners import screening
 from rulemeld.learners.summary import Summary, summarise
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.schema import Schema, reconcile
-from rulemeld.logic.table import Style, name_key
+from rulemeld.logic.spelling import name_key
+from rulemeld.logic.table import Style
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.columns import Description

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from rulemeld.data.conform import listed
-from rulemeld.errors import InputError, suggest
+from rulemeld.errors import InputError, listed, suggest
 from rulemeld.logic.schema import Schema
-from rulemeld.logic.table import as_number, key_for, name_key
+from rulemeld.logic.spelling import as_number, key_for, name_key
 from rulemeld.progress import log
 from rulemeld.protocol.columns import Description, Habit
 

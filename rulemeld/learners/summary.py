@@ -18,7 +18,7 @@ from rulemeld.data.features import (
 )
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.schema import Schema
-from rulemeld.logic.table import distinct_names, name_key, twin_key
+from rulemeld.logic.spelling import distinct_names, name_key, twin_key
 from rulemeld.protocol.columns import (
     CompareColumns,
     CountCategories,

@@ -18,7 +18,7 @@ from rulemeld.errors import InputError, suggest
 from rulemeld.logic.grammar import find_class, find_feature, parse_formula, parse_rule, quote
 from rulemeld.logic.rules import ANY_CLASS, MAX_RULES, Rule, normal, uses
 from rulemeld.logic.scorecard import MOST_POINTS
-from rulemeld.logic.table import name_key
+from rulemeld.logic.spelling import name_key
 from rulemeld.logic.vocabulary import Vocabulary
 
 MAX_EDITS = 2_000

@@ -21,7 +21,7 @@ from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause, Condition, Dnf, O
 from rulemeld.logic.rows import Rows
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.scorecard import Form, Scorecard, firing
-from rulemeld.logic.table import EPOCH, name_key, parse_clock, text_key
+from rulemeld.logic.spelling import EPOCH, name_key, parse_clock, text_key
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 
 KEYWORDS = frozenset({"if", "then", "otherwise", "and", "or", "is", "true"})

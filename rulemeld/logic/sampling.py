@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulemeld.logic.rows import Rows
-from rulemeld.logic.table import MAX_COLUMNS, name_key
+from rulemeld.logic.spelling import name_key
+from rulemeld.logic.table import MAX_COLUMNS
 from rulemeld.logic.vocabulary import Vocabulary
 
 

@@ -8,18 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rulemeld.errors import InputError
-from rulemeld.logic.table import (
-    MAX_CLASSES,
-    Column,
-    DateOrder,
-    Style,
-    Table,
-    common_style,
-    distinct_names,
-    is_yes_no,
-    key_for,
-    name_key,
-)
+from rulemeld.logic.spelling import distinct_names, is_yes_no, key_for, name_key
+from rulemeld.logic.table import MAX_CLASSES, Column, DateOrder, Style, Table, common_style
 
 # "binary" holds only 0 and 1, "yes/no" only words for them, and "empty" nothing at all.
 ColumnKind = Literal["number", "binary", "date", "text", "yes/no", "empty"]

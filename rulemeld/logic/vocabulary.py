@@ -8,16 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from rulemeld.logic.formulas import LOWER_BOUNDS, Complements, Condition, Op
-from rulemeld.logic.table import (
-    Column,
-    DateOrder,
-    Style,
-    format_clock,
-    format_date,
-    format_number,
-    is_yes_no,
-    yes_no_key,
-)
+from rulemeld.logic.spelling import format_clock, format_date, format_number, is_yes_no, yes_no_key
+from rulemeld.logic.table import Column, DateOrder, Style
 
 FeatureKind = Literal["number", "date", "category", "probability"]
 

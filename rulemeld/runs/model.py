@@ -10,7 +10,8 @@ from pydantic import Field, JsonValue, model_validator
 from rulemeld.logic.formulas import MAX_CLAUSE_LENGTH, Clause
 from rulemeld.logic.rules import MAX_RULES, Rule, RuleList
 from rulemeld.logic.scorecard import MOST_RULES, Form, Scorecard, scores_of
-from rulemeld.logic.table import MAX_CLASSES, Style, as_labels
+from rulemeld.logic.spelling import as_labels
+from rulemeld.logic.table import MAX_CLASSES, Style
 from rulemeld.logic.vocabulary import Feature, Vocabulary, event_of
 from rulemeld.protocol.scoring import Point, Proportion
 from rulemeld.settings.tables import ColumnSettings, ReadingSettings

@@ -10,7 +10,7 @@ from rulemeld.errors import InputError, suggest
 from rulemeld.learners.agreement import agree_on_table
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.schema import reconcile
-from rulemeld.logic.table import name_key
+from rulemeld.logic.spelling import name_key
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.progress import muted
 from rulemeld.protocol.columns import CountMissing

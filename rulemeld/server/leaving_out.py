@@ -5,8 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
-from rulemeld.data.conform import listed
-from rulemeld.errors import InputError
+from rulemeld.errors import InputError, listed
 from rulemeld.progress import advance, log, muted, warn_privately
 from rulemeld.protocol.figures import Metrics
 from rulemeld.protocol.queries import RunConfig

@@ -9,12 +9,11 @@ from typing import Any
 
 from flwr.serverapp import Grid
 
-from rulemeld.data.conform import listed
-from rulemeld.errors import InputError
+from rulemeld.errors import InputError, listed
 from rulemeld.learners.base import BaseLearner
 from rulemeld.learners.own import stand_in
 from rulemeld.logic.grammar import format_rules
-from rulemeld.logic.table import key_for
+from rulemeld.logic.spelling import key_for
 from rulemeld.progress import log
 from rulemeld.protocol.figures import Metrics, Participants, SiteFigures
 from rulemeld.protocol.secure_sums import MIN_SITES

@@ -19,7 +19,8 @@ from rulemeld.learners.own import choose_learner
 from rulemeld.logic import metrics
 from rulemeld.logic.rows import Rows
 from rulemeld.logic.schema import names_in, reconcile
-from rulemeld.logic.table import Column, Table, category_key
+from rulemeld.logic.spelling import category_key
+from rulemeld.logic.table import Column, Table
 from rulemeld.progress import advance, collect_warnings, log, muted
 from rulemeld.runs.disclosure import hide_in_line
 from rulemeld.runs.folder import check_free, save_run

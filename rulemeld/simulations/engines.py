@@ -8,12 +8,11 @@ from pathlib import Path
 from flwr.app import Context
 
 from rulemeld.clients.app import make_client_app
-from rulemeld.data.conform import listed
 from rulemeld.data.datasets import ClientDataset
 from rulemeld.data.image_folders import holds_images
 from rulemeld.data.partitions import Partition, load_datasets
 from rulemeld.data.sources import Source
-from rulemeld.errors import InputError, RunError
+from rulemeld.errors import InputError, RunError, listed
 from rulemeld.importing import is_reference
 from rulemeld.learners import LearnerFactory, make_learner
 from rulemeld.learners.own import choose_learner

@@ -10,7 +10,7 @@ from rulemeld.logic.grammar import format_rule
 from rulemeld.logic.metrics import macro_f1
 from rulemeld.logic.rules import RuleList, distinct, normal
 from rulemeld.logic.scorecard import Form
-from rulemeld.logic.table import name_key
+from rulemeld.logic.spelling import name_key
 from rulemeld.logic.vocabulary import Vocabulary
 from rulemeld.progress import log
 from rulemeld.protocol.columns import Description

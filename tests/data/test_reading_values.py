@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rulemeld.data.sources import load_table
 from rulemeld.errors import InputError
-from rulemeld.logic.table import key_for
+from rulemeld.logic.spelling import key_for
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.run import Settings
 from tests.data.tables import cells_of, read_text

@@ -18,7 +18,7 @@ from rulemeld.clients.inference import OpenedRun
 from rulemeld.data.reading import read_table
 from rulemeld.logic.formulas import Condition
 from rulemeld.logic.rules import Rule, RuleList
-from rulemeld.logic.table import EPOCH
+from rulemeld.logic.spelling import EPOCH
 from rulemeld.logic.vocabulary import Feature, Vocabulary
 from rulemeld.runs.sql import to_sql
 from rulemeld.runs.sql.dialects import DIALECTS

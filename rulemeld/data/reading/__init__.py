@@ -16,7 +16,8 @@ from rulemeld.data.reading.delimited import read_delimited
 from rulemeld.data.reading.mapping import convert_units, map_cells
 from rulemeld.data.reading.workbooks import read_workbook
 from rulemeld.errors import InputError
-from rulemeld.logic.table import Table, name_key
+from rulemeld.logic.spelling import name_key
+from rulemeld.logic.table import Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.tables import ColumnSettings, FileMapping, ReadingSettings
 

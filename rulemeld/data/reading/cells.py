@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rulemeld.errors import InputError
-from rulemeld.logic.table import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, Column, format_number
+from rulemeld.logic.spelling import format_number
+from rulemeld.logic.table import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, Column
 from rulemeld.settings.tables import ReadingSettings
 
 Mask = NDArray[np.bool_]

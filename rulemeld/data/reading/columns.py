@@ -13,7 +13,8 @@ from rulemeld.data.reading.dates import Dates
 from rulemeld.data.reading.kinds import type_cells
 from rulemeld.data.reading.numbers import Context, is_number, shown_mark
 from rulemeld.errors import InputError
-from rulemeld.logic.table import MAX_CATEGORIES, Column, Doubt, Style, Table, name_key
+from rulemeld.logic.spelling import name_key
+from rulemeld.logic.table import MAX_CATEGORIES, Column, Doubt, Style, Table
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.settings.tables import ColumnSettings
 

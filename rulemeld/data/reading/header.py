@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rulemeld.data.reading.cells import RawTable, name_places
 from rulemeld.data.reading.dates import DATE, TIME
 from rulemeld.data.reading.numbers import is_missing_number, is_number, parse_number
-from rulemeld.logic.table import name_key
+from rulemeld.logic.spelling import name_key
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60

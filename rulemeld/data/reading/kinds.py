@@ -12,7 +12,8 @@ from rulemeld.data.reading import dates, numbers
 from rulemeld.data.reading.cells import Cells, Mask, Values, matching, signs_in, spread
 from rulemeld.data.reading.numbers import MISSING, Context, Parsed, is_missing_number
 from rulemeld.errors import InputError
-from rulemeld.logic.table import NO, YES, Column, Style, category_key, is_yes_no, twin_key
+from rulemeld.logic.spelling import NO, YES, category_key, is_yes_no, twin_key
+from rulemeld.logic.table import Column, Style
 
 _SEASON = re.compile(r"^(\d{4})[-/](\d\d)$")  # such as 2012-13
 _FEW, _MANY = 20, 2000  # distinct values; with many, a column is free text

@@ -9,7 +9,8 @@ import pyarrow as pa
 from rulemeld.data.reading.cells import EMPTY, Cells, RawTable, spread
 from rulemeld.data.reading.numbers import beyond, bound_sides, parse_number, parse_numbers
 from rulemeld.errors import InputError, nearest, suggest
-from rulemeld.logic.table import Column, Table, name_key, twin_key
+from rulemeld.logic.spelling import name_key, twin_key
+from rulemeld.logic.table import Column, Table
 from rulemeld.settings.tables import ColumnMapping, FileMapping
 
 _DIGITS = 12  # so that 0.1 times 3 is not above a cut point of 0.3

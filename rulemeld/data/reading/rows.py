@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from rulemeld.data.reading.cells import Cells, Mask, RawTable
 from rulemeld.data.reading.header import Layout, is_value
 from rulemeld.data.reading.numbers import is_missing_number, is_number
-from rulemeld.logic.table import name_key
+from rulemeld.logic.spelling import name_key
 
 _TOTAL = re.compile(r"(grand )?(totals?|totale|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _REMARK = re.compile(r"^\W+$|: ")  # which no cell looks like

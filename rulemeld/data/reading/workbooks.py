@@ -14,7 +14,7 @@ from rulemeld.data.reading.files import ZIP, check_unpacked
 from rulemeld.data.reading.header import SAMPLE_ROWS, find_layout
 from rulemeld.data.reading.rows import keep_data
 from rulemeld.errors import InputError, suggest
-from rulemeld.logic.table import name_key, text_key
+from rulemeld.logic.spelling import name_key, text_key
 
 _CELL = re.compile(rb'<c [^>]*?\br="([A-Z]+)(\d+)"[^>]*+(?<!/)>.*?</c>', re.DOTALL)
 _FAR_ROWS, _FAR_COLUMNS, _MOST_STRAYS = 1000, 50, 20

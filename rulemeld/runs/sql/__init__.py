@@ -12,7 +12,8 @@ import numpy as np
 
 from rulemeld.errors import InputError, suggest
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.table import Column, name_key
+from rulemeld.logic.spelling import name_key
+from rulemeld.logic.table import Column
 from rulemeld.logic.vocabulary import Feature
 from rulemeld.runs.model import RuleModel
 from rulemeld.runs.sql.cells import STEPS, ColumnReader

@@ -18,7 +18,7 @@ from rulemeld.data.reading.numbers import (
     widenings,
 )
 from rulemeld.logic.formulas import Condition
-from rulemeld.logic.table import (
+from rulemeld.logic.spelling import (
     EPOCH,
     NO,
     YES,

@@ -9,7 +9,7 @@ from rulemeld.logic.formulas import Condition, tidy
 from rulemeld.logic.metrics import Counts
 from rulemeld.logic.rules import Rule, RuleList
 from rulemeld.logic.sampling import Draw
-from rulemeld.logic.table import name_key
+from rulemeld.logic.spelling import name_key
 from rulemeld.protocol.searching import Block, CountCells, Layout
 from rulemeld.strategies.base import Task
 from rulemeld.strategies.meld.objective import Merit, Objective
