@@ -80,11 +80,15 @@ def site_names(count: int, stem: str = "site") -> list[str]:
 
 
 def load_datasets(
-    sources: Mapping[str, Source], settings: Settings, test_data: "Source | None" = None
+    sources: Mapping[str, Source],
+    settings: Settings,
+    test_data: "Source | None" = None,
+    *,
+    is_new_run: bool = True,
 ) -> list[ClientDataset]:
-    """Read and check the data, and set the test rows aside."""
+    """Read and check the data, and set the test rows aside. A stored run keeps those it had."""
     test_data = settings.test_data if test_data is None else test_data
-    if any(_is_same(test_data, source) for source in sources.values()):
+    if is_new_run and any(_is_same(test_data, source) for source in sources.values()):
         raise InputError(
             "The test data is the training data. To score the training rows, leave it out and "
             "give a test-fraction of 0."
@@ -133,7 +137,8 @@ def load_datasets(
         for name, _ in schema.columns:
             if all(site.train.find(name) for site in datasets):
                 table.require(name)
-    _refuse_training_rows(datasets, tested)
+    if is_new_run:
+        _refuse_training_rows(datasets, tested)
     parts = iid(tested.people(test), len(datasets), generator(settings.seed, "test data"))
     return [
         replace(site, test=test.take(rows), own_test=False)
@@ -142,7 +147,9 @@ def load_datasets(
 
 
 def _is_same(one: "Source | None", other: Source) -> bool:
-    return one is other or (isinstance(one, str | Path) and str(one) == str(other))
+    if isinstance(one, str | Path) and isinstance(other, str | Path):
+        return Path(one).resolve() == Path(other).resolve()
+    return one is other
 
 
 def _refuse_training_rows(sites: Sequence[ClientDataset], tested: ClientDataset) -> None:

@@ -96,9 +96,12 @@ def count_shared(known: Table, other: Table, label: str) -> int:
     first, second = (
         _hash_rows(c, len(own), 0) for c, own in zip(tables, (known, other), strict=True)
     )
-    is_varied = len(np.unique(first)) > 0.99 * len(first)
-    shared = int(np.isin(second, first).sum())
-    return shared if is_varied and shared >= max(0.05 * len(other), 3) else 0
+    if not (shared := int(np.isin(second, first).sum())):
+        return 0
+    # A new row equals a known one as often as a known one equals another (Good and Turing).
+    chance = 1 - (np.unique(first, return_counts=True)[1] == 1).sum() / len(first)
+    error = (chance * (1 - chance) * (1 / len(second) + 4 / len(first))) ** 0.5
+    return shared if shared >= 3 and shared / len(second) >= chance + 0.05 + 3 * error else 0
 
 
 def is_person_name(name: str) -> bool:

@@ -44,7 +44,9 @@ def simulate(
     learner = learner or choose_learner(settings.learner)
     strategy.check(settings)
     if settings.strategy in STRATEGIES and (idle := strategy.idle_keys(settings)):
-        log.warning("%s does not use %s. Choose a strategy that does.", strategy.name, listed(idle))
+        log.warning(
+            "%s does not use %s. Check --strategy and --rounds.", strategy.name, listed(idle)
+        )
     with claimed(settings), collect_warnings() as warnings:
         # Flower's ServerApp reads the files again, and warns then.
         with muted() if settings.engine == "flower" else nullcontext():

@@ -34,7 +34,8 @@ def review_simulated(
     _check_present(settings, data=sources is None, test_data=test_data is None)
     try:
         with muted():
-            datasets = load_datasets(sources or name_sources(settings.data), settings, test_data)
+            named = sources or name_sources(settings.data)
+            datasets = load_datasets(named, settings, test_data, is_new_run=False)
             # There may be more files than the run had.
             dealt = settings.model_copy(update={"sites": None} if len(datasets) > 1 else {})
             partitioned = partition_for_strategy(datasets, dealt, learner.reads_tables)

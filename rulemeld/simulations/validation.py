@@ -85,7 +85,8 @@ def _refuse_training_rows(run: OpenedRun, sites: Sequence[ClientDataset]) -> Non
     settings, learned = run.record.settings, []
     with muted(), suppress(InputError):
         if settings.data and run.record.history.checksums:
-            learned = [own.train for own in load_datasets(name_sources(settings.data), settings)]
+            datasets = load_datasets(name_sources(settings.data), settings, is_new_run=False)
+            learned = [own.train for own in datasets]
     for site in sites if learned else ():
         if shared := count_shared(pool(learned, ""), site.train, site.label):
             raise InputError(

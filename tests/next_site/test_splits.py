@@ -156,3 +156,19 @@ def test_test_data_may_share_neither_rows_nor_people_with_the_training_data():
         load(rows[::2], rows[1::2], group="pt")
     assert len(load(rows[:360], rows[360:], group="pt")[0].test) == 360
     assert len(load(few_kinds(0), few_kinds(1))[0].test) == 250  # equal by chance
+
+
+def test_shared_rows_are_told_from_chance_in_a_table_of_codes(tmp_path):
+    def coded(seed):
+        cells = np.random.default_rng(seed).integers(0, 3, (300, 8))
+        return pd.DataFrame(cells, columns=[*"abcdefg", "y"])
+
+    settings = Settings(label="y")
+    assert coded(0).drop(columns="y").duplicated().mean() > 0.05
+    for seed in range(1, 20):
+        load_datasets({"all": coded(0)}, settings, coded(seed))
+    with pytest.raises(InputError, match="of the training rows"):
+        load_datasets({"all": coded(0)}, settings, pd.concat([coded(0)[:150], coded(1)[:150]]))
+    coded(0)[["a", "y"]].to_csv(file := tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match="The test data is the training data"):
+        load_datasets({"all": file}, settings, f"{tmp_path}/./t.csv")

@@ -119,6 +119,12 @@ def test_data_that_moved_or_changed_is_named(tmp_path):
     assert "not the data that the run was made from" in command(*review, "--data", old).err
 
 
+def test_a_stored_run_that_was_tested_on_its_training_file_is_reviewed(tmp_path):
+    file, run = str(write_table(tmp_path / "all.csv", 0)), tmp_path / "run"
+    rulemeld.simulate(file, test_data=write_table(tmp_path / "new.csv", 1), out=run, **QUICK)
+    assert "age > 0" in str(rulemeld.load(run).review(ONLY_AGE, test_data=file))
+
+
 def test_a_dataframe_must_be_given_again(made):
     frame = pd.read_csv(made / "ash.csv")
     run = rulemeld.simulate(frame, sites=2, **QUICK)

@@ -94,8 +94,10 @@ def test_a_strict_bound_lies_beyond_a_cut_at_its_number(run, cells, step, highs)
         ("Ann,70,Current,25", "ill", "line 2: fewer cells"),
         ("Ann,70,current,25,,", "ill", "line 2: more cells"),
         ("Ann,70,25,5", "well", "line 2: cells are shifted"),
+        ("Ann,70,current,5", "well", "line 2: cells are shifted"),
+        ("Ann,70,current,5,5", "ill", ""),
         ("Lee, Ann,70,current,25,", "well", "line 2: cells are shifted"),
-        ("Ann,70,never,2,5,", "ill", "line 2: more cells"),
+        ("Ann,70,never,2,5,", "well", "line 2: cells are shifted"),
         ("Ann,70,never,25,5,1", "well", "the whole row is read as missing"),
         ("Ann,70,never,2O,5", "well", "line 2, column 'egfr': '2O' is not a number"),
     ],
@@ -104,7 +106,8 @@ def test_a_row_of_another_width_is_named_and_gets_no_answer_from_plainly_shifted
     tmp_path, row, prediction, warning
 ):
     features = Feature("age", "number"), Feature("smoker", "category", ("current", "never"))
-    vocabulary = Vocabulary("y", ("ill", "well"), (*features, Feature("egfr", "number")), ())
+    egfr = Feature("egfr", "number", range=(20, 120))
+    vocabulary = Vocabulary("y", ("ill", "well"), (*features, egfr), ())
     rules = parse_rules(
         "if age > 50 and egfr <= 60 and smoker is present then ill\notherwise well", vocabulary
     )

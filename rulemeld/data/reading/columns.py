@@ -37,7 +37,7 @@ def type_columns(
     _report_rows(raw, raw.overflows, "more cells than there are columns")
     habits, typed, strays, levels, doubts = _habits(raw), {}, {}, {}, []
     guessed: dict[str, list[str]] = {}
-    is_new = np.zeros(len(raw.lines), bool)  # the row has a category that the model does not know
+    is_new = np.zeros(len(raw.lines), bool)  # the row has a value unlike any in training
     for name, cells in raw.columns.items():
         feature = known.get(name)
         context = _context(raw, name, entries[name], feature, habits)
@@ -55,6 +55,10 @@ def type_columns(
             strays[name][:] = False
         if by_model and feature and column.kind == "text" and not feature.has_others:
             is_new |= recode(column, context.categories).values == len(context.categories)
+        if by_model and feature and feature.range and column.kind == "number":
+            low, high = feature.range
+            floor = low / 2 if low > 0 else 2 * low - high
+            is_new |= (column.values < floor) | (column.values > 2 * high - low)
         typed[name] = column
         levels[name] = context.categories if context.is_fixed else column.names[:MAX_CATEGORIES]
         for guess in parsed.guesses:
