@@ -92,7 +92,7 @@ def imagenette():
 
 
 def pets():
-    """Each seed holds out another 36 of the 180 photos."""
+    """Each seed holds out another fifth of the 180 photos."""
     with TemporaryDirectory() as scratch:
         measure("pets", Path(scratch), labelled(DATA / "pets/images", PETS, Path(scratch, "pets")))
 

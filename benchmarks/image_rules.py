@@ -70,7 +70,7 @@ def rules(train, count, **common):
 
 
 def pets(*_, backbone, **__):
-    """Each of 20 seeds holds out another 36 of the 180 photos."""
+    """Each of 20 seeds holds out another fifth of the 180 photos."""
     keys = "test.model_accuracy", "learner.rank_score.accuracy"
     report("pets", keys, DATA / "pets/images", 20, backbone=backbone, **CHEAPEST)
 
