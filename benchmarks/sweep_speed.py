@@ -18,7 +18,7 @@ SWEEP = """
 data = ["breast-cancer", "wine"]
 noisy-sites = [0, 0.4]
 strategy = ["meld", "lr-xfl", "fedavg-logic"]
-seed = [0, 1, 2, 3, 4, 5, 6, 7]
+seed = [5000, 5001, 5002, 5003]
 """
 
 

@@ -27,6 +27,8 @@ from rulemeld.runs.model import RuleModel
 from rulemeld.runs.performance import with_estimates
 from rulemeld.runs.record import LocalRule
 
+MOST_TREES = 100  # every site scores each, so the work grows with the square of their number
+
 
 def has_repeats(descriptions: Mapping[str, Description]) -> bool:
     """Whether a person may have several rows at any site."""
@@ -209,6 +211,8 @@ class LocalMeasurement:
         for site, tree in trees.items():
             for name, text in format_classes(tree, vocabulary).items():
                 self._sent[site, name] = LocalRule(rule=text, selected=bool(played.weights[site]))
+        if len(trees) > MOST_TREES:
+            self._trees = {site: tree for site, tree in trees.items() if played.weights[site]}
 
     def queries(self) -> list[SumQuery]:
         """Return what must be summed, in the order in which `read` takes the totals."""

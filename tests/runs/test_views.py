@@ -102,6 +102,14 @@ def test_every_printed_rule_has_its_printed_figures(strategy, folder):
         assert smaller.accuracy.sum() < classes.accuracy.sum()
 
 
+def test_of_over_a_hundred_trees_only_the_chosen_one_is_scored():
+    settings = {"strategy": "ddt", "sites": 101, "report": False, "label": "y"}
+    sites = rulemeld.simulate(patients(3000, seed=0), **settings).view("sites")
+    own = sites[(sites.site != "(global)") & sites.rule.notna()]
+    assert own.site.nunique() == 101
+    assert own.accuracy.notna().tolist() == own.selected.eq(True).tolist()
+
+
 def test_fidelity_is_against_the_net_and_accuracy_against_the_labels():
     rows = labelled({"a": [1, 1, 1, 0, 0], "b": [0, 0, 1, 1, 0]}, [1, 1, 0, 0, 0])
     rules = RuleList((Rule((on("a"),), 1), Rule((on("b"),), 0)), 0)
